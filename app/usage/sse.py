@@ -1,0 +1,101 @@
+"""Server-sent events, framed on bytes.
+
+A piece is a whole event, or a comment or blank line between events. Joined, the pieces are the input.
+An event ends at the first byte of its blank line, so a CRLF's LF follows as a piece of its own:
+waiting to see whether an LF comes would hold back an event that ends in CR.
+"""
+
+import re
+from codecs import BOM_UTF8
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from .documents import SIZE_LIMIT
+
+_LINE_END = re.compile(rb"[\r\n]")
+_EVENT_END = re.compile(rb"\n[\n\r]|\r\r")
+
+
+class Piece(NamedTuple):
+    data: bytes
+    # An event over the size limit comes as one head and any number of rests.
+    part: Literal["whole", "head", "rest"] = "whole"
+
+
+class Framer:
+    def __init__(self, limit: int = SIZE_LIMIT) -> None:
+        self._limit = limit
+        self._buffer = bytearray()
+        self._end: re.Pattern[bytes] | None = None  # what ends the open piece; None between pieces
+        self._searched = 0
+        self._released = 0  # 1 if the buffer starts with an oversized event's last released byte
+
+    @property
+    def pending(self) -> bytes:
+        return bytes(self._buffer[self._released :])
+
+    @property
+    def is_overflowing(self) -> bool:
+        return bool(self._released)
+
+    def is_aligned(self, chunk: bytes) -> bool:
+        """Whether `chunk` holds whole events only, so that it can be skipped without being fed."""
+        return self._end is None and chunk.endswith((b"\n\n", b"\r\n\r\n")) and len(chunk) <= self._limit
+
+    def feed(self, chunk: bytes) -> Iterator[Piece]:
+        buffer = self._buffer
+        buffer += chunk
+        while buffer:
+            if self._end is None:
+                self._end = _LINE_END if buffer[0] in b":\r\n" else _EVENT_END
+            found = self._end.search(buffer, self._searched)
+            if not found:
+                if self._released or len(buffer) > self._limit:
+                    piece = self._cut(len(buffer))
+                    # The last byte may be half of the blank line.
+                    buffer += piece.data[-1:] or b" "
+                    self._released = 1
+                    yield piece
+                # Resuming here keeps a long event linear.
+                self._searched = len(buffer) - 1
+                return
+            piece = self._cut(found.end())
+            self._end, self._searched, self._released = None, 0, 0
+            yield piece
+
+    def _cut(self, end: int) -> Piece:
+        data = bytes(memoryview(self._buffer)[self._released : end])
+        del self._buffer[:end]
+        return Piece(data, "rest" if self._released else "head" if end > self._limit else "whole")
+
+
+def read_field(event: bytes, name: bytes) -> list[bytes]:
+    """The value of each line of that field."""
+    # bytes.splitlines knows only LF, CR and CRLF, unlike str's.
+    fields = (line.partition(b":") for line in event.removeprefix(BOM_UTF8).splitlines())
+    return [value.removeprefix(b" ") for field, _, value in fields if field == name]
+
+
+def read_data(event: bytes) -> bytes:
+    return b"\n".join(read_field(event, b"data"))
+
+
+def replace_data(event: bytes, data: bytes) -> bytes:
+    """`event` with new data where its first data line was. Other lines and line ends stay."""
+    unmarked = event.removeprefix(BOM_UTF8)
+    lines = [event[: len(event) - len(unmarked)]]
+    replaced = False
+    for line in unmarked.splitlines(keepends=True):
+        text = line.rstrip(b"\r\n")
+        if text.partition(b":")[0] != b"data":
+            # Dropping a data line must not join the CR before it to the LF after it.
+            lines.append(b"\n" + line if line == b"\n" and lines[-1].endswith(b"\r") else line)
+        elif not replaced:
+            replaced = True
+            prefix = b"data: " if text.startswith(b"data: ") else b"data:"
+            lines += [prefix + data_line + line[len(text) :] for data_line in data.split(b"\n")]
+    return b"".join(lines)
+
+
+def format_event(name: str, data: bytes) -> bytes:
+    return b"event: %s\ndata: %s\n\n" % (name.encode(), data)

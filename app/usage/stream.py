@@ -1,0 +1,223 @@
+"""A Messages stream. Clients apply each later usage over the start's, and the result must be the truth.
+
+The first `message_start` decides whether the stream is marked. Once the marker has gone out,
+a stream that can't be vouched for must not end well: it ends with an error event, or is aborted.
+"""
+
+import re
+from contextlib import suppress
+
+from .buckets import (
+    COUNTS,
+    INPUT,
+    MARKER,
+    MARKER_KEY,
+    OUTPUT,
+    TOTAL,
+    Buckets,
+    Contradiction,
+    Unreadable,
+    Usage,
+    has_side_iterations,
+    make_exclusive,
+    read_counts,
+)
+from .documents import (
+    SIZE_LIMIT,
+    Members,
+    encode,
+    has_member,
+    read_members,
+    read_string,
+    read_usage,
+    replace_usage,
+)
+from .outcomes import SIDE_ITERATIONS, Match, Outcome, Rule, Verdict, is_in_force, judge
+from .reader import Reader
+from .sse import Framer, Piece, format_event, read_data, read_field, replace_data
+
+START, DELTA, STOP, ERROR = "message_start", "message_delta", "message_stop", "error"
+
+# The last branch is a letter or an underscore written as a JSON escape.
+_may_matter = re.compile(rb"message_|error|\\u00[5-7]").search
+_find_kind = re.compile(rb'(?:^|[\r\n])event: ?(\w+)[\r\n]|data: ?\{\s*"type"\s*:\s*"(\w+)"').search
+
+
+class StreamReader(Reader):
+    def __init__(self, match: Match, limit: int = SIZE_LIMIT) -> None:
+        super().__init__(Verdict(Outcome.UNREADABLE, f"the stream has no {START}"))
+        self.may_rewrite = is_in_force(match)
+        self._match = match
+        self._framer = Framer(limit)
+        self._decided = False
+        self._marked_by: Rule | None = None  # until a retraction
+        self._told: set[tuple[int, ...]] = set()  # each input side that the client was given
+        self._delta_counts: set[str] | None = None  # which counts deltas gave; None before a delta
+        self._unsent_error = b""
+
+    def feed(self, chunk: bytes) -> bytes:
+        if not _may_matter(chunk) and self._framer.is_aligned(chunk) and not self.must_abort:
+            return chunk
+        was_holding = self.may_rewrite
+        output = b"".join([self._pass_piece(piece) for piece in self._framer.feed(chunk)])
+        if not was_holding:
+            return chunk
+        return output if self.may_rewrite else output + self._framer.pending
+
+    def finish(self) -> bytes:
+        if not self.may_rewrite or self.must_abort:
+            return b""
+        tail = self._framer.pending
+        kind = _identify(tail)[0]
+        if self._marked_by and not self.saw_error:
+            # Some clients read an unfinished event, and would apply its raw counts under the marker.
+            if kind in (START, DELTA) or self._framer.is_overflowing:
+                self._abort("the stream ended inside an event")
+            else:
+                self._check_final_counts()
+        if self._unsent_error and self._framer.is_overflowing:
+            self.must_abort = True
+        elif self._unsent_error:
+            return self._unsent_error + (b"" if kind == STOP else tail)
+        return tail
+
+    def is_whole(self) -> bool:
+        return super().is_whole() and (self.saw_end or self._delta_counts is not None or not self._decided)
+
+    def _pass_piece(self, piece: Piece) -> bytes:
+        event = piece.data
+        if self.must_abort:
+            return b""
+        if piece.part == "head":
+            if _guess_kind(event) in (START, DELTA, None) and not event.startswith(b":"):
+                self._give_up("an event that may hold usage is over the size limit")
+            return event
+        if piece.part == "rest" or not _may_matter(event):
+            return event
+        kind, data = _identify(event)
+        if kind == STOP:
+            return self._pass_stop(event)
+        if kind == ERROR:
+            self.saw_error = True
+        if kind not in (START, DELTA):
+            return event
+        try:
+            if data is None:
+                raise Unreadable(f"{kind} is not a valid JSON object")
+            rewritten = self._rewrite_start(data) if kind == START else self._rewrite_delta(data)
+        except Unreadable as error:
+            rewritten = self._give_up(str(error), data if kind == DELTA else None)
+        return replace_data(event, encode(rewritten)) if rewritten else event
+
+    def _rewrite_start(self, event: Members) -> Members | None:
+        message = read_members(event.get("message", b""), f"the message of {START}")
+        usage = self.upstream_usage = read_usage(message)
+        self._delta_counts = None
+        if self._decided and not self._marked_by:
+            return None
+        verdict = judge(usage, self._match, "stream")
+        if verdict.buckets and isinstance(self._match, Rule):
+            self._decided, self._marked_by = True, self._match
+            self.verdict = Verdict(Outcome.INCOMPLETE, f"the stream stopped before a {DELTA}")
+            self._told.add(verdict.buckets[:3])
+            marked = _name_inputs(verdict.buckets) | {MARKER_KEY: MARKER}
+            return event | {"message": replace_usage(message, marked, drop=(TOTAL,))}
+        if self._marked_by:
+            return event | {"message": self._give_up(f"a second {START}: {verdict.reason}", message)}
+        self._leave_unmarked(verdict)
+        return None
+
+    def _rewrite_delta(self, event: Members) -> Members | None:
+        if not self._decided:
+            self._leave_unmarked(Verdict(Outcome.UNREADABLE, f"{DELTA} came before {START}"))
+        usage = read_usage(event) if has_member(event, "usage") else {}
+        reported = {key: value for key, value in usage.items() if value is not None}
+        merged = self.upstream_usage = (self.upstream_usage or {}) | reported
+        self._delta_counts = (self._delta_counts or set()) | (reported.keys() & COUNTS)
+        if not self._marked_by:
+            return None
+        try:
+            buckets = make_exclusive(read_counts(merged), self._marked_by.treatment)
+        except Contradiction as error:
+            return self._give_up(str(error), event)
+        if has_side_iterations(merged):
+            self.verdict = Verdict(Outcome.NORMALIZED, SIDE_ITERATIONS)
+        elif self._find_missing_count():
+            self.verdict = Verdict(Outcome.INCOMPLETE, "the stream stopped before its final counts")
+        else:
+            self.verdict = Verdict(Outcome.NORMALIZED, self._marked_by.name, buckets)
+        self._told.add(buckets[:3])
+        counts = buckets._asdict() if len(self._told) > 1 else {OUTPUT: buckets.output_tokens}
+        return replace_usage(event, counts, drop=(*COUNTS, TOTAL))
+
+    def _pass_stop(self, event: bytes) -> bytes:
+        if self._marked_by and not self.saw_error:
+            self._check_final_counts()
+        if self.must_abort:
+            return b""
+        self.saw_end = True
+        error, self._unsent_error = self._unsent_error, b""
+        return error or event
+
+    def _check_final_counts(self) -> None:
+        if self._delta_counts is None:
+            self._abort(f"the stream stopped before a {DELTA}")
+        elif missing := self._find_missing_count():
+            self._give_up(f"no {DELTA} reported {missing}")
+
+    def _find_missing_count(self) -> str | None:
+        """A count for which the client holds only the start's placeholder."""
+        merged = self.upstream_usage or {}
+        if not self._delta_counts or merged.get(OUTPUT) is None:
+            return OUTPUT
+        if INPUT not in self._delta_counts and not any(merged.get(key) for key in COUNTS[:3]):
+            return INPUT
+        return None
+
+    def _leave_unmarked(self, verdict: Verdict) -> None:
+        self._decided, self.may_rewrite, self.verdict = True, False, verdict
+
+    def _abort(self, reason: str) -> None:
+        self.must_abort, self.verdict = True, Verdict(Outcome.INCOMPLETE, reason)
+
+    def _give_up(self, reason: str, parent: Members | None = None) -> Members | None:
+        """Leave the stream unmarked, or retract its marker. Returns `parent` as it should go out."""
+        if not self._decided:
+            self._leave_unmarked(Verdict(Outcome.UNREADABLE, reason))
+        rule, self._marked_by = self._marked_by, None
+        if not rule:
+            return None
+        rule.withdrawn = True
+        self.verdict = Verdict(Outcome.RETRACTED, f"{rule.name}: {reason}")
+        message = f"usage-gateway retracted this stream's usage marker: {reason}. A retry passes unmarked."
+        error = {"type": ERROR, "error": {"type": "api_error", "message": message}}
+        self._unsent_error = format_event(ERROR, encode(error))
+        if parent is None:
+            return None
+        raw = {key: value for key in COUNTS if (value := (self.upstream_usage or {}).get(key)) is not None}
+        with suppress(Unreadable):
+            return replace_usage(parent, raw | {MARKER_KEY: None}, drop=(TOTAL,))
+        return parent | {"usage": raw | {MARKER_KEY: None}}
+
+
+def _identify(event: bytes) -> tuple[str | None, Members | None]:
+    """An event's kind, and its data if that is a JSON object. As in the SDKs, the data's type wins."""
+    names = read_field(event, b"event")
+    name = names[-1].decode(errors="replace") if names else None
+    try:
+        data = read_members(read_data(event), "the event")
+    except Unreadable:
+        return _guess_kind(event) or name, None
+    return read_string(data, "type") or name, data
+
+
+def _guess_kind(event: bytes) -> str | None:
+    """For an event that can't be parsed here, though a client's parser may take it."""
+    found = _find_kind(event, 0, 1024)
+    if found:
+        return (found[1] or found[2]).decode()
+    return next((kind for kind in (START, DELTA) if f'"{kind}"'.encode() in event), None)
+
+
+def _name_inputs(buckets: Buckets) -> Usage:
+    return dict(zip(COUNTS[:3], buckets, strict=False))

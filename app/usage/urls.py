@@ -1,0 +1,33 @@
+"""One spelling for each base URL, so that flags and shapes can be compared."""
+
+from urllib.parse import urlsplit
+
+DEFAULT_PORTS = {"http": 80, "https": 443}
+
+
+def clean_base_url(url: str) -> str:
+    """Errors never quote the URL, which may hold a secret."""
+    url = url.strip()
+    if "@" in url.partition("//")[2].partition("/")[0]:
+        raise ValueError("the URL must not hold a user name or password; callers send their own keys")
+    if "?" in url or "#" in url:
+        raise ValueError("the URL must not have a query or a fragment")
+    if not all("!" <= character <= "~" for character in url):
+        raise ValueError("the URL must be ASCII with no spaces")
+    try:
+        parts = urlsplit(url)
+        port = parts.port
+    except ValueError:
+        raise ValueError("the URL has a bad host or port") from None
+    if parts.scheme not in DEFAULT_PORTS or not parts.hostname:
+        raise ValueError("the URL must start with http:// or https:// and name a host")
+    host = f"[{parts.hostname}]" if ":" in parts.hostname else parts.hostname
+    if port not in (None, DEFAULT_PORTS[parts.scheme]):
+        host += f":{port}"
+    return f"{parts.scheme}://{host}{parts.path.rstrip('/')}"
+
+
+def clean_root_url(url: str) -> str:
+    """The same, for a URL that people type with or without its `/v1`."""
+    scheme, _, rest = clean_base_url(url).partition("://")
+    return f"{scheme}://{rest.removesuffix('/v1')}"
