@@ -1,0 +1,1 @@
+"""One request from top to bottom. Start at `relay.py`."""

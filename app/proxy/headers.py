@@ -1,0 +1,83 @@
+"""Which headers cross the gateway. They are byte pairs with lower-case names, repeats kept apart."""
+
+import re
+from typing import TypeAlias
+
+from .failures import Failure, GatewayError
+
+Headers: TypeAlias = list[tuple[bytes, bytes]]
+
+# RFC 9110, section 7.6.1. Trailers are not forwarded, so neither is their announcement.
+_HOP_BY_HOP = frozenset(
+    {
+        b"connection",
+        b"http2-settings",
+        b"keep-alive",
+        b"proxy-authenticate",
+        b"proxy-authorization",
+        b"proxy-connection",
+        b"te",
+        b"trailer",
+        b"transfer-encoding",
+        b"upgrade",
+    }
+)
+_NOT_FOR_UPSTREAM = _HOP_BY_HOP | {b"expect", b"host"}
+
+# True only of the upstream's own bytes.
+BODY_HEADERS = frozenset(
+    {b"content-digest", b"content-length", b"content-md5", b"digest", b"etag", b"repr-digest"}
+)
+
+_BAD_NAME = re.compile(rb"[^!#$%&'*+.^_`|~0-9a-z-]")
+_BAD_VALUE = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
+
+
+def index(headers: Headers) -> dict[bytes, bytes]:
+    """For look-up. A repeated header's values are joined (RFC 9110, section 5.3)."""
+    by_name = dict(headers)
+    if len(by_name) < len(headers):
+        values: dict[bytes, list[bytes]] = {}
+        for name, value in headers:
+            values.setdefault(name, []).append(value)
+        return {name: b", ".join(repeats) for name, repeats in values.items()}
+    return by_name
+
+
+def read_text(by_name: dict[bytes, bytes], name: str) -> str | None:
+    value = by_name.get(name.encode())
+    return None if value is None else value.strip().decode(errors="replace")
+
+
+def for_upstream(headers: Headers, by_name: dict[bytes, bytes], *, reads_usage: bool) -> Headers:
+    dropped = _add_connection_named(_NOT_FOR_UPSTREAM, by_name)
+    if not reads_usage:
+        return without(headers, dropped)
+    return [*without(headers, dropped | {b"accept-encoding"}), (b"accept-encoding", b"identity")]
+
+
+def for_client(status: int, headers: Headers, by_name: dict[bytes, bytes]) -> Headers:
+    """Refuses what can't be sent on as valid HTTP."""
+    coding = by_name.get(b"transfer-encoding", b"chunked").lower()
+    if (
+        not 200 <= status <= 599
+        or coding not in (b"chunked", b"identity")
+        or _BAD_NAME.search(b"".join(by_name))
+        or _BAD_VALUE.search(b"".join(by_name.values()))
+    ):
+        raise GatewayError(Failure.UPSTREAM_FAILED, "it sent a status or header that can't be forwarded")
+    dropped = _add_connection_named(_HOP_BY_HOP, by_name)
+    if status in (204, 304) or b"transfer-encoding" in by_name:
+        dropped |= {b"content-length"}
+    return without(headers, dropped)
+
+
+def without(headers: Headers, names: frozenset[bytes]) -> Headers:
+    return [header for header in headers if header[0] not in names]
+
+
+def _add_connection_named(names: frozenset[bytes], by_name: dict[bytes, bytes]) -> frozenset[bytes]:
+    connection = by_name.get(b"connection", b"keep-alive")
+    if connection == b"keep-alive":
+        return names
+    return names.union(token.strip() for token in connection.lower().split(b","))

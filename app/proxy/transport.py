@@ -1,0 +1,108 @@
+"""httpx's transport interface over aiohttp's connection pool, which holds up under concurrency.
+
+Nothing is added, remembered, followed or decompressed. aiohttp's exceptions can hold the
+request's headers, so they leave here as httpx errors whose text is safe to show.
+"""
+
+import math
+import os
+import ssl
+from collections.abc import AsyncIterator, Mapping
+
+import aiohttp
+import httpx
+from aiohttp.http_exceptions import HttpProcessingError
+from yarl import URL
+
+CONNECT_SECONDS = 10
+IDLE_SECONDS = 4  # uvicorn-based upstreams close at 5, and a POST that meets the close can't be retried
+HEADER_BYTES = 64 * 1024
+
+_FAULTS = (aiohttp.ClientError, HttpProcessingError, OSError)
+
+
+class AiohttpTransport(httpx.AsyncBaseTransport):
+    """Use it as an async context manager. `proxies` maps an upstream's origin to its proxy."""
+
+    def __init__(self, tls: ssl.SSLContext | None, proxies: Mapping[str, str]) -> None:
+        self._tls = tls
+        self._proxies = {origin: URL(proxy) for origin, proxy in proxies.items()}
+
+    async def __aenter__(self) -> "AiohttpTransport":
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_SECONDS, ssl=self._tls or True),
+            timeout=aiohttp.ClientTimeout(connect=CONNECT_SECONDS, ceil_threshold=math.inf),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            skip_auto_headers=("accept", "accept-encoding", "content-type", "user-agent"),
+            auto_decompress=False,
+            max_line_size=HEADER_BYTES,
+            max_field_size=HEADER_BYTES,
+            max_headers=1024,
+        )
+        return self
+
+    async def aclose(self) -> None:
+        await self._session.close()
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        origin = f"{request.url.scheme}://{request.url.netloc.decode()}"
+        try:
+            headers = [(name.decode(), value.decode()) for name, value in request.headers.raw]
+        except UnicodeDecodeError:
+            # aiohttp would drop the offending bytes in silence.
+            raise httpx.LocalProtocolError("a header's value is not UTF-8") from None
+        try:
+            response = await self._session.request(
+                request.method,
+                URL(origin + request.extensions["target"].decode(), encoded=True),
+                headers=headers,
+                data=None if isinstance(request.stream, httpx.ByteStream) else request.stream,
+                proxy=self._proxies.get(origin),
+                allow_redirects=False,
+            )
+        except _FAULTS as fault:
+            raise _translate(fault) from None
+        return httpx.Response(response.status, headers=response.raw_headers, stream=_Body(response))
+
+
+class _Body(httpx.AsyncByteStream):
+    def __init__(self, response: aiohttp.ClientResponse) -> None:
+        self._response = response
+        # Where only the connection's close ends a body, aiohttp takes a reset for that close.
+        is_framed = "content-length" in response.headers or "transfer-encoding" in response.headers
+        self._unframed = response.connection.protocol if response.connection and not is_framed else None
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        read = self._response.content.readany
+        try:
+            while chunk := await read():
+                yield chunk
+        except _FAULTS:
+            raise httpx.ReadError("the connection broke in the middle of the response") from None
+        if self._unframed and isinstance(self._unframed.exception(), aiohttp.ClientOSError):
+            raise httpx.ReadError("the connection was reset in the middle of the response")
+
+    async def aclose(self) -> None:
+        # A connection whose response was read to its end is already back in the pool.
+        self._response.close()
+
+
+def _translate(fault: Exception) -> httpx.TransportError:
+    match fault:
+        case TimeoutError():
+            return httpx.ConnectTimeout("no connection in time")
+        case aiohttp.ClientConnectorCertificateError():
+            why = getattr(fault.certificate_error, "verify_message", "not trusted")
+            return httpx.ConnectError(f"its TLS certificate was refused ({why}); see SSL_CERT_FILE")
+        case aiohttp.ClientSSLError():
+            return httpx.ConnectError("the TLS handshake failed")
+        case aiohttp.ClientConnectorDNSError():
+            return httpx.ConnectError("the host name was not found")
+        case aiohttp.ClientHttpProxyError():
+            return httpx.ProxyError(f"the proxy answered {fault.status}")
+        case aiohttp.ClientConnectorError():
+            peer = " to the proxy" if isinstance(fault, aiohttp.ClientProxyConnectionError) else ""
+            return httpx.ConnectError(f"no connection{peer} ({os.strerror(fault.errno or 0)})")
+        case aiohttp.ClientResponseError() | HttpProcessingError():
+            return httpx.RemoteProtocolError("it sent broken HTTP")
+    return httpx.ReadError(f"the connection ended before an answer ({type(fault).__name__})")

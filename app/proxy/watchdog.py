@@ -1,0 +1,42 @@
+"""One timer for each request, which cancels it when the side that it waits for goes quiet."""
+
+import asyncio
+from time import monotonic
+
+from .failures import Failure
+
+# A client that reads slowly only meets back-pressure. One that has stopped for this long is gone.
+STOPPED_READER_SECONDS = 600.0
+
+
+class Watchdog:
+    def __init__(self, read_timeout: float) -> None:
+        self.tripped: Failure | None = None
+        self._read_timeout = read_timeout
+        self._task = asyncio.current_task()
+        self.wait_for_request()
+        self._timer = asyncio.get_running_loop().call_later(read_timeout, self._check)
+
+    # These run for every chunk, so they move a deadline and leave the timer alone.
+    def wait_for_request(self) -> None:
+        self._blame, self._deadline = Failure.CLIENT_STALLED, monotonic() + self._read_timeout
+
+    def wait_for_upstream(self) -> None:
+        self._blame, self._deadline = Failure.UPSTREAM_SILENT, monotonic() + self._read_timeout
+
+    def wait_for_reader(self) -> None:
+        self._blame, self._deadline = Failure.CLIENT_STALLED, monotonic() + STOPPED_READER_SECONDS
+
+    def stop(self) -> None:
+        self._timer.cancel()
+
+    def _check(self) -> None:
+        remaining = self._deadline - monotonic()
+        if remaining > 0:
+            # The next wait may be a shorter one.
+            self._timer = asyncio.get_running_loop().call_later(
+                min(remaining, self._read_timeout), self._check
+            )
+        elif self._task:
+            self.tripped = self._blame
+            self._task.cancel()

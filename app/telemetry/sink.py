@@ -1,0 +1,71 @@
+"""Writes lines from a thread, so that a slow reader never stalls the event loop."""
+
+import os
+import select
+import threading
+from collections import deque
+
+BUFFER_BYTES = 16 * 1024 * 1024
+BATCH_BYTES = 64 * 1024
+POLL_SECONDS = 0.02  # waking the thread for each line would cost more than the line
+EXIT_PATIENCE_SECONDS = 10
+
+
+class LineSink:
+    def __init__(self, descriptor: int, limit: int = BUFFER_BYTES) -> None:
+        self._descriptor = descriptor
+        self._limit = limit
+        self._lines: deque[bytes] = deque()
+        self._lock = threading.Lock()
+        self._waiting_bytes = 0
+        self._waiting_lines = 0
+        self.dropped = 0
+        self._closing = threading.Event()
+        self._thread = threading.Thread(target=self._drain, name="line-sink", daemon=True)
+        self._thread.start()
+
+    def write(self, line: bytes) -> None:
+        with self._lock:
+            if self._waiting_bytes + len(line) > self._limit:
+                self.dropped += 1
+            else:
+                self._waiting_bytes += len(line)
+                self._waiting_lines += 1
+                self._lines.append(line)
+
+    def close(self, patience: float = EXIT_PATIENCE_SECONDS) -> None:
+        """Flush for as long as the reader makes progress."""
+        self._closing.set()
+        waiting = None
+        while self._thread.is_alive() and waiting != self._waiting_lines:
+            waiting = self._waiting_lines
+            self._thread.join(patience)
+        self.dropped += self._waiting_lines
+
+    def _drain(self) -> None:
+        is_last_pass = False
+        while not is_last_pass:
+            is_last_pass = self._closing.wait(POLL_SECONDS)
+            while self._lines:
+                batch = bytearray()
+                while self._lines and len(batch) < BATCH_BYTES:
+                    batch += self._lines.popleft()
+                self._write_batch(bytes(batch))
+                if len(batch) < BATCH_BYTES and not is_last_pass:
+                    break
+
+    def _write_batch(self, batch: bytes) -> None:
+        while batch:
+            lost = 0
+            try:
+                size = os.write(self._descriptor, batch)
+            except BlockingIOError:
+                select.select([], [self._descriptor], [])
+                continue
+            except OSError:  # a closed pipe or a full disk
+                size, lost = len(batch), batch.count(b"\n")
+            with self._lock:
+                self._waiting_bytes -= size
+                self._waiting_lines -= batch.count(b"\n", 0, size)
+                self.dropped += lost
+            batch = batch[size:]
