@@ -1,0 +1,111 @@
+"""A simulated LLM API. It knows each request's true counts, and reports them as it is told to."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response, StreamingResponse
+from starlette.types import Receive, Scope, Send
+
+from ..usage.buckets import CREATION, INPUT, OUTPUT, READ, TOTAL, Buckets, Usage
+from . import answers
+from .answers import Document
+from .cache import Block, PrefixCache
+
+FRAMING_TOKENS = ["<end>", "<assistant>", "<start>"]
+
+# From the true counts and the request, to what the upstream says.
+Report: TypeAlias = Callable[[Buckets, Document], Usage]
+
+
+def fold(*folded: str) -> Report:
+    """Leave these buckets inside `input_tokens`, and omit a cache count of zero, as LiteLLM does."""
+
+    def report(truth: Buckets, _: Document) -> Usage:
+        usage = {key: count for key, count in truth._asdict().items() if count or key in (INPUT, OUTPUT)}
+        return usage | {INPUT: truth.input_tokens + sum(usage.get(key, 0) for key in folded)}
+
+    return report
+
+
+@dataclass
+class Simulator:
+    report: Report = field(default_factory=lambda: fold(CREATION))
+    cache: PrefixCache = field(default_factory=PrefixCache)
+    has_writes: bool = True  # if not, filling the cache is free, and those tokens are fresh input
+    late_usage: bool = True
+    headers: dict[str, str] = field(default_factory=dict)
+    last_truth: Buckets | None = None
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return
+        try:
+            response = self.answer(scope["path"], await Request(scope, receive).json())
+        except (ValueError, LookupError, TypeError, AttributeError):
+            response = refuse(400, "the simulated upstream expects a JSON request with a model and a prompt")
+        await response(scope, receive, send)
+
+    def answer(self, path: str, request: Document) -> Response:
+        if path not in ("/v1/messages", "/v1/chat/completions", "/v1/responses"):
+            return refuse(404, "the simulated upstream has no such endpoint")
+        model, truth = request["model"], self._count(request)
+        if path == "/v1/messages":
+            usage = self.report(truth, request)
+            document = answers.build_message(model, usage)
+            events = answers.stream_message(model, *answers.spread_usage(usage, late=self.late_usage))
+        elif path == "/v1/responses":
+            usage = _report_inclusive(truth, INPUT, OUTPUT)
+            document, events = answers.build_response(model, usage), answers.stream_response(model, usage)
+        else:
+            # The two Messages counts at the top level are what LiteLLM takes from a Claude-like backend.
+            usage = _report_inclusive(truth, "prompt_tokens", "completion_tokens")
+            usage |= {CREATION: truth.cache_creation_input_tokens, READ: truth.cache_read_input_tokens}
+            wants_usage = request.get("stream_options", {}).get("include_usage")
+            document = answers.build_completion(model, usage)
+            events = answers.stream_completion(model, usage if wants_usage else None)
+        if request.get("stream"):
+            return StreamingResponse(events, headers=self.headers, media_type="text/event-stream")
+        return JSONResponse(document, headers=self.headers)
+
+    def _count(self, request: Document) -> Buckets:
+        parts = [request.get(key) for key in ("system", "instructions", "messages", "input")]
+        blocks = [*_read_blocks(parts), Block(FRAMING_TOKENS)]
+        written, read = self.cache.use(request["model"], blocks)
+        written *= self.has_writes
+        fresh = sum(len(block.tokens) for block in blocks) - written - read
+        self.last_truth = Buckets(fresh, written, read, len(answers.WORDS))
+        return self.last_truth
+
+
+def refuse(status: int, message: str) -> Response:
+    return JSONResponse(
+        {"type": "error", "error": {"type": "invalid_request_error", "message": message}}, status
+    )
+
+
+def _read_blocks(content: Any) -> Iterator[Block]:
+    match content:
+        case str():
+            yield Block(content.split())
+        case list():
+            for item in content:
+                yield from _read_blocks(item)
+        case {"text": str(text)}:
+            yield Block(text.split(), "cache_control" in content)
+        case {"content": inner}:
+            yield from _read_blocks(inner)
+
+
+def _report_inclusive(truth: Buckets, prompt_key: str, output_key: str) -> Usage:
+    details = {
+        "cached_tokens": truth.cache_read_input_tokens,
+        "cache_write_tokens": truth.cache_creation_input_tokens,
+    }
+    return {
+        prompt_key: truth.prompt_tokens,
+        f"{prompt_key}_details": details,
+        output_key: truth.output_tokens,
+        TOTAL: sum(truth),
+    }

@@ -1,0 +1,1 @@
+"""Finds out how an upstream counts: `experiment.py` sends the probes, and `verdict.py` decides."""

@@ -1,0 +1,69 @@
+"""What findings do to the shapes on file. No I/O."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, TypeAlias
+
+from ..usage.shapes import Case, Shape
+from .findings import Finding, get_deployment
+from .samples import Deployment, are_siblings
+
+Kind: TypeAlias = Literal["added", "changed", "removed", "unconfirmed"]
+
+
+class Change(NamedTuple):
+    kind: Kind
+    case: Case
+    deployment: Deployment
+    detail: str
+
+
+def apply_findings(
+    on_file: Sequence[Shape], upstream: str, findings: Sequence[Finding]
+) -> tuple[list[Shape], list[Change]]:
+    cases = dict.fromkeys(finding.case for finding in findings)
+    shapes = [shape for shape in on_file if shape.upstream != upstream or shape.case not in cases]
+    changes: list[Change] = []
+    for case in cases:
+        old = [shape for shape in on_file if shape.upstream == upstream and shape.case == case]
+        shapes += _apply_to_case(old, [finding for finding in findings if finding.case == case], changes)
+    return shapes, changes
+
+
+def _apply_to_case(old: list[Shape], findings: list[Finding], changes: list[Change]) -> list[Shape]:
+    def note(kind: Kind, shape: Shape, detail: str) -> None:
+        changes.append(Change(kind, shape.case, get_deployment(shape), detail))
+
+    by_deployment = {finding.deployment: finding for finding in findings}
+    measured = {get_deployment(finding.shape): finding.shape for finding in findings if finding.shape}
+    still_answering = [get_deployment(shape) for shape in old if get_deployment(shape) in by_deployment]
+    learnt_nothing = all(finding.status == "failed" for finding in findings)
+    kept = []
+    for shape in old:
+        deployment = get_deployment(shape)
+        finding = by_deployment.get(deployment) or by_deployment.get(None)
+        if finding and (new := finding.shape):
+            if _summarize(new) == _summarize(shape):
+                measured[deployment] = shape  # its date and evidence stay, so the file doesn't churn
+            else:
+                note("changed", shape, f"was {_summarize(shape)}; is {_summarize(new)}")
+                measured[deployment] = new.model_copy(update={"note": shape.note}) if shape.note else new
+        elif finding and finding.status != "failed":
+            note("removed", shape, "measuring no longer supports it")
+        elif (
+            finding or learnt_nothing or any(are_siblings(deployment, other) for other in still_answering)
+        ) and not any(shape.is_rival_of(new) for new in measured.values()):
+            note("unconfirmed", shape, "it could not be measured this time, and is kept")
+            kept.append(shape)
+        else:
+            note("removed", shape, "the upstream no longer sends these headers")
+    for deployment in sorted(measured.keys() - map(get_deployment, old)):
+        note("added", measured[deployment], _summarize(measured[deployment]))
+    return [*kept, *measured.values()]
+
+
+def _summarize(shape: Shape) -> str:
+    return (
+        f"{shape.treatment}, extra keys {sorted(shape.extra_keys)}"
+        if shape.extra_keys
+        else str(shape.treatment)
+    )

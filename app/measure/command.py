@@ -1,0 +1,81 @@
+"""`usage-gateway measure`: plan, probe, write, report."""
+
+import json
+import sys
+from contextlib import closing
+
+from ..errors import CommandError
+from ..shapes_file import check_writable, load_shapes, save_shapes
+from ..usage.shapes import Case, Shape
+from . import report
+from .changes import apply_findings
+from .findings import Finding, list_cases, measure_model
+from .prompts import estimate_cost
+from .settings import MeasureSettings
+from .upstream import Upstream
+
+
+def measure(settings: MeasureSettings) -> int:
+    # Whatever can be refused is refused before any money is spent.
+    on_file = [shape for shape in _load(settings) if shape.upstream == settings.upstream]
+    cases = _choose_cases(settings, on_file)
+    headers = settings.collect_headers()
+    if not settings.check:
+        check_writable(settings.shapes)
+
+    print(
+        report.describe_plan(settings.upstream, cases),
+        file=sys.stderr if settings.as_json else None,
+        flush=True,
+    )
+    requests, tokens = estimate_cost(cases)
+    summary = {"upstream": settings.upstream, "plan": {"requests": requests, "input_tokens": tokens}}
+    if settings.dry_run:
+        if settings.as_json:
+            print(json.dumps(summary, indent=2))
+        return 0
+
+    findings: list[Finding] = []
+    try:
+        with closing(Upstream(settings.upstream, headers, _tell)) as upstream:
+            for model in dict.fromkeys(case.model for case in cases):
+                for finding in measure_model(
+                    upstream,
+                    [case for case in cases if case.model == model],
+                    [shape for shape in on_file if shape.model == model],
+                    no_cache_writes=settings.no_cache_writes,
+                ):
+                    findings.append(finding)
+    finally:
+        # Models that were finished are paid for, so they are saved even if a later one stops the run.
+        # The file is read again, since it may have been edited meanwhile.
+        shapes, changes = apply_findings(_load(settings), settings.upstream, findings)
+        if not settings.check and any(change.kind != "unconfirmed" for change in changes):
+            save_shapes(settings.shapes, shapes)
+        if findings and settings.as_json:
+            print(json.dumps(summary | report.build_json(settings, findings, changes), indent=2))
+        elif findings:
+            print("\n" + report.format_text(settings, findings, changes))
+
+    if settings.check:
+        covered = {shape.model for shape in on_file}
+        return int(
+            bool(changes) or any(one.status == "failed" or one.case.model not in covered for one in findings)
+        )
+    return int(any(finding.status in ("refused", "failed") for finding in findings))
+
+
+def _load(settings: MeasureSettings) -> list[Shape]:
+    return load_shapes(settings.shapes) if settings.check or settings.shapes.exists() else []
+
+
+def _choose_cases(settings: MeasureSettings, on_file: list[Shape]) -> list[Case]:
+    if settings.model:
+        return [case for model in dict.fromkeys(settings.model) for case in list_cases(model)]
+    if not on_file:
+        raise CommandError(f"shapes file {settings.shapes} holds nothing to check for {settings.upstream}")
+    return sorted({shape.case for shape in on_file}, key=lambda case: (case.model, case.thinking, case.mode))
+
+
+def _tell(progress: str) -> None:
+    print(f"  {progress}", file=sys.stderr)

@@ -1,0 +1,110 @@
+"""What `measure` prints, for people and for scripts."""
+
+import shlex
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+from ..tables import format_table
+from ..usage.buckets import format_inputs
+from ..usage.shapes import Case
+from .changes import Change
+from .experiment import REQUEST_LIMIT
+from .findings import Finding
+from .prompts import estimate_cost
+from .samples import Deployment, Sample
+from .settings import MeasureSettings
+from .verdict import split
+
+
+def describe_plan(upstream: str, cases: list[Case]) -> str:
+    requests, tokens = estimate_cost(cases)
+    return (
+        f"{len(cases)} cases at {upstream}: about {requests} requests and {tokens:,} input tokens.\n"
+        f"A slow cache or a balanced group takes more, up to {REQUEST_LIMIT} requests for each case."
+    )
+
+
+def format_text(settings: MeasureSettings, findings: Sequence[Finding], changes: Sequence[Change]) -> str:
+    parts = ["Counts are input/creation/read. A client that sums them over-counts by the last column."]
+    parts += [_format_finding(finding) for finding in findings]
+    if changes:
+        heading = f"{settings.shapes} differs:" if settings.check else f"In {settings.shapes}:"
+        lines = (
+            f"  {kind}: {_name(case, deployment)}: {detail}" for kind, case, deployment, detail in changes
+        )
+        parts.append("\n".join([heading, *lines]))
+    else:
+        parts.append(f"No change to {settings.shapes}.")
+    if settings.check and changes:
+        parts.append("Nothing was written. Run this again without --check, then reload the gateway.")
+    elif not settings.check and any(finding.shape for finding in findings):
+        parts.append(
+            f"Next (or send SIGHUP to a gateway that is running):\n  {_format_serve_command(settings)}"
+        )
+    return "\n\n".join(parts)
+
+
+def build_json(
+    settings: MeasureSettings, findings: Sequence[Finding], changes: Sequence[Change]
+) -> dict[str, Any]:
+    return {
+        "cases": [
+            {
+                **finding.case._asdict(),
+                "headers": dict(finding.deployment or ()),
+                "status": finding.status,
+                "reason": finding.reason,
+                "cache_creation": finding.shape and finding.shape.cache_creation,
+                "cache_read": finding.shape and finding.shape.cache_read,
+                "probes": [
+                    {
+                        "probe": sample.probe,
+                        "usage": sample.usage,
+                        "prompt_tokens": _true_size(finding, sample),
+                    }
+                    for sample in finding.samples
+                ],
+            }
+            for finding in findings
+        ],
+        "changes": [
+            {"kind": kind, **case._asdict(), "headers": dict(deployment), "detail": detail}
+            for kind, case, deployment, detail in changes
+        ],
+        "serve_command": _format_serve_command(settings),
+    }
+
+
+def _format_finding(finding: Finding) -> str:
+    rows = [("probe", "upstream said", "really", "prompt", "over-count")]
+    for sample in finding.samples:
+        truth = ("?", "?", "?")
+        if finding.shape:
+            buckets = split(sample, finding.shape.treatment)
+            excess = sample.summed - buckets.prompt_tokens
+            over = f"+{excess} ({excess / buckets.prompt_tokens:.0%})" if excess else "none"
+            truth = (format_inputs(buckets._asdict()), str(buckets.prompt_tokens), over)
+        rows.append((sample.probe, format_inputs(sample.usage), *truth))
+    verdict = f"measured: {finding.shape.treatment}" if finding.shape else f"no shape: {finding.reason}"
+    lines = [_name(finding.case, finding.deployment or ())]
+    if finding.samples:
+        lines.append(format_table(rows if finding.shape else [row[:2] for row in rows]))
+    lines.append(
+        textwrap.fill(verdict, 100, initial_indent="  => ", subsequent_indent="     ", break_on_hyphens=False)
+    )
+    return "\n".join(lines)
+
+
+def _true_size(finding: Finding, sample: Sample) -> int | None:
+    return split(sample, finding.shape.treatment).prompt_tokens if finding.shape else None
+
+
+def _name(case: Case, deployment: Deployment) -> str:
+    return "".join([str(case), *(f", {name} {value[:12]!r}" for name, value in deployment)])
+
+
+def _format_serve_command(settings: MeasureSettings) -> str:
+    return shlex.join(
+        ["usage-gateway", "serve", "--upstream", settings.upstream, "--shapes", str(settings.shapes)]
+    )

@@ -1,0 +1,82 @@
+"""Runs the real command in a process of its own, on loopback."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+from .wire import shapes_file
+
+COMMAND = [sys.executable, "-m", "usage_gateway"]
+
+
+def clean_environment(extra=None):
+    """Without the developer's own settings, keys and proxies."""
+    unwanted = re.compile(r"UGW_|ANTHROPIC_|OPENAI_|\w+_PROXY$", re.IGNORECASE)
+    return {name: value for name, value in os.environ.items() if not unwanted.match(name)} | (extra or {})
+
+
+def run_command(*arguments, env=None, timeout=120):
+    command = [*COMMAND, *map(str, arguments)]
+    return subprocess.run(
+        command, env=clean_environment(env), capture_output=True, text=True, timeout=timeout
+    )
+
+
+def wait_until(condition, seconds=20):
+    """Returns the condition's first true value."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.01)
+    return value
+
+
+class GatewayProcess:
+    def __init__(self, process, folder):
+        self.process = process
+        self.shapes_path = folder / "shapes.json"
+        self._folder = folder
+        wait_until(lambda: "listening on" in self.stderr or process.poll() is not None)
+        assert process.poll() is None, self.stderr
+        self.url = re.search(r"listening on (\S+)", self.stderr)[1]
+        self.address = ("127.0.0.1", int(self.url.rpartition(":")[2]))
+
+    @property
+    def metrics_url(self):
+        return wait_until(lambda: re.search(r"metrics on (\S+)", self.stderr))[1]
+
+    @property
+    def stdout(self):
+        return (self._folder / "stdout").read_text()
+
+    @property
+    def stderr(self):
+        return (self._folder / "stderr").read_text()
+
+    def log(self, at_least=0):
+        wait_until(lambda: self.stdout.count("\n") >= at_least)
+        return [json.loads(line) for line in self.stdout.split("\n")[:-1]]
+
+
+@contextmanager
+def serve(*flags, shapes=None, env=None, stdout=None):
+    """`shapes` is a list of shapes; `stdout` replaces the file that `log()` reads."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        command = [*COMMAND, "serve", "--port", "0", *map(str, flags)]
+        if shapes is not None:
+            (folder / "shapes.json").write_bytes(shapes_file(shapes))
+            command += ["--shapes", str(folder / "shapes.json")]
+        with (folder / "stdout").open("wb") as out, (folder / "stderr").open("wb") as err:
+            process = subprocess.Popen(command, env=clean_environment(env), stdout=stdout or out, stderr=err)
+        try:
+            yield GatewayProcess(process, folder)
+        finally:
+            process.kill()
+            process.wait()
