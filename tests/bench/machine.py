@@ -1,0 +1,34 @@
+"""Names the hardware and the versions that a run used."""
+
+import platform
+import re
+import subprocess
+from importlib.metadata import version
+from pathlib import Path
+
+from . import nginx
+from .contenders import LITELLM, LITELLM_VERSION, PORTKEY, PORTKEY_VERSION
+from .processes import CORES
+
+PACKAGES = ("usage-gateway", "uvicorn", "uvloop", "aiohttp")
+
+
+def describe_machine():
+    model = re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text())
+    return f"{model[1] if model else platform.machine()}, {len(CORES)} cores, Linux {platform.release()}"
+
+
+def describe_versions(names):
+    versions = [f"Python {platform.python_version()}", *(f"{name} {version(name)}" for name in PACKAGES)]
+    versions += [f"nginx {_ask_version(nginx.EXECUTABLE)}", f"wrk {_ask_version('wrk')}"]
+    if PORTKEY in names:
+        versions.append(f"Portkey {PORTKEY_VERSION} on Node.js {_ask_version('node')}")
+    if LITELLM in names:
+        versions.append(f"LiteLLM {LITELLM_VERSION}")
+    return ", ".join(versions)
+
+
+def _ask_version(program):
+    result = subprocess.run([program, "-v"], capture_output=True, text=True)
+    found = re.search(r"\d+\.\d+\.\d+", result.stdout + result.stderr)
+    return found[0] if found else "of unknown version"

@@ -1,0 +1,91 @@
+"""Starts a server on one core, and reads what its process tree uses. Linux only."""
+
+import os
+import signal
+import socket
+import subprocess
+import time
+from contextlib import contextmanager, suppress
+
+import psutil
+
+START_SECONDS = 240  # LiteLLM's first start compiles thousands of modules
+IDLE_SHARE = 0.1
+
+# Read on import, before the harness pins itself.
+CORES = sorted(os.sched_getaffinity(0))
+LOAD_CORE, PROXY_CORE = CORES[0], CORES[-1]
+
+
+def find_free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
+
+
+def bare_environment(home):
+    """No peer gets the developer's keys, proxies or configuration."""
+    return {"PATH": os.environ["PATH"], "HOME": str(home), "TMPDIR": str(home)}
+
+
+class ProcessTree:
+    def __init__(self, pid):
+        self._root = psutil.Process(pid)
+
+    def cpu_seconds(self):
+        # The clock of clock_getcpuclockid(3) counts nanoseconds; /proc counts ticks of 10 ms.
+        return sum(time.clock_gettime(~process.pid << 3 | 2) for process in self._members())
+
+    def resident_bytes(self):
+        return sum(process.memory_info().rss for process in self._members())
+
+    def wait_until_idle(self, seconds=30):
+        """Work left over from one run would take the core from the next contender."""
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline:
+            before = self.cpu_seconds()
+            time.sleep(0.05)
+            if self.cpu_seconds() - before < 0.05 * IDLE_SHARE:
+                return
+
+    def _members(self):
+        return [self._root, *self._root.children(recursive=True)]
+
+
+@contextmanager
+def launch(command, *, port, core, folder, env, cwd=None):
+    """Gives the tree once `port` accepts. Its output goes to `stdout` and `stderr` in `folder`."""
+    with (folder / "stdout").open("wb") as out, (folder / "stderr").open("wb") as err:
+        process = subprocess.Popen(
+            ["taskset", "--cpu-list", str(core), *map(str, command)],
+            cwd=cwd or folder,
+            env=env,
+            stdin=subprocess.DEVNULL,
+            stdout=out,
+            stderr=err,
+            start_new_session=True,
+        )
+    try:
+        if not _comes_to_listen(process, port):
+            raise RuntimeError(f"{command[0]} did not start:\n{(folder / 'stderr').read_text()[-4000:]}")
+        yield ProcessTree(process.pid)
+    finally:
+        _stop(process)
+
+
+def _comes_to_listen(process, port):
+    deadline = time.monotonic() + START_SECONDS
+    while process.poll() is None and time.monotonic() < deadline:
+        with suppress(OSError), socket.create_connection(("127.0.0.1", port), timeout=1):
+            return True
+        time.sleep(0.05)
+    return False
+
+
+def _stop(process):
+    # SIGTERM first, so that a launcher that profiles can write its result.
+    for number in (signal.SIGTERM, signal.SIGKILL):
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, number)
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(5)
