@@ -1,0 +1,100 @@
+import json
+import math
+import re
+import subprocess
+import time
+from contextlib import contextmanager, suppress
+
+import httpx
+import pytest
+import yaml
+
+from tests.support import wire
+from tests.support.process import serve, wait_until
+
+from .tools import DEPLOY, free_port, run
+
+pytestmark = pytest.mark.deploy
+
+MONITORING = DEPLOY / "monitoring"
+
+
+@contextmanager
+def run_prometheus(target, folder):
+    """On the shipped configuration, with this target and a faster clock."""
+    config = yaml.safe_load((MONITORING / "prometheus.yml").read_text())
+    config["global"] = {"scrape_interval": "1s", "evaluation_interval": "1s"}
+    config["rule_files"] = [str(MONITORING / name) for name in config["rule_files"]]
+    config["scrape_configs"][0]["static_configs"] = [{"targets": [target]}]
+    (folder / "prometheus.yml").write_text(yaml.safe_dump(config))
+    address = f"127.0.0.1:{free_port()}"
+
+    def query(expression):
+        with suppress(httpx.ConnectError):
+            response = httpx.get(f"http://{address}/api/v1/query", params={"query": expression})
+            if response.status_code != 503:  # still starting
+                return response.raise_for_status().json()["data"]["result"]
+        return []
+
+    flags = ["--config.file=prometheus.yml", "--storage.tsdb.path=data", f"--web.listen-address={address}"]
+    with subprocess.Popen(["prometheus", *flags], cwd=folder) as process:
+        try:
+            wait_until(lambda: query("up == 1"), 60)
+            yield query
+        finally:
+            process.kill()
+
+
+def send_traffic(url, prefix):
+    system = [{"type": "text", "text": f"{prefix} " * 5000, "cache_control": {"type": "ephemeral"}}]
+    for path, request in (
+        ("/v1/messages", wire.request(system=system)),
+        ("/v1/messages", wire.request(system=system, stream=True)),
+        ("/v1/messages", wire.request(model="unmeasured")),
+        ("/v1/chat/completions", wire.request()),
+    ):
+        httpx.post(url + path, json=request).raise_for_status()
+
+
+def test_the_configuration_and_rules_are_valid():
+    assert "4 rules found" in run("promtool", "check", "config", MONITORING / "prometheus.yml")
+
+
+def test_each_alert_fires_when_it_should():
+    run("promtool", "test", "rules", MONITORING / "alerts.test.yml")
+
+
+def test_every_panel_and_alert_reads_a_live_gateway(simulator, upstream, tmp_path):
+    panels = json.loads((MONITORING / "grafana/dashboard.json").read_text())["panels"]
+    [group] = yaml.safe_load((MONITORING / "alerts.yml").read_text())["groups"]
+
+    with (
+        serve("--upstream", upstream, "--metrics-port", 0, shapes=wire.both_modes(upstream)) as gateway,
+        run_prometheus(gateway.metrics_url.split("/")[2], tmp_path) as query,
+    ):
+        # A rate needs a counter that grows between scrapes.
+        for turn in range(5):
+            send_traffic(gateway.url, turn)
+            time.sleep(1)
+
+        first_values = {}
+        for panel in panels:
+            for target in panel["targets"]:
+                results = query(re.sub(r"\$__(rate_interval|range)", "1m", target["expr"]))
+                values = [float(result["value"][1]) for result in results]
+                assert values and all(map(math.isfinite, values)), panel["title"]
+                for label in re.findall(r"{{(\w+)}}", target.get("legendFormat", "")):
+                    assert label in results[0]["metric"], panel["title"]
+                first_values[panel["title"]] = values[0]
+        assert first_values["Marked share of Messages"] == pytest.approx(2 / 3, abs=0.15)
+        assert first_values["Double-counted tokens removed"] > 0
+
+        # promtool's tests make their own series, so they would pass with a misspelled metric.
+        for rule in group["rules"]:
+            for metric in re.findall(r"usage_gateway_\w+", rule["expr"]):
+                assert query(metric), rule["alert"]
+
+        assert not query("ALERTS")
+        simulator.report = lambda *_: wire.usage("8/19349/-")
+        httpx.post(f"{gateway.url}/v1/messages", json=wire.request())
+        wait_until(lambda: query('ALERTS{alertname="UsageGatewayShapeWithdrawn", alertstate="firing"}'))
