@@ -1,0 +1,17 @@
+# Every optional part of the chart. The tests add the image, an upstream and the shapes.
+image:
+  tag: "1.2"
+  pullSecrets: [{name: registry}]
+tenantHeader: x-tenant
+preStopSeconds: 20
+drainSeconds: 900
+autoscaling: {enabled: true}
+resources:
+  limits: {memory: 1Gi}
+check: {enabled: true, secretName: upstream-key}
+env: [{name: NO_PROXY, value: 127.0.0.1}]
+volumes: [{name: ca, configMap: {name: ca}}]
+volumeMounts: [{name: ca, mountPath: /etc/ca}]
+nodeSelector: {kubernetes.io/os: linux}
+tolerations: [{key: spot, operator: Exists}]
+podAnnotations: {example.com/billed: true}
