@@ -37,9 +37,7 @@ logger = logging.getLogger(__name__)
 
 
 def serve(settings: Settings) -> None:
-    # uvicorn raises the signal again after draining, which would end the process before the log's flush.
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, signal.SIG_IGN)
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until the event loop takes it over
     _raise_open_file_limit()
     with open_standard_streams() as usage_log:
         telemetry = Telemetry(usage_log, settings.tenant_header.encode() if settings.tenant_header else None)
@@ -59,7 +57,11 @@ def serve(settings: Settings) -> None:
             gc.freeze()
             gc.set_threshold(10_000)
 
-        create_server(create_app(gateway, on_start), settings.drain_timeout).run([listener])
+        server = create_server(create_app(gateway, on_start), settings.drain_timeout)
+        # uvicorn raises the signal again after draining, which by default would end the process unflushed.
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, server.handle_exit)
+        server.run([listener])
 
 
 def create_gateway(

@@ -41,5 +41,5 @@ class PrefixCache:
                     read = end
                 self._ready_at.setdefault(key, now + self.fill_seconds)
         if len(self._ready_at) > ENTRY_LIMIT:
-            self._ready_at.clear()
+            self._ready_at = dict(list(self._ready_at.items())[-ENTRY_LIMIT // 2 :])
         return stored - read, read

@@ -48,7 +48,8 @@ class Upstream:
             # A sticky cookie would hide the rest of a balanced group.
             cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
             timeout=httpx.Timeout(600, connect=10),
-            limits=httpx.Limits(keepalive_expiry=0.5),
+            # Probes are few, and a reused connection may be one that the upstream is closing.
+            limits=httpx.Limits(max_keepalive_connections=0),
             proxy=find_proxy(url),
             verify=load_trusted_certificates() if url.startswith("https:") else True,
             trust_env=False,

@@ -4,14 +4,18 @@ Nothing is added, remembered, followed or decompressed. aiohttp's exceptions can
 request's headers, so they leave here as httpx errors whose text is safe to show.
 """
 
+import asyncio
 import math
 import os
 import ssl
 from collections.abc import AsyncIterator, Mapping
+from functools import partial
 
 import aiohttp
 import httpx
+from aiohttp.client_proto import ResponseHandler
 from aiohttp.http_exceptions import HttpProcessingError
+from aiohttp.http_parser import RawResponseMessage
 from yarl import URL
 
 CONNECT_SECONDS = 10
@@ -29,8 +33,10 @@ class AiohttpTransport(httpx.AsyncBaseTransport):
         self._proxies = {origin: URL(proxy) for origin, proxy in proxies.items()}
 
     async def __aenter__(self) -> "AiohttpTransport":
+        connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_SECONDS, ssl=self._tls or True)
+        connector._factory = partial(_UpstreamConnection, asyncio.get_running_loop())  # type: ignore[assignment]
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_SECONDS, ssl=self._tls or True),
+            connector=connector,
             timeout=aiohttp.ClientTimeout(connect=CONNECT_SECONDS, ceil_threshold=math.inf),
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=("accept", "accept-encoding", "content-type", "user-agent"),
@@ -46,11 +52,13 @@ class AiohttpTransport(httpx.AsyncBaseTransport):
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         origin = f"{request.url.scheme}://{request.url.netloc.decode()}"
-        try:
-            headers = [(name.decode(), value.decode()) for name, value in request.headers.raw]
-        except UnicodeDecodeError:
-            # aiohttp would drop the offending bytes in silence.
-            raise httpx.LocalProtocolError("a header's value is not UTF-8") from None
+        headers = []
+        for name, value in request.headers.raw:
+            try:
+                headers.append((name.decode(), value.decode()))
+            except UnicodeDecodeError:
+                # aiohttp would drop the offending bytes in silence.
+                raise httpx.LocalProtocolError(f"the value of {name.decode()} is not UTF-8") from None
         try:
             response = await self._session.request(
                 request.method,
@@ -65,12 +73,24 @@ class AiohttpTransport(httpx.AsyncBaseTransport):
         return httpx.Response(response.status, headers=response.raw_headers, stream=_Body(response))
 
 
+class _UpstreamConnection(ResponseHandler):
+    def feed_data(self, data: tuple[RawResponseMessage, aiohttp.StreamReader], size: int = 0) -> None:
+        head = data[0]
+        # llama.cpp closes after each stream without saying so, and the next POST would meet the close.
+        if head.chunked and head.headers.get("server") == "llama.cpp":
+            self.force_close()
+        super().feed_data(data, size)
+
+    def connection_lost(self, exc: BaseException | None) -> None:
+        # aiohttp would wait for ever after a bad chunk, and take a reset for the end of an unframed body.
+        if self._payload and not self._payload.is_eof() and (exc or self.exception()):
+            self._payload.set_exception(aiohttp.ClientPayloadError())
+        super().connection_lost(exc)
+
+
 class _Body(httpx.AsyncByteStream):
     def __init__(self, response: aiohttp.ClientResponse) -> None:
         self._response = response
-        # Where only the connection's close ends a body, aiohttp takes a reset for that close.
-        is_framed = "content-length" in response.headers or "transfer-encoding" in response.headers
-        self._unframed = response.connection.protocol if response.connection and not is_framed else None
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         read = self._response.content.readany
@@ -79,8 +99,6 @@ class _Body(httpx.AsyncByteStream):
                 yield chunk
         except _FAULTS:
             raise httpx.ReadError("the connection broke in the middle of the response") from None
-        if self._unframed and isinstance(self._unframed.exception(), aiohttp.ClientOSError):
-            raise httpx.ReadError("the connection was reset in the middle of the response")
 
     async def aclose(self) -> None:
         # A connection whose response was read to its end is already back in the pool.

@@ -4,7 +4,6 @@ The first `message_start` decides whether the stream is marked. Once the marker 
 a stream that can't be vouched for must not end well: it ends with an error event, or is aborted.
 """
 
-import re
 from contextlib import suppress
 
 from .buckets import (
@@ -28,19 +27,13 @@ from .documents import (
     encode,
     has_member,
     read_members,
-    read_string,
     read_usage,
     replace_usage,
 )
+from .events import DELTA, ERROR, START, STOP, guess_kind, identify, may_matter
 from .outcomes import SIDE_ITERATIONS, Match, Outcome, Rule, Verdict, is_in_force, judge
 from .reader import Reader
-from .sse import Framer, Piece, format_event, read_data, read_field, replace_data
-
-START, DELTA, STOP, ERROR = "message_start", "message_delta", "message_stop", "error"
-
-# The last branch is a letter or an underscore written as a JSON escape.
-_may_matter = re.compile(rb"message_|error|\\u00[5-7]").search
-_find_kind = re.compile(rb'(?:^|[\r\n])event: ?(\w+)[\r\n]|data: ?\{\s*"type"\s*:\s*"(\w+)"').search
+from .sse import Framer, Piece, format_event, replace_data
 
 
 class StreamReader(Reader):
@@ -48,7 +41,9 @@ class StreamReader(Reader):
         super().__init__(Verdict(Outcome.UNREADABLE, f"the stream has no {START}"))
         self.may_rewrite = is_in_force(match)
         self._match = match
+        self._limit = limit
         self._framer = Framer(limit)
+        self._names_events = False
         self._decided = False
         self._marked_by: Rule | None = None  # until a retraction
         self._told: set[tuple[int, ...]] = set()  # each input side that the client was given
@@ -56,7 +51,7 @@ class StreamReader(Reader):
         self._unsent_error = b""
 
     def feed(self, chunk: bytes) -> bytes:
-        if not _may_matter(chunk) and self._framer.is_aligned(chunk) and not self.must_abort:
+        if not may_matter(chunk) and self._framer.is_aligned(chunk) and not self.must_abort:
             return chunk
         was_holding = self.may_rewrite
         output = b"".join([self._pass_piece(piece) for piece in self._framer.feed(chunk)])
@@ -68,7 +63,7 @@ class StreamReader(Reader):
         if not self.may_rewrite or self.must_abort:
             return b""
         tail = self._framer.pending
-        kind = _identify(tail)[0]
+        kind = identify(tail).kind
         if self._marked_by and not self.saw_error:
             # Some clients read an unfinished event, and would apply its raw counts under the marker.
             if kind in (START, DELTA) or self._framer.is_overflowing:
@@ -89,21 +84,22 @@ class StreamReader(Reader):
         if self.must_abort:
             return b""
         if piece.part == "head":
-            if _guess_kind(event) in (START, DELTA, None) and not event.startswith(b":"):
+            if guess_kind(event[: self._limit]) in (START, DELTA, None) and not event.startswith(b":"):
                 self._give_up("an event that may hold usage is over the size limit")
             return event
-        if piece.part == "rest" or not _may_matter(event):
+        if piece.part == "rest" or not may_matter(event):
             return event
-        kind, data = _identify(event)
+        kind, data, is_named = identify(event)
+        self._names_events |= is_named
         if kind == STOP:
             return self._pass_stop(event)
-        if kind == ERROR:
-            self.saw_error = True
+        # The official SDKs skip an event with no name, so such an error would not make them raise.
+        self.saw_error |= kind == ERROR and is_named == self._names_events
         if kind not in (START, DELTA):
             return event
         try:
             if data is None:
-                raise Unreadable(f"{kind} is not a valid JSON object")
+                raise Unreadable(f"{kind} is not valid JSON of that type")
             rewritten = self._rewrite_start(data) if kind == START else self._rewrite_delta(data)
         except Unreadable as error:
             rewritten = self._give_up(str(error), data if kind == DELTA else None)
@@ -198,25 +194,6 @@ class StreamReader(Reader):
         with suppress(Unreadable):
             return replace_usage(parent, raw | {MARKER_KEY: None}, drop=(TOTAL,))
         return parent | {"usage": raw | {MARKER_KEY: None}}
-
-
-def _identify(event: bytes) -> tuple[str | None, Members | None]:
-    """An event's kind, and its data if that is a JSON object. As in the SDKs, the data's type wins."""
-    names = read_field(event, b"event")
-    name = names[-1].decode(errors="replace") if names else None
-    try:
-        data = read_members(read_data(event), "the event")
-    except Unreadable:
-        return _guess_kind(event) or name, None
-    return read_string(data, "type") or name, data
-
-
-def _guess_kind(event: bytes) -> str | None:
-    """For an event that can't be parsed here, though a client's parser may take it."""
-    found = _find_kind(event, 0, 1024)
-    if found:
-        return (found[1] or found[2]).decode()
-    return next((kind for kind in (START, DELTA) if f'"{kind}"'.encode() in event), None)
 
 
 def _name_inputs(buckets: Buckets) -> Usage:

@@ -1,0 +1,46 @@
+"""Tells which Messages event a piece of a stream is, without parsing those that carry content."""
+
+import re
+from typing import NamedTuple
+
+from .buckets import Unreadable
+from .documents import Members, read_members, read_string
+from .sse import read_data, read_field
+
+START, DELTA, STOP, ERROR = "message_start", "message_delta", "message_stop", "error"
+
+# The last branch is a letter or an underscore written as a JSON escape.
+may_matter = re.compile(rb"message_|error|\\u00[5-7]").search
+_find_kind = re.compile(rb'(?:^|[\r\n])event: ?(\w+)[\r\n]|data: ?\{\s*"type"\s*:\s*"(\w+)"').search
+
+
+class Event(NamedTuple):
+    kind: str | None
+    data: Members | None  # None if clients might not all read it as the gateway would
+    is_named: bool
+
+
+def identify(event: bytes) -> Event:
+    names = read_field(event, b"event")
+    name = names[-1].decode(errors="replace") if names and names[-1] not in (b"", b"message") else None
+    try:
+        data = read_members(read_data(event), "the event")
+    except Unreadable:
+        data = None
+    if data is None:
+        kind = guess_kind(event) or name
+    else:
+        kind = (read_string(data, "type") or "") if "type" in data else name
+    if name and name != kind:
+        # Some clients go by the name and some by the type.
+        return Event(kind if kind in (START, DELTA) else name, None, True)
+    return Event(kind, data, name is not None)
+
+
+def guess_kind(event: bytes) -> str | None:
+    """For an event that can't be parsed here, though a client's parser may take it."""
+    for kind in (START, DELTA):
+        if f'"{kind}"'.encode() in event:
+            return kind
+    found = _find_kind(event, 0, 1024)
+    return (found[1] or found[2]).decode() if found else None
