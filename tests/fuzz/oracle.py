@@ -1,0 +1,92 @@
+"""What must hold for any response body. It judges with the standard library's parser, not the gateway's."""
+
+import json
+import re
+
+from tests.support import wire
+from tests.support.core import cut, feed, rule
+from tests.support.wire import COUNTS, MARKER, MARKER_KEY
+from usage_gateway.usage.message import MessageReader
+from usage_gateway.usage.openai import OpenAIJsonReader, OpenAIStreamReader
+from usage_gateway.usage.stream import StreamReader
+
+
+def check(data):
+    """The first byte picks a treatment and a size limit, and the next two cut the body that follows."""
+    choice, *positions = data[:3].ljust(3, b"\0")
+    body, treatment, limit = data[3:], wire.TREATMENTS[choice % 4], 200 if choice & 4 else 10**6
+    chunks = cut(body, [position * len(body) // 255 for position in positions])
+    for reader in (OpenAIJsonReader(limit), OpenAIStreamReader(limit)):
+        assert feed(reader, chunks) == body
+    _check_message(body, chunks, treatment, limit)
+    _check_stream(body, chunks, treatment, limit)
+
+
+def _check_message(body, chunks, treatment, limit):
+    reader = MessageReader(rule(*treatment), limit)
+    output = feed(reader, chunks)
+    if reader.verdict.outcome != "normalized":
+        assert output == body
+        return
+    said, got = _parse(body), _parse(output)
+    _assert_true(got["usage"], said["usage"], treatment)
+    assert got["usage"]["total_tokens"] == sum(wire.counts(got["usage"]))
+    assert got | {"usage": None} == said | {"usage": None}
+
+
+def _check_stream(body, chunks, treatment, limit):
+    reader = StreamReader(rule(*treatment), limit)
+    output = feed(reader, chunks)
+    assert output == feed(StreamReader(rule(*treatment), limit), [body])
+    if reader.verdict.outcome not in ("normalized", "incomplete", "retracted"):
+        assert output == body
+        return
+    events = _read_events(output)
+    unparsable = {("message_start", True), ("message_delta", True)} & {(k, not d) for k, d in events}
+    if reader.must_abort or unparsable or any(kind == "error" for kind, _ in events):
+        return  # the client raises
+    assert reader.verdict.outcome in ("normalized", "incomplete")
+    said = _merge(_read_events(body), heeds_second_start=True)
+    for heeds_second_start in (False, True):
+        _assert_true(_merge(events, heeds_second_start), said, treatment)
+
+
+def _assert_true(got, said, treatment):
+    assert got[MARKER_KEY] == MARKER
+    assert all(type(got[key]) is int and got[key] >= 0 for key in COUNTS)
+    assert wire.counts(wire.fold(wire.counts(got), *treatment)) == wire.counts(said)
+
+
+def _parse(text):
+    return json.loads(text.decode(errors="replace"))
+
+
+def _read_events(body):
+    events, name, data = [], None, []
+    for line in re.split(rb"\r\n|\r|\n", body.removeprefix(b"\xef\xbb\xbf"))[:-1]:
+        field, _, value = line.partition(b":")
+        if field == b"data":
+            data.append(value)
+        elif field == b"event":
+            name = value.removeprefix(b" ").decode(errors="replace")
+        elif not line:
+            try:
+                document = _parse(b"\n".join(data))
+            except (ValueError, RecursionError):
+                document = None
+            kind = document.get("type") if isinstance(document, dict) else None
+            # The SDKs raise on an event named error, whatever its data.
+            events.append((kind if isinstance(kind, str) and kind and name != "error" else name, document))
+            name, data = None, []
+    return events
+
+
+def _merge(events, heeds_second_start):
+    merged = None
+    for kind, document in events:
+        if kind == "message_start" and (merged is None or heeds_second_start):
+            merged = dict(document["message"]["usage"])
+        elif kind == "message_delta":
+            usage = document.get("usage") or {}
+            merged |= {key: usage[key] for key in COUNTS if usage.get(key) is not None}
+    return merged

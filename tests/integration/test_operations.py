@@ -1,0 +1,194 @@
+"""The real process as an operator meets it: start, reload, log and metrics."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import threading
+
+import httpx
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.support import wire
+from tests.support.process import COMMAND, clean_environment, run_command, serve, wait_until
+from tests.support.sockets import (
+    CHAT,
+    MESSAGES,
+    Call,
+    begin,
+    build_request,
+    chunk,
+    connect,
+    exchange,
+    head,
+    read_until,
+    response,
+)
+from tests.support.wire import MARKER, MODEL
+
+COLD = wire.usage("19357/19349/-")
+MESSAGE = response(json.dumps(wire.message(COLD)).encode(), "json", "request-id: req_1")
+
+
+def scrape(gateway):
+    families = text_string_to_metric_families(httpx.get(gateway.metrics_url).text)
+    return {
+        (
+            sample.name.removeprefix("usage_gateway_"),
+            *(value for _, value in sorted(sample.labels.items())),
+        ): sample.value
+        for family in families
+        for sample in family.samples
+    }
+
+
+def test_the_start_says_what_to_do_when_no_shape_applies(upstream):
+    with serve(env={"UGW_UPSTREAM": upstream.url}, shapes=[wire.shape("http://other.test")]) as gateway:
+        wait_until(lambda: f"usage-gateway measure --upstream {upstream.url}" in gateway.stderr)
+        assert httpx.get(f"{gateway.url}/healthz").json() == {"status": "ok"}
+
+
+def test_a_bad_start_is_one_line(upstream, tmp_path):
+    (tmp_path / "bad.json").write_text("{")
+    for flags, cause in [
+        (["--shapes", tmp_path / "bad.json"], "not valid JSON"),
+        (["--shapes", tmp_path / "missing.json"], "No such file"),
+        (["--port", upstream.server_address[1]], "in use"),
+    ]:
+        result = run_command("serve", "--upstream", upstream.url, *flags)
+        [line] = result.stderr.splitlines()
+        assert (result.returncode, cause in line) == (2, True)
+
+
+def test_sighup_reloads_without_dropping_a_request(upstream):
+    def reload(text, notice):
+        gateway.shapes_path.write_bytes(text)
+        gateway.process.send_signal(signal.SIGHUP)
+        wait_until(lambda: notice in gateway.stderr)
+        upstream.answer(MESSAGE)
+        return MARKER.encode() in exchange(gateway, build_request()).body
+
+    may_finish = threading.Event()
+    rest = chunk(wire.delta(COLD) + wire.STOP) + chunk(b"")
+    with serve("--upstream", upstream.url, shapes=[wire.shape(upstream.url, "stream")]) as gateway:
+        upstream.answer(
+            head("stream") + chunk(wire.start(COLD)),
+            then=lambda call: may_finish.wait(20) and call.send(rest),
+        )
+        open_stream = begin(connect(gateway, build_request()))
+        assert reload(wire.shapes_file([wire.shape(upstream.url)]), "reloaded")
+        assert reload(b"{", "old shapes stay in force: shapes file")
+        may_finish.set()
+        assert wire.counts(wire.merge(open_stream.read())) == (8, 19349, 0, 2)
+
+
+def test_the_log_and_the_metrics_tell_one_story(upstream):
+    flags = ["--upstream", upstream.url, "--tenant-header", "X-Team", "--metrics-port", 0]
+    with serve(*flags, shapes=wire.both_modes(upstream.url)) as gateway:
+        upstream.answer(MESSAGE)
+        exchange(gateway, build_request(f"{MESSAGES}?secret=query", None, "x-team: search"))
+        upstream.answer(response(b'data: {"choices":[]}\n\ndata: [DONE]\n\n', "stream"))
+        exchange(gateway, build_request(CHAT))
+        upstream.answer(head("stream") + chunk(wire.start(COLD)), then=Call.wait_for_close)
+        with connect(gateway, build_request()) as connection, begin(connection) as answer:
+            read_until(answer, b"\n\n")
+            assert scrape(gateway)[("open_streams",)] == 1
+        gateway.log(3)
+        upstream.answer(response(json.dumps(wire.message(wire.usage("8/19349/-"))).encode()))
+        exchange(gateway, build_request())
+        exchange(gateway, build_request(MESSAGES, None, "x-pad: " + "x" * 70_000))
+
+        marked, no_usage, left, contradicted, refused = gateway.log(5)
+        assert 0 <= marked.pop("ttfb_ms") <= marked.pop("duration_ms")
+        assert re.fullmatch(r"\d{4}-\d\d-\d\dT[\d:.]+Z", marked.pop("time"))
+        assert re.fullmatch(r"[0-9a-f]{12}", marked.pop("key_hash"))
+        assert marked == {
+            "method": "POST",
+            "path": MESSAGES,
+            "endpoint": MESSAGES,
+            "model": MODEL,
+            "mode": "json",
+            "status": 200,
+            "request_id": "req_1",
+            "tenant": "search",
+            "outcome": "normalized",
+            "reason": f"{MODEL} (json)",
+            "complete": True,
+            "usage": wire.usage("8/19349/0"),
+            "upstream_usage": COLD,
+        }
+        assert (no_usage["outcome"], no_usage["usage"], no_usage["complete"]) == ("passthrough", None, True)
+        assert (left["outcome"], left["usage"], left["complete"], left["upstream_usage"]) == (
+            "incomplete",
+            None,
+            False,
+            COLD,
+        )
+        assert (contradicted["outcome"], contradicted["usage"], refused["status"]) == (
+            "contradicted",
+            None,
+            431,
+        )
+        assert not re.search("secret|Hello", gateway.stdout)
+        assert wait_until(lambda: "withdrew a shape" in gateway.stderr)
+
+        expected = {
+            ("requests_total", MESSAGES, "normalized", "200"): 1,
+            ("requests_total", CHAT, "passthrough", "200"): 1,
+            ("tokens_total", "input", MODEL): 8,
+            ("tokens_total", "cache_creation", MODEL): 19349,
+            ("double_counted_tokens_removed_total", MODEL): 19349,
+            ("request_duration_seconds_count", MESSAGES): 4,
+            ("time_to_first_byte_seconds_count", MESSAGES): 3,
+            ("withdrawn_shapes",): 1,
+            ("open_streams",): 0,
+            ("log_lines_dropped_total",): 0,
+        }
+        assert expected.items() <= scrape(gateway).items()
+        gateway.process.send_signal(signal.SIGHUP)
+        wait_until(lambda: scrape(gateway)[("withdrawn_shapes",)] == 0)
+
+
+@pytest.mark.parametrize("path", [MESSAGES, CHAT])
+def test_a_client_that_hangs_up_on_the_last_event_was_served_whole(upstream, path):
+    events = wire.stream(COLD, COLD) if path == MESSAGES else b"data: [DONE]\n\n"
+    upstream.answer(head("stream") + chunk(events), then=Call.wait_for_close)
+    with serve("--upstream", upstream.url) as gateway:
+        with connect(gateway, build_request(path)) as connection, begin(connection) as answer:
+            read_until(answer, events[-10:])
+        assert gateway.log(1)[0]["complete"]
+
+
+def test_an_unread_log_stalls_nothing_and_is_flushed_at_exit(upstream):
+    source, destination = os.pipe()
+    upstream.answer(MESSAGE)
+    with serve("--upstream", upstream.url, "--tenant-header", "x-team", stdout=destination) as gateway:
+        os.close(destination)
+        for _ in range(50):
+            assert exchange(gateway, build_request(MESSAGES, None, "x-team: " + "x" * 10_000)).status == 200
+        gateway.process.send_signal(signal.SIGTERM)
+        with open(source) as pipe:
+            assert [json.loads(line)["status"] for line in pipe] == [200] * 50
+
+
+def test_the_demo_and_the_lines_that_it_prints():
+    command = [*COMMAND, "demo", "--keep"]
+    with subprocess.Popen(command, env=clean_environment(), stdout=subprocess.PIPE, text=True) as demo:
+        try:
+            output = ""
+            while "Ctrl-C" not in output:
+                output += next(demo.stdout)
+            for snippet in re.findall(r"^import .*?\.usage\)", output, re.MULTILINE | re.DOTALL):
+                exec(snippet, {})
+            url, body = re.search(r"curl (\S+) .*?-d '(.*?)'", output, re.DOTALL).groups()
+            assert MARKER in httpx.post(url, content=body).text
+            assert [json.loads(next(demo.stdout))["status"] for _ in range(3)] == [200] * 3
+        finally:
+            demo.terminate()
+    table = " ".join(output.split())
+    for mode in ("JSON", "stream"):
+        assert f"{mode}, cold 19357/19349/- 38708 8/19349/0 19359 {MARKER}" in table
+        assert f"{mode}, warm 8/-/19349 19359 8/0/19349 19359 {MARKER}" in table
+    assert (table.count("none: passed as it came"), demo.returncode) == (3, 0)

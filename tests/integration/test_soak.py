@@ -1,0 +1,156 @@
+"""100,000 mixed requests, one in ten with a fault or a cancellation. Run with `pytest -m heavy`."""
+
+import asyncio
+import json
+import random
+import signal
+import socket
+import struct
+from collections import Counter
+
+import aiohttp
+import psutil
+import pytest
+
+from tests.integration.conftest import assert_clean
+from tests.support import process, wire
+from tests.support.sockets import CHAT, ENDPOINTS, MESSAGES, chunk, head, response
+from tests.support.wire import MARKER, MARKER_KEY
+
+pytestmark = [pytest.mark.heavy, pytest.mark.anyio]
+
+WARM_UP, REQUESTS, CALLERS = 5_000, 100_000, 32
+FAULTS = ("reset", "truncate", "garbage", "overloaded", "leave_waiting", "leave_reading", "leave_sending")
+
+# The real command, with a signal that makes it say how many tasks and exchanges are alive.
+COUNTING_COMMAND = """
+import asyncio, gc, os, signal, sys
+from usage_gateway.cli import main
+def count(*_):
+    gc.collect()
+    kinds = [type(one).__name__ for one in gc.get_objects()]
+    alive = len(asyncio.all_tasks()), kinds.count("_Exchange"), kinds.count("ClientConnection")
+    os.write(2, f"usage-gateway: alive {alive}\\n".encode())
+signal.signal(signal.SIGUSR1, count)
+sys.exit(main())
+"""
+
+
+def plan(number):
+    chance = random.Random(number)
+    fault = chance.choice(FAULTS) if number % 10 == 0 else None
+    truth = (number + 1, chance.randrange(9000), chance.randrange(9000), chance.randrange(900))
+    return chance.choice([MESSAGES, *ENDPOINTS]), chance.choice(["json", "stream"]), fault, truth
+
+
+def build_answer(number):
+    path, mode, _, truth = plan(number)
+    if path == MESSAGES:
+        said, words = wire.fold(truth, "folded", "excluded"), f"for {number}."
+        if mode == "json":
+            return json.dumps(wire.message(said, words)).encode()
+        return wire.stream(wire.usage("0/0/0"), said, words)
+    prompt, output = (
+        ("prompt_tokens", "completion_tokens") if path == CHAT else ("input_tokens", "output_tokens")
+    )
+    details = {"cache_write_tokens": truth[1], "cached_tokens": truth[2]}
+    usage = {prompt: sum(truth[:3]), output: truth[3], f"{prompt}_details": details}
+    document = json.dumps({"text": f"for {number}.", "usage": usage}).encode()
+    return document if mode == "json" else b"data: %s\n\ndata: [DONE]\n\n" % document
+
+
+async def play_upstream(reader, writer):
+    try:
+        while True:
+            lines = (await reader.readuntil(b"\r\n\r\n")).decode().lower().splitlines()[1:-1]
+            headers = dict(line.split(": ") for line in lines)
+            await reader.readexactly(int(headers["content-length"]))
+            number = int(headers["x-number"])
+            _, mode, fault, _ = plan(number)
+            body = build_answer(number)
+            if fault in (None, "overloaded"):
+                writer.write(response(body, mode, status="529 Busy" if fault else "200 OK"))
+                continue
+            if fault != "leave_waiting":
+                writer.write(
+                    b"garbage\r\n\r\n" if fault == "garbage" else head(mode) + chunk(body[: len(body) // 2])
+                )
+            if fault.startswith("leave"):
+                await reader.read()
+            elif fault == "reset":
+                writer.get_extra_info("socket").setsockopt(
+                    socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0)
+                )
+            return
+    except (asyncio.IncompleteReadError, ConnectionError):
+        pass
+    finally:
+        writer.close()
+
+
+async def call(session, number):
+    path, mode, fault, truth = plan(number)
+    body, headers = json.dumps(wire.request(mode == "stream")).encode(), {"x-number": str(number)}
+    if fault == "leave_sending":
+        headers["content-length"] = str(len(body) + 1)
+    try:
+        async with (
+            asyncio.timeout(0.1 if fault and fault.startswith("leave") else 60),
+            session.post(path, data=body, headers=headers) as answer,
+        ):
+            got = await answer.read()
+    except (TimeoutError, aiohttp.ClientError):
+        assert fault, number
+        return
+    assert answer.status == (529 if fault == "overloaded" else 502 if fault else 200), (number, got)
+    if path == MESSAGES and not fault:
+        usage = json.loads(got)["usage"] if mode == "json" else wire.merge(got)
+        assert (wire.counts(usage), usage[MARKER_KEY], b"for %d." % number in got) == (truth, MARKER, True)
+    elif answer.status != 502:
+        assert got == build_answer(number)
+
+
+async def load(gateway, numbers):
+    async def work():
+        for number in remaining:
+            await call(session, number)
+
+    remaining = iter(numbers)
+    async with aiohttp.ClientSession(gateway.url) as session:
+        await asyncio.gather(*(work() for _ in range(CALLERS)))
+
+
+async def settle(gateway):
+    """Memory in MB, open descriptors, and what is alive, once idle upstream connections have expired."""
+    await asyncio.sleep(10)
+    reports = gateway.stderr.count("alive")
+    gateway.process.send_signal(signal.SIGUSR1)
+    process.wait_until(lambda: gateway.stderr.count("alive") > reports)
+    watched = psutil.Process(gateway.process.pid)
+    return watched.memory_info().rss / 2**20, watched.num_fds(), gateway.stderr.splitlines()[-1]
+
+
+async def test_soak(monkeypatch):
+    monkeypatch.setattr(process, "COMMAND", [process.COMMAND[0], "-c", COUNTING_COMMAND])
+    async with await asyncio.start_server(play_upstream, "127.0.0.1", 0) as upstream:
+        url = f"http://127.0.0.1:{upstream.sockets[0].getsockname()[1]}"
+        flags = ["--upstream", url, "--tenant-header", "x-number", "--metrics-port", 0]
+        with process.serve(*flags, shapes=wire.both_modes(url)) as gateway:
+            await load(gateway, range(WARM_UP))
+            memory_before, *before = await settle(gateway)
+            await load(gateway, range(WARM_UP, WARM_UP + REQUESTS))
+            memory_after, *after = await settle(gateway)
+            print(f"memory {memory_before:.1f} -> {memory_after:.1f} MiB; {before} -> {after}")
+            assert after == before
+            assert memory_after < memory_before + 5
+            assert_clean(gateway)
+            log = gateway.log()
+
+    lines = Counter(int(line["tenant"]) for line in log)
+    assert max(lines.values()) == 1
+    # A caller that leaves may do so before its request was ever sent.
+    assert all(lines[number] or plan(number)[2].startswith("leave") for number in range(WARM_UP + REQUESTS))
+    for line in log:
+        _, _, fault, truth = plan(int(line["tenant"]))
+        assert line["complete"] == (fault in (None, "overloaded")), line
+        assert (line["usage"] and wire.counts(line["usage"])) == (None if fault else truth), line

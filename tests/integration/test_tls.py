@@ -1,0 +1,79 @@
+import base64
+import socket
+import ssl
+import threading
+from contextlib import suppress
+
+import pytest
+import trustme
+
+from tests.integration.conftest import assert_clean
+from tests.support.process import run_command, serve
+from tests.support.sockets import ENDPOINTS, KEY, build_request, exchange, scripted_upstream
+
+AUTHORITY = trustme.CA()
+
+
+def serve_tls(name):
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    AUTHORITY.issue_cert(name).configure_cert(context)
+    return scripted_upstream(context)
+
+
+def tunnel(call):
+    def copy(source, destination):
+        with suppress(OSError):
+            while data := source.recv(1 << 16):
+                destination.sendall(data)
+
+    call.server.received.append(call.headers)
+    with socket.create_connection(("127.0.0.1", int(call.line.split()[1].rpartition(":")[2]))) as far:
+        call.send(b"HTTP/1.1 200 OK\r\n\r\n")
+        threading.Thread(target=copy, args=(far, call.connection), daemon=True).start()
+        copy(call.connection, far)
+
+
+@pytest.fixture
+def trust():
+    with AUTHORITY.cert_pem.tempfile() as path:
+        yield {"SSL_CERT_FILE": path}
+
+
+@pytest.mark.parametrize(
+    ("name", "is_trusted", "status"),
+    [("127.0.0.1", True, 200), ("127.0.0.1", False, 502), ("other.test", True, 502)],
+)
+def test_certificates_are_verified(trust, name, is_trusted, status):
+    with (
+        serve_tls(name) as upstream,
+        serve("--upstream", upstream.url, env=trust if is_trusted else None) as gateway,
+    ):
+        answers = [exchange(gateway, build_request(path)) for path in ENDPOINTS]
+        assert [(answer.status, b"certificate" in answer.body) for answer in answers] == [
+            (status, status == 502)
+        ] * 3
+        assert len(upstream.requests) == (3 if status == 200 else 0)
+        assert_clean(gateway)
+
+
+@pytest.mark.parametrize(("no_proxy", "tunnels"), [("", 1), ("llm.test, 127.0.0.1", 0)])
+def test_a_connect_proxy(trust, no_proxy, tunnels):
+    with serve_tls("127.0.0.1") as upstream, scripted_upstream() as proxy:
+        proxy.play(tunnel)
+        env = trust | {"HTTPS_PROXY": proxy.url.replace("//", "//me:word@"), "NO_PROXY": no_proxy}
+        with serve("--upstream", upstream.url, env=env) as gateway:
+            assert [exchange(gateway, build_request(path)).status for path in ENDPOINTS] == [200] * 3
+        login = "Basic " + base64.b64encode(b"me:word").decode()
+        assert [headers["proxy-authorization"] for headers in proxy.received] == [login] * tunnels
+        assert KEY not in "".join(map(str, proxy.received))
+        assert not any(headers["proxy-authorization"] for _, headers, _ in upstream.received)
+
+
+@pytest.mark.parametrize(
+    "env", [{"SSL_CERT_FILE": "no-such.pem"}, {"HTTPS_PROXY": "socks5://me:word@127.0.0.1:1"}]
+)
+def test_a_bad_variable_stops_the_start(env):
+    result = run_command("serve", "--upstream", "https://127.0.0.1:1", "--port", 0, env=env)
+    [line] = result.stderr.splitlines()
+    assert (result.returncode, *env.keys() & line.split()) == (2, *env)
+    assert "word" not in line

@@ -1,0 +1,67 @@
+import pytest
+
+from usage_gateway.cli import main
+from usage_gateway.measure.settings import MeasureSettings
+from usage_gateway.settings import Settings
+
+URL = "http://127.0.0.1:9"
+
+
+@pytest.mark.parametrize("typed", ["http://llm.test", "http://LLM.test:80/", " http://llm.test/v1/\n"])
+def test_one_upstream_serves_both_apis(typed):
+    settings = Settings(upstream=typed)
+    assert (settings.anthropic_url, settings.openai_url) == ("http://llm.test", "http://llm.test/v1")
+
+
+def test_each_apis_own_upstream_wins_and_is_taken_as_it_is():
+    settings = Settings(
+        upstream=URL, anthropic_upstream="https://a.test/anthropic", openai_upstream="https://o.test/v4"
+    )
+    assert (settings.anthropic_url, settings.openai_url) == ("https://a.test/anthropic", "https://o.test/v4")
+
+
+def test_variables_as_people_type_them(monkeypatch):
+    for name, value in {
+        "UPSTREAM": URL,
+        "PORT": " 81\r",
+        "METRICS_PORT": "",
+        "TENANT_HEADER": "X-Team",
+    }.items():
+        monkeypatch.setenv(f"UGW_{name}", value)
+    settings = Settings()
+    assert (settings.port, settings.metrics_port, settings.tenant_header) == (81, None, "x-team")
+    assert Settings(port="82").port == 82
+
+
+def test_measures_flags_are_variables_too(monkeypatch):
+    for name, value in {"UPSTREAM": URL, "SHAPES": "s.json", "MODEL": "a\nb\n", "JSON": "1"}.items():
+        monkeypatch.setenv(f"UGW_{name}", value)
+    settings = MeasureSettings()
+    assert (settings.model, settings.as_json) == (["a", "b"], True)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("serve", "no upstream"),
+        ("serve --upstream llm.test:4000", "--upstream: the URL must start with http://"),
+        ("serve --upstream http://me:SECRET@llm.test", "password"),
+        ("serve --upstream http://me:SECRET/x@llm.test", "--upstream"),
+        ("serve --upstream http://llm.test?key=SECRET", "query"),
+        (f"serve --upstream {URL} --port eighty", "--port"),
+        (f"serve --upstream {URL} --read-timeout nan", "--read-timeout"),
+        (f"serve --upstream {URL} --metrics-port 8080", "must differ"),
+        (f"serve --upstream {URL} --tenant-header Authorization", "credential"),
+        (f"serve --upstream {URL} --key=SECRET", "unexpected --key"),
+        (f"measure --upstream {URL} --shapes s.json", "--model is required"),
+        (f"measure --upstream {URL} --model m", "--shapes is required"),
+        (f"measure --upstream {URL} --model m --shapes s.json --header SECRET", "Name: value"),
+        (f"measure --upstream {URL} --model m --shapes s.json --header x-api-key: SECRET", "without a flag"),
+        (f"measure --upstream {URL} --model m --shapes no/such/folder.json", "folder"),
+    ],
+)
+def test_a_bad_call_gets_one_line_with_no_secret(arguments, cause, capsys):
+    assert main(arguments.split()) == 2
+    [line] = capsys.readouterr().err.splitlines()
+    assert cause in line
+    assert "SECRET" not in line
