@@ -77,7 +77,7 @@ class StreamReader(Reader):
         return tail
 
     def is_whole(self) -> bool:
-        return super().is_whole() and (self.saw_end or self._delta_counts is not None or not self._decided)
+        return super().is_whole() and (self.saw_end or self._delta_counts is not None)
 
     def _pass_piece(self, piece: Piece) -> bytes:
         event = piece.data
@@ -93,8 +93,9 @@ class StreamReader(Reader):
         self._names_events |= is_named
         if kind == STOP:
             return self._pass_stop(event)
-        # The official SDKs skip an event with no name, so such an error would not make them raise.
-        self.saw_error |= kind == ERROR and is_named == self._names_events
+        # A client that goes by names skips an error that has none, and would not raise.
+        if kind == ERROR and (is_named or (data and self._decided and not self._names_events)):
+            self.saw_error = True
         if kind not in (START, DELTA):
             return event
         try:

@@ -19,3 +19,8 @@ def test_an_oversized_event_is_judged_alike_however_much_of_it_has_come():
 @pytest.mark.parametrize("kind", [b'"message_star\xfft"', b'"ping"', b"7"])
 def test_a_start_whose_name_and_type_disagree_is_not_marked(kind):
     check(b"\0\0\0" + STARTS[1].replace(b'"message_start"', kind) + DELTAS[0] + STOP)
+
+
+@pytest.mark.parametrize("error", [b'data: {"type":"error"}\n\n', b'data: {\ndata: {"type":"error"}\n\n'])
+def test_an_error_that_the_client_would_skip_does_not_excuse_the_abort(error):
+    check(b"\0\0\0" + error + STARTS[1] + DELTAS[0] + STARTS[0])
