@@ -132,10 +132,8 @@ def format_address(address: tuple[Any, ...]) -> str:
 
 def _create_transport(settings: Settings) -> AiohttpTransport:
     urls = [url for url in (settings.anthropic_url, settings.openai_url) if url]
-    origins = {"/".join(url.split("/")[:3]) for url in urls}
-    proxies = {origin: proxy for origin in origins if (proxy := find_proxy(origin))}
-    uses_tls = any(origin.startswith("https:") for origin in origins)
-    return AiohttpTransport(load_trusted_certificates() if uses_tls else None, proxies)
+    tls = load_trusted_certificates() if any(url.startswith("https:") for url in urls) else None
+    return AiohttpTransport({url: find_proxy(url) for url in urls}, tls)
 
 
 def _load_catalog(settings: Settings) -> Catalog:

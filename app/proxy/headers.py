@@ -22,7 +22,7 @@ _HOP_BY_HOP = frozenset(
         b"upgrade",
     }
 )
-_NOT_FOR_UPSTREAM = _HOP_BY_HOP | {b"expect", b"host"}
+_NOT_FOR_UPSTREAM = _HOP_BY_HOP | {b"content-length", b"expect", b"host"}
 
 # True only of the upstream's own bytes.
 BODY_HEADERS = frozenset(

@@ -79,13 +79,12 @@ class _Exchange:
             raise GatewayError(Failure.WEBSOCKET)
         forwarded = headers.for_upstream(scope["headers"], self.headers, reads_usage=self.endpoint != OTHER)
         if self.endpoint == MESSAGES:
-            length = await self.upload.read_whole(int(self.headers.get(b"content-length", 0)))
-            if b"content-length" not in self.headers:
-                forwarded.append((b"content-length", b"%d" % length))
+            await self.upload.read_whole(int(self.headers.get(b"content-length", 0)))
         else:
             await self.upload.read_start()
-        has_body = b"content-length" in self.headers or b"transfer-encoding" in self.headers
-        body = self.upload if has_body else httpx.ByteStream(b"")
+        if b"content-length" in self.headers or b"transfer-encoding" in self.headers:
+            forwarded.append(self.upload.frame(self.headers.get(b"content-length")))
+        body = self.upload.as_stream()
         return httpx.Request(
             scope["method"], url, headers=forwarded, stream=body, extensions={"target": target}
         )
@@ -151,8 +150,6 @@ class _Exchange:
                 return GatewayError(Failure.NO_CONNECTION)
             case httpx.TimeoutException():
                 return GatewayError(Failure.UPSTREAM_SILENT)
-            case httpx.LocalProtocolError():
-                return GatewayError(Failure.BAD_REQUEST, str(cause))
             case httpx.TransportError():
                 return GatewayError(Failure.UPSTREAM_FAILED, str(cause))
         # Frames and type only: an exception's text can hold the caller's key.

@@ -1,7 +1,7 @@
-"""httpx's transport interface over aiohttp's connection pool, which holds up under concurrency.
+"""httpx's transport interface over aiohttp's connection pool and response parser.
 
-Nothing is added, remembered, followed or decompressed. aiohttp's exceptions can hold the
-request's headers, so they leave here as httpx errors whose text is safe to show.
+aiohttp's session is left out: it adds and re-encodes headers, and it is slow.
+The request's bytes go out as they are. Failures leave here as httpx errors whose text is safe to show.
 """
 
 import asyncio
@@ -10,76 +10,150 @@ import os
 import ssl
 from collections.abc import AsyncIterator, Mapping
 from functools import partial
+from typing import Self, cast
 
 import aiohttp
 import httpx
 from aiohttp.client_proto import ResponseHandler
-from aiohttp.http_exceptions import HttpProcessingError
-from aiohttp.http_parser import RawResponseMessage
+from aiohttp.connector import Connection
+from aiohttp.http import HttpProcessingError, RawResponseMessage, StreamWriter
 from yarl import URL
 
-CONNECT_SECONDS = 10
+CONNECT_TIMEOUT = aiohttp.ClientTimeout(connect=10, ceil_threshold=math.inf)
 IDLE_SECONDS = 4  # uvicorn-based upstreams close at 5, and a POST that meets the close can't be retried
 HEADER_BYTES = 64 * 1024
 
-_FAULTS = (aiohttp.ClientError, HttpProcessingError, OSError)
+_FAULTS = (aiohttp.ClientError, aiohttp.EofStream, HttpProcessingError, OSError)
 
 
 class AiohttpTransport(httpx.AsyncBaseTransport):
-    """Use it as an async context manager. `proxies` maps an upstream's origin to its proxy."""
+    """Use it as an async context manager. `proxies` gives each upstream URL its proxy, or None."""
 
-    def __init__(self, tls: ssl.SSLContext | None, proxies: Mapping[str, str]) -> None:
+    def __init__(self, proxies: Mapping[str, str | None], tls: ssl.SSLContext | None) -> None:
+        self._proxies = proxies
         self._tls = tls
-        self._proxies = {origin: URL(proxy) for origin, proxy in proxies.items()}
 
-    async def __aenter__(self) -> "AiohttpTransport":
-        connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_SECONDS, ssl=self._tls or True)
-        connector._factory = partial(_UpstreamConnection, asyncio.get_running_loop())  # type: ignore[assignment]
-        self._session = aiohttp.ClientSession(
-            connector=connector,
-            timeout=aiohttp.ClientTimeout(connect=CONNECT_SECONDS, ceil_threshold=math.inf),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            skip_auto_headers=("accept", "accept-encoding", "content-type", "user-agent"),
+    async def __aenter__(self) -> Self:
+        loop = asyncio.get_running_loop()
+        self._pool = aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_SECONDS, ssl=self._tls or True)
+        self._pool._factory = partial(_Protocol, loop)  # type: ignore[assignment]
+        self._origins = {
+            _name_origin(httpx.URL(url)): _Origin(url, proxy) for url, proxy in self._proxies.items()
+        }
+        return self
+
+    async def aclose(self) -> None:
+        await self._pool.close()
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        origin = self._origins[_name_origin(request.url)]
+        try:
+            call = _Call(await self._pool.connect(origin.address, [], CONNECT_TIMEOUT))
+            try:
+                call.send(origin.format_head(request), request)
+                head = await call.read_head()
+            except BaseException:
+                await call.aclose()
+                raise
+        except _FAULTS as fault:
+            raise _translate(fault) from None
+        return httpx.Response(head.code, headers=head.raw_headers, stream=call)
+
+
+class _Origin:
+    def __init__(self, url: str, proxy_url: str | None) -> None:
+        parsed, proxy = httpx.URL(url), URL(proxy_url) if proxy_url else None
+        # The pool takes a request, and reads from it only where to connect.
+        self.address = aiohttp.ClientRequest("GET", URL(url), proxy=proxy, loop=asyncio.get_running_loop())
+        self._target_prefix, self._lines = b"", b"host: %s\r\n" % parsed.netloc
+        if proxy and parsed.scheme == "http":  # no tunnel: RFC 9112, section 3.2.2
+            self._target_prefix = b"http://" + parsed.netloc
+            if proxy.user:
+                login = aiohttp.encode_basic_auth(proxy.user, proxy.password or "")
+                self._lines += b"proxy-authorization: %s\r\n" % login.encode()
+
+    def format_head(self, request: httpx.Request) -> bytes:
+        target = self._target_prefix + request.extensions["target"]
+        lines = b"".join([b"%s: %s\r\n" % header for header in request.headers.raw])
+        return b"%s %s HTTP/1.1\r\n%s%s\r\n" % (request.method.encode(), target, self._lines, lines)
+
+
+class _Call(httpx.AsyncByteStream):
+    """One request on one connection. Iterating it gives the response's body."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._protocol = cast(ResponseHandler, connection.protocol)
+        self._sender: asyncio.Task[bool] | None = None
+        self._body: aiohttp.StreamReader | None = None
+
+    def send(self, head: bytes, request: httpx.Request) -> None:
+        if not (transport := self._protocol.transport) or transport.is_closing():
+            raise aiohttp.ServerDisconnectedError
+        self._protocol.set_response_params(
+            skip_payload=request.method == "HEAD",
+            read_until_eof=True,
             auto_decompress=False,
+            read_bufsize=64 * 1024,
             max_line_size=HEADER_BYTES,
             max_field_size=HEADER_BYTES,
             max_headers=1024,
         )
-        return self
+        if isinstance(request.stream, httpx.ByteStream):
+            transport.write(b"".join([head, *request.stream]))
+        else:
+            transport.write(head)
+            # In a task, because an upstream may answer before it has read the body.
+            self._sender = asyncio.create_task(self._send_body(request, transport))
+
+    async def _send_body(self, request: httpx.Request, transport: asyncio.Transport) -> bool:
+        writer = StreamWriter(self._protocol, asyncio.get_running_loop())
+        if "transfer-encoding" in request.headers:
+            writer.enable_chunking()
+        try:
+            async for chunk in cast(httpx.AsyncByteStream, request.stream):
+                await writer.write(chunk)
+            await writer.write_eof()
+        except _FAULTS:
+            return False  # the reading side meets the same fault, or an answer that came before it
+        except Exception:
+            transport.abort()
+            return False
+        return True
+
+    async def read_head(self) -> RawResponseMessage:
+        head, body = await self._protocol.read()
+        while head.code < 200 and head.code != 101:  # 100 Continue, 103 Early Hints
+            head, body = await self._protocol.read()
+        # llama.cpp closes after each stream without saying so, and the next POST would meet the close.
+        if head.code == 101 or (head.chunked and head.headers.get("server") == "llama.cpp"):
+            self._protocol.force_close()
+        self._body = body
+        return head
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        read = cast(aiohttp.StreamReader, self._body).readany
+        try:
+            while chunk := await read():
+                yield chunk
+        except _FAULTS:
+            raise httpx.ReadError("the connection broke in the middle of the response") from None
 
     async def aclose(self) -> None:
-        await self._session.close()
-
-    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        origin = f"{request.url.scheme}://{request.url.netloc.decode()}"
-        headers = []
-        for name, value in request.headers.raw:
-            try:
-                headers.append((name.decode(), value.decode()))
-            except UnicodeDecodeError:
-                # aiohttp would drop the offending bytes in silence.
-                raise httpx.LocalProtocolError(f"the value of {name.decode()} is not UTF-8") from None
-        try:
-            response = await self._session.request(
-                request.method,
-                URL(origin + request.extensions["target"].decode(), encoded=True),
-                headers=headers,
-                data=None if isinstance(request.stream, httpx.ByteStream) else request.stream,
-                proxy=self._proxies.get(origin),
-                allow_redirects=False,
-            )
-        except _FAULTS as fault:
-            raise _translate(fault) from None
-        return httpx.Response(response.status, headers=response.raw_headers, stream=_Body(response))
+        sender = self._sender
+        is_sent = sender is None or (sender.done() and not sender.cancelled() and sender.result())
+        if not (is_sent and self._body and self._body.at_eof()):
+            if sender:
+                sender.cancel()
+            self._protocol.force_close()
+            self._protocol.abort()  # close() would wait for an upstream that has stopped reading
+        self._connection.release()
 
 
-class _UpstreamConnection(ResponseHandler):
-    def feed_data(self, data: tuple[RawResponseMessage, aiohttp.StreamReader], size: int = 0) -> None:
-        head = data[0]
-        # llama.cpp closes after each stream without saying so, and the next POST would meet the close.
-        if head.chunked and head.headers.get("server") == "llama.cpp":
-            self.force_close()
-        super().feed_data(data, size)
+class _Protocol(ResponseHandler):
+    def is_connected(self) -> bool:
+        # The pool asks before reuse. What came while the connection was idle must not answer the next caller.
+        return super().is_connected() and not self._buffer
 
     def connection_lost(self, exc: BaseException | None) -> None:
         # aiohttp would wait for ever after a bad chunk, and take a reset for the end of an unframed body.
@@ -88,21 +162,8 @@ class _UpstreamConnection(ResponseHandler):
         super().connection_lost(exc)
 
 
-class _Body(httpx.AsyncByteStream):
-    def __init__(self, response: aiohttp.ClientResponse) -> None:
-        self._response = response
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        read = self._response.content.readany
-        try:
-            while chunk := await read():
-                yield chunk
-        except _FAULTS:
-            raise httpx.ReadError("the connection broke in the middle of the response") from None
-
-    async def aclose(self) -> None:
-        # A connection whose response was read to its end is already back in the pool.
-        self._response.close()
+def _name_origin(url: httpx.URL) -> tuple[str, bytes, int | None]:
+    return url.scheme, url.raw_host, url.port
 
 
 def _translate(fault: Exception) -> httpx.TransportError:

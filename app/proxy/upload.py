@@ -1,4 +1,4 @@
-"""The request's body on its way to the upstream. No part of it is held once it is sent."""
+"""The request's body on its way to the upstream. A large one is let go as it is sent."""
 
 from collections.abc import AsyncIterator
 from contextlib import suppress
@@ -13,6 +13,8 @@ from ..usage.request import Requested, read_request
 from .failures import Failure, GatewayError
 from .watchdog import Watchdog
 
+ONE_WRITE_BYTES = 32 * 1024  # a body this small goes out with the head, and needs no task
+
 
 class Upload(httpx.AsyncByteStream):
     def __init__(self, receive: Receive, watchdog: Watchdog, *, names_model: bool) -> None:
@@ -23,19 +25,31 @@ class Upload(httpx.AsyncByteStream):
         self._copy = BoundedCopy() if names_model else None
         self._unsent = b""
 
-    async def read_whole(self, declared_length: int) -> int:
-        """Hold the body back until it is known to be within the limit. Returns its length."""
+    async def read_whole(self, declared_length: int) -> None:
+        """Hold the body back until it is known to be within the limit."""
         body = bytearray()
         while max(declared_length, len(body)) <= SIZE_LIMIT:
             if self.is_received:
                 self._unsent = bytes(body)
                 self.requested = read_request(self._unsent)
-                return len(body)
+                return
             body += await self._read_chunk()
         raise GatewayError(Failure.BODY_TOO_LARGE)
 
     async def read_start(self) -> None:
         self._unsent = await self._read_and_copy()
+
+    def frame(self, declared_length: bytes | None) -> tuple[bytes, bytes]:
+        """The header that tells the upstream where the body ends."""
+        if self.is_received:
+            return b"content-length", b"%d" % len(self._unsent)
+        return (b"content-length", declared_length) if declared_length else (b"transfer-encoding", b"chunked")
+
+    def as_stream(self) -> httpx.AsyncByteStream:
+        if not self.is_received or len(self._unsent) > ONE_WRITE_BYTES:
+            return self
+        body, self._unsent = self._unsent, b""
+        return httpx.ByteStream(body)
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         chunk, self._unsent = self._unsent, b""

@@ -207,6 +207,22 @@ def test_an_idle_connection_that_the_upstream_closed_is_not_used(gateway, upstre
         upstream.closed.clear()
 
 
+def test_a_response_that_nobody_asked_for_goes_to_no_caller(gateway, upstream):
+    is_idle = threading.Event()
+
+    def speak_again(call):
+        is_idle.wait(20)
+        call.send(response(b"stale"))
+        upstream.closed.set()
+
+    upstream.answer(response(b"first"), then=speak_again)
+    assert exchange(gateway, build_request()).body == b"first"
+    is_idle.set()
+    assert upstream.closed.wait(10)
+    upstream.answer(response(b"second"))
+    assert exchange(gateway, build_request()).body == b"second"
+
+
 def test_a_connection_that_carried_a_llama_cpp_stream_is_not_used_again(gateway, upstream):
     upstream.answer(
         response(wire.stream(COLD, COLD), "stream", "server: llama.cpp"), then=Call.wait_for_close

@@ -33,7 +33,7 @@ def test_the_request_arrives_with_nothing_added(gateway, upstream, path):
         "anthropic-beta: a",
         "anthropic-beta: b",
         "content-encoding: zstd",
-        "x-name: " + "é".encode().decode("latin-1"),
+        "x-latin-1: caf\xe9",
     ]
     dropped = [
         "connection: x-hop",
@@ -118,10 +118,16 @@ def test_dot_segments_are_refused(gateway, upstream, path):
     assert (exchange(gateway, build_request(path)).status, upstream.requests) == (400, [])
 
 
-def test_a_header_that_cannot_pass_intact_is_refused_by_name(gateway):
-    answer = exchange(gateway, build_request(MESSAGES, None, "x-title: caf\xe9"))
-    assert answer.status == 400
-    assert b"x-title" in answer.body
+def test_interim_responses_are_skipped(gateway, upstream):
+    upstream.answer(b"HTTP/1.1 103 Early Hints\r\nlink: </a>\r\n\r\n" + response(b"{}"))
+    assert exchange(gateway, build_request()).body == b"{}"
+
+
+@endpoints
+def test_an_answer_that_comes_before_the_body_was_read(gateway, upstream, path):
+    upstream.play(lambda call: call.send(response(b"{}", status="401 No")) or call.wait_for_close())
+    for _ in range(2):
+        assert exchange(gateway, build_request(path, bytes(8_000_000))).status == 401
 
 
 @endpoints

@@ -12,6 +12,7 @@ from tests.support.process import run_command, serve
 from tests.support.sockets import ENDPOINTS, KEY, build_request, exchange, scripted_upstream
 
 AUTHORITY = trustme.CA()
+LOGIN = "Basic " + base64.b64encode(b"me:word").decode()
 
 
 def serve_tls(name):
@@ -63,10 +64,18 @@ def test_a_connect_proxy(trust, no_proxy, tunnels):
         env = trust | {"HTTPS_PROXY": proxy.url.replace("//", "//me:word@"), "NO_PROXY": no_proxy}
         with serve("--upstream", upstream.url, env=env) as gateway:
             assert [exchange(gateway, build_request(path)).status for path in ENDPOINTS] == [200] * 3
-        login = "Basic " + base64.b64encode(b"me:word").decode()
-        assert [headers["proxy-authorization"] for headers in proxy.received] == [login] * tunnels
+        assert [headers["proxy-authorization"] for headers in proxy.received] == [LOGIN] * tunnels
         assert KEY not in "".join(map(str, proxy.received))
         assert not any(headers["proxy-authorization"] for _, headers, _ in upstream.received)
+
+
+def test_a_proxy_for_a_plain_upstream():
+    with scripted_upstream() as proxy:
+        env = {"HTTP_PROXY": proxy.url.replace("http://", "me:word@")}
+        with serve("--upstream", "http://llm.test", env=env) as gateway:
+            assert exchange(gateway, build_request()).status == 200
+        [(line, headers, _)] = proxy.received
+        assert (line, headers["proxy-authorization"]) == ("POST http://llm.test/v1/messages HTTP/1.1", LOGIN)
 
 
 @pytest.mark.parametrize(
