@@ -6,7 +6,7 @@ import logging
 import resource
 import signal
 import socket
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
@@ -89,10 +89,10 @@ def create_app(gateway: Gateway, on_start: Callable[[], None] = lambda: None) ->
     async def report_health() -> dict[str, str]:
         return {"status": "ok"}
 
-    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+    def app(scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
         # Proxied requests skip FastAPI's middleware, which would wrap every streamed event.
         is_proxied = scope["type"] == "http" and scope["path"] != "/healthz"
-        await (gateway if is_proxied else api)(scope, receive, send)
+        return (gateway if is_proxied else api)(scope, receive, send)
 
     return app
 
@@ -100,6 +100,7 @@ def create_app(gateway: Gateway, on_start: Callable[[], None] = lambda: None) ->
 def create_server(app: ASGIApp, drain_timeout: float) -> uvicorn.Server:
     config = uvicorn.Config(
         app,
+        interface="asgi3",
         loop="uvloop",
         http=ClientConnection,
         ws="none",

@@ -7,6 +7,7 @@ Returning with a response unfinished aborts the client's connection (see `connec
 import asyncio
 import logging
 import traceback
+from collections.abc import Awaitable
 from dataclasses import dataclass
 from time import monotonic
 from typing import cast
@@ -39,8 +40,8 @@ class Gateway:
     observer: Observer
     read_timeout: float = 600
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await _Exchange(self, scope, receive, send).run()
+    def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+        return _Exchange(self, scope, receive, send).run()
 
 
 class _Exchange:

@@ -155,6 +155,11 @@ class _Protocol(ResponseHandler):
         # The pool asks before reuse. What came while the connection was idle must not answer the next caller.
         return super().is_connected() and not self._buffer
 
+    def resume_reading(self, resume_parser: bool = True) -> None:
+        # aiohttp calls this after every read, and each call runs the parser again.
+        if self._reading_paused:
+            super().resume_reading(resume_parser)
+
     def connection_lost(self, exc: BaseException | None) -> None:
         # aiohttp would wait for ever after a bad chunk, and take a reset for the end of an unframed body.
         if self._payload and not self._payload.is_eof() and (exc or self.exception()):

@@ -7,7 +7,7 @@ from collections import deque
 
 BUFFER_BYTES = 16 * 1024 * 1024
 BATCH_BYTES = 64 * 1024
-POLL_SECONDS = 0.02  # waking the thread for each line would cost more than the line
+GATHER_SECONDS = 0.02  # waking the thread for each line would cost more than the line
 EXIT_PATIENCE_SECONDS = 10
 
 
@@ -20,6 +20,7 @@ class LineSink:
         self._waiting_bytes = 0
         self._waiting_lines = 0
         self.dropped = 0
+        self._wanted = threading.Event()
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._drain, name="line-sink", daemon=True)
         self._thread.start()
@@ -32,10 +33,13 @@ class LineSink:
                 self._waiting_bytes += len(line)
                 self._waiting_lines += 1
                 self._lines.append(line)
+        if not self._wanted.is_set():
+            self._wanted.set()
 
     def close(self, patience: float = EXIT_PATIENCE_SECONDS) -> None:
         """Flush for as long as the reader makes progress."""
         self._closing.set()
+        self._wanted.set()
         waiting = None
         while self._thread.is_alive() and waiting != self._waiting_lines:
             waiting = self._waiting_lines
@@ -43,16 +47,17 @@ class LineSink:
         self.dropped += self._waiting_lines
 
     def _drain(self) -> None:
-        is_last_pass = False
-        while not is_last_pass:
-            is_last_pass = self._closing.wait(POLL_SECONDS)
-            while self._lines:
+        while not self._closing.is_set() or self._lines:
+            self._wanted.wait()
+            self._closing.wait(GATHER_SECONDS)
+            self._wanted.clear()
+            remaining = len(self._lines)
+            while remaining:
                 batch = bytearray()
-                while self._lines and len(batch) < BATCH_BYTES:
+                while remaining and len(batch) < BATCH_BYTES:
                     batch += self._lines.popleft()
+                    remaining -= 1
                 self._write_batch(bytes(batch))
-                if len(batch) < BATCH_BYTES and not is_last_pass:
-                    break
 
     def _write_batch(self, batch: bytes) -> None:
         while batch:

@@ -9,8 +9,6 @@ from .sse import read_data, read_field
 
 START, DELTA, STOP, ERROR = "message_start", "message_delta", "message_stop", "error"
 
-# The last branch is a letter or an underscore written as a JSON escape.
-may_matter = re.compile(rb"message_|error|\\u00[5-7]").search
 _find_kind = re.compile(rb'(?:^|[\r\n])event: ?(\w+)[\r\n]|data: ?\{\s*"type"\s*:\s*"(\w+)"').search
 
 
@@ -18,6 +16,11 @@ class Event(NamedTuple):
     kind: str | None
     data: Members | None  # None if clients might not all read it as the gateway would
     is_named: bool
+
+
+def may_matter(data: bytes) -> bool:
+    """False only for content. An escape could spell either word. `find` is quicker than `in` on bytes."""
+    return data.find(b"message_") >= 0 or data.find(b"error") >= 0 or data.find(b"\\u00") >= 0
 
 
 def identify(event: bytes) -> Event:

@@ -125,9 +125,10 @@ def test_interim_responses_are_skipped(gateway, upstream):
 
 @endpoints
 def test_an_answer_that_comes_before_the_body_was_read(gateway, upstream, path):
-    upstream.play(lambda call: call.send(response(b"{}", status="401 No")) or call.wait_for_close())
+    upstream.play(lambda call: call.send(response(b"{}", status="401 No")) or upstream.closed.wait(20))
     for _ in range(2):
-        assert exchange(gateway, build_request(path, bytes(8_000_000))).status == 401
+        assert exchange(gateway, build_request(path, bytes(30_000_000))).status == 401
+    upstream.closed.set()
 
 
 @endpoints
