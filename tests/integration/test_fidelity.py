@@ -125,10 +125,17 @@ def test_interim_responses_are_skipped(gateway, upstream):
 
 @endpoints
 def test_an_answer_that_comes_before_the_body_was_read(gateway, upstream, path):
-    upstream.play(lambda call: call.send(response(b"{}", status="401 No")) or upstream.closed.wait(20))
+    is_over = threading.Event()
+
+    def refuse_unread(call):
+        call.send(response(b"{}", status="401 No"))
+        is_over.wait(20)
+        raise ConnectionError  # so that the body is not taken for the next request
+
+    upstream.play(refuse_unread)
     for _ in range(2):
         assert exchange(gateway, build_request(path, bytes(30_000_000))).status == 401
-    upstream.closed.set()
+    is_over.set()
 
 
 @endpoints

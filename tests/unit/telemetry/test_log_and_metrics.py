@@ -1,4 +1,10 @@
 import json
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
 
 from tests.support.wire import usage
 from usage_gateway.telemetry.log import format_line
@@ -48,3 +54,19 @@ def test_models_are_bounded_and_no_token_is_lost():
     fresh = [s for s in samples if s.name == "usage_gateway_tokens_total" and s.labels["bucket"] == "input"]
     assert (len(fresh), sum(sample.value for sample in fresh)) == (200, 8 * 500)
     assert not any("refused" in sample.labels.get("model", "") for sample in samples)
+
+
+@pytest.mark.skipif(not shutil.which("jq"), reason="jq is not installed")
+def test_the_jq_line_in_the_docs(tmp_path):
+    mine, other = {b"x-team": b"search"}, {b"x-team": b"other"}
+    records = [
+        *[record(mine, complete=True, **MARKED)] * 2,
+        record(other, complete=True, **MARKED),
+        record(mine, complete=True),
+        record(mine, complete=False),
+    ]
+    (tmp_path / "usage.log").write_bytes(b"".join(format_line(one, b"x-team") for one in records))
+    page = (Path(__file__).parents[3] / "docs/operating.md").read_text()
+    command = re.search(r"```sh\n(jq .*?)```", page, re.DOTALL)[1]
+    total = subprocess.run(command, shell=True, cwd=tmp_path, capture_output=True, check=True).stdout
+    assert json.loads(total) == usage("16/180/0", output=4, unvouched=2)
