@@ -31,6 +31,7 @@ from .telemetry.record import Observer
 from .usage.catalog import Catalog
 
 CLIENT_IDLE_SECONDS = 75  # load balancers reuse a connection for 60
+STOPPED_READER_SECONDS = 600
 BACKLOG = 4096
 
 logger = logging.getLogger(__name__)
@@ -121,9 +122,12 @@ def create_server(app: ASGIApp, drain_timeout: float) -> uvicorn.Server:
 def listen(host: str, port: int) -> socket.socket:
     try:
         family, _, _, _, address = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)[0]
-        return socket.create_server(address, family=family, backlog=BACKLOG)
+        listener = socket.create_server(address, family=family, backlog=BACKLOG)
     except (OSError, UnicodeError) as error:
         raise CommandError(f"can't listen on {host!r} port {port}: {error}") from None
+    if hasattr(socket, "TCP_USER_TIMEOUT"):  # Linux; accepted sockets inherit it
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, STOPPED_READER_SECONDS * 1000)
+    return listener
 
 
 def format_address(address: tuple[Any, ...]) -> str:

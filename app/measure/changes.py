@@ -41,17 +41,18 @@ def _apply_to_case(old: list[Shape], findings: list[Finding], changes: list[Chan
     for shape in old:
         deployment = get_deployment(shape)
         finding = by_deployment.get(deployment) or by_deployment.get(None)
-        if finding and (new := finding.shape):
-            if _summarize(new) == _summarize(shape):
-                measured[deployment] = shape  # its date and evidence stay, so the file doesn't churn
+        has_rival = any(shape.is_rival_of(new) for other, new in measured.items() if other != deployment)
+        may_be_resting = any(are_siblings(deployment, other) for other in still_answering)
+        if finding and finding.shape:
+            new = _inherit(finding.shape, shape)
+            if _summarize(new) == _summarize(shape) and not has_rival:
+                new = shape  # its date and evidence stay, so the file doesn't churn
             else:
                 note("changed", shape, f"was {_summarize(shape)}; is {_summarize(new)}")
-                measured[deployment] = new.model_copy(update={"note": shape.note}) if shape.note else new
+            measured[deployment] = new
         elif finding and finding.status != "failed":
             note("removed", shape, "measuring no longer supports it")
-        elif (
-            finding or learnt_nothing or any(are_siblings(deployment, other) for other in still_answering)
-        ) and not any(shape.is_rival_of(new) for new in measured.values()):
+        elif (finding or learnt_nothing or may_be_resting) and not has_rival:
             note("unconfirmed", shape, "it could not be measured this time, and is kept")
             kept.append(shape)
         else:
@@ -59,6 +60,14 @@ def _apply_to_case(old: list[Shape], findings: list[Finding], changes: list[Chan
     for deployment in sorted(measured.keys() - map(get_deployment, old)):
         note("added", measured[deployment], _summarize(measured[deployment]))
     return [*kept, *measured.values()]
+
+
+def _inherit(new: Shape, old: Shape) -> Shape:
+    """What people added by hand stays: a note, and keys that only real traffic shows."""
+    added: dict[str, object] = {"note": old.note} if old.note else {}
+    if new.treatment == old.treatment:
+        added["extra_keys"] = sorted({*old.extra_keys, *new.extra_keys})
+    return new.model_copy(update=added)
 
 
 def _summarize(shape: Shape) -> str:

@@ -5,7 +5,7 @@ Every answer is filed under the deployment that gave it.
 """
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Sequence
 from math import ceil
 
 from ..usage.buckets import CREATION, INPUT, READ, format_inputs
@@ -13,8 +13,8 @@ from ..usage.shapes import Case
 from . import prompts
 from .prompts import Prompt
 from .samples import Deployment, Probe, Sample
-from .upstream import Rejected, Upstream
-from .verdict import grows_with_prompt
+from .upstream import ProbeFailed, Rejected, UnusableAnswer, Upstream
+from .verdict import ADAPTIVE_TOLERANCE, grows_with_prompt
 
 REQUEST_LIMIT = 150  # for each case, whatever the upstream does
 TRIES_PER_DEPLOYMENT = 8
@@ -23,68 +23,74 @@ CACHE_FILL_SECONDS = (1, 2, 4)
 
 class Experiment:
     def __init__(self, upstream: Upstream, case: Case) -> None:
-        self.samples: dict[Deployment, list[Sample]] = {}
+        self.samples: dict[Deployment, list[Sample]] = {}  # has a key for each deployment that answered
+        self.unusable: dict[Deployment, str] = {}
+        self.last_failure: ProbeFailed | None = None
         self._upstream = upstream
         self._case = case
         self._options = prompts.list_options(case)
-        self._tries_adaptive = case.thinking
+        self._option = 0
         self._requests = 0
         self._misses: Counter[Deployment] = Counter()
+        self._adaptive_refusals: Counter[Deployment] = Counter()
+        self._without_adaptive: set[Deployment] = set()
 
-    def run(self, expected: Iterable[Deployment] = ()) -> None:
+    def run(self, expected: Sequence[Deployment] = ()) -> None:
         """Probe every deployment that answers, and look for the `expected` ones."""
         if not self.samples:
-            self._send_first()
-        expected = list(expected)
-        while self._requests < REQUEST_LIMIT:
+            self._find_accepted_options(tries=2 * len(expected) if len(expected) > 1 else 1)
+        while self.samples and self._requests < REQUEST_LIMIT:
             known = dict.fromkeys([*self.samples, *expected])
-            patience = TRIES_PER_DEPLOYMENT * len(known)
+            # An error doesn't say who sent it, so in a group it is one more miss.
+            patience = TRIES_PER_DEPLOYMENT * len(known) if len(known) > 1 else 1
             waiting = (one for one in known if self._misses[one] < patience and not self.is_finished(one))
             if (deployment := next(waiting, None)) is None:
                 return
-            self._advance(deployment)
+            self._advance(deployment, patience)
 
     def is_finished(self, deployment: Deployment) -> bool:
-        return self._choose_probe(deployment) is None
+        return deployment in self.unusable or self._choose_probe(deployment) is None
 
-    def _send_first(self) -> None:
-        while True:
-            try:
-                self._send("short", Prompt(prompts.SHORT_SENTENCES))
+    def _find_accepted_options(self, tries: int) -> None:
+        for option in range(len(self._options)):
+            self._option = option
+            for _ in range(tries):
+                failure = self._send("short", Prompt(prompts.SHORT_SENTENCES))
+                if not failure:
+                    return
+            if not isinstance(failure, Rejected):
                 return
-            except Rejected:
-                if len(self._options) == 1:
-                    raise
-                del self._options[0]
-                self._tries_adaptive = False
 
-    def _advance(self, deployment: Deployment) -> None:
+    def _advance(self, deployment: Deployment, patience: int) -> None:
         probe = self._choose_probe(deployment)
         assert probe
-        if (
-            probe == "warm"
-            and (tries := len(self._find(deployment, "warm")))
-            and not self._misses[deployment]
-        ):
-            self._upstream.wait(CACHE_FILL_SECONDS[tries - 1], "no cache read yet")
-        try:
-            sample = self._send(probe, self._build_prompt(deployment, probe))
-        except Rejected:
-            if probe != "adaptive":
-                raise
-            self._tries_adaptive = False
-            return
+        repeats = len(self._find(deployment, probe))
+        if repeats and not self._misses[deployment]:
+            self._upstream.wait(CACHE_FILL_SECONDS[repeats - 1], "no cache read yet")
         self._misses[deployment] += 1
-        self._misses[sample.deployment] = 0
+        failure = self._send(probe, self._build_prompt(deployment, probe))
+        if probe == "adaptive" and isinstance(failure, Rejected):
+            self._adaptive_refusals[deployment] += 1
+            if self._adaptive_refusals[deployment] >= min(patience, TRIES_PER_DEPLOYMENT):
+                self._without_adaptive.add(deployment)
 
-    def _send(self, probe: Probe, prompt: Prompt) -> Sample:
+    def _send(self, probe: Probe, prompt: Prompt) -> ProbeFailed | None:
         self._requests += 1
-        sample = self._upstream.send(
-            self._case, probe, prompt, self._options[-1 if probe == "adaptive" else 0]
-        )
+        options = self._options[-1 if probe == "adaptive" else self._option]
+        try:
+            sample = self._upstream.send(self._case, probe, prompt, options)
+        except ProbeFailed as failure:
+            self.last_failure = failure
+            self._upstream.tell(f"{self._case}: {probe}: {failure}")
+            return failure
+        except UnusableAnswer as answer:
+            self.samples.setdefault(answer.deployment, [])
+            self.unusable[answer.deployment] = str(answer)
+            return None
         self.samples.setdefault(sample.deployment, []).append(sample)
+        self._misses[sample.deployment] = 0
         self._upstream.tell(f"{self._case}: {probe} {format_inputs(sample.usage)}")
-        return sample
+        return None
 
     def _choose_probe(self, deployment: Deployment) -> Probe | None:
         if not self._find(deployment, "short"):
@@ -104,9 +110,14 @@ class Experiment:
             return "warm"
         if not self._find(deployment, "extended"):
             return "extended"
-        if self._tries_adaptive and not self._find(deployment, "adaptive"):
-            return "adaptive"
-        return None
+        if not self._case.thinking or self._option or deployment in self._without_adaptive:
+            return None
+        # Adaptive requests may have a cache of their own, which takes a second probe to read.
+        adaptive = self._find(deployment, "adaptive")
+        has_read = any(sample.count(READ) > ADAPTIVE_TOLERANCE for sample in adaptive)
+        return (
+            None if has_read or len(adaptive) > (len(CACHE_FILL_SECONDS) if has_filled else 0) else "adaptive"
+        )
 
     def _find(self, deployment: Deployment, probe: Probe) -> list[Sample]:
         """A probe that repeats a prefix counts only for the deployment that was sent it cold."""
@@ -123,8 +134,10 @@ class Experiment:
         sentence_tokens = self._estimate_sentence_tokens(deployment)
         if probe == "cold":
             return Prompt(ceil(prompts.PREFIX_TOKENS / sentence_tokens), is_cacheable=True)
+        if earlier := self._find(deployment, "cold" if probe == "warm" else probe):
+            return earlier[0].prompt
         cold = self._find(deployment, "cold")[0].prompt
-        return cold if probe == "warm" else cold.extend(ceil(prompts.EXTENSION_TOKENS / sentence_tokens))
+        return cold.extend(ceil(prompts.EXTENSION_TOKENS / sentence_tokens))
 
     def _estimate_sentence_tokens(self, deployment: Deployment) -> float:
         """Only to size the long probes. Under any treatment, it errs towards a longer prefix."""

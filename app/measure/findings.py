@@ -1,12 +1,14 @@
 """Runs a model's cases, and gives one finding for each case and deployment."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Literal, TypeAlias
 
 from ..usage.shapes import Case, Shape
 from .experiment import Experiment
+from .prompts import SHORT_SENTENCES, Prompt, list_options
 from .samples import Deployment, Sample, are_siblings
 from .upstream import ProbeFailed, Rejected, UnusableAnswer, Upstream
 from .verdict import Unmeasurable, decide
@@ -22,7 +24,7 @@ class Finding:
     reason: str | None = None
     deployment: Deployment | None = None  # None if it holds for the whole case
     shape: Shape | None = None
-    samples: Sequence[Sample] = field(default=())
+    samples: Sequence[Sample] = ()
 
 
 def list_cases(model: str) -> list[Case]:
@@ -36,60 +38,53 @@ def get_deployment(shape: Shape) -> Deployment:
 def measure_model(
     upstream: Upstream, cases: Sequence[Case], on_file: Sequence[Shape] = (), *, no_cache_writes: bool = False
 ) -> Iterator[Finding]:
-    """`cases` are one model's, those without thinking first. `on_file` are its shapes so far."""
-    experiments: dict[Case, Experiment] = {}
-    stopped: dict[Case, Finding] = {}
-    for case in cases:
-        experiments[case] = Experiment(upstream, case)
-        # A 400 is about thinking only if the model has answered without it.
-        has_answered = any(experiment.samples for experiment in experiments.values())
-        if finding := _run(experiments[case], case, (), has_answered):
-            stopped[case] = finding
+    """`cases` are one model's, and `on_file` its shapes so far."""
+    experiments = {case: Experiment(upstream, case) for case in cases}
+    for experiment in experiments.values():
+        experiment.run()
 
     # By now more of a balanced group has shown itself than any one case saw.
-    seen = dict.fromkeys(
-        deployment for experiment in experiments.values() for deployment in experiment.samples
-    )
-    remembered = [
+    seen = sorted({deployment for experiment in experiments.values() for deployment in experiment.samples})
+    remembered = {
         one for one in map(get_deployment, on_file) if any(are_siblings(one, other) for other in seen)
-    ]
+    }
+    group = sorted(remembered.union(seen))
     for case, experiment in experiments.items():
-        if finding := stopped.get(case) or _run(experiment, case, [*seen, *remembered], False):
-            yield finding
+        if len(group) > 1:
+            experiment.run(group)
+        if not experiment.samples:
+            yield _explain_no_answer(upstream, case, experiment.last_failure)
             continue
-        for deployment, samples in sorted(experiment.samples.items()):
-            if not experiment.is_finished(deployment):
-                yield Finding(
-                    case, "failed", "this deployment answered too seldom", deployment, None, samples
-                )
-                continue
-            was_vouched_for = any(
-                shape.cache_creation == "unseen" and get_deployment(shape) == deployment
-                for shape in on_file
-                if shape.case == case
-            )
-            yield _conclude(upstream.url, case, samples, no_cache_writes or was_vouched_for)
+        vouched_for = [
+            get_deployment(one) for one in on_file if one.case == case and one.cache_creation == "unseen"
+        ]
+        for deployment in sorted({*seen, *experiment.samples}):
+            accepts_no_writes = no_cache_writes or deployment in vouched_for
+            yield _conclude(upstream.url, case, experiment, deployment, accepts_no_writes)
 
 
-def _run(
-    experiment: Experiment, case: Case, expected: Sequence[Deployment], has_answered: bool
-) -> Finding | None:
-    """Returns a finding only if the case can't go on."""
-    try:
-        experiment.run(expected)
-    except UnusableAnswer as error:
-        return Finding(case, "refused", str(error))
-    except ProbeFailed as error:
-        if isinstance(error, Rejected) and case.thinking and has_answered and not experiment.samples:
-            return Finding(case, "rejects_thinking", f"the model rejects thinking; {error}")
-        return Finding(case, "failed", str(error))
-    return None
+def _explain_no_answer(upstream: Upstream, case: Case, failure: ProbeFailed | None) -> Finding:
+    if case.thinking and isinstance(failure, Rejected):
+        # A spent budget is a 400 too. It is about thinking only if a request without it still works.
+        plain = case._replace(thinking=False)
+        with suppress(ProbeFailed, UnusableAnswer):
+            upstream.send(plain, "short", Prompt(SHORT_SENTENCES), list_options(plain)[-1])
+            return Finding(case, "rejects_thinking", f"the model rejects thinking; {failure}")
+    return Finding(case, "failed", str(failure))
 
 
-def _conclude(url: str, case: Case, samples: Sequence[Sample], no_cache_writes: bool) -> Finding:
+def _conclude(
+    url: str, case: Case, experiment: Experiment, deployment: Deployment, no_cache_writes: bool
+) -> Finding:
+    samples = experiment.samples.get(deployment, [])
+    if deployment in experiment.unusable:
+        return Finding(case, "refused", experiment.unusable[deployment], deployment, None, samples)
+    if not experiment.is_finished(deployment):
+        reason = str(experiment.last_failure or "this deployment answered too seldom")
+        return Finding(case, "failed", reason, deployment, None, samples)
     now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
     try:
         shape = decide(url, case, samples, no_cache_writes=no_cache_writes, now=now)
     except Unmeasurable as error:
-        return Finding(case, "refused", str(error), samples[0].deployment, None, samples)
-    return Finding(case, "measured", None, samples[0].deployment, shape, samples)
+        return Finding(case, "refused", str(error), deployment, None, samples)
+    return Finding(case, "measured", None, deployment, shape, samples)

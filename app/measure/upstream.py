@@ -14,9 +14,9 @@ from ..errors import CommandError
 from ..network import find_proxy, load_trusted_certificates
 from ..usage.buckets import INPUT, OUTPUT, Unreadable, read_counts
 from ..usage.outcomes import Outcome, Verdict
-from ..usage.shapes import Case
+from ..usage.shapes import Case, Mode
 from .prompts import Prompt
-from .samples import PINNED_HEADERS, Probe, Sample, replay
+from .samples import PINNED_HEADERS, Deployment, Probe, Sample, replay
 
 MEDIA_TYPES = {"json": "application/json", "stream": "text/event-stream"}
 RETRIES = 5
@@ -33,6 +33,10 @@ class Rejected(ProbeFailed):
 
 class UnusableAnswer(Exception):
     """A whole answer came, and the gateway could not mark it under any shape."""
+
+    def __init__(self, deployment: Deployment, reason: str) -> None:
+        super().__init__(reason)
+        self.deployment = deployment
 
 
 class Upstream:
@@ -72,31 +76,7 @@ class Upstream:
         if status != 200:
             failure = Rejected if status == 400 else ProbeFailed
             raise failure(f"the upstream answered {status}: {self._quote_error(response)}")
-        if (
-            response.headers.get("content-type", "").partition(";")[0].strip().lower()
-            != MEDIA_TYPES[case.mode]
-        ):
-            raise ProbeFailed(f"the answer is not {MEDIA_TYPES[case.mode]}")
-        if response.headers.get("content-encoding", "identity").lower() != "identity":
-            raise UnusableAnswer("the upstream compresses its answers though asked not to")
-
-        reader = replay(response.content, case.mode, Verdict(Outcome.NO_SHAPE))
-        if not reader.is_whole():
-            raise ProbeFailed("the stream broke off or reported an error")
-        if reader.verdict.outcome is Outcome.ALREADY_MARKED:
-            raise UnusableAnswer(
-                "the answers are already marked: this upstream is a gateway, and needs no shape"
-            )
-        if reader.upstream_usage is None:
-            raise ProbeFailed(f"the answer is unreadable: {reader.verdict.reason}")
-        try:
-            read_counts(reader.upstream_usage, required=(INPUT, OUTPUT))
-        except Unreadable as error:
-            raise UnusableAnswer(f"the counts are unreadable: {error}") from None
-        deployment = tuple(
-            (name, response.headers[name]) for name in PINNED_HEADERS if name in response.headers
-        )
-        return Sample(probe, prompt, deployment, response.content, reader.upstream_usage)
+        return _read_sample(response, case.mode, probe, prompt)
 
     def _post_patiently(self, request: dict[str, Any]) -> httpx.Response:
         response = self._post(request)
@@ -133,6 +113,27 @@ class Upstream:
         for secret in self._secrets:
             text = text.replace(secret, "***")
         return "".join(character if character.isprintable() else " " for character in text[:300]).strip()
+
+
+def _read_sample(response: httpx.Response, mode: Mode, probe: Probe, prompt: Prompt) -> Sample:
+    headers = response.headers
+    deployment = tuple((name, headers[name]) for name in PINNED_HEADERS if name in headers)
+    if headers.get("content-type", "").partition(";")[0].strip().lower() != MEDIA_TYPES[mode]:
+        raise ProbeFailed(f"the answer is not {MEDIA_TYPES[mode]}")
+    if headers.get("content-encoding", "identity").lower() != "identity":
+        raise UnusableAnswer(deployment, "the upstream compresses its answers though asked not to")
+    reader = replay(response.content, mode, Verdict(Outcome.NO_SHAPE))
+    if not reader.is_whole():
+        raise ProbeFailed("the stream broke off or reported an error")
+    if reader.verdict.outcome is Outcome.ALREADY_MARKED:
+        raise UnusableAnswer(deployment, "the answers are already marked: this upstream is itself a gateway")
+    if reader.upstream_usage is None:
+        raise ProbeFailed(f"the answer is unreadable: {reader.verdict.reason}")
+    try:
+        read_counts(reader.upstream_usage, required=(INPUT, OUTPUT))
+    except Unreadable as error:
+        raise UnusableAnswer(deployment, f"the counts are unreadable: {error}") from None
+    return Sample(probe, prompt, deployment, response.content, reader.upstream_usage)
 
 
 def _read_retry_after(value: str, default: float) -> float:

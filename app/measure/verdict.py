@@ -22,7 +22,7 @@ from ..usage.buckets import (
 )
 from ..usage.outcomes import Rule
 from ..usage.shapes import Case, Evidence, Shape
-from .prompts import SENTENCE_WORDS, Prompt
+from .prompts import MEDIUM_SENTENCES, SENTENCE_WORDS, SHORT_SENTENCES, Prompt
 from .samples import PINNED_HEADERS, Sample, replay
 
 TOLERANCE = 3  # tokens, for a tokenizer that merges across a boundary or rounds
@@ -42,7 +42,7 @@ NO_WRITES = (
     "(some LiteLLM routes). If you know that it has none, add --no-cache-writes"
 )
 DOUBLED = "counts look doubled: all are even, and each short word costs two tokens or more"
-ADAPTIVE_DIFFERS = "adaptive thinking is counted differently from thinking with a budget"
+ADAPTIVE_DIFFERS = "adaptive thinking does not show the same counting as thinking with a budget"
 
 
 class Unmeasurable(Exception):
@@ -107,6 +107,8 @@ def _find_treatment(samples: Sequence[Sample]) -> Treatment:
     if len(fitting) > 1:
         raise Unmeasurable(f"ambiguous: {' and '.join(f'({one})' for one in fitting)} fit equally well")
     [(treatment, slope)] = fitting.items()
+    if _misses_exact_size(treatment, samples):
+        raise Unmeasurable(UNRELATED)
     # Counts that are all doubled also lie on a line.
     all_even = not any(sample.count(key) % 2 for sample in samples for key in (INPUT, CREATION, READ))
     if all_even and slope > 1.8 * SENTENCE_WORDS:
@@ -126,13 +128,19 @@ def _fit_line(treatment: Treatment, samples: Sequence[Sample]) -> Fraction | Non
             return None
     points = sorted((prompt.sentences, size) for prompt, size in sizes.items())
     (first_sentences, first_size), *others = points
-    slopes = [
-        Fraction(size - first_size, more) for count, size in others if (more := count - first_sentences)
-    ]
-    # A real tokenizer gives a whole number, which holds at any length. A rounded one needs the far point.
-    slope = slopes[0] if slopes[0].denominator == 1 else slopes[-1]
+    last_sentences, last_size = others[-1]
+    slope = Fraction(last_size - first_size, last_sentences - first_sentences)
     misses = (abs(first_size + slope * (count - first_sentences) - size) for count, size in points)
     return slope if slope > 0 and max(misses) <= TOLERANCE else None
+
+
+def _misses_exact_size(treatment: Treatment, samples: Sequence[Sample]) -> bool:
+    """A real tokenizer gives a sentence a whole number of tokens, and then a small loss shows too."""
+    sizes = {sample.prompt.sentences: split(sample, treatment).prompt_tokens for sample in samples}
+    base = sizes[SHORT_SENTENCES]
+    slope, remainder = divmod(sizes[MEDIUM_SENTENCES] - base, MEDIUM_SENTENCES - SHORT_SENTENCES)
+    misses = (abs(base + slope * (count - SHORT_SENTENCES) - size) for count, size in sizes.items())
+    return not remainder and max(misses) > TOLERANCE
 
 
 def _shrinks_when_warm(samples: Sequence[Sample]) -> bool:
@@ -142,17 +150,15 @@ def _shrinks_when_warm(samples: Sequence[Sample]) -> bool:
 
 def _explains_adaptive(treatment: Treatment, samples: Sequence[Sample]) -> bool:
     """One shape covers every kind of thinking, and a layer may route the kinds apart."""
-    extended = [split(sample, treatment).prompt_tokens for sample in samples if sample.probe == "extended"]
-    for sample in samples:
-        if sample.probe == "adaptive":
-            try:
-                buckets = split(sample, treatment)
-            except Contradiction:
-                return False
-            is_uncached = buckets.input_tokens == buckets.prompt_tokens
-            if (
-                is_uncached
-                or min(abs(buckets.prompt_tokens - size) for size in extended) > ADAPTIVE_TOLERANCE
-            ):
-                return False
-    return True
+    try:
+        adaptive = [split(sample, treatment) for sample in samples if sample.probe == "adaptive"]
+    except Contradiction:
+        return False
+    if not adaptive:
+        return True
+    sizes = [split(sample, treatment).prompt_tokens for sample in samples if sample.probe == "extended"]
+    fits = all(any(abs(one.prompt_tokens - size) <= ADAPTIVE_TOLERANCE for size in sizes) for one in adaptive)
+    # A smaller count could be folded and stay inside the tolerance.
+    has_read = any(one.cache_read_input_tokens > ADAPTIVE_TOLERANCE for one in adaptive)
+    has_write = any(one.cache_creation_input_tokens > ADAPTIVE_TOLERANCE for one in adaptive)
+    return fits and has_read and (has_write or treatment.cache_creation == "unseen")

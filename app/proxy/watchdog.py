@@ -1,12 +1,10 @@
 """One timer for each request, which cancels it when the side that it waits for goes quiet."""
 
 import asyncio
+import math
 from time import monotonic
 
 from .failures import Failure
-
-# A client that reads slowly only meets back-pressure. One that has stopped for this long is gone.
-STOPPED_READER_SECONDS = 600.0
 
 
 class Watchdog:
@@ -25,7 +23,7 @@ class Watchdog:
         self._blame, self._deadline = Failure.UPSTREAM_SILENT, monotonic() + self._read_timeout
 
     def wait_for_reader(self) -> None:
-        self._blame, self._deadline = Failure.CLIENT_STALLED, monotonic() + STOPPED_READER_SECONDS
+        self._deadline = math.inf  # a slow reader meets back-pressure; the kernel drops one that has stopped
 
     def stop(self) -> None:
         self._timer.cancel()

@@ -96,6 +96,11 @@ def make_exclusive(counts: Mapping[str, int], treatment: Treatment) -> Buckets:
     return Buckets(fresh, written, read, counts.get(OUTPUT, 0))
 
 
+def has_prompt(usage: Mapping[str, Any]) -> bool:
+    """No request is empty. Zeros are what LiteLLM reports when its backend reports nothing."""
+    return any(usage.get(key) for key in (INPUT, CREATION, READ))
+
+
 def has_side_iterations(usage: Mapping[str, Any]) -> bool:
     """Whether `iterations` holds work, such as compaction, that the four counts leave out."""
     iterations = usage.get("iterations") or []

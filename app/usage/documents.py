@@ -1,5 +1,6 @@
 """JSON objects read one level at a time, so that untouched values keep their bytes."""
 
+import re
 from typing import Any, TypeAlias, TypeVar
 
 import msgspec
@@ -15,6 +16,7 @@ Decoded = TypeVar("Decoded")
 _MEMBERS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _VALUES = msgspec.json.Decoder(dict[str, Any])
 _STRING = msgspec.json.Decoder(str)
+_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 
 encode = msgspec.json.encode
 
@@ -22,6 +24,14 @@ encode = msgspec.json.encode
 def read_members(document: bytes | msgspec.Raw, what: str) -> Members:
     """The object's keys in order, each with the bytes of its value."""
     return _decode(_MEMBERS, document, what)
+
+
+def skim_members(document: bytes, what: str) -> Members:
+    """For a copy that is only read. JavaScript sends half an emoji as an escape that msgspec refuses."""
+    try:
+        return read_members(document, what)
+    except Unreadable:
+        return read_members(_SURROGATE.sub(rb"\\u00", document), what)
 
 
 def read_usage(parent: Members) -> Usage:

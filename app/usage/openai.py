@@ -4,13 +4,14 @@ import re
 from contextlib import suppress
 
 from .buckets import CREATION, READ, TOTAL, Buckets, Unreadable, Usage, read_count
-from .documents import SIZE_LIMIT, Members, has_member, read_members, read_string, read_usage
+from .documents import SIZE_LIMIT, Members, has_member, read_members, read_string, read_usage, skim_members
 from .outcomes import Outcome, Verdict
 from .reader import BoundedCopy, Reader
 from .sse import Framer, read_data
 
 _NO_USAGE = Verdict(Outcome.PASSTHROUGH, "the upstream reported no usage")
 _may_matter = re.compile(rb'_tokens"|\[DONE\]|error|response\.(?:completed|incomplete|failed)').search
+_is_last_chunk = re.compile(rb'"choices":\s*\[\s*\]|"finish_reason":\s*"').search
 
 
 def derive_buckets(usage: Usage) -> Buckets:
@@ -22,6 +23,8 @@ def derive_buckets(usage: Usage) -> Buckets:
     prompt, output = read_count(usage, prompt_key), read_count(usage, output_key)
     if prompt is None or output is None:
         raise Unreadable(f"usage has no {prompt_key if prompt is None else output_key}")
+    if not prompt:
+        raise Unreadable("usage reports a prompt of zero tokens")
     details = _read_details(usage, prompt_key)
     read = read_count(details, "cached_tokens") or 0
     written = read_count(details, "cache_write_tokens") or 0
@@ -76,7 +79,9 @@ class OpenAIJsonReader(_OpenAIReader):
 
     def finish(self) -> bytes:
         try:
-            self._take_usage(read_members(self._copy.take(), "the body"))
+            answer = skim_members(self._copy.take(), "the body")
+            self.saw_error = has_member(answer, "error")
+            self._take_usage(answer)
         except Unreadable as error:
             self.verdict = Verdict(Outcome.PASSTHROUGH, str(error))
         return b""
@@ -101,7 +106,7 @@ class OpenAIStreamReader(_OpenAIReader):
         return b""
 
     def is_whole(self) -> bool:
-        return super().is_whole() and (self.saw_end or self.upstream_usage is not None)
+        return super().is_whole() and self.saw_end
 
     def _read_event(self, event: bytes) -> None:
         if not _may_matter(event):
@@ -111,7 +116,7 @@ class OpenAIStreamReader(_OpenAIReader):
             self.saw_end = True
             return
         with suppress(Unreadable):
-            members = read_members(data, "the event")
+            members = skim_members(data, "the event")
             kind = read_string(members, "type")
             # response.incomplete is a whole answer that reached its token limit.
             self.saw_end |= kind in ("response.completed", "response.incomplete")
@@ -119,3 +124,5 @@ class OpenAIStreamReader(_OpenAIReader):
             if has_member(members, "response"):
                 members = read_members(members["response"], "the response")
             self._take_usage(members)
+            # Some Chat upstreams send no [DONE].
+            self.saw_end |= has_member(members, "usage") and bool(_is_last_chunk(data))

@@ -14,6 +14,7 @@ from .buckets import (
     Treatment,
     Unreadable,
     Usage,
+    has_prompt,
     has_side_iterations,
     make_exclusive,
     read_counts,
@@ -69,6 +70,8 @@ def judge(usage: Usage, match: Match, mode: Mode) -> Verdict:
         counts = read_counts(usage, required=(INPUT, OUTPUT) if mode == "json" else (INPUT,))
     except Unreadable as error:
         return Verdict(Outcome.UNREADABLE, str(error))
+    if mode == "json" and not has_prompt(counts):
+        return Verdict(Outcome.UNREADABLE, "usage reports a prompt of zero tokens")
     if MARKER_KEY in usage:
         return Verdict(Outcome.ALREADY_MARKED, f"the upstream sent {MARKER_KEY}")
     if isinstance(match, Verdict):

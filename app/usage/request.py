@@ -1,9 +1,10 @@
 """The two fields of a request that pick its route."""
 
+from contextlib import suppress
 from typing import NamedTuple
 
 from .buckets import Unreadable
-from .documents import has_member, read_members, read_string
+from .documents import has_member, read_members, read_string, skim_members
 
 
 class Requested(NamedTuple):
@@ -14,9 +15,11 @@ class Requested(NamedTuple):
 def read_request(body: bytes) -> Requested:
     """What `body` asks for. A compressed or broken body names no model; the upstream judges it."""
     try:
-        request = read_members(body, "the request")
-        thinking = read_members(request["thinking"], "thinking") if has_member(request, "thinking") else None
+        request = skim_members(body, "the request")
     except Unreadable:
         return Requested()
-    thinks = thinking is not None and read_string(thinking, "type") != "disabled"
+    thinks = has_member(request, "thinking")
+    if thinks:
+        with suppress(Unreadable):
+            thinks = read_string(read_members(request["thinking"], "thinking"), "type") != "disabled"
     return Requested(read_string(request, "model"), thinks)

@@ -17,6 +17,7 @@ from .buckets import (
     Contradiction,
     Unreadable,
     Usage,
+    has_prompt,
     has_side_iterations,
     make_exclusive,
     read_counts,
@@ -47,7 +48,8 @@ class StreamReader(Reader):
         self._decided = False
         self._marked_by: Rule | None = None  # until a retraction
         self._told: set[tuple[int, ...]] = set()  # each input side that the client was given
-        self._delta_counts: set[str] | None = None  # which counts deltas gave; None before a delta
+        self._last_delta: Members | None = None  # since the last start
+        self._has_delta_counts = False
         self._unsent_error = b""
 
     def feed(self, chunk: bytes) -> bytes:
@@ -68,6 +70,8 @@ class StreamReader(Reader):
             # Some clients read an unfinished event, and would apply its raw counts under the marker.
             if kind in (START, DELTA) or self._framer.is_overflowing:
                 self._abort("the stream ended inside an event")
+            elif self._last_delta and not self.saw_end and not _may_be_final(self._last_delta):
+                self._abort("the stream stopped before its final counts")
             else:
                 self._check_final_counts()
         if self._unsent_error and self._framer.is_overflowing:
@@ -77,7 +81,7 @@ class StreamReader(Reader):
         return tail
 
     def is_whole(self) -> bool:
-        return super().is_whole() and (self.saw_end or self._delta_counts is not None)
+        return super().is_whole() and (self.saw_end or _may_be_final(self._last_delta))
 
     def _pass_piece(self, piece: Piece) -> bytes:
         event = piece.data
@@ -104,12 +108,16 @@ class StreamReader(Reader):
             rewritten = self._rewrite_start(data) if kind == START else self._rewrite_delta(data)
         except Unreadable as error:
             rewritten = self._give_up(str(error), data if kind == DELTA else None)
-        return replace_data(event, encode(rewritten)) if rewritten else event
+        if not rewritten:
+            return event
+        # A client that goes by names would skip these counts, and keep the start's.
+        name = b"event: %s\n" % kind.encode() if self._names_events and not is_named else b""
+        return name + replace_data(event, encode(rewritten))
 
     def _rewrite_start(self, event: Members) -> Members | None:
         message = read_members(event.get("message", b""), f"the message of {START}")
         usage = self.upstream_usage = read_usage(message)
-        self._delta_counts = None
+        self._last_delta, self._has_delta_counts = None, False
         if self._decided and not self._marked_by:
             return None
         verdict = judge(usage, self._match, "stream")
@@ -130,7 +138,8 @@ class StreamReader(Reader):
         usage = read_usage(event) if has_member(event, "usage") else {}
         reported = {key: value for key, value in usage.items() if value is not None}
         merged = self.upstream_usage = (self.upstream_usage or {}) | reported
-        self._delta_counts = (self._delta_counts or set()) | (reported.keys() & COUNTS)
+        self._last_delta = event
+        self._has_delta_counts |= not reported.keys().isdisjoint(COUNTS)
         if not self._marked_by:
             return None
         try:
@@ -157,7 +166,7 @@ class StreamReader(Reader):
         return error or event
 
     def _check_final_counts(self) -> None:
-        if self._delta_counts is None:
+        if self._last_delta is None:
             self._abort(f"the stream stopped before a {DELTA}")
         elif missing := self._find_missing_count():
             self._give_up(f"no {DELTA} reported {missing}")
@@ -165,11 +174,9 @@ class StreamReader(Reader):
     def _find_missing_count(self) -> str | None:
         """A count for which the client holds only the start's placeholder."""
         merged = self.upstream_usage or {}
-        if not self._delta_counts or merged.get(OUTPUT) is None:
+        if not self._has_delta_counts or merged.get(OUTPUT) is None:
             return OUTPUT
-        if INPUT not in self._delta_counts and not any(merged.get(key) for key in COUNTS[:3]):
-            return INPUT
-        return None
+        return None if has_prompt(merged) else INPUT
 
     def _leave_unmarked(self, verdict: Verdict) -> None:
         self._decided, self.may_rewrite, self.verdict = True, False, verdict
@@ -186,7 +193,9 @@ class StreamReader(Reader):
             return None
         rule.withdrawn = True
         self.verdict = Verdict(Outcome.RETRACTED, f"{rule.name}: {reason}")
-        message = f"usage-gateway retracted this stream's usage marker: {reason}. A retry passes unmarked."
+        message = (
+            f"usage-gateway retracted this stream's usage marker: {reason}. Its shape is withdrawn; retry."
+        )
         error = {"type": ERROR, "error": {"type": "api_error", "message": message}}
         self._unsent_error = format_event(ERROR, encode(error))
         if parent is None:
@@ -195,6 +204,16 @@ class StreamReader(Reader):
         with suppress(Unreadable):
             return replace_usage(parent, raw | {MARKER_KEY: None}, drop=(TOTAL,))
         return parent | {"usage": raw | {MARKER_KEY: None}}
+
+
+def _may_be_final(delta: Members | None) -> bool:
+    """A null stop reason says that the answer goes on."""
+    if delta is None:
+        return False
+    with suppress(Unreadable):
+        changes = read_members(delta.get("delta", b""), "the delta")
+        return "stop_reason" not in changes or has_member(changes, "stop_reason")
+    return True
 
 
 def _name_inputs(buckets: Buckets) -> Usage:

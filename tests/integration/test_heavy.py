@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from tests.integration.conftest import assert_clean
-from tests.support import wire
+from tests.support import process, wire
 from tests.support.process import serve, wait_until
 from tests.support.sockets import (
     ENDPOINTS,
@@ -108,6 +108,24 @@ def test_open_streams_do_not_hold_their_prompts(gateway, upstream, path):
         answers.append(begin(connect(gateway, request)))
         read_until(answers[-1], b"\n\n")
     assert measure_growth(gateway, "VmRSS") < 30
+
+
+@pytest.mark.parametrize("mode", ["json", "stream"])
+def test_a_client_that_has_stopped_reading_is_dropped(upstream, monkeypatch, mode):
+    hasty = "from usage_gateway import cli, server; server.STOPPED_READER_SECONDS = 2; cli.main()"
+    monkeypatch.setattr(process, "COMMAND", [process.COMMAND[0], "-c", hasty])
+    words = "x" * 30 * MB
+    body = (
+        json.dumps(wire.message(COLD, words)).encode() if mode == "json" else wire.stream(COLD, COLD, words)
+    )
+    upstream.answer(response(body, mode))
+    with serve("--upstream", upstream.url, shapes=wire.both_modes(upstream.url)) as gateway:
+        watched = psutil.Process(gateway.process.pid)
+        with connect(gateway, build_request()) as connection:
+            begin(connection)
+            wait_until(
+                lambda: connection.getsockname() not in [one.raddr for one in watched.net_connections()]
+            )
 
 
 def test_no_connection_in_10_seconds_gives_504():

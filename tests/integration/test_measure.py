@@ -183,6 +183,8 @@ async def test_a_cache_with_no_writes_needs_the_operators_word(front, measure, p
         (when(is_stream, dropping(CREATION, READ)), STREAMS, "reads lost"),
         (when(lambda request: "thinking" in request, dropping(READ)), THINKING, "reads lost"),
         (when(is_adaptive, dropping(CREATION, READ)), THINKING, "adaptive thinking"),
+        (when(is_adaptive, dropping(CREATION)), THINKING, "adaptive thinking"),
+        (altered(lambda usage: usage | {INPUT: usage[INPUT] - 9 * (len(usage) > 2)}), CASES, "unrelated"),
         (when(is_adaptive, fold()), THINKING, "adaptive thinking"),
         (doubling(READ), CASES, "unrelated to the prompt"),
         (doubling(CREATION, READ), CASES, "unrelated to the prompt"),
@@ -199,6 +201,61 @@ async def test_what_cannot_be_repaired_is_refused_with_its_reason(front, measure
     assert {(shape["mode"], shape["thinking"]) for shape in load(path)} == CASES - refused
     if refused != CASES:
         assert await find_marked_cases(front, path) == CASES - refused
+
+
+@pytest.mark.parametrize(("folded", "marked"), [((), CASES), ((READ,), CASES - THINKING)], ids=str)
+async def test_adaptive_requests_with_a_route_and_cache_of_their_own(front, measure, path, folded, marked):
+    plain, adaptive = Simulator(fold()), Simulator(fold(*folded))
+    front.put(pick=lambda: adaptive if is_adaptive(front.requests[-1]) else plain)
+    measure()
+    assert await find_marked_cases(front, path) == marked
+
+
+@pytest.mark.parametrize("tokens_per_word", [0.75, 1.11, 1.3, 3])
+def test_an_estimating_tokenizer_never_gets_a_wrong_shape(front, measure, path, tokens_per_word):
+    def report(truth, request):
+        size = round(truth.prompt_tokens * tokens_per_word)
+        written, read = (int(count * tokens_per_word) for count in truth[1:3])
+        return {INPUT: size, CREATION: written, READ: read, OUTPUT: 1}
+
+    front.put(Simulator(report, PrefixCache(minimum=0, automatic_block=16)))
+    measure()
+    assert all((one["cache_creation"], one["cache_read"]) == ("folded", "folded") for one in load(path))
+    assert load(path) or tokens_per_word == 1.11  # its short probes happen to look exact
+
+
+def test_one_member_does_not_spoil_its_group(front, measure, path):
+    class WithoutThinking(Simulator):
+        def answer(self, path, request):
+            return refuse(400, "no") if "thinking" in request else super().answer(path, request)
+
+    pins = deployment("c").headers
+    front.put(
+        deployment("a"), deployment("b", dropping(INPUT), late_usage=False), WithoutThinking(headers=pins)
+    )
+    assert measure() == 1
+    assert sorted(shape["headers"]["x-litellm-model-id"] for shape in load(path)) == list("aaaacc")
+
+
+def test_a_400_that_is_not_about_thinking_removes_nothing(front, measure, path):
+    front.put(Simulator())
+    measure()
+    front.put(Simulator(), intercept=lambda _: len(front.requests) > 10 and refuse(400, "budget spent"))
+    assert (measure(), len(load(path))) == (1, 4)
+
+
+def test_what_was_added_by_hand_stays(front, measure, path):
+    path.write_bytes(wire.shapes_file([wire.shape(front.url, extra_keys=["cost"], note="mine")]))
+    front.put(Simulator())
+    assert (measure("--check", models=()), measure()) == (0, 0)
+    assert (load(path)[0]["extra_keys"], load(path)[0]["note"]) == (["cost"], "mine")
+
+
+def test_a_loosely_pinned_shape_gives_way_to_a_new_deployment(front, measure, path):
+    version = {"x-litellm-version": "1.88.6"}
+    path.write_bytes(wire.shapes_file([wire.shape(front.url, headers=version)]))
+    front.put(Simulator(headers=version), deployment("b", fold()))
+    assert (measure(), len(load(path))) == (0, 8)
 
 
 def test_counts_that_fit_two_treatments_are_ambiguous(front, measure, path):

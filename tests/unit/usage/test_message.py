@@ -25,6 +25,7 @@ def read(body, match):
         ("3936/-/3712", ("excluded", "folded"), "224/0/3712"),
         ("9200/1200/3000", ("folded", "folded"), "5000/1200/3000"),
         ("205/5/12963", ("excluded", "excluded"), "205/5/12963"),
+        ("0/0/90", ("excluded", "excluded"), "0/0/90"),
         ("4/0/90", ("unseen", "excluded"), "4/0/90"),
     ],
 )
@@ -63,6 +64,7 @@ def test_other_values_keep_their_bytes_and_order():
         pytest.param(b'{"type":"message","x":' + b"[" * 100_000 + b"]" * 100_000 + b"}", id="deep"),
         {"type": "error", "usage": usage("1/-/-")},
         message(usage("-/1/1")),
+        message(usage("0/-/-", output=0, total_tokens=0)),  # LiteLLM, when its backend reports no usage
         message(usage("1/-/-", output=None)),
         *(
             message(usage("9/-/-", cache_read_input_tokens=bad))

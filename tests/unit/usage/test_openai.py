@@ -35,6 +35,7 @@ def test_exclusive_counts(usage, expected):
     "usage",
     [
         {"prompt_tokens": 100},
+        {"prompt_tokens": 0, "completion_tokens": 0},
         CHAT | {"prompt_tokens_details": {"cached_tokens": 101}},
         CHAT | {"prompt_tokens_details": "none"},
         CHAT | {"cache_creation_input_tokens": 30},
@@ -52,6 +53,9 @@ def test_figures_that_disagree_are_not_vouched_for(usage):
     ("events", "buckets", "is_whole"),
     [
         (stream_completion("m", CHAT), (100, 0, 0, 7), True),
+        (stream_completion("m", CHAT)[:-1], (100, 0, 0, 7), True),
+        ([event("chunk", choices=[{"finish_reason": None}], usage=CHAT)], (100, 0, 0, 7), False),
+        ([event("response.created", response={"usage": RESPONSES})], (40, 0, 60, 7), False),
         (stream_completion("m", None), None, True),
         (stream_completion("m", CHAT)[:2], None, False),
         ([b'data: {"error": {"message": "x"}}\n\n', b"data: [DONE]\n\n"], None, False),

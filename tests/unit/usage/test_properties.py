@@ -24,10 +24,11 @@ from usage_gateway.usage.message import MessageReader
 from usage_gateway.usage.sse import Framer
 from usage_gateway.usage.stream import StreamReader
 
-truths = st.tuples(*[st.integers(0, 10**9)] * 4)
+any_counts = st.tuples(*[st.integers(0, 10**9)] * 4)
+truths = any_counts.filter(lambda counts: any(counts[:3]))  # no prompt is empty
 treatments = st.sampled_from(TREATMENTS)
 cuts = st.lists(st.integers(0, 5000), max_size=20)
-usages = st.builds(fold, truths, st.just("excluded"), st.just("excluded")) | st.dictionaries(
+usages = st.builds(fold, any_counts, st.just("excluded"), st.just("excluded")) | st.dictionaries(
     st.sampled_from(["input_tokens", "output_tokens", "cache_read_input_tokens", "other", MARKER_KEY]),
     st.sampled_from([0, 5, 900, -1, None, "x"]),
 )
@@ -52,7 +53,7 @@ def test_fold_then_normalize_is_the_truth_in_json(truth, treatment):
     assert (counts(usage), usage["total_tokens"], usage[MARKER_KEY]) == (truth, sum(truth), MARKER)
 
 
-@given(truths, truths, treatments, cuts)
+@given(any_counts, truths, treatments, cuts)
 def test_fold_then_normalize_is_the_truth_in_a_stream(early, truth, treatment, positions):
     body = stream(fold(early, *treatment), fold(truth, *treatment))
     usage = merge(feed(StreamReader(rule(*treatment)), cut(body, positions)))

@@ -110,6 +110,8 @@ def test_anthropic_is_built_in_and_the_file_wins_over_it():
         (b'{"model":"m","thinking":null}', ("m", False)),
         (b'{"model":"m","thinking":{"type":"disabled"}}', ("m", False)),
         (b'{"thinking":{"type":"adaptive"},"messages":[{"model":"x"}],"model":"m"}', ("m", True)),
+        (b'{"system":"half \\ud83d an emoji","model":"m"}', ("m", False)),
+        (b'{"model":"m","thinking":true}', ("m", True)),
         (b'{"model":7}', (None, False)),
         (b"\x28\xb5\x2f\xfd", (None, False)),
     ],

@@ -168,6 +168,7 @@ def test_a_contradicting_delta_retracts_the_marker(read):
         delta({"output_tokens": "7"}),
         delta("usage"),
         delta(None),
+        delta(ZERO),
         delta(OUTPUT_ONLY),  # the prompt is still the start's 0/0/0
         b'event: message_delta\ndata: {"type":"message_delta","usage":{"output_tokens":NaN}}\n\n',
         b'data: {"x":"\\ud800","type":"message_delta","usage":{"input_tokens":5}}\n\n' + delta(COLD),
@@ -187,6 +188,17 @@ def test_a_marked_stream_with_no_delta_is_aborted(read, ending):
     output, reader = read(start(ZERO) + text("Hi") + ending)
     assert (reader.verdict.outcome, reader.must_abort, reader.is_whole()) == ("incomplete", True, False)
     assert STOP not in output
+
+
+def test_a_stream_that_ends_after_an_interim_delta_is_aborted(read):
+    interim = start(ZERO) + event("message_delta", delta={"stop_reason": None}, usage=COLD) + text("more")
+    assert read(interim)[1].must_abort
+    assert not read(interim + delta(COLD))[1].must_abort
+
+
+def test_a_nameless_delta_gets_its_name_where_the_client_goes_by_names(read):
+    output, _ = read(start(ZERO) + delta(COLD).partition(b"\n")[2] + STOP)
+    assert b"event: message_delta\ndata: " in output
 
 
 def test_an_unfinished_delta_after_a_good_one_is_aborted_too(read):
