@@ -37,6 +37,7 @@ def describe_shapes(settings: Settings, catalog: Catalog) -> list[str]:
     ]
     return [
         f"no shape{where} applies to {settings.anthropic_url}, so every response will pass unmarked",
+        *(f"the file has shapes for {url}, which is not the same URL" for url in catalog.other_upstreams),
         f"to measure it: {shlex.join(command)}",
         "then send this process SIGHUP" if settings.shapes else f"then start again with --shapes {file}",
     ]

@@ -1,6 +1,8 @@
 """The `usage-gateway` command. Each subcommand imports only what it runs."""
 
 import argparse
+import re
+import signal
 import sys
 from importlib.metadata import version
 from typing import NoReturn, TypeVar, get_origin
@@ -11,6 +13,7 @@ from pydantic_settings import BaseSettings, SettingsError
 from .errors import CommandError
 from .measure.settings import MeasureSettings
 from .settings import Settings
+from .terminal import say
 
 SomeSettings = TypeVar("SomeSettings", bound=BaseSettings)
 
@@ -32,9 +35,10 @@ def main(arguments: list[str] | None = None) -> int:
     try:
         return _run(arguments)
     except CommandError as error:
-        print(f"usage-gateway: {error}", file=sys.stderr)
+        say(f"usage-gateway: {error}", sys.stderr)
         return 2
     except KeyboardInterrupt:
+        say("usage-gateway: interrupted", sys.stderr)
         return 130
 
 
@@ -43,7 +47,7 @@ def _run(arguments: list[str] | None) -> int:
     namespace, unknown = parser.parse_known_args(arguments)
     if unknown:
         # A stray word may be a key, so only a flag's name is repeated.
-        name = unknown[0].partition("=")[0] if unknown[0].startswith("--") else "value without a flag"
+        name = unknown[0].partition("=")[0] if re.match(r"--|-\w$", unknown[0]) else "value without a flag"
         raise CommandError(f"unexpected {name}; see usage-gateway {namespace.command or 'COMMAND'} --help")
     flags = vars(namespace)
     match flags.pop("command"):
@@ -56,6 +60,10 @@ def _run(arguments: list[str] | None) -> int:
         case "measure":
             from .measure.command import measure
 
+            # So that a timeout or a lost terminal also saves what was paid for.
+            for number in (signal.SIGTERM, signal.SIGHUP):
+                if signal.getsignal(number) != signal.SIG_IGN:  # nohup
+                    signal.signal(number, signal.default_int_handler)
             return measure(_read_settings(MeasureSettings, flags))
         case "demo":
             from .demo.command import demo
@@ -88,11 +96,14 @@ def _build_parser() -> argparse.ArgumentParser:
 
 def _add_flags(parser: argparse.ArgumentParser, settings: type[BaseSettings]) -> None:
     for name, field in settings.model_fields.items():
-        flag, meaning = _name_flag(field.serialization_alias or name), field.description or ""
+        name = field.alias or name
+        flag, meaning = _name_flag(name), field.description or ""
         if field.annotation is bool:
             parser.add_argument(flag, dest=name, action="store_true", default=None, help=meaning)
             continue
-        if field.default and not field.is_required():
+        if field.is_required():
+            meaning += " (required)"
+        elif field.default:
             meaning += f" (default: {field.default})"
         action = "append" if get_origin(field.annotation) is list else "store"
         parser.add_argument(flag, dest=name, action=action, metavar=field.title, help=meaning)
@@ -111,11 +122,12 @@ def _read_settings(settings: type[SomeSettings], flags: dict[str, object]) -> So
         if not problem["loc"]:
             raise CommandError(cause) from None
         name = str(problem["loc"][0])
-        flag = _name_flag(settings.model_fields[name].serialization_alias or name)
+        flag = _name_flag(name)
         if problem["type"] == "missing":
             raise CommandError(f"{flag} is required") from None
-        raise CommandError(f"{flag if name in given else f'UGW_{name.upper()}'}: {cause}") from None
+        variable = "UGW_" + flag[2:].upper().replace("-", "_")
+        raise CommandError(f"{flag if name in given else variable}: {cause}") from None
 
 
 def _name_flag(field_name: str) -> str:
-    return "--" + field_name.replace("_", "-")
+    return "--" + field_name.removeprefix("ugw_").replace("_", "-")

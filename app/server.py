@@ -8,6 +8,7 @@ import signal
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
+from types import FrameType
 from typing import Any
 
 import httpx
@@ -37,6 +38,20 @@ BACKLOG = 4096
 logger = logging.getLogger(__name__)
 
 
+class _Server(uvicorn.Server):
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        if count := len(self.server_state.tasks):
+            logger.info("draining open requests (%d) for up to --drain-timeout; Ctrl-C ends them now", count)
+        await super().shutdown(sockets)
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        # uvicorn's own ends the process before the log's flush, and a second Ctrl-C in a traceback.
+        if self.should_exit and sig == signal.SIGINT:
+            for task in list(self.server_state.tasks):
+                task.get_loop().call_soon_threadsafe(task.cancel)
+        self.should_exit = True
+
+
 def serve(settings: Settings) -> None:
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until the event loop takes it over
     _raise_open_file_limit()
@@ -59,8 +74,7 @@ def serve(settings: Settings) -> None:
             gc.set_threshold(10_000)
 
         server = create_server(create_app(gateway, on_start), settings.drain_timeout)
-        # uvicorn raises the signal again after draining, which by default would end the process unflushed.
-        for number in (signal.SIGTERM, signal.SIGINT):
+        for number in (signal.SIGTERM, signal.SIGINT):  # also while starting, and while flushing
             signal.signal(number, server.handle_exit)
         server.run([listener])
 
@@ -116,7 +130,7 @@ def create_server(app: ASGIApp, drain_timeout: float) -> uvicorn.Server:
         proxy_headers=False,
         log_config=None,
     )
-    return uvicorn.Server(config)
+    return _Server(config)
 
 
 def listen(host: str, port: int) -> socket.socket:

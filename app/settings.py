@@ -3,12 +3,14 @@
 import re
 from pathlib import Path
 from typing import Annotated, Any, Self
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from .usage.urls import clean_base_url, clean_root_url
 
+LOOPBACK = ("127.0.0.1", "localhost")
 HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 CREDENTIAL_HEADERS = (
     "api-key",
@@ -84,6 +86,10 @@ class Settings(EnvironmentSettings):
     def _check_whole(self) -> Self:
         if not (self.anthropic_url or self.openai_url):
             raise ValueError("no upstream: give --upstream, --anthropic-upstream or --openai-upstream")
+        names = {self.host, *(LOOPBACK if self.host in (*LOOPBACK, "0.0.0.0") else ())}
+        for url in filter(None, (self.anthropic_url, self.openai_url)):
+            if urlsplit(url).hostname in names and urlsplit(url).port == self.port:
+                raise ValueError(f"the upstream {url} is this gateway's own address; choose another --port")
         if self.metrics_port and self.metrics_port == self.port:
             raise ValueError("--metrics-port must differ from --port")
         return self

@@ -16,9 +16,9 @@ from ..measure.upstream import Upstream
 from ..proxy.apis import CHAT, MESSAGES, RESPONSES
 from ..server import create_app, create_gateway, create_server
 from ..settings import Settings
-from ..tables import format_table
 from ..telemetry.log import format_line
 from ..telemetry.record import Record
+from ..terminal import format_table, say
 from ..usage.buckets import COUNTS, INPUT, MARKER_KEY, TOTAL, Usage, format_inputs
 from ..usage.catalog import Catalog
 from ..usage.shapes import Shape
@@ -44,7 +44,7 @@ class _Recorder:
 
     def finish(self, record: Record) -> None:
         if self.is_printing:
-            print(format_line(record, None).decode(), end="", flush=True)
+            say(format_line(record, None).decode().rstrip())
         else:
             self.records.put(record)
 
@@ -53,8 +53,8 @@ def demo(*, keep: bool) -> int:
     os.environ["no_proxy"] = "127.0.0.1"
     with ExitStack() as stack:
         upstream = stack.enter_context(run_app(Simulator()))
-        print(f"A simulated upstream is at {upstream}. No model runs and nothing leaves this machine.")
-        print("It has a real prefix cache, and leaves cache writes inside input_tokens.\n")
+        say(f"A simulated upstream is at {upstream}. No model runs and nothing leaves this machine.")
+        say("It has a real prefix cache, and leaves cache writes inside input_tokens.\n")
         shapes = _measure(upstream)
 
         recorder = _Recorder()
@@ -68,21 +68,21 @@ def demo(*, keep: bool) -> int:
             recorder.is_printing = True
             _wait_for_user(url, upstream)
         else:
-            print("To try it with curl or an SDK: usage-gateway demo --keep")
+            say("To try it with curl or an SDK, run it again with --keep.")
     return 0
 
 
 def _measure(url: str) -> list[Shape]:
     with closing(Upstream(url, {}, tell=lambda _: None)) as upstream:
         findings = list(measure_model(upstream, list_cases(MODEL)))
-    print(f"1. Measured it with {sum(len(finding.samples) for finding in findings)} probes:\n")
+    say(f"1. Measured it with {sum(len(finding.samples) for finding in findings)} probes:\n")
     rows = [(str(one.case), str(one.shape.treatment if one.shape else one.reason)) for one in findings]
-    print(format_table(rows, "   "), end="\n\n")
+    say(format_table(rows, "   ") + "\n")
     return [finding.shape for finding in findings if finding.shape]
 
 
 def _show_messages(client: httpx.Client, recorder: _Recorder) -> None:
-    print(f"2. Sent a {PREFIX_TOKENS:,}-token prefix through the gateway. Counts are input/creation/read.\n")
+    say(f"2. Sent a {PREFIX_TOKENS:,}-token prefix through the gateway. Counts are input/creation/read.\n")
     rows = [("request", "upstream said", "adds up to", "client got", "total", "marker")]
     for label, model, stream in (
         ("JSON, cold", MODEL, False),
@@ -104,12 +104,12 @@ def _show_messages(client: httpx.Client, recorder: _Recorder) -> None:
         said = recorder.records.get().upstream_usage or {}
         total, marker = got.get(TOTAL, _add_up(got)), got.get(MARKER_KEY, UNMARKED)
         rows.append((label, format_inputs(said), str(_add_up(said)), format_inputs(got), str(total), marker))
-    print(format_table(rows, "   "))
-    print("\n   Both totals include the output. On a cold request the upstream counts the prefix twice.\n")
+    say(format_table(rows, "   "))
+    say("\n   Both totals include the output. On a cold request the upstream counts the prefix twice.\n")
 
 
 def _show_openai(client: httpx.Client, recorder: _Recorder) -> None:
-    print("3. OpenAI's endpoints keep their own meaning: cached tokens are a part of the prompt count.\n")
+    say("3. OpenAI's endpoints keep their own meaning: cached tokens are a part of the prompt count.\n")
     turns = [{"role": "system", "content": _build_prefix("plain")}, {"role": "user", "content": QUESTION}]
     rows: list[tuple[str, ...]] = [("request", "upstream said", "client got", "marker")]
     for path, turns_key, key in ((CHAT, "messages", "prompt_tokens"), (RESPONSES, "input", INPUT)):
@@ -117,7 +117,7 @@ def _show_openai(client: httpx.Client, recorder: _Recorder) -> None:
         said = recorder.records.get().upstream_usage or {}
         counts = [f"{usage[key]}, {usage[key + '_details']['cached_tokens']} cached" for usage in (said, got)]
         rows.append((path, *counts, got.get(MARKER_KEY, UNMARKED)))
-    print(format_table(rows, "   "), end="\n\n")
+    say(format_table(rows, "   ") + "\n")
 
 
 def _build_prefix(first_word: str) -> list[dict[str, Any]]:
@@ -142,7 +142,7 @@ def _wait_for_user(url: str, upstream: str) -> None:
     messages = '[{"role": "user", "content": "Hello"}]'
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):
-        print(
+        say(
             f"""The gateway is at {url}, and its simulated upstream at {upstream}. Try:
 
 curl {url}/v1/messages -H 'content-type: application/json' \\
@@ -157,6 +157,5 @@ client = openai.OpenAI(base_url="{url}/v1", api_key="none")
 print(client.chat.completions.create(model="{MODEL}", messages={messages}).usage)
 
 Each request's log line appears below. Ctrl-C stops both.""",
-            flush=True,
         )
         threading.Event().wait()

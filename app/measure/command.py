@@ -6,6 +6,7 @@ from contextlib import closing
 
 from ..errors import CommandError
 from ..shapes_file import check_writable, load_shapes, save_shapes
+from ..terminal import say
 from ..usage.shapes import Case, Shape
 from . import report
 from .changes import apply_findings
@@ -23,39 +24,38 @@ def measure(settings: MeasureSettings) -> int:
     if not settings.check:
         check_writable(settings.shapes)
 
-    print(
-        report.describe_plan(settings.upstream, cases),
-        file=sys.stderr if settings.as_json else None,
-        flush=True,
-    )
+    say(report.describe_plan(settings.upstream, cases), sys.stderr if settings.as_json else None)
     requests, tokens = estimate_cost(cases)
     summary = {"upstream": settings.upstream, "plan": {"requests": requests, "input_tokens": tokens}}
     if settings.dry_run:
         if settings.as_json:
-            print(json.dumps(summary, indent=2))
+            say(json.dumps(summary, indent=2))
         return 0
 
     findings: list[Finding] = []
+    unfinished = list(dict.fromkeys(case.model for case in cases))
     try:
         with closing(Upstream(settings.upstream, headers, _tell)) as upstream:
-            for model in dict.fromkeys(case.model for case in cases):
-                for finding in measure_model(
-                    upstream,
-                    [case for case in cases if case.model == model],
-                    [shape for shape in on_file if shape.model == model],
-                    no_cache_writes=settings.no_cache_writes,
-                ):
-                    findings.append(finding)
+            while unfinished:
+                findings += list(
+                    measure_model(
+                        upstream,
+                        [case for case in cases if case.model == unfinished[0]],
+                        [shape for shape in on_file if shape.model == unfinished[0]],
+                        no_cache_writes=settings.no_cache_writes,
+                    )
+                )
+                del unfinished[0]
     finally:
         # Models that were finished are paid for, so they are saved even if a later one stops the run.
         # The file is read again, since it may have been edited meanwhile.
         shapes, changes = apply_findings(_load(settings), settings.upstream, findings)
         if not settings.check and any(change.kind != "unconfirmed" for change in changes):
             save_shapes(settings.shapes, shapes)
-        if findings and settings.as_json:
-            print(json.dumps(summary | report.build_json(settings, findings, changes), indent=2))
+        if settings.as_json:
+            say(json.dumps(summary | report.build_json(settings, findings, changes, unfinished), indent=2))
         elif findings:
-            print("\n" + report.format_text(settings, findings, changes))
+            say("\n" + report.format_text(settings, findings, changes, unfinished))
 
     if settings.check:
         covered = {shape.model for shape in on_file}
@@ -73,9 +73,12 @@ def _choose_cases(settings: MeasureSettings, on_file: list[Shape]) -> list[Case]
     if settings.model:
         return [case for model in dict.fromkeys(settings.model) for case in list_cases(model)]
     if not on_file:
-        raise CommandError(f"shapes file {settings.shapes} holds nothing to check for {settings.upstream}")
+        others = ", ".join(sorted({shape.upstream for shape in _load(settings)})) or "nothing"
+        raise CommandError(
+            f"{settings.shapes} holds nothing to check for {settings.upstream} (it has: {others})"
+        )
     return sorted({shape.case for shape in on_file}, key=lambda case: (case.model, case.thinking, case.mode))
 
 
 def _tell(progress: str) -> None:
-    print(f"  {progress}", file=sys.stderr)
+    say(f"  {progress}", sys.stderr)

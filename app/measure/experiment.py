@@ -14,7 +14,7 @@ from . import prompts
 from .prompts import Prompt
 from .samples import Deployment, Probe, Sample
 from .upstream import ProbeFailed, Rejected, UnusableAnswer, Upstream
-from .verdict import ADAPTIVE_TOLERANCE, grows_with_prompt
+from .verdict import ADAPTIVE_TOLERANCE, fit_treatments, grows_with_prompt
 
 REQUEST_LIMIT = 150  # for each case, whatever the upstream does
 TRIES_PER_DEPLOYMENT = 8
@@ -65,7 +65,7 @@ class Experiment:
         probe = self._choose_probe(deployment)
         assert probe
         repeats = len(self._find(deployment, probe))
-        if repeats and not self._misses[deployment]:
+        if repeats and probe != "tiebreak" and not self._misses[deployment]:
             self._upstream.wait(CACHE_FILL_SECONDS[repeats - 1], "no cache read yet")
         self._misses[deployment] += 1
         failure = self._send(probe, self._build_prompt(deployment, probe))
@@ -110,20 +110,23 @@ class Experiment:
             return "warm"
         if not self._find(deployment, "extended"):
             return "extended"
+        # A cache that works in blocks and writes short prompts too can fit two treatments by chance.
+        is_tied = has_filled and len(fit_treatments(self.samples[deployment])) > 1
+        if is_tied and len(self._find(deployment, "tiebreak")) < len(prompts.TIEBREAK_SENTENCES):
+            return "tiebreak"
         if not self._case.thinking or self._option or deployment in self._without_adaptive:
             return None
         # Adaptive requests may have a cache of their own, which takes a second probe to read.
         adaptive = self._find(deployment, "adaptive")
         has_read = any(sample.count(READ) > ADAPTIVE_TOLERANCE for sample in adaptive)
-        return (
-            None if has_read or len(adaptive) > (len(CACHE_FILL_SECONDS) if has_filled else 0) else "adaptive"
-        )
+        repeats = len(CACHE_FILL_SECONDS) if has_filled else 0
+        return "adaptive" if not has_read and len(adaptive) <= repeats else None
 
     def _find(self, deployment: Deployment, probe: Probe) -> list[Sample]:
         """A probe that repeats a prefix counts only for the deployment that was sent it cold."""
         samples = self.samples.get(deployment, [])
         found = [sample for sample in samples if sample.probe == probe]
-        if probe in ("short", "medium", "cold"):
+        if probe in ("short", "medium", "cold", "tiebreak"):
             return found
         nonce = self._find(deployment, "cold")[0].prompt.prefix_nonce
         return [sample for sample in found if sample.prompt.prefix_nonce == nonce]
@@ -131,6 +134,8 @@ class Experiment:
     def _build_prompt(self, deployment: Deployment, probe: Probe) -> Prompt:
         if probe in ("short", "medium"):
             return Prompt(prompts.SHORT_SENTENCES if probe == "short" else prompts.MEDIUM_SENTENCES)
+        if probe == "tiebreak":
+            return Prompt(prompts.TIEBREAK_SENTENCES[len(self._find(deployment, probe))])
         sentence_tokens = self._estimate_sentence_tokens(deployment)
         if probe == "cold":
             return Prompt(ceil(prompts.PREFIX_TOKENS / sentence_tokens), is_cacheable=True)

@@ -17,6 +17,7 @@ _SHUFFLED = "air bag bed box boy car cat cup day egg eye fan gas hat ice job key
 
 SHORT_SENTENCES = 2
 MEDIUM_SENTENCES = 29  # far below the 1,024 tokens at which most caches start
+TIEBREAK_SENTENCES = (7, 12, 18, 23)
 PREFIX_TOKENS = 5000  # some models cache nothing under 4,096
 EXTENSION_TOKENS = 1300  # over a block of any cache
 

@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Sequence
 from typing import Any
 
-from ..tables import format_table
+from ..terminal import format_table
 from ..usage.buckets import format_inputs
 from ..usage.shapes import Case
 from .changes import Change
@@ -25,28 +25,37 @@ def describe_plan(upstream: str, cases: list[Case]) -> str:
     )
 
 
-def format_text(settings: MeasureSettings, findings: Sequence[Finding], changes: Sequence[Change]) -> str:
+def format_text(
+    settings: MeasureSettings, findings: Sequence[Finding], changes: Sequence[Change], unfinished: list[str]
+) -> str:
     parts = ["Counts are input/creation/read. A client that sums them over-counts by the last column."]
     parts += [_format_finding(finding) for finding in findings]
     if changes:
-        heading = f"{settings.shapes} differs:" if settings.check else f"In {settings.shapes}:"
+        heading = f"Against {settings.shapes}:" if settings.check else f"In {settings.shapes}:"
         lines = (
             f"  {kind}: {_name(case, deployment)}: {detail}" for kind, case, deployment, detail in changes
         )
         parts.append("\n".join([heading, *lines]))
     else:
         parts.append(f"No change to {settings.shapes}.")
-    if settings.check and changes:
-        parts.append("Nothing was written. Run this again without --check, then reload the gateway.")
+    if any(finding.status == "refused" for finding in findings):
+        parts.append("Cases with no shape pass unmarked. docs/measuring.md says what to do for each reason.")
+    if unfinished:
+        parts.append(f"Stopped early. Not measured: {', '.join(map(repr, unfinished))}.")
+    elif settings.check and (
+        models := {change.case.model for change in changes if change.kind != "unconfirmed"}
+    ):
+        command = _format_command(settings, "measure", *(f"--model={model}" for model in sorted(models)))
+        parts.append(f"Nothing was written. To update the file, and then reload the gateway:\n  {command}")
     elif not settings.check and any(finding.shape for finding in findings):
         parts.append(
-            f"Next (or send SIGHUP to a gateway that is running):\n  {_format_serve_command(settings)}"
+            f"Next (or send SIGHUP to a gateway that is running):\n  {_format_command(settings, 'serve')}"
         )
     return "\n\n".join(parts)
 
 
 def build_json(
-    settings: MeasureSettings, findings: Sequence[Finding], changes: Sequence[Change]
+    settings: MeasureSettings, findings: Sequence[Finding], changes: Sequence[Change], unfinished: list[str]
 ) -> dict[str, Any]:
     return {
         "cases": [
@@ -72,7 +81,8 @@ def build_json(
             {"kind": kind, **case._asdict(), "headers": dict(deployment), "detail": detail}
             for kind, case, deployment, detail in changes
         ],
-        "serve_command": _format_serve_command(settings),
+        "unfinished_models": unfinished,
+        "serve_command": _format_command(settings, "serve"),
     }
 
 
@@ -104,7 +114,7 @@ def _name(case: Case, deployment: Deployment) -> str:
     return "".join([str(case), *(f", {name} {value[:12]!r}" for name, value in deployment)])
 
 
-def _format_serve_command(settings: MeasureSettings) -> str:
+def _format_command(settings: MeasureSettings, name: str, *flags: str) -> str:
     return shlex.join(
-        ["usage-gateway", "serve", "--upstream", settings.upstream, "--shapes", str(settings.shapes)]
+        ["usage-gateway", name, "--upstream", settings.upstream, "--shapes", str(settings.shapes), *flags]
     )

@@ -15,7 +15,7 @@ from .prompts import Prompt
 VERSION_HEADERS = ("llm_provider-x-litellm-version", "x-litellm-version")
 PINNED_HEADERS = tuple(sorted(("llm_provider-x-litellm-model-id", "x-litellm-model-id", *VERSION_HEADERS)))
 
-Probe: TypeAlias = Literal["short", "medium", "cold", "warm", "extended", "adaptive"]
+Probe: TypeAlias = Literal["short", "medium", "cold", "warm", "extended", "adaptive", "tiebreak"]
 Deployment: TypeAlias = tuple[tuple[str, str], ...]  # the pinned headers that it sends, sorted
 
 

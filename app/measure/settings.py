@@ -3,7 +3,7 @@
 import os
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field, StringConstraints, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, model_validator
 from pydantic_settings import NoDecode
 
 from ..errors import CommandError
@@ -43,12 +43,7 @@ class MeasureSettings(EnvironmentSettings):
     check: bool = Field(False, description="measure what the file holds again, and write nothing")
     dry_run: bool = Field(False, description="say what it would spend, and stop")
     # BaseModel has a `json` of its own.
-    as_json: bool = Field(
-        False,
-        validation_alias=AliasChoices("as_json", "ugw_json"),
-        serialization_alias="json",
-        description="print the report as JSON",
-    )
+    as_json: bool = Field(False, alias="ugw_json", description="print the report as JSON")
 
     @model_validator(mode="after")
     def _require_model(self) -> Self:

@@ -44,7 +44,7 @@ class Upstream:
         self.url = url
         self.tell = tell
         self._has_answered = False
-        self._has_headers = bool(headers)
+        self._header_names = list(headers)
         secrets = {part for value in headers.values() for part in (value, value.rpartition(" ")[2]) if part}
         self._secrets = sorted(secrets, key=len, reverse=True)
         self._client = httpx.Client(
@@ -71,11 +71,12 @@ class Upstream:
         status = response.status_code
         if status in (401, 403):
             # The body stays unprinted: some upstreams quote a part of the key.
-            hint = "" if self._has_headers else "; set ANTHROPIC_API_KEY or ANTHROPIC_AUTH_TOKEN"
-            raise CommandError(f"{self.url} refused the key for {case} with status {status}{hint}")
+            sent = ", ".join(self._header_names) or "no key; set ANTHROPIC_API_KEY or ANTHROPIC_AUTH_TOKEN"
+            refused = "the key" if status == 401 else f"the key, or its access to {case.model!r},"
+            raise CommandError(f"{self.url} refused {refused} with status {status} (sent: {sent})")
         if status != 200:
             failure = Rejected if status == 400 else ProbeFailed
-            raise failure(f"the upstream answered {status}: {self._quote_error(response)}")
+            raise failure(f"POST {response.url.path} answered {status}: {self._quote_error(response)}")
         return _read_sample(response, case.mode, probe, prompt)
 
     def _post_patiently(self, request: dict[str, Any]) -> httpx.Response:

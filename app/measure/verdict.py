@@ -89,18 +89,23 @@ def grows_with_prompt(samples: Sequence[Sample]) -> bool:
     return any(sample.summed > by_size[0].summed for sample in by_size if sample.probe == "medium")
 
 
-def _find_treatment(samples: Sequence[Sample]) -> Treatment:
-    if not grows_with_prompt(samples):
-        raise Unmeasurable(UNRELATED)
+def fit_treatments(samples: Sequence[Sample]) -> dict[Treatment, Fraction]:
+    """Each treatment that explains the samples, with the tokens that it gives a sentence."""
+    samples = [sample for sample in samples if sample.probe != "adaptive"]
     has_writes = any(sample.count(CREATION) for sample in samples)
     creations: list[CreationTreatment] = ["excluded", "folded"] if has_writes else ["unseen"]
     reads: list[ReadTreatment] = ["excluded", "folded"]
     treatments = [Treatment(creation, read) for creation in creations for read in reads]
-    fitting = {treatment: slope for treatment in treatments if (slope := _fit_line(treatment, samples))}
+    return {treatment: slope for treatment in treatments if (slope := _fit_line(treatment, samples))}
 
+
+def _find_treatment(samples: Sequence[Sample]) -> Treatment:
+    if not grows_with_prompt(samples):
+        raise Unmeasurable(UNRELATED)
+    fitting = fit_treatments(samples)
     if not any(sample.count(READ) for sample in samples):
         if fitting:
-            raise Unmeasurable(NO_READ if has_writes else NO_CACHE)
+            raise Unmeasurable(NO_READ if any(sample.count(CREATION) for sample in samples) else NO_CACHE)
         raise Unmeasurable(READS_LOST if _shrinks_when_warm(samples) else UNRELATED)
     if not fitting:
         raise Unmeasurable(UNRELATED)

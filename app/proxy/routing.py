@@ -28,8 +28,8 @@ class Routes:
 def _locate(api: Api, v1_url: str | None, raw_path: bytes, query: bytes) -> tuple[httpx.URL, bytes]:
     if _DOT_SEGMENT.search(unquote_to_bytes(raw_path)):
         raise GatewayError(Failure.BAD_REQUEST, "its path has a dot segment")
-    if not raw_path.startswith(b"/v1/"):
-        hint = "only /v1/ is forwarded, and an OpenAI SDK's base_url must end in /v1"
+    if not raw_path.startswith(b"/v1/") or raw_path.startswith(b"/v1/v1/"):
+        hint = "an Anthropic SDK's base_url is the gateway's address alone, and an OpenAI SDK's adds /v1"
         raise GatewayError(Failure.NOT_FOUND, hint)
     if v1_url is None:
         raise GatewayError(Failure.NOT_FOUND, f"start the gateway with --{api}-upstream or --upstream")

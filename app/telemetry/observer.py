@@ -61,5 +61,5 @@ def open_standard_streams() -> Iterator[LineSink]:
     finally:
         usage_log.close()
         if usage_log.dropped:
-            logger.warning("%d usage log lines were dropped", usage_log.dropped)
+            logger.warning("usage log lines dropped: %d", usage_log.dropped)
         notices.close(patience=1)

@@ -1,6 +1,6 @@
 """The shapes in force for one upstream, and which of them a response falls under."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 
 from .buckets import CREATION, INPUT, KNOWN_KEYS, OUTPUT, READ
 from .outcomes import Match, Outcome, Rule, Verdict
@@ -24,11 +24,12 @@ ANTHROPIC = Shape(
 
 
 class Catalog:
-    def __init__(self, upstream: str | None, shapes: Iterable[Shape] = ()) -> None:
+    def __init__(self, upstream: str | None, shapes: Sequence[Shape] = ()) -> None:
         self.built_in = None
         if upstream == ANTHROPIC.upstream:
             self.built_in = Rule("the built-in Anthropic shape", ANTHROPIC.treatment)
         self.rules: dict[Case, list[Rule]] = {}
+        self.other_upstreams = sorted({shape.upstream for shape in shapes} - {upstream})
         for shape in shapes:
             if shape.upstream == upstream:
                 allowed_keys = KNOWN_KEYS.union(shape.extra_keys)

@@ -134,6 +134,8 @@ class ShapesFile(_Strict):
 
 
 def parse_shapes(text: bytes) -> list[Shape]:
+    if not text.strip():
+        raise InvalidShapes('it is empty; delete it, or start it as {"version": 1, "shapes": []}')
     try:
         document = json.loads(text, object_pairs_hook=_refuse_repeated_keys)
     except (ValueError, RecursionError) as error:

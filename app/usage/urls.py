@@ -1,8 +1,10 @@
 """One spelling for each base URL, so that flags and shapes can be compared."""
 
+import re
 from urllib.parse import urlsplit
 
 DEFAULT_PORTS = {"http": 80, "https": 443}
+_V1_PATH = re.compile(r"/v1(/messages|/chat/completions|/responses)?$")
 
 
 def clean_base_url(url: str) -> str:
@@ -28,6 +30,6 @@ def clean_base_url(url: str) -> str:
 
 
 def clean_root_url(url: str) -> str:
-    """The same, for a URL that people type with or without its `/v1`."""
+    """The same, for a URL that people type with or without its `/v1` or its endpoint."""
     scheme, _, rest = clean_base_url(url).partition("://")
-    return f"{scheme}://{rest.removesuffix('/v1')}"
+    return f"{scheme}://{_V1_PATH.sub('', rest)}"

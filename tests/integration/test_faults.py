@@ -306,10 +306,11 @@ def test_sigterm_lets_open_requests_finish():
         assert_clean(gateway)
 
 
-def test_the_drain_has_an_end():
+@pytest.mark.parametrize(("seconds", "second_signal"), [(1, signal.SIGTERM), (600, signal.SIGINT)])
+def test_the_drain_ends_at_its_timeout_or_a_second_ctrl_c(seconds, second_signal):
     with (
         scripted_upstream() as upstream,
-        serve("--upstream", upstream.url, "--drain-timeout", 0.1) as gateway,
+        serve("--upstream", upstream.url, "--drain-timeout", seconds) as gateway,
     ):
         upstream.answer(BEGUN["stream"], then=Call.wait_for_close)
         streaming = begin(connect(gateway, build_request()))
@@ -319,6 +320,8 @@ def test_the_drain_has_an_end():
             waiting = pool.submit(exchange, gateway, build_request())
             wait_until(lambda: upstream.received)
             gateway.process.send_signal(signal.SIGTERM)
+            wait_until(lambda: "draining open requests (2)" in gateway.stderr)
+            gateway.process.send_signal(second_signal)
             assert_error(waiting.result(), MESSAGES, 503)
         with pytest.raises(ABORTED):
             streaming.read()

@@ -3,6 +3,8 @@
 import itertools
 import json
 import random
+import signal
+import subprocess
 import uuid
 
 import httpx
@@ -11,6 +13,7 @@ from starlette.responses import Response
 
 from tests.support import wire
 from tests.support.mocked import Records
+from tests.support.process import COMMAND
 from tests.support.wire import COUNTS, CREATION, INPUT, MARKER_KEY, MODEL, OUTPUT, READ
 from usage_gateway.cli import main
 from usage_gateway.demo.background import run_app
@@ -374,6 +377,8 @@ def test_the_files_life(front, measure, path):
         sorted(change["kind"] for change in json.loads(measure.stdout)["changes"])
         == ["changed"] * 2 + ["removed"] * 2
     )
+    measure("--check", models=())
+    assert f"usage-gateway measure --upstream {front.url} --shapes {path} --model={MODEL}" in measure.output
     assert measure() == 1
     assert [shape for shape in load(path) if shape in others] == others
     assert [(one["mode"], one["cache_creation"]) for one in load(path) if one not in others] == [
@@ -398,6 +403,22 @@ def test_a_corrupt_file_is_never_overwritten_and_nothing_is_spent(front, measure
 def test_finished_models_are_saved_when_a_later_one_is_refused(front, measure, path):
     front.put(Simulator(), intercept=lambda request: request["model"] == "second" and refuse(403, "no"))
     assert (measure(models=(MODEL, "second")), len(load(path))) == (2, 4)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_run_saves_what_it_finished_and_says_so(front, path, number):
+    def interrupt(request):
+        if request["model"] == "second" and len(front.requests) == 23:
+            run.send_signal(number)
+
+    front.put(Simulator(), intercept=interrupt)
+    flags = ["--upstream", front.url, "--shapes", path, "--model", MODEL, "--model", "second", "--json"]
+    with subprocess.Popen(
+        [*COMMAND, "measure", *flags], stdout=subprocess.PIPE, stderr=subprocess.PIPE
+    ) as run:
+        run.stderr.close()  # as `head` would
+        report = json.load(run.stdout)
+    assert (run.returncode, report["unfinished_models"], len(load(path))) == (130, ["second"], 4)
 
 
 def test_an_upstream_that_cannot_be_reached(path, capsys):

@@ -57,7 +57,7 @@ def test_a_bad_start_is_one_line(upstream, tmp_path):
         (["--shapes", tmp_path / "missing.json"], "No such file"),
         (["--port", upstream.server_address[1]], "in use"),
     ]:
-        result = run_command("serve", "--upstream", upstream.url, *flags)
+        result = run_command("serve", "--upstream", "http://llm.test", *flags)
         [line] = result.stderr.splitlines()
         assert (result.returncode, cause in line) == (2, True)
 

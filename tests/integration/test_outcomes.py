@@ -140,7 +140,7 @@ async def test_an_api_with_no_upstream_names_the_flag():
 
 
 @pytest.mark.parametrize(
-    "path", ["/", "/docs", "/openapi.json", "/metrics", "/v1", "/v2/messages", "/healthz/"]
+    "path", ["/", "/docs", "/openapi.json", "/metrics", "/v1", "/v2/messages", "/v1/v1/messages", "/healthz/"]
 )
 async def test_nothing_outside_v1_is_served(gateway, path):
     assert (await gateway.client.get(path)).status_code == 404

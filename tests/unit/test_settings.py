@@ -7,7 +7,10 @@ from usage_gateway.settings import Settings
 URL = "http://127.0.0.1:9"
 
 
-@pytest.mark.parametrize("typed", ["http://llm.test", "http://LLM.test:80/", " http://llm.test/v1/\n"])
+@pytest.mark.parametrize(
+    "typed",
+    ["http://llm.test", "http://LLM.test:80/", " http://llm.test/v1/\n", "http://llm.test/v1/messages"],
+)
 def test_one_upstream_serves_both_apis(typed):
     settings = Settings(upstream=typed)
     assert (settings.anthropic_url, settings.openai_url) == ("http://llm.test", "http://llm.test/v1")
@@ -44,6 +47,7 @@ def test_measures_flags_are_variables_too(monkeypatch):
     ("arguments", "cause"),
     [
         ("serve", "no upstream"),
+        ("serve --upstream http://localhost:8080", "own address"),
         ("serve --upstream llm.test:4000", "--upstream: the URL must start with http://"),
         ("serve --upstream http://me:SECRET@llm.test", "password"),
         ("serve --upstream http://me:SECRET/x@llm.test", "--upstream"),

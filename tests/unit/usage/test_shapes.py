@@ -35,7 +35,8 @@ def test_files_saved_by_windows_tools(encoding):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        (b"", "not valid JSON"),
+        (b"", "it is empty"),
+        (b"{", "not valid JSON"),
         (b"[]", "expected an object"),
         pytest.param(b"[" * 100_000, "not valid JSON", id="deep"),
         (b'{"version": 2, "shapes": []}', "version is 2"),

@@ -1,6 +1,18 @@
 """Plain text for terminals."""
 
+import os
+import sys
 from collections.abc import Sequence
+from typing import TextIO
+
+
+def say(text: str = "", file: TextIO | None = None) -> None:
+    """A reader that has gone, such as `head`, must not end a run that is being paid for."""
+    file = file or sys.stdout
+    try:
+        print(text, file=file, flush=True)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), file.fileno())
 
 
 def format_table(rows: Sequence[Sequence[str]], indent: str = "  ") -> str:
