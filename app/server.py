@@ -71,7 +71,6 @@ def serve(settings: Settings) -> None:
                 logger.info("%s", notice)
             # What was loaded at start never dies, so the collector need not walk it again and again.
             gc.freeze()
-            gc.set_threshold(10_000)
 
         server = create_server(create_app(gateway, on_start), settings.drain_timeout)
         for number in (signal.SIGTERM, signal.SIGINT):  # also while starting, and while flushing
