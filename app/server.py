@@ -69,8 +69,10 @@ def serve(settings: Settings) -> None:
             asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, _reload_shapes, gateway, settings)
             for notice in notices + describe_shapes(settings, gateway.catalog):
                 logger.info("%s", notice)
-            # What was loaded at start never dies, so the collector need not walk it again and again.
+            # Spare the collector what was loaded at start and most requests in flight. With that
+            # little left, it can look at the older generations often, and memory stays flat.
             gc.freeze()
+            gc.set_threshold(20_000, 1, 1)
 
         server = create_server(create_app(gateway, on_start), settings.drain_timeout)
         for number in (signal.SIGTERM, signal.SIGINT):  # also while starting, and while flushing

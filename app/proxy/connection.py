@@ -98,6 +98,7 @@ class ClientConnection(HttpToolsProtocol):
         try:
             await self.app(cycle.scope, cycle.receive, cycle.send)
         finally:
+            cycle.on_response = lambda: None  # breaks a reference cycle, as uvicorn does
             if self._running and self._running[0] is cycle:
                 self._running = None
             if not cycle.response_complete:

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import suppress
+from typing import cast
 
 import httpx
 from starlette.types import Receive
@@ -30,7 +31,7 @@ class Upload(httpx.AsyncByteStream):
         body = bytearray()
         while max(declared_length, len(body)) <= SIZE_LIMIT:
             if self.is_received:
-                self._unsent = bytes(body)
+                self._unsent = cast(bytes, body)  # every user takes a bytearray, and a copy costs time
                 self.requested = read_request(self._unsent)
                 return
             body += await self._read_chunk()
@@ -49,7 +50,7 @@ class Upload(httpx.AsyncByteStream):
         if not self.is_received or len(self._unsent) > ONE_WRITE_BYTES:
             return self
         body, self._unsent = self._unsent, b""
-        return httpx.ByteStream(body)
+        return httpx.ByteStream(bytes(body))
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         chunk, self._unsent = self._unsent, b""
