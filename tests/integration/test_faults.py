@@ -56,7 +56,7 @@ def is_held(path, mode):
 @pytest.fixture(scope="module")
 def impatient(upstream):
     with serve(
-        "--upstream", upstream.url, "--read-timeout", 0.3, shapes=wire.both_modes(upstream.url)
+        "--upstream", upstream.url, "--read-timeout", 0.5, shapes=wire.both_modes(upstream.url)
     ) as process:
         yield process
         assert_clean(process)
@@ -280,7 +280,7 @@ def test_a_slow_client_holds_the_upstream_back(impatient, upstream, path):
     upstream.answer(BEGUN["stream"], then=flood)
     with connect(impatient, build_request(path)) as connection:
         answer = begin(connection)
-        time.sleep(0.6)  # and it is past --read-timeout, which is not for this
+        time.sleep(0.8)  # and it is past --read-timeout, which is not for this
         assert len(sent) < total / 2
         assert answer.read().count(b"text_delta") == total
 

@@ -96,6 +96,15 @@ def test_a_300_mb_download_or_event_passes_untouched(gateway, upstream, path, mo
 
 
 @pytest.mark.parametrize("path", ENDPOINTS)
+def test_a_20_mb_event_in_2_kb_pieces(gateway, upstream, path):
+    event = wire.text("x" * 20 * MB)
+    body = wire.start(COLD) + event + wire.delta(COLD) + wire.STOP
+    pieces = [*(body[start : start + 2048] for start in range(0, len(body), 2048)), b""]
+    upstream.answer(head("stream"), then=lambda call: [call.send(chunk(piece)) for piece in pieces])
+    assert event in exchange(gateway, build_request(path)).body
+
+
+@pytest.mark.parametrize("path", ENDPOINTS)
 def test_open_streams_do_not_hold_their_prompts(gateway, upstream, path):
     def script(call):
         hash_pieces(call.read_pieces())
