@@ -1,6 +1,7 @@
 """Server-sent events, framed on bytes.
 
-A piece is a whole event, or a comment or blank line between events. Joined, the pieces are the input.
+A piece is a whole event, a comment or blank line between events, or the leading BOM.
+Joined, the pieces are the input.
 An event ends at the first byte of its blank line, so a CRLF's LF follows as a piece of its own:
 waiting to see whether an LF comes would hold back an event that ends in CR.
 """
@@ -27,6 +28,7 @@ class Framer:
         self._limit = limit
         self._buffer = bytearray()
         self._end: re.Pattern[bytes] | None = None  # what ends the open piece; None between pieces
+        self._is_at_start = True
         self._searched = 0
         self._released = 0  # 1 if the buffer starts with an oversized event's last released byte
 
@@ -40,11 +42,18 @@ class Framer:
 
     def is_aligned(self, chunk: bytes) -> bool:
         """Whether `chunk` holds whole events only, so that it can be skipped without being fed."""
-        return self._end is None and chunk.endswith((b"\n\n", b"\r\n\r\n")) and len(chunk) <= self._limit
+        is_between_pieces = self._end is None and not self._is_at_start
+        return is_between_pieces and chunk.endswith((b"\n\n", b"\r\n\r\n")) and len(chunk) <= self._limit
 
     def feed(self, chunk: bytes) -> Iterator[Piece]:
         buffer = self._buffer
         buffer += chunk
+        if self._is_at_start:
+            if BOM_UTF8.startswith(buffer) and buffer != BOM_UTF8:
+                return
+            self._is_at_start = False
+            if buffer.startswith(BOM_UTF8):
+                yield self._cut(len(BOM_UTF8))
         while buffer:
             if self._end is None:
                 self._end = _LINE_END if buffer[0] in b":\r\n" else _EVENT_END
@@ -72,7 +81,7 @@ class Framer:
 def read_field(event: bytes, name: bytes) -> list[bytes]:
     """The value of each line of that field."""
     # bytes.splitlines knows only LF, CR and CRLF, unlike str's.
-    fields = (line.partition(b":") for line in event.removeprefix(BOM_UTF8).splitlines())
+    fields = (line.partition(b":") for line in event.splitlines())
     return [value.removeprefix(b" ") for field, _, value in fields if field == name]
 
 
@@ -82,10 +91,9 @@ def read_data(event: bytes) -> bytes:
 
 def replace_data(event: bytes, data: bytes) -> bytes:
     """`event` with new data where its first data line was. Other lines and line ends stay."""
-    unmarked = event.removeprefix(BOM_UTF8)
-    lines = [event[: len(event) - len(unmarked)]]
+    lines = [b""]
     replaced = False
-    for line in unmarked.splitlines(keepends=True):
+    for line in event.splitlines(keepends=True):
         text = line.rstrip(b"\r\n")
         if text.partition(b":")[0] != b"data":
             # Dropping a data line must not join the CR before it to the LF after it.

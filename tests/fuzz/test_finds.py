@@ -24,3 +24,7 @@ def test_a_start_whose_name_and_type_disagree_is_not_marked(kind):
 @pytest.mark.parametrize("error", [b'data: {"type":"error"}\n\n', b'data: {\ndata: {"type":"error"}\n\n'])
 def test_an_error_that_the_client_would_skip_does_not_excuse_the_abort(error):
     check(b"\0\0\0" + error + STARTS[1] + DELTAS[0] + STARTS[0])
+
+
+def test_a_bom_counts_only_at_the_start_of_the_stream():
+    check(b"\0\0\0" + STARTS[0] + b"\xef\xbb\xbfdata:\n" + DELTAS[1] + STOP)
