@@ -27,4 +27,4 @@ def test_an_error_that_the_client_would_skip_does_not_excuse_the_abort(error):
 
 
 def test_a_bom_counts_only_at_the_start_of_the_stream():
-    check(b"\0\0\0" + STARTS[0] + b"\xef\xbb\xbfdata:\n" + DELTAS[1] + STOP)
+    check(b"\0\0\0" + b"\n\xef\xbb\xbfdata:\n" + STARTS[1].partition(b"\n")[2] + DELTAS[0] + STOP)
