@@ -4,6 +4,7 @@ import json
 from typing import Any, TypeAlias
 
 from ..usage.buckets import OUTPUT, Usage
+from ..usage.sse import format_event
 
 WORDS = ("Simulated", " answer")
 
@@ -106,4 +107,4 @@ def _start_completion(model: str, kind: str) -> Document:
 
 
 def _name_event(kind: str, **members: Any) -> bytes:
-    return f"event: {kind}\ndata: {json.dumps({'type': kind, **members})}\n\n".encode()
+    return format_event(kind, json.dumps({"type": kind, **members}).encode())

@@ -39,7 +39,7 @@ class _Recorder:
     records: SimpleQueue[Record] = field(default_factory=SimpleQueue)
     is_printing: bool = False
 
-    def open_stream(self, record: Record) -> None:
+    def open_stream(self) -> None:
         pass
 
     def finish(self, record: Record) -> None:
@@ -74,7 +74,7 @@ def demo(*, keep: bool) -> int:
 
 def _measure(url: str) -> list[Shape]:
     with closing(Upstream(url, {}, tell=lambda _: None)) as upstream:
-        findings = list(measure_model(upstream, list_cases(MODEL)))
+        findings = measure_model(upstream, list_cases(MODEL))
     say(f"1. Measured it with {sum(len(finding.samples) for finding in findings)} probes:\n")
     rows = [(str(one.case), str(one.shape.treatment if one.shape else one.reason)) for one in findings]
     say(format_table(rows, "   ") + "\n")

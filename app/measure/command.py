@@ -37,13 +37,11 @@ def measure(settings: MeasureSettings) -> int:
     try:
         with closing(Upstream(settings.upstream, headers, _tell)) as upstream:
             while unfinished:
-                findings += list(
-                    measure_model(
-                        upstream,
-                        [case for case in cases if case.model == unfinished[0]],
-                        [shape for shape in on_file if shape.model == unfinished[0]],
-                        no_cache_writes=settings.no_cache_writes,
-                    )
+                findings += measure_model(
+                    upstream,
+                    [case for case in cases if case.model == unfinished[0]],
+                    [shape for shape in on_file if shape.model == unfinished[0]],
+                    no_cache_writes=settings.no_cache_writes,
                 )
                 del unfinished[0]
     finally:

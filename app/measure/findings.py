@@ -1,6 +1,6 @@
 """Runs a model's cases, and gives one finding for each case and deployment."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -37,7 +37,7 @@ def get_deployment(shape: Shape) -> Deployment:
 
 def measure_model(
     upstream: Upstream, cases: Sequence[Case], on_file: Sequence[Shape] = (), *, no_cache_writes: bool = False
-) -> Iterator[Finding]:
+) -> list[Finding]:
     """`cases` are one model's, and `on_file` its shapes so far."""
     experiments = {case: Experiment(upstream, case) for case in cases}
     for experiment in experiments.values():
@@ -49,18 +49,20 @@ def measure_model(
         one for one in map(get_deployment, on_file) if any(are_siblings(one, other) for other in seen)
     }
     group = sorted(remembered.union(seen))
+    findings = []
     for case, experiment in experiments.items():
         if len(group) > 1:
             experiment.run(group)
         if not experiment.samples:
-            yield _explain_no_answer(upstream, case, experiment.last_failure)
+            findings.append(_explain_no_answer(upstream, case, experiment.last_failure))
             continue
         vouched_for = [
             get_deployment(one) for one in on_file if one.case == case and one.cache_creation == "unseen"
         ]
         for deployment in sorted({*seen, *experiment.samples}):
             accepts_no_writes = no_cache_writes or deployment in vouched_for
-            yield _conclude(upstream.url, case, experiment, deployment, accepts_no_writes)
+            findings.append(_conclude(upstream.url, case, experiment, deployment, accepts_no_writes))
+    return findings
 
 
 def _explain_no_answer(upstream: Upstream, case: Case, failure: ProbeFailed | None) -> Finding:

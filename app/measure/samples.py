@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from ..usage.buckets import CREATION, INPUT, READ, Usage, read_counts
+from ..usage.buckets import CREATION, INPUT, READ, Usage, read_count
 from ..usage.message import MessageReader
 from ..usage.outcomes import Match
 from ..usage.reader import Reader
@@ -28,7 +28,7 @@ class Sample:
     usage: Usage  # as the upstream said it, merged for a stream
 
     def count(self, key: str) -> int:
-        return read_counts(self.usage).get(key, 0)
+        return read_count(self.usage, key) or 0
 
     @property
     def summed(self) -> int:

@@ -14,11 +14,10 @@ import httptools
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
 
 from ..telemetry.record import Observer, Record
-from ..usage.outcomes import Outcome
 from . import headers
 from .apis import choose_api, name_endpoint
 from .failures import Failure, GatewayError
-from .readers import leave_unread
+from .readers import record_failure
 
 HEAD_LIMIT = 64 * 1024
 LINGER_SECONDS = 2
@@ -134,8 +133,7 @@ class ClientConnection(HttpToolsProtocol):
             self.transport.close()  # which cancels the request, and so logs it
             return
         record = Record(method, path, name_endpoint(method, path), by_name)
-        record.status, record.complete = error.failure.status, True
-        record.verdict = leave_unread(record.endpoint, Outcome.ERROR, str(error))
+        record_failure(record, error)
         observer: Observer = self.app_state["observer"]
         observer.finish(record)
         # Closing on unread bytes sends a reset, which can overtake the answer.

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from ..telemetry.record import Record
 from ..usage.catalog import Catalog
 from ..usage.message import MessageReader
 from ..usage.openai import OpenAIJsonReader, OpenAIStreamReader
@@ -11,6 +12,7 @@ from ..usage.request import Requested
 from ..usage.shapes import Mode
 from ..usage.stream import StreamReader
 from .apis import MESSAGES, OTHER
+from .failures import GatewayError
 from .headers import read_text
 
 _MODES: dict[bytes, Mode] = {b"application/json": "json", b"text/event-stream": "stream"}
@@ -21,23 +23,33 @@ def read_mode(headers: dict[bytes, bytes]) -> Mode | None:
 
 
 def choose_reader(
-    endpoint: str, requested: Requested, status: int, headers: dict[bytes, bytes], catalog: Catalog
+    endpoint: str,
+    requested: Requested,
+    status: int,
+    mode: Mode | None,
+    headers: dict[bytes, bytes],
+    catalog: Catalog,
 ) -> Reader:
-    mode = read_mode(headers)
     if endpoint == OTHER:
         return Reader(Verdict(Outcome.PASSTHROUGH))
     if status != 200:
-        return Reader(leave_unread(endpoint, Outcome.ERROR, f"the upstream answered {status}"))
+        return Reader(_leave_unread(endpoint, Outcome.ERROR, f"the upstream answered {status}"))
     if headers.get(b"content-encoding", b"").strip().lower() not in (b"", b"identity"):
-        return Reader(leave_unread(endpoint, Outcome.UNREADABLE, "the body is compressed"))
+        return Reader(_leave_unread(endpoint, Outcome.UNREADABLE, "the body is compressed"))
     if mode is None:
-        return Reader(leave_unread(endpoint, Outcome.UNREADABLE, "the body is not JSON or an event stream"))
+        return Reader(_leave_unread(endpoint, Outcome.UNREADABLE, "the body is not JSON or an event stream"))
     if endpoint != MESSAGES:
         return OpenAIJsonReader() if mode == "json" else OpenAIStreamReader()
     match = catalog.match(requested, mode, partial(read_text, headers))
     return MessageReader(match) if mode == "json" else StreamReader(match)
 
 
-def leave_unread(endpoint: str, outcome: Outcome, reason: str) -> Verdict:
+def record_failure(record: Record, error: GatewayError) -> None:
+    """For a request that ends with none of the upstream's response sent."""
+    record.status, record.complete = error.failure.status, error.failure.is_refusal
+    record.verdict = _leave_unread(record.endpoint, Outcome.ERROR, str(error))
+
+
+def _leave_unread(endpoint: str, outcome: Outcome, reason: str) -> Verdict:
     """Only Messages has outcomes of its own."""
     return Verdict(outcome if endpoint == MESSAGES else Outcome.PASSTHROUGH, reason)

@@ -17,12 +17,11 @@ from starlette.types import Receive, Scope, Send
 
 from ..telemetry.record import Observer, Record
 from ..usage.catalog import Catalog
-from ..usage.outcomes import Outcome
 from ..usage.reader import Reader
 from . import headers
 from .apis import MESSAGES, OTHER, choose_api, name_endpoint
 from .failures import Failure, GatewayError
-from .readers import choose_reader, leave_unread, read_mode
+from .readers import choose_reader, read_mode, record_failure
 from .routing import Routes
 from .upload import Upload
 from .watchdog import Watchdog
@@ -38,7 +37,7 @@ class Gateway:
     catalog: Catalog
     transport: httpx.AsyncBaseTransport
     observer: Observer
-    read_timeout: float = 600
+    read_timeout: float
 
     def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
         return _Exchange(self, scope, receive, send).run()
@@ -96,11 +95,12 @@ class _Exchange:
         by_name = headers.index(received)
         head = headers.for_client(status, received, by_name)
         record.mode = read_mode(by_name)
-        record.request_id = by_name.get(b"request-id") or by_name.get(b"x-request-id")
-        reader = choose_reader(self.endpoint, self.upload.requested, status, by_name, self.gateway.catalog)
-        self.reader = reader
         if record.mode == "stream":
-            self.gateway.observer.open_stream(record)
+            self.gateway.observer.open_stream()
+        record.request_id = by_name.get(b"request-id") or by_name.get(b"x-request-id")
+        reader = self.reader = choose_reader(
+            self.endpoint, self.upload.requested, status, record.mode, by_name, self.gateway.catalog
+        )
 
         # The head waits only if it describes bytes that may yet change.
         if not reader.may_rewrite or (record.mode == "stream" and headers.BODY_HEADERS.isdisjoint(by_name)):
@@ -166,8 +166,7 @@ class _Exchange:
             if not record.complete:
                 record.verdict = record.verdict._replace(reason=str(error))
             return
-        record.status, record.complete = failure.status, failure.is_refusal
-        record.verdict = leave_unread(self.endpoint, Outcome.ERROR, str(error))
+        record_failure(record, error)
         if failure is Failure.CLIENT_LEFT:
             return
         body = error.format_body(self.api)

@@ -23,16 +23,15 @@ class Telemetry:
     metrics: Metrics | None = None
     _told_of_drops: bool = False
 
-    def open_stream(self, record: Record) -> None:
+    def open_stream(self) -> None:
         if self.metrics:
-            record.opened_stream = True
             self.metrics.open_streams.inc()
 
     def finish(self, record: Record) -> None:
         self.sink.write(format_line(record, self.tenant_header))
         if self.metrics:
             self.metrics.count_request(record)
-            if record.opened_stream:
+            if record.mode == "stream":
                 self.metrics.open_streams.dec()
         if record.verdict.outcome in (Outcome.CONTRADICTED, Outcome.RETRACTED):
             logger.warning("withdrew a shape; measure it again, then send SIGHUP: %s", record.verdict.reason)

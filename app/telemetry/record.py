@@ -30,13 +30,12 @@ class Record:
     verdict: Verdict = _UNANSWERED
     upstream_usage: Usage | None = None
     complete: bool = False
-    opened_stream: bool = False
 
     def take_reading(self, reader: Reader, *, complete: bool) -> None:
         self.verdict, self.upstream_usage, self.complete = reader.verdict, reader.upstream_usage, complete
 
 
 class Observer(Protocol):
-    def open_stream(self, record: Record) -> None: ...
+    def open_stream(self) -> None: ...
 
     def finish(self, record: Record) -> None: ...

@@ -19,7 +19,7 @@ UPSTREAM = "http://llm.test"
 class Records:
     finished: list = field(default_factory=list)
 
-    def open_stream(self, record):
+    def open_stream(self):
         pass
 
     def finish(self, record):
