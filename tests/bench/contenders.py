@@ -8,10 +8,10 @@ from pathlib import Path
 
 from tests.interop.peers import LITELLM_ENV, install_litellm, install_npm
 from tests.support import wire
-from tests.support.process import clean_environment
+from tests.support.process import bare_environment, clean_environment, find_free_port
 
 from . import nginx
-from .processes import PROXY_CORE, ProcessTree, bare_environment, find_free_port, launch
+from .processes import PROXY_CORE, ProcessTree, launch
 from .traffic import HEADERS
 
 DIRECT, GATEWAY, NGINX, PORTKEY, LITELLM = "direct", "gateway", "nginx", "Portkey", "LiteLLM"

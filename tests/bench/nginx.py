@@ -4,7 +4,9 @@ import os
 import shutil
 from contextlib import contextmanager
 
-from .processes import LOAD_CORE, PROXY_CORE, bare_environment, find_free_port, launch
+from tests.support.process import bare_environment, find_free_port
+
+from .processes import LOAD_CORE, PROXY_CORE, launch
 from .traffic import ANSWER
 
 # Debian installs it outside an ordinary user's PATH.

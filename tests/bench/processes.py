@@ -9,23 +9,13 @@ from contextlib import contextmanager, suppress
 
 import psutil
 
-START_SECONDS = 240  # LiteLLM's first start compiles thousands of modules
+from tests.support.process import PEER_START_SECONDS
+
 IDLE_SHARE = 0.1
 
 # Read on import, before the harness pins itself.
 CORES = sorted(os.sched_getaffinity(0))
 LOAD_CORE, PROXY_CORE = CORES[0], CORES[-1]
-
-
-def find_free_port():
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return listener.getsockname()[1]
-
-
-def bare_environment(home):
-    """No peer gets the developer's keys, proxies or configuration."""
-    return {"PATH": os.environ["PATH"], "HOME": str(home), "TMPDIR": str(home)}
 
 
 class ProcessTree:
@@ -74,7 +64,7 @@ def launch(command, *, port, core, folder, env, cwd=None):
 
 
 def _comes_to_listen(process, port):
-    deadline = time.monotonic() + START_SECONDS
+    deadline = time.monotonic() + PEER_START_SECONDS
     while process.poll() is None and time.monotonic() < deadline:
         with suppress(OSError), socket.create_connection(("127.0.0.1", port), timeout=1):
             return True

@@ -15,10 +15,10 @@ import psutil
 import pytest
 
 from tests.support import wire
-from tests.support.process import wait_until
+from tests.support.process import find_free_port, wait_until
 from usage_gateway.demo.background import run_app
 
-from .tools import ROOT, cached, free_port, run, tool
+from .tools import ROOT, cached, run, tool
 
 pytestmark = pytest.mark.deploy
 
@@ -83,7 +83,7 @@ class Image:
 
     @contextmanager
     def serve(self, upstream):
-        port = free_port()
+        port = find_free_port()
         command = self.command(
             *self.config["Entrypoint"],
             *self.config["Cmd"],

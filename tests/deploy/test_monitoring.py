@@ -10,9 +10,9 @@ import pytest
 import yaml
 
 from tests.support import wire
-from tests.support.process import serve, wait_until
+from tests.support.process import find_free_port, serve, wait_until
 
-from .tools import DEPLOY, free_port, run
+from .tools import DEPLOY, run
 
 pytestmark = pytest.mark.deploy
 
@@ -27,7 +27,7 @@ def run_prometheus(target, folder):
     config["rule_files"] = [str(MONITORING / name) for name in config["rule_files"]]
     config["scrape_configs"][0]["static_configs"] = [{"targets": [target]}]
     (folder / "prometheus.yml").write_text(yaml.safe_dump(config))
-    address = f"127.0.0.1:{free_port()}"
+    address = f"127.0.0.1:{find_free_port()}"
 
     def query(expression):
         with suppress(httpx.ConnectError):

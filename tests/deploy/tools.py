@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -63,8 +62,3 @@ def tool(name):
             run(folder / "bin/pip", "install", "--only-binary", ":all:", package)
 
     return cached(package.replace("==", "-").replace("=", "-"), install) / "bin" / name
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import socket
 import subprocess
 import tempfile
 import time
@@ -11,18 +10,7 @@ from pathlib import Path
 
 import httpx
 
-START_SECONDS = 240  # LiteLLM's first start compiles thousands of modules
-
-
-def find_free_port():
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return listener.getsockname()[1]
-
-
-def bare_environment(home):
-    """No peer gets the developer's keys, proxies or configuration."""
-    return {"PATH": os.environ["PATH"], "HOME": str(home), "TMPDIR": str(home)}
+from tests.support.process import PEER_START_SECONDS, bare_environment, find_free_port
 
 
 @contextmanager
@@ -55,7 +43,7 @@ def run_peer(command, health_path, *, port=None, env=None, files=None):
 
 
 def _becomes_healthy(process, url):
-    deadline = time.monotonic() + START_SECONDS
+    deadline = time.monotonic() + PEER_START_SECONDS
     with httpx.Client(trust_env=False) as client:
         while process.poll() is None and time.monotonic() < deadline:
             with suppress(httpx.TransportError):

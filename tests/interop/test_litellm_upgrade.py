@@ -5,11 +5,10 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.support.process import wait_until
+from tests.support.process import find_free_port, wait_until
 
 from .expect import assert_true_counts, assert_untouched
 from .litellm_proxy import deploy, run_litellm
-from .servers import find_free_port
 from .user import Measurement, ask, build_prompts, connect, get_marker
 
 pytestmark = pytest.mark.interop

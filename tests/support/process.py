@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import socket
 import subprocess
 import sys
 import tempfile
@@ -13,12 +14,24 @@ from pathlib import Path
 from .wire import shapes_file
 
 COMMAND = [sys.executable, "-m", "usage_gateway"]
+PEER_START_SECONDS = 240  # LiteLLM's first start compiles thousands of modules
 
 
 def clean_environment(extra=None):
     """Without the developer's own settings, keys and proxies."""
     unwanted = re.compile(r"UGW_|ANTHROPIC_|OPENAI_|\w+_PROXY$", re.IGNORECASE)
     return {name: value for name, value in os.environ.items() if not unwanted.match(name)} | (extra or {})
+
+
+def find_free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
+
+
+def bare_environment(home):
+    """No peer gets the developer's keys, proxies or configuration."""
+    return {"PATH": os.environ["PATH"], "HOME": str(home), "TMPDIR": str(home)}
 
 
 def run_command(*arguments, env=None, timeout=120):
