@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 
 import psutil
 
-from tests.support.process import PEER_START_SECONDS
+from tests.support.peer import run_process, signal_group
 
 IDLE_SHARE = 0.1
 
@@ -45,37 +45,18 @@ class ProcessTree:
 @contextmanager
 def launch(command, *, port, core, folder, env, cwd=None):
     """Gives the tree once `port` accepts. Its output goes to `stdout` and `stderr` in `folder`."""
-    with (folder / "stdout").open("wb") as out, (folder / "stderr").open("wb") as err:
-        process = subprocess.Popen(
-            ["taskset", "--cpu-list", str(core), *map(str, command)],
-            cwd=cwd or folder,
-            env=env,
-            stdin=subprocess.DEVNULL,
-            stdout=out,
-            stderr=err,
-            start_new_session=True,
-        )
-    try:
-        if not _comes_to_listen(process, port):
-            raise RuntimeError(f"{command[0]} did not start:\n{(folder / 'stderr').read_text()[-4000:]}")
-        yield ProcessTree(process.pid)
-    finally:
-        _stop(process)
+    pinned = ["taskset", "--cpu-list", core, *command]
+    with run_process(pinned, lambda: _is_listening(port), folder=folder, env=env, cwd=cwd) as process:
+        try:
+            yield ProcessTree(process.pid)
+        finally:
+            # SIGTERM first, so that a launcher that profiles can write its result.
+            signal_group(process, signal.SIGTERM)
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(5)
 
 
-def _comes_to_listen(process, port):
-    deadline = time.monotonic() + PEER_START_SECONDS
-    while process.poll() is None and time.monotonic() < deadline:
-        with suppress(OSError), socket.create_connection(("127.0.0.1", port), timeout=1):
-            return True
-        time.sleep(0.05)
+def _is_listening(port):
+    with suppress(OSError), socket.create_connection(("127.0.0.1", port), timeout=1):
+        return True
     return False
-
-
-def _stop(process):
-    # SIGTERM first, so that a launcher that profiles can write its result.
-    for number in (signal.SIGTERM, signal.SIGKILL):
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, number)
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(5)

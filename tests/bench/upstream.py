@@ -6,6 +6,7 @@ import re
 import httptools
 
 from tests.support import wire
+from tests.support.sockets import chunk
 
 from .traffic import ANSWER, folded_usage, word
 
@@ -65,14 +66,14 @@ class _Stream:
         self.id = stream_id
         self.length = 0
         self._transport = transport
-        self._write(STREAM_HEAD + _chunk(wire.start(folded_usage(1)) + wire.BLOCK_START))
+        self._write(STREAM_HEAD + chunk(wire.start(folded_usage(1)) + wire.BLOCK_START))
 
     def send_word(self):
-        self._write(_chunk(TEXT_EVENT % word(self.id, self.length).encode()))
+        self._write(chunk(TEXT_EVENT % word(self.id, self.length).encode()))
         self.length += 1
 
     def end(self):
-        self._write(_chunk(wire.BLOCK_STOP + wire.delta(folded_usage(self.length)) + wire.STOP) + _chunk(b""))
+        self._write(chunk(wire.BLOCK_STOP + wire.delta(folded_usage(self.length)) + wire.STOP) + chunk(b""))
 
     def _write(self, data):
         if not self._transport.is_closing():  # the client reports a stream that the proxy dropped
@@ -99,7 +100,3 @@ class _Connection(asyncio.Protocol):
 
     def on_message_complete(self):
         self._upstream.answer(self._transport, self._body_start, self._body_bytes)
-
-
-def _chunk(data):
-    return b"%x\r\n%s\r\n" % (len(data), data)

@@ -15,10 +15,11 @@ import psutil
 import pytest
 
 from tests.support import wire
+from tests.support.installs import claim
 from tests.support.process import find_free_port, wait_until
 from usage_gateway.demo.background import run_app
 
-from .tools import ROOT, cached, run, tool
+from .tools import ROOT, run, tool
 
 pytestmark = pytest.mark.deploy
 
@@ -27,14 +28,22 @@ CHROOT = ["--isolation", "chroot"]
 USER_ID = 10001
 
 
-def install_debian(folder):
-    packages = "--include=python3,python3-venv,ca-certificates"
-    run("debootstrap", "--variant=minbase", packages, "bookworm", folder)
-    # vfs copies the whole base for each container.
-    run("rm", "-rf", *(folder / part for part in ("var/cache/apt", "var/lib/apt/lists", "usr/share/doc")))
-    # debootstrap copies these two from the host.
-    for name in ("hostname", "resolv.conf"):
-        (folder / "etc" / name).write_text("")
+def install_debian():
+    with claim("bookworm") as (folder, is_new):
+        root = folder / "root"
+        if is_new:
+            packages = "--include=python3,python3-venv,ca-certificates"
+            run("debootstrap", "--variant=minbase", packages, "bookworm", root)
+            # vfs copies the whole base for each container.
+            run(
+                "rm",
+                "-rf",
+                *(root / part for part in ("var/cache/apt", "var/lib/apt/lists", "usr/share/doc")),
+            )
+            # debootstrap copies these two from the host.
+            for name in ("hostname", "resolv.conf"):
+                (root / "etc" / name).write_text("")
+    return root
 
 
 class Image:
@@ -45,7 +54,7 @@ class Image:
 
     def build(self):
         base = run(*self.buildah, "from", "scratch").strip()
-        run(*self.buildah, "add", base, cached("bookworm", install_debian), "/")
+        run(*self.buildah, "add", base, install_debian(), "/")
         run(*self.buildah, "commit", "--rm", base, BASE)
 
         # pip trusts what this host trusts. Mounts leave nothing of that in a layer.

@@ -10,13 +10,12 @@ import tempfile
 from pathlib import Path
 from types import SimpleNamespace
 
-from tests.support.process import clean_environment
+from tests.support.installs import find_tool
+from tests.support.process import bare_environment, clean_environment
 from tests.support.wire import MODEL
 from usage_gateway.demo.background import run_app
 from usage_gateway.demo.simulator import Simulator
 
-from .peers import find_tool
-from .servers import bare_environment
 from .user import Measurement
 
 CLIENT_SECONDS = 180

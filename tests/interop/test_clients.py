@@ -5,10 +5,11 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.installs import find_tool
 from tests.support.wire import COUNTS, MARKER, MARKER_KEY, MODEL
 
 from .offline import run_offline
-from .peers import find_tool, install_npm
+from .peers import install_npm
 from .user import build_prompts
 
 pytestmark = [

@@ -7,11 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
+from tests.support.installs import install_conda
 from tests.support.process import serve
 from tests.support.wire import request
 
 from .expect import assert_marked
-from .peers import install_conda
 from .servers import run_peer
 from .tiny_model import CONTEXT, write_tiny_model
 from .user import ADAPTIVE, BUDGETED, CASES, Measurement, ask, build_prompts, connect

@@ -14,7 +14,6 @@ from pathlib import Path
 from .wire import shapes_file
 
 COMMAND = [sys.executable, "-m", "usage_gateway"]
-PEER_START_SECONDS = 240  # LiteLLM's first start compiles thousands of modules
 
 
 def clean_environment(extra=None):
