@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import uvicorn
 from starlette.types import ASGIApp
 
-from ..server import format_address, listen
+from ..wire.server import format_address, listen
 
 
 @contextmanager

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
-from ..usage.shapes import Case, Shape
+from ..shapes.model import Route, Shape
+from ..shapes.rivals import are_rivals
 from .findings import Finding, get_deployment
 from .samples import Deployment, are_siblings
 
@@ -12,7 +13,7 @@ Kind: TypeAlias = Literal["added", "changed", "removed", "unconfirmed"]
 
 class Change(NamedTuple):
     kind: Kind
-    case: Case
+    case: Route
     deployment: Deployment
     detail: str
 
@@ -21,17 +22,17 @@ def apply_findings(
     on_file: Sequence[Shape], upstream: str, findings: Sequence[Finding]
 ) -> tuple[list[Shape], list[Change]]:
     cases = dict.fromkeys(finding.case for finding in findings)
-    shapes = [shape for shape in on_file if shape.upstream != upstream or shape.case not in cases]
+    shapes = [shape for shape in on_file if shape.upstream != upstream or shape.route not in cases]
     changes: list[Change] = []
     for case in cases:
-        old = [shape for shape in on_file if shape.upstream == upstream and shape.case == case]
+        old = [shape for shape in on_file if shape.upstream == upstream and shape.route == case]
         shapes += _apply_to_case(old, [finding for finding in findings if finding.case == case], changes)
     return shapes, changes
 
 
 def _apply_to_case(old: list[Shape], findings: list[Finding], changes: list[Change]) -> list[Shape]:
     def note(kind: Kind, shape: Shape, detail: str) -> None:
-        changes.append(Change(kind, shape.case, get_deployment(shape), detail))
+        changes.append(Change(kind, shape.route, get_deployment(shape), detail))
 
     by_deployment = {finding.deployment: finding for finding in findings}
     measured = {get_deployment(finding.shape): finding.shape for finding in findings if finding.shape}
@@ -41,7 +42,7 @@ def _apply_to_case(old: list[Shape], findings: list[Finding], changes: list[Chan
     for shape in old:
         deployment = get_deployment(shape)
         finding = by_deployment.get(deployment) or by_deployment.get(None)
-        has_rival = any(shape.is_rival_of(new) for other, new in measured.items() if other != deployment)
+        has_rival = any(are_rivals(shape, new) for other, new in measured.items() if other != deployment)
         may_be_resting = any(are_siblings(deployment, other) for other in still_answering)
         if finding and finding.shape:
             new = _inherit(finding.shape, shape)

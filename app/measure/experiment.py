@@ -8,8 +8,8 @@ from collections import Counter
 from collections.abc import Sequence
 from math import ceil
 
+from ..shapes.model import Route
 from ..usage.buckets import CREATION, INPUT, READ, format_inputs
-from ..usage.shapes import Case
 from . import prompts
 from .prompts import Prompt
 from .samples import Deployment, Probe, Sample
@@ -22,7 +22,7 @@ CACHE_FILL_SECONDS = (1, 2, 4)
 
 
 class Experiment:
-    def __init__(self, upstream: Upstream, case: Case) -> None:
+    def __init__(self, upstream: Upstream, case: Route) -> None:
         self.samples: dict[Deployment, list[Sample]] = {}  # has a key for each deployment that answered
         self.unusable: dict[Deployment, str] = {}
         self.last_failure: ProbeFailed | None = None

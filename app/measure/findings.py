@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Literal, TypeAlias
 
-from ..usage.shapes import Case, Shape
+from ..shapes.model import Route, Shape
 from .experiment import Experiment
 from .prompts import SHORT_SENTENCES, Prompt, list_options
 from .samples import Deployment, Sample, are_siblings
@@ -19,7 +19,7 @@ Status: TypeAlias = Literal["measured", "refused", "rejects_thinking", "failed"]
 
 @dataclass(frozen=True)
 class Finding:
-    case: Case
+    case: Route
     status: Status
     reason: str | None = None
     deployment: Deployment | None = None  # None if it holds for the whole case
@@ -27,8 +27,8 @@ class Finding:
     samples: Sequence[Sample] = ()
 
 
-def list_cases(model: str) -> list[Case]:
-    return [Case(model, mode, thinking) for thinking in (False, True) for mode in ("json", "stream")]
+def list_cases(model: str) -> list[Route]:
+    return [Route(model, mode, thinking) for thinking in (False, True) for mode in ("json", "stream")]
 
 
 def get_deployment(shape: Shape) -> Deployment:
@@ -36,7 +36,11 @@ def get_deployment(shape: Shape) -> Deployment:
 
 
 def measure_model(
-    upstream: Upstream, cases: Sequence[Case], on_file: Sequence[Shape] = (), *, no_cache_writes: bool = False
+    upstream: Upstream,
+    cases: Sequence[Route],
+    on_file: Sequence[Shape] = (),
+    *,
+    no_cache_writes: bool = False,
 ) -> list[Finding]:
     """`cases` are one model's, and `on_file` its shapes so far."""
     experiments = {case: Experiment(upstream, case) for case in cases}
@@ -57,7 +61,7 @@ def measure_model(
             findings.append(_explain_no_answer(upstream, case, experiment.last_failure))
             continue
         vouched_for = [
-            get_deployment(one) for one in on_file if one.case == case and one.cache_creation == "unseen"
+            get_deployment(one) for one in on_file if one.route == case and one.cache_creation == "unseen"
         ]
         for deployment in sorted({*seen, *experiment.samples}):
             accepts_no_writes = no_cache_writes or deployment in vouched_for
@@ -65,7 +69,7 @@ def measure_model(
     return findings
 
 
-def _explain_no_answer(upstream: Upstream, case: Case, failure: ProbeFailed | None) -> Finding:
+def _explain_no_answer(upstream: Upstream, case: Route, failure: ProbeFailed | None) -> Finding:
     if case.thinking and isinstance(failure, Rejected):
         # A spent budget is a 400 too. It is about thinking only if a request without it still works.
         plain = case._replace(thinking=False)
@@ -76,7 +80,7 @@ def _explain_no_answer(upstream: Upstream, case: Case, failure: ProbeFailed | No
 
 
 def _conclude(
-    url: str, case: Case, experiment: Experiment, deployment: Deployment, no_cache_writes: bool
+    url: str, case: Route, experiment: Experiment, deployment: Deployment, no_cache_writes: bool
 ) -> Finding:
     samples = experiment.samples.get(deployment, [])
     if deployment in experiment.unusable:

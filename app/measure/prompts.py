@@ -8,7 +8,7 @@ import random
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ..usage.shapes import Case
+from ..shapes.model import Route
 
 # An odd number of words and of characters, so that true counts can't all be even. See verdict.py.
 SENTENCE = " the old dog and the red fox ran up"
@@ -46,7 +46,7 @@ class Prompt:
     def extend(self, sentences: int) -> "Prompt":
         return replace(self, extension_sentences=sentences, extension_nonce=_shuffle())
 
-    def build_request(self, case: Case, options: dict[str, Any]) -> dict[str, Any]:
+    def build_request(self, case: Route, options: dict[str, Any]) -> dict[str, Any]:
         prefix = _build_block(self.prefix_nonce, self.prefix_sentences, self.is_cacheable)
         extension = _build_block(self.extension_nonce, self.extension_sentences, self.extension_sentences > 0)
         return {
@@ -58,7 +58,7 @@ class Prompt:
         }
 
 
-def list_options(case: Case) -> list[dict[str, Any]]:
+def list_options(case: Route) -> list[dict[str, Any]]:
     """The shortest output first; each later one is for a model that answers 400 to the one before."""
     if case.thinking:
         return [
@@ -68,7 +68,7 @@ def list_options(case: Case) -> list[dict[str, Any]]:
     return [{"max_tokens": 1}, {"max_tokens": 16}]
 
 
-def estimate_cost(cases: list[Case]) -> tuple[int, int]:
+def estimate_cost(cases: list[Route]) -> tuple[int, int]:
     """Requests and input tokens, for one deployment whose cache is prompt."""
     extended = sum(2 if case.thinking else 1 for case in cases)
     small = (SHORT_SENTENCES + MEDIUM_SENTENCES) * SENTENCE_WORDS + 120

@@ -3,17 +3,13 @@
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+from ..shapes.model import VERSION_HEADERS
 from ..usage.buckets import CREATION, INPUT, READ, Usage, read_count
-from ..usage.message import MessageReader
-from ..usage.outcomes import Match
-from ..usage.reader import Reader
-from ..usage.shapes import Mode
-from ..usage.stream import StreamReader
+from ..usage.filters import Ending, Reading
+from ..usage.message import MessageFilter
+from ..usage.stream import StreamFilter
+from ..usage.verdicts import Judge, Mode
 from .prompts import Prompt
-
-# A LiteLLM behind another LiteLLM shows under the prefixed names.
-VERSION_HEADERS = ("llm_provider-x-litellm-version", "x-litellm-version")
-PINNED_HEADERS = tuple(sorted(("llm_provider-x-litellm-model-id", "x-litellm-model-id", *VERSION_HEADERS)))
 
 Probe: TypeAlias = Literal["short", "medium", "cold", "warm", "extended", "adaptive", "tiebreak"]
 Deployment: TypeAlias = tuple[tuple[str, str], ...]  # the pinned headers that it sends, sorted
@@ -41,9 +37,8 @@ def are_siblings(deployment: Deployment, other: Deployment) -> bool:
     return all(dict(deployment).get(name) == dict(other).get(name) for name in VERSION_HEADERS)
 
 
-def replay(body: bytes, mode: Mode, match: Match) -> Reader:
+def replay(body: bytes, mode: Mode, judge: Judge) -> Reading:
     """Put a response through the code that serves it."""
-    reader = MessageReader(match) if mode == "json" else StreamReader(match)
-    reader.feed(body)
-    reader.finish()
-    return reader
+    body_filter = MessageFilter(judge) if mode == "json" else StreamFilter(judge)
+    body_filter.feed(body)
+    return body_filter.close(Ending.CLEAN).reading

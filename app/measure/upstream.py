@@ -10,13 +10,13 @@ from typing import Any
 
 import httpx
 
-from ..errors import CommandError
-from ..network import find_proxy, load_trusted_certificates
+from ..config.errors import SetupError
+from ..config.network import find_proxy, load_trusted_certificates
+from ..shapes.model import PINNED_HEADERS, Route
 from ..usage.buckets import INPUT, OUTPUT, Unreadable, read_counts
-from ..usage.outcomes import Outcome, Verdict
-from ..usage.shapes import Case, Mode
+from ..usage.verdicts import Mode, Outcome, Verdict
 from .prompts import Prompt
-from .samples import PINNED_HEADERS, Deployment, Probe, Sample, replay
+from .samples import Deployment, Probe, Sample, replay
 
 MEDIA_TYPES = {"json": "application/json", "stream": "text/event-stream"}
 RETRIES = 5
@@ -66,14 +66,14 @@ class Upstream:
         self.tell(f"waiting {seconds:.3g} s: {why}")
         time.sleep(seconds)
 
-    def send(self, case: Case, probe: Probe, prompt: Prompt, options: dict[str, Any]) -> Sample:
+    def send(self, case: Route, probe: Probe, prompt: Prompt, options: dict[str, Any]) -> Sample:
         response = self._post_patiently(prompt.build_request(case, options))
         status = response.status_code
         if status in (401, 403):
             # The body stays unprinted: some upstreams quote a part of the key.
             sent = ", ".join(self._header_names) or "no key; set ANTHROPIC_API_KEY or ANTHROPIC_AUTH_TOKEN"
             refused = "the key" if status == 401 else f"the key, or its access to {case.model!r},"
-            raise CommandError(f"{self.url} refused {refused} with status {status} (sent: {sent})")
+            raise SetupError(f"{self.url} refused {refused} with status {status} (sent: {sent})")
         if status != 200:
             failure = Rejected if status == 400 else ProbeFailed
             raise failure(f"POST {response.url.path} answered {status}: {self._quote_error(response)}")
@@ -100,7 +100,7 @@ class Upstream:
             cause = self._make_safe(f"{type(error).__name__}: {error}")
             if self._has_answered and not isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
                 raise ProbeFailed(f"the connection failed ({cause})") from None
-            raise CommandError(f"{self.url} can't be reached ({cause})") from None
+            raise SetupError(f"{self.url} can't be reached ({cause})") from None
         self._has_answered = True
         return response
 
@@ -123,18 +123,18 @@ def _read_sample(response: httpx.Response, mode: Mode, probe: Probe, prompt: Pro
         raise ProbeFailed(f"the answer is not {MEDIA_TYPES[mode]}")
     if headers.get("content-encoding", "identity").lower() != "identity":
         raise UnusableAnswer(deployment, "the upstream compresses its answers though asked not to")
-    reader = replay(response.content, mode, Verdict(Outcome.NO_SHAPE))
-    if not reader.is_whole():
+    reader = replay(response.content, mode, lambda *_: Verdict(Outcome.NO_SHAPE))
+    if not reader.is_whole:
         raise ProbeFailed("the stream broke off or reported an error")
     if reader.verdict.outcome is Outcome.ALREADY_MARKED:
         raise UnusableAnswer(deployment, "the answers are already marked: this upstream is itself a gateway")
-    if reader.upstream_usage is None:
+    if reader.reported.usage is None:
         raise ProbeFailed(f"the answer is unreadable: {reader.verdict.reason}")
     try:
-        read_counts(reader.upstream_usage, required=(INPUT, OUTPUT))
+        read_counts(reader.reported.usage, required=(INPUT, OUTPUT))
     except Unreadable as error:
         raise UnusableAnswer(deployment, f"the counts are unreadable: {error}") from None
-    return Sample(probe, prompt, deployment, response.content, reader.upstream_usage)
+    return Sample(probe, prompt, deployment, response.content, reader.reported.usage)
 
 
 def _read_retry_after(value: str, default: float) -> float:

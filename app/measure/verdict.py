@@ -7,6 +7,7 @@ that the short probes start: the same prompt has one size, and each sentence add
 from collections.abc import Sequence
 from fractions import Fraction
 
+from ..shapes.model import PINNED_HEADERS, Evidence, Route, Shape
 from ..usage.buckets import (
     CREATION,
     INPUT,
@@ -14,16 +15,14 @@ from ..usage.buckets import (
     READ,
     Buckets,
     Contradiction,
-    CreationTreatment,
-    ReadTreatment,
+    Counting,
     Treatment,
     make_exclusive,
     read_counts,
 )
-from ..usage.outcomes import Rule
-from ..usage.shapes import Case, Evidence, Shape
+from ..usage.verdicts import apply_treatment
 from .prompts import MEDIUM_SENTENCES, SENTENCE_WORDS, SHORT_SENTENCES, Prompt
-from .samples import PINNED_HEADERS, Sample, replay
+from .samples import Sample, replay
 
 TOLERANCE = 3  # tokens, for a tokenizer that merges across a boundary or rounds
 ADAPTIVE_TOLERANCE = 200  # another kind of thinking may come with other hidden instructions
@@ -49,16 +48,21 @@ class Unmeasurable(Exception):
     """The samples support no shape. The message says why in plain words."""
 
 
-def decide(upstream: str, case: Case, samples: Sequence[Sample], *, no_cache_writes: bool, now: str) -> Shape:
+def decide(
+    upstream: str, case: Route, samples: Sequence[Sample], *, no_cache_writes: bool, now: str
+) -> Shape:
     treatment = _find_treatment([sample for sample in samples if sample.probe != "adaptive"])
     if not _explains_adaptive(treatment, samples):
         raise Unmeasurable(ADAPTIVE_DIFFERS)
     extra_keys = {key for sample in samples for key in sample.usage} - KNOWN_KEYS
     for sample in samples:
-        rule = Rule("the new shape", treatment, KNOWN_KEYS | extra_keys)
-        outcome, reason, buckets = replay(sample.body, case.mode, rule).verdict
-        if buckets != split(sample, treatment):
-            raise Unmeasurable(f"replayed, the {sample.probe} probe comes out as {outcome} ({reason})")
+        found = replay(
+            sample.body, case.mode, lambda _, counts: apply_treatment(counts, treatment, "it")
+        ).verdict
+        if found.buckets != split(sample, treatment):
+            raise Unmeasurable(
+                f"replayed, the {sample.probe} probe comes out as {found.outcome} ({found.reason})"
+            )
     if treatment.cache_creation == "unseen" and not no_cache_writes:
         raise Unmeasurable(NO_WRITES)
 
@@ -93,8 +97,8 @@ def fit_treatments(samples: Sequence[Sample]) -> dict[Treatment, Fraction]:
     """Each treatment that explains the samples, with the tokens that it gives a sentence."""
     samples = [sample for sample in samples if sample.probe != "adaptive"]
     has_writes = any(sample.count(CREATION) for sample in samples)
-    creations: list[CreationTreatment] = ["excluded", "folded"] if has_writes else ["unseen"]
-    reads: list[ReadTreatment] = ["excluded", "folded"]
+    creations: list[Counting] = ["excluded", "folded"] if has_writes else ["unseen"]
+    reads: list[Counting] = ["excluded", "folded"]
     treatments = [Treatment(creation, read) for creation in creations for read in reads]
     return {treatment: slope for treatment in treatments if (slope := _fit_line(treatment, samples))}
 

@@ -1,1 +1,1 @@
-"""One request from top to bottom. Start at `relay.py`."""
+"""One request from top to bottom. Start at `exchange.py`."""

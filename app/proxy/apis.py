@@ -1,14 +1,42 @@
-"""Which vendor's API a request belongs to."""
+"""Which vendor's API a request belongs to, and whether it can cost money."""
 
+import re
 from collections.abc import Container
-from enum import StrEnum
+from enum import Enum, StrEnum, auto
 
 MESSAGES, CHAT, RESPONSES, OTHER = "/v1/messages", "/v1/chat/completions", "/v1/responses", "other"
+ENDPOINTS = (MESSAGES, CHAT, RESPONSES)
 
 
 class Api(StrEnum):
     ANTHROPIC = "anthropic"
     OPENAI = "openai"
+
+
+class Kind(Enum):
+    """How the cost of a request is found."""
+
+    MESSAGE = auto()
+    COMPLETION = auto()  # it has an OpenAI-style usage
+    EMBEDDING = auto()  # the same, with no output
+    FETCH = auto()  # a stored response, which repeats its usage
+    UNCOUNTED = auto()
+    FREE = auto()
+
+
+_POSTS = {
+    MESSAGES: Kind.MESSAGE,
+    CHAT: Kind.COMPLETION,
+    RESPONSES: Kind.COMPLETION,
+    "/v1/responses/compact": Kind.COMPLETION,
+    "/v1/completions": Kind.COMPLETION,
+    "/v1/embeddings": Kind.EMBEDDING,
+    "/v1/messages/count_tokens": Kind.FREE,
+    "/v1/responses/input_tokens": Kind.FREE,
+    "/v1/moderations": Kind.FREE,
+    "/v1/files": Kind.FREE,
+}
+_is_fetch = re.compile(r"GET /v1/responses/[^/]+|POST /v1/responses/[^/]+/cancel").fullmatch
 
 
 def choose_api(path: str, header_names: Container[bytes]) -> Api:
@@ -22,6 +50,13 @@ def choose_api(path: str, header_names: Container[bytes]) -> Api:
     )
 
 
+def classify(method: str, path: str) -> Kind:
+    if method == "POST" and path in _POSTS:
+        return _POSTS[path]
+    if _is_fetch(f"{method} {path}"):
+        return Kind.FETCH
+    return Kind.UNCOUNTED if method == "POST" else Kind.FREE
+
+
 def name_endpoint(method: str, path: str) -> str:
-    """One of the three endpoints whose usage is read, or OTHER."""
-    return path if method == "POST" and path in (MESSAGES, CHAT, RESPONSES) else OTHER
+    return path if method == "POST" and path in ENDPOINTS else OTHER

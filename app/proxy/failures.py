@@ -1,9 +1,17 @@
 """Every answer that the gateway gives by itself, in the called API's error envelope."""
 
+import asyncio
+import logging
+import traceback
 from enum import Enum
 
+import httpx
+
 from ..usage.documents import encode
+from ..wire.client import CLIENT_LEFT
 from .apis import Api
+
+logger = logging.getLogger(__name__)
 
 
 class Failure(Enum):
@@ -15,7 +23,10 @@ class Failure(Enum):
     HEADERS_TOO_LARGE = 431, "request_too_large", "the request's headers are over the limit of 64 KiB"
     CLIENT_LEFT = 499, "api_error", "the client left"  # nginx's status; logged, and never sent
     BUG = 500, "api_error", "an internal error occurred"
+    UNREACHABLE = 502, "api_error", "the upstream can't be reached"
     UPSTREAM_FAILED = 502, "api_error", "the upstream request failed"
+    NO_ROOM = 503, "overloaded_error", "other requests' bodies fill --buffer-mib; retry"
+    NO_LEDGER = 503, "api_error", "the ledger can't be written, so the request was not forwarded; retry"
     SHUTTING_DOWN = 503, "api_error", "the gateway shut down before the response ended"
     NO_CONNECTION = 504, "timeout_error", "the upstream accepted no connection in time"
     UPSTREAM_SILENT = 504, "timeout_error", "the upstream was silent for longer than --read-timeout"
@@ -25,8 +36,13 @@ class Failure(Enum):
 
     @property
     def is_refusal(self) -> bool:
-        """Whether the request is sure not to have reached the upstream."""
-        return self.status in (400, 404, 413, 426, 431)
+        """Whether the gateway chose not to forward the request."""
+        return self.status in (400, 404, 413, 426, 431) or self.is_passing
+
+    @property
+    def is_passing(self) -> bool:
+        """Whether the same request is likely to be taken in a moment."""
+        return self in (Failure.NO_ROOM, Failure.NO_LEDGER)
 
 
 class GatewayError(Exception):
@@ -41,3 +57,26 @@ class GatewayError(Exception):
         if api is Api.ANTHROPIC:
             return encode({"type": "error", "error": error})
         return encode({"error": error | {"param": None, "code": self.failure.name.lower()}})
+
+
+def explain(cause: BaseException, timed_out: Failure | None) -> GatewayError:
+    """The error for whatever ended a request. `timed_out` is set if its watchdog cancelled it."""
+    match cause:
+        case GatewayError():
+            return GatewayError(cause.failure, cause.detail)  # a fresh one holds no frames
+        case asyncio.CancelledError() if CLIENT_LEFT in cause.args:
+            return GatewayError(Failure.CLIENT_LEFT)
+        case asyncio.CancelledError():
+            return GatewayError(timed_out or Failure.SHUTTING_DOWN)
+        case httpx.ConnectTimeout():
+            return GatewayError(Failure.NO_CONNECTION)
+        case httpx.TimeoutException():
+            return GatewayError(Failure.UPSTREAM_SILENT)
+        case httpx.ConnectError() | httpx.ProxyError():
+            return GatewayError(Failure.UNREACHABLE, str(cause))
+        case httpx.TransportError():
+            return GatewayError(Failure.UPSTREAM_FAILED, str(cause))
+    # Frames and type only: an exception's text can hold the caller's key.
+    frames = "".join(traceback.format_tb(cause.__traceback__))
+    logger.error("internal error, %s, at:\n%s", type(cause).__name__, frames)
+    return GatewayError(Failure.BUG)

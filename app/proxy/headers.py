@@ -3,6 +3,7 @@
 import re
 from typing import TypeAlias
 
+from ..shapes.catalog import GetHeader
 from .failures import Failure, GatewayError
 
 Headers: TypeAlias = list[tuple[bytes, bytes]]
@@ -23,6 +24,7 @@ _HOP_BY_HOP = frozenset(
     }
 )
 _NOT_FOR_UPSTREAM = _HOP_BY_HOP | {b"content-length", b"expect", b"host"}
+_NOT_FOR_READ_UPSTREAM = _NOT_FOR_UPSTREAM | {b"accept-encoding"}
 
 # True only of the upstream's own bytes.
 BODY_HEADERS = frozenset(
@@ -44,16 +46,20 @@ def index(headers: Headers) -> dict[bytes, bytes]:
     return by_name
 
 
-def read_text(by_name: dict[bytes, bytes], name: str) -> str | None:
-    value = by_name.get(name.encode())
+def decode(by_name: dict[bytes, bytes], name: bytes) -> str | None:
+    value = by_name.get(name)
     return None if value is None else value.strip().decode(errors="replace")
 
 
+def make_getter(by_name: dict[bytes, bytes]) -> GetHeader:
+    return lambda name: decode(by_name, name.encode())
+
+
 def for_upstream(headers: Headers, by_name: dict[bytes, bytes], *, reads_usage: bool) -> Headers:
-    dropped = _add_connection_named(_NOT_FOR_UPSTREAM, by_name)
     if not reads_usage:
-        return without(headers, dropped)
-    return [*without(headers, dropped | {b"accept-encoding"}), (b"accept-encoding", b"identity")]
+        return without(headers, _add_connection_named(_NOT_FOR_UPSTREAM, by_name))
+    kept = without(headers, _add_connection_named(_NOT_FOR_READ_UPSTREAM, by_name))
+    return [*kept, (b"accept-encoding", b"identity")]
 
 
 def for_client(status: int, headers: Headers, by_name: dict[bytes, bytes]) -> Headers:

@@ -1,44 +1,57 @@
-"""The request's body on its way to the upstream. A large one is let go as it is sent."""
+"""The request's body on its way to the upstream. It is let go as soon as it is sent."""
 
 from collections.abc import AsyncIterator
-from contextlib import suppress
 from typing import cast
 
 import httpx
 from starlette.types import Receive
 
-from ..usage.buckets import Unreadable
 from ..usage.documents import SIZE_LIMIT
-from ..usage.reader import BoundedCopy
-from ..usage.request import Requested, read_request
+from ..usage.filters import BodyCopy
+from ..usage.request import Requested, ask_for_stream_usage, read_request
 from .failures import Failure, GatewayError
+from .memory import Lease
 from .watchdog import Watchdog
 
 ONE_WRITE_BYTES = 32 * 1024  # a body this small goes out with the head, and needs no task
 
+_UNREAD = Requested()
+
 
 class Upload(httpx.AsyncByteStream):
-    def __init__(self, receive: Receive, watchdog: Watchdog, *, names_model: bool) -> None:
-        self.requested = Requested()  # known once the whole body has passed
+    def __init__(self, receive: Receive, watchdog: Watchdog, lease: Lease) -> None:
+        self.requested = _UNREAD  # known once the whole body has passed
         self.is_received = False
+        self.has_added_stream_usage = False
         self._receive = receive
         self._watchdog = watchdog
-        self._copy = BoundedCopy() if names_model else None
+        self._lease = lease
+        self._copy: BodyCopy | None = None
         self._unsent = b""
 
-    async def read_whole(self, declared_length: int) -> None:
-        """Hold the body back until it is known to be within the limit."""
-        body = bytearray()
-        while max(declared_length, len(body)) <= SIZE_LIMIT:
-            if self.is_received:
-                self._unsent = cast(bytes, body)  # every user takes a bytearray, and a copy costs time
-                self.requested = read_request(self._unsent)
-                return
-            body += await self._read_chunk()
-        raise GatewayError(Failure.BODY_TOO_LARGE)
+    async def read_whole(self, declared_length: int, *, is_messages: bool) -> None:
+        """Hold the body back until it is known to be within the limits."""
+        if not self._lease.would_fit(declared_length):
+            raise _explain_no_room(declared_length)
+        body = await self._read_chunk()
+        if not self.is_received:
+            body = cast(bytes, bytearray(body))  # every user takes a bytearray, and a copy costs time
+            while not self.is_received:
+                body += await self._read_chunk()
+                if not self._lease.resize(len(body)):
+                    raise _explain_no_room(len(body))
+        self._unsent = body
+        self.requested = read_request(body, is_messages=is_messages)
 
-    async def read_start(self) -> None:
+    async def read_start(self, *, names_model: bool) -> None:
+        """The rest of the body is passed on as it comes."""
+        self._copy = BodyCopy(self._lease.resize) if names_model else None
         self._unsent = await self._read_and_copy()
+
+    def ask_for_stream_usage(self) -> None:
+        """Call after `read_whole`."""
+        if changed := ask_for_stream_usage(self._unsent):
+            self._unsent, self.has_added_stream_usage = changed, True
 
     def frame(self, declared_length: bytes | None) -> tuple[bytes, bytes]:
         """The header that tells the upstream where the body ends."""
@@ -49,26 +62,30 @@ class Upload(httpx.AsyncByteStream):
     def as_stream(self) -> httpx.AsyncByteStream:
         if not self.is_received or len(self._unsent) > ONE_WRITE_BYTES:
             return self
-        body, self._unsent = self._unsent, b""
-        return httpx.ByteStream(bytes(body))
+        stream = httpx.ByteStream(bytes(self._unsent))
+        self.release()
+        return stream
+
+    def release(self) -> None:
+        self._unsent, self._copy = b"", None
+        self._lease.release()
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        chunk, self._unsent = self._unsent, b""
-        yield chunk
+        yield self._unsent
         while not self.is_received:
             yield await self._read_and_copy()
+        self.release()
 
     async def _read_and_copy(self) -> bytes:
         chunk = await self._read_chunk()
-        if self._copy:
-            self._copy.add(chunk)
-            if self.is_received:
-                with suppress(Unreadable):
-                    self.requested = read_request(self._copy.take())
+        if copy := self._copy:
+            copy.add(chunk)
+            if self.is_received and copy.is_whole:
+                self.requested = read_request(copy.take(), is_messages=False)
         return chunk
 
     async def _read_chunk(self) -> bytes:
-        self._watchdog.wait_for_request()
+        self._watchdog.wait_for_upload()
         message = await self._receive()
         self._watchdog.wait_for_upstream()
         if message["type"] != "http.request":
@@ -76,3 +93,7 @@ class Upload(httpx.AsyncByteStream):
         self.is_received = not message.get("more_body")
         chunk: bytes = message.get("body", b"")
         return chunk
+
+
+def _explain_no_room(size: int) -> GatewayError:
+    return GatewayError(Failure.BODY_TOO_LARGE if size > SIZE_LIMIT else Failure.NO_ROOM)

@@ -1,1 +1,1 @@
-"""The usage log and the metrics, both fed by one record of a finished request."""
+"""The record of a request, and two of its consumers: the usage log and the metrics."""

@@ -1,41 +1,77 @@
-"""What is known of one request."""
+"""What is known of one request. Its JSON is the usage log's line, and the ledger stores all of it.
 
-from dataclasses import dataclass, field
-from time import monotonic
-from typing import Protocol
+A record never holds a key, a query string, a prompt or a completion.
+"""
 
-from ..usage.buckets import Usage
-from ..usage.outcomes import Outcome, Verdict
-from ..usage.reader import Reader
-from ..usage.shapes import Mode
+from contextlib import suppress
+from datetime import datetime
+
+from msgspec import Struct, json
+
+from ..usage.buckets import COUNTS, Usage, keep_counts
+from ..usage.charges import Caveat, Certainty, Charge
+from ..usage.verdicts import Mode, Outcome
 
 # Callers and upstreams choose most of the text in a record.
 TEXT_LIMIT = 256
+USAGE_LIMIT = 64 * 1024
 
-_UNANSWERED = Verdict(Outcome.ERROR)
+
+class Sighting(Struct, frozen=True, gc=False):
+    """What else is needed to hold an unverified Messages response against a shape that is measured later."""
+
+    pins: dict[str, str]
+    start_usage: Usage | None
+    prompt_bytes: int
+    cacheable_bytes: int
 
 
-@dataclass(slots=True)
-class Record:
+class Record(Struct, frozen=True, kw_only=True, gc=False):
+    id: str  # 32 hex digits, which sort by the time of arrival
+    started_at: datetime
+    time: datetime  # when the request ended
     method: str
     path: str
     endpoint: str
-    request_headers: dict[bytes, bytes] = field(repr=False)
-    started_at: float = field(default_factory=monotonic)
-    first_byte_at: float | None = None
+    upstream: str | None = None
     model: str | None = None
+    served_model: str | None = None
     mode: Mode | None = None
+    thinking: bool | None = None
     status: int | None = None
-    request_id: bytes | None = None
-    verdict: Verdict = _UNANSWERED
-    upstream_usage: Usage | None = None
+    duration_ms: float | None = None
+    ttfb_ms: float | None = None
+    request_id: str | None = None
+    response_id: str | None = None
+    deployment: str | None = None
+    key_hash: str | None = None
+    tenant: str | None = None
+    session: str | None = None
+    outcome: Outcome
+    reason: str | None = None
     complete: bool = False
+    stop_reason: str | None = None
+    certainty: Certainty
+    caveat: Caveat | None = None
+    charges: tuple[Charge, ...] = ()
+    # True for a later look at a stored response. Reports count the charges of each response_id once.
+    is_fetch: bool = False
+    usage: dict[str, int] | None = None
+    double_counted_tokens: int = 0  # what the gateway took out of input_tokens
+    upstream_usage: Usage | None = None
+    sighting: Sighting | None = None
 
-    def take_reading(self, reader: Reader, *, complete: bool) -> None:
-        self.verdict, self.upstream_usage, self.complete = reader.verdict, reader.upstream_usage, complete
+
+def clip(text: str | None, limit: int = TEXT_LIMIT) -> str | None:
+    """Text for a record: short, and with no half emoji, which can't be stored as UTF-8."""
+    if text is None or text.isascii():
+        return text and text[:limit]
+    return text[:limit].encode(errors="replace").decode()
 
 
-class Observer(Protocol):
-    def open_stream(self) -> None: ...
-
-    def finish(self, record: Record) -> None: ...
+def clip_usage(usage: Usage | None) -> Usage | None:
+    """An outsized usage, or one that can't be stored, keeps only its counts."""
+    with suppress(ValueError, RecursionError, OverflowError):
+        if usage is None or len(json.encode(usage)) <= USAGE_LIMIT:
+            return usage
+    return {key: count for key, count in keep_counts(usage).items() if key in COUNTS}

@@ -1,9 +1,16 @@
-"""Writes lines from a thread, so that a slow reader never stalls the event loop."""
+"""Writes lines from a thread, so that a slow reader never stalls the event loop.
 
+A line is whole or absent, also if the disk fills, or if several gateways share one pipe.
+"""
+
+import fcntl
 import os
 import select
+import stat
 import threading
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 BUFFER_BYTES = 16 * 1024 * 1024
 BATCH_BYTES = 64 * 1024
@@ -15,6 +22,10 @@ class LineSink:
     def __init__(self, descriptor: int, limit: int = BUFFER_BYTES) -> None:
         self._descriptor = descriptor
         self._limit = limit
+        self._batch_bytes = BATCH_BYTES
+        with suppress(OSError):
+            if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+                self._batch_bytes = select.PIPE_BUF  # the most that a pipe takes whole or not at all
         self._lines: deque[bytes] = deque()
         self._lock = threading.Lock()
         self._waiting_bytes = 0
@@ -51,26 +62,48 @@ class LineSink:
             self._wanted.wait()
             self._closing.wait(GATHER_SECONDS)
             self._wanted.clear()
-            remaining = len(self._lines)
-            while remaining:
-                batch = bytearray()
-                while remaining and len(batch) < BATCH_BYTES:
-                    batch += self._lines.popleft()
-                    remaining -= 1
-                self._write_batch(bytes(batch))
+            with self._keep_other_writers_out():
+                for batch in self._gather(len(self._lines)):
+                    self._write_batch(batch)
+
+    def _gather(self, count: int) -> Iterator[bytes]:
+        lines: list[bytes] = []
+        size = 0
+        for _ in range(count):
+            if lines and size + len(self._lines[0]) > self._batch_bytes:
+                yield b"".join(lines)
+                lines, size = [], 0
+            lines.append(self._lines.popleft())
+            size += len(lines[-1])
+        if lines:
+            yield b"".join(lines)
 
     def _write_batch(self, batch: bytes) -> None:
-        while batch:
-            lost = 0
-            try:
-                size = os.write(self._descriptor, batch)
-            except BlockingIOError:
-                select.select([], [self._descriptor], [])
-                continue
-            except OSError:  # a closed pipe or a full disk
-                size, lost = len(batch), batch.count(b"\n")
-            with self._lock:
-                self._waiting_bytes -= size
-                self._waiting_lines -= batch.count(b"\n", 0, size)
-                self.dropped += lost
-            batch = batch[size:]
+        written = 0
+        try:
+            while written < len(batch):
+                try:
+                    written += os.write(self._descriptor, batch[written:])
+                except BlockingIOError:
+                    select.select([], [self._descriptor], [])
+        except OSError:  # a closed pipe or a full disk
+            self._take_back(written - batch.rfind(b"\n", 0, written) - 1)
+        with self._lock:
+            self._waiting_bytes -= len(batch)
+            self._waiting_lines -= batch.count(b"\n")
+            self.dropped += batch.count(b"\n", written)
+
+    def _take_back(self, size: int) -> None:
+        """Cuts half a line off a file, or the next line would be joined to it."""
+        if size:
+            with suppress(OSError):
+                os.ftruncate(self._descriptor, os.lseek(self._descriptor, -size, os.SEEK_CUR))
+
+    @contextmanager
+    def _keep_other_writers_out(self) -> Iterator[None]:
+        """For lines too long for one write. Not every kind of descriptor can be locked."""
+        with suppress(OSError):
+            fcntl.lockf(self._descriptor, fcntl.LOCK_EX)
+        yield
+        with suppress(OSError):
+            fcntl.lockf(self._descriptor, fcntl.LOCK_UN)

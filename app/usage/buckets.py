@@ -11,7 +11,9 @@ CREATION = "cache_creation_input_tokens"
 READ = "cache_read_input_tokens"
 OUTPUT = "output_tokens"
 TOTAL = "total_tokens"
-COUNTS = (INPUT, CREATION, READ, OUTPUT)
+INPUTS = (INPUT, CREATION, READ)
+COUNTS = (*INPUTS, OUTPUT)
+COUNT_LIMIT = 2**40  # far above any real count, and low enough that a ledger's sums can't overflow
 
 # Any other key may be a second account of the same tokens, so it has to be measured.
 KNOWN_KEYS = frozenset(
@@ -30,8 +32,10 @@ KNOWN_KEYS = frozenset(
 )
 
 Usage: TypeAlias = dict[str, Any]
-CreationTreatment: TypeAlias = Literal["folded", "excluded", "unseen"]
-ReadTreatment: TypeAlias = Literal["folded", "excluded"]
+Counts: TypeAlias = Mapping[str, int]
+# A folded bucket is also counted inside `input_tokens`, and an excluded one is not.
+# An unseen bucket is one that the operator says the upstream does not have.
+Counting: TypeAlias = Literal["folded", "excluded", "unseen"]
 
 
 class Unreadable(ValueError):
@@ -45,11 +49,14 @@ class Contradiction(ValueError):
 class Treatment(NamedTuple):
     """Whether an upstream also counts each cache bucket inside `input_tokens`."""
 
-    cache_creation: CreationTreatment
-    cache_read: ReadTreatment
+    cache_creation: Counting
+    cache_read: Counting
 
     def __str__(self) -> str:
         return f"writes {self.cache_creation}, reads {self.cache_read}"
+
+
+EXCLUSIVE = Treatment("excluded", "excluded")
 
 
 class Buckets(NamedTuple):
@@ -68,12 +75,12 @@ class Buckets(NamedTuple):
 def read_count(usage: Mapping[str, Any], key: str) -> int | None:
     """One count, or None if it is null or absent."""
     value = usage.get(key)
-    if value is not None and (type(value) is not int or not 0 <= value < 2**63):
+    if value is not None and (type(value) is not int or not 0 <= value < COUNT_LIMIT):
         raise Unreadable(f"{key} is not a whole number >= 0")
     return value
 
 
-def read_counts(usage: Mapping[str, Any], required: tuple[str, ...] = ()) -> dict[str, int]:
+def read_counts(usage: Mapping[str, Any], required: tuple[str, ...] = ()) -> Counts:
     """Those of the four counts that are neither null nor absent."""
     counts = {key: count for key in COUNTS if (count := read_count(usage, key)) is not None}
     for key in required:
@@ -82,33 +89,55 @@ def read_counts(usage: Mapping[str, Any], required: tuple[str, ...] = ()) -> dic
     return counts
 
 
-def make_exclusive(counts: Mapping[str, int], treatment: Treatment) -> Buckets:
-    """Take the folded buckets out of `input_tokens`. Never clamps."""
-    fresh, written, read = counts[INPUT], counts.get(CREATION, 0), counts.get(READ, 0)
-    if treatment.cache_creation == "unseen" and written:
-        raise Contradiction(f"{CREATION} is {written}, but the upstream was said to have no cache writes")
-    if treatment.cache_creation == "folded":
-        fresh -= written
-    if treatment.cache_read == "folded":
-        fresh -= read
+def keep_counts(usage: Any) -> dict[str, int]:
+    """The members of any value that are counts. All the rest is left out."""
+    members = usage.items() if isinstance(usage, dict) else ()
+    return {key: value for key, value in members if type(value) is int and 0 <= value < COUNT_LIMIT}
+
+
+def count_fresh(counts: Counts, treatment: Treatment) -> int:
+    """`input_tokens` less the folded buckets. It is below zero if the treatment is wrong."""
+    written = counts.get(CREATION, 0) if treatment.cache_creation == "folded" else 0
+    read = counts.get(READ, 0) if treatment.cache_read == "folded" else 0
+    return counts.get(INPUT, 0) - written - read
+
+
+def make_exclusive(counts: Counts, treatment: Treatment) -> Buckets:
+    """Never clamps: counts that don't fit the treatment raise Contradiction."""
+    fresh, written, read = count_fresh(counts, treatment), counts.get(CREATION, 0), counts.get(READ, 0)
     if fresh < 0:
         raise Contradiction(f"{format_inputs(counts)} leaves {fresh} fresh tokens with {treatment}")
+    if treatment.cache_creation == "unseen" and written:
+        raise Contradiction(f"{CREATION} is {written}, but the upstream was said to have no cache writes")
+    if treatment.cache_read == "unseen" and read:
+        raise Contradiction(f"{READ} is {read}, but the upstream was said to have no cache")
     return Buckets(fresh, written, read, counts.get(OUTPUT, 0))
+
+
+def find_smallest_reading(counts: Counts) -> Buckets:
+    """The fewest tokens that counts of an unknown treatment can stand for."""
+    countings: tuple[Counting, ...] = ("folded", "excluded")
+    treatments = (Treatment(creation, read) for creation in countings for read in countings)
+    return min(make_exclusive(counts, one) for one in treatments if count_fresh(counts, one) >= 0)
 
 
 def has_prompt(usage: Mapping[str, Any]) -> bool:
     """No request is empty. Zeros are what LiteLLM reports when its backend reports nothing."""
-    return any(usage.get(key) for key in (INPUT, CREATION, READ))
+    return bool(usage.get(INPUT) or usage.get(CREATION) or usage.get(READ))
 
 
 def has_side_iterations(usage: Mapping[str, Any]) -> bool:
-    """Whether `iterations` holds work, such as compaction, that the four counts leave out."""
-    iterations = usage.get("iterations") or []
-    return not isinstance(iterations, list) or any(
-        not isinstance(iteration, dict) or iteration.get("type") != "message" for iteration in iterations
-    )
+    """Whether `iterations` holds work that the four counts leave out, such as compaction."""
+    iterations = usage.get("iterations")
+    if not iterations:
+        return False
+    if not isinstance(iterations, list):
+        return True
+    kinds = [one.get("type") if isinstance(one, dict) else None for one in iterations]
+    # After a fallback the four counts are those of the attempt that answered.
+    return kinds != ["fallback_message"] and any(kind != "message" for kind in kinds)
 
 
 def format_inputs(usage: Mapping[str, Any]) -> str:
     """input/creation/read, with `-` for an absent count."""
-    return "/".join("-" if usage.get(key) is None else str(usage[key]) for key in (INPUT, CREATION, READ))
+    return "/".join("-" if usage.get(key) is None else str(usage[key]) for key in INPUTS)

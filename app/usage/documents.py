@@ -1,70 +1,127 @@
-"""JSON objects read one level at a time, so that untouched values keep their bytes."""
+"""JSON objects read one level at a time, so that untouched values keep their bytes.
 
+Whatever the JSON writers of Python and JavaScript emit is readable: also half an emoji, NaN and Infinity.
+"""
+
+import json
 import re
+from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
 
 import msgspec
+from msgspec import Raw
 
 from .buckets import Unreadable, Usage
 
 # The most that is held of one request, one JSON response or one event.
 SIZE_LIMIT = 64 * 1024 * 1024
+# The most that is turned into Python objects, which can take fifty times the memory of their text.
+DECODE_LIMIT = 1024 * 1024
+NAME_LIMIT = 256
 
+Document: TypeAlias = bytes | bytearray | Raw
 Members: TypeAlias = dict[str, Any]
+# Asked whether this many bytes, in all, may be held.
+Room: TypeAlias = Callable[[int], bool]
 Decoded = TypeVar("Decoded")
 
-_MEMBERS = msgspec.json.Decoder(dict[str, msgspec.Raw])
-_VALUES = msgspec.json.Decoder(dict[str, Any])
-_STRING = msgspec.json.Decoder(str)
-_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
+ABSENT, NULL = Raw(), Raw(b"null")
+
+_MEMBERS = msgspec.json.Decoder(dict[str, Raw])
+_VALUE = msgspec.json.Decoder()
+# What msgspec refuses, each with valid JSON of the same length.
+_MASKS = ((b"\\ud", b"\\u0"), (b"\\uD", b"\\u0"), (b"NaN", b"100"), (b"Infinity", b"10000000"))
+_MASKED_KEY = re.compile("100|[\u0800-\u0fff]")
 
 encode = msgspec.json.encode
 
 
-def read_members(document: bytes | msgspec.Raw, what: str) -> Members:
+def fits_size_limit(size: int) -> bool:
+    return size <= SIZE_LIMIT
+
+
+def read_fields(decoder: msgspec.json.Decoder[Decoded], document: Document, what: str) -> Decoded:
+    """Decode into a type whose leaves are all Raw. Members that it does not name cost no memory."""
+    # msgspec's own messages stay out of the reason: they can quote the document.
+    try:
+        try:
+            return decoder.decode(document)
+        except msgspec.ValidationError:
+            raise
+        except msgspec.DecodeError:
+            return _decode_masked(decoder, document)
+    except RecursionError:
+        raise Unreadable(f"{what} is nested too deeply") from None
+    except ValueError:
+        raise Unreadable(f"{what} is not a valid JSON object") from None
+
+
+def read_members(document: Document, what: str) -> Members:
     """The object's keys in order, each with the bytes of its value."""
-    return _decode(_MEMBERS, document, what)
+    return read_fields(_MEMBERS, document, what)
 
 
-def skim_members(document: bytes, what: str) -> Members:
-    """For a copy that is only read. JavaScript sends half an emoji as an escape that msgspec refuses."""
+def read_value(value: Raw) -> Any:
+    """A small value as Python objects. None if it is absent, too large or unreadable."""
+    if not 0 < len(value) <= DECODE_LIMIT:
+        return None
     try:
-        return read_members(document, what)
-    except Unreadable:
-        return read_members(_SURROGATE.sub(rb"\\u00", document), what)
-
-
-def read_usage(parent: Members) -> Usage:
-    if not has_member(parent, "usage"):
-        raise Unreadable("there is no usage")
-    return _decode(_VALUES, parent["usage"], "usage")
-
-
-def read_string(parent: Members, key: str) -> str | None:
+        return _VALUE.decode(value)
+    except (ValueError, RecursionError):
+        pass
     try:
-        return _STRING.decode(parent[key])
-    except (KeyError, ValueError):
+        return json.loads(bytes(value))
+    except (ValueError, RecursionError):
         return None
 
 
-def has_member(parent: Members, key: str) -> bool:
-    return key in parent and parent[key] != msgspec.Raw(b"null")
+def read_object(value: Raw) -> dict[str, Any]:
+    members = read_value(value)
+    return members if isinstance(members, dict) else {}
+
+
+def read_string(value: Raw) -> str | None:
+    text = read_value(value)
+    return text if isinstance(text, str) else None
+
+
+def read_usage(value: Raw) -> Usage:
+    usage = read_value(value)
+    if not isinstance(usage, dict):
+        raise Unreadable(
+            "usage is not a JSON object of at most 1 MiB" if is_set(value) else "there is no usage"
+        )
+    return usage
+
+
+def get_text(members: Any, key: str) -> str | None:
+    """A decoded object's member that is a name, such as a model's. None if it is anything else."""
+    value = members.get(key) if isinstance(members, dict) else None
+    return value if isinstance(value, str) and len(value) <= NAME_LIMIT and value.isprintable() else None
+
+
+def is_set(value: Raw) -> bool:
+    return len(value) > 0 and value != NULL
 
 
 def replace_usage(parent: Members, values: Usage, drop: tuple[str, ...] = ()) -> Members:
     """`parent` with `values` set in its usage, and the other keys of `drop` taken out of it."""
-    usage = read_members(parent["usage"], "usage") if has_member(parent, "usage") else {}
+    usage = read_members(parent["usage"], "usage") if is_set(parent.get("usage", ABSENT)) else {}
     for key in drop:
         if key not in values:
             usage.pop(key, None)
     return parent | {"usage": usage | values}
 
 
-def _decode(decoder: msgspec.json.Decoder[Decoded], document: bytes | msgspec.Raw, what: str) -> Decoded:
-    # msgspec's own messages stay out of the reason: they can quote the document.
-    try:
-        return decoder.decode(document)
-    except RecursionError:
-        raise Unreadable(f"{what} is nested too deeply") from None
-    except ValueError:
-        raise Unreadable(f"{what} is not a valid JSON object") from None
+def _decode_masked(decoder: msgspec.json.Decoder[Decoded], document: Document) -> Decoded:
+    masked = bytearray(document)
+    for refused, mask in _MASKS:
+        if refused in masked:
+            masked = masked.replace(refused, mask)
+    decoded = decoder.decode(masked)
+    changed_keys = (key for key in decoded if _MASKED_KEY.search(key)) if isinstance(decoded, dict) else ()
+    if any(changed_keys):
+        raise ValueError("a mask may have changed a key")
+    # A Raw is a view of the buffer, so this gives every value its own bytes back.
+    memoryview(masked)[:] = memoryview(document)
+    return decoded

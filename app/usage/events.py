@@ -4,36 +4,44 @@ import re
 from typing import NamedTuple
 
 from .buckets import Unreadable
-from .documents import Members, read_members, read_string
+from .documents import DECODE_LIMIT, Members, read_members, read_string
 from .sse import read_data, read_field
 
 START, DELTA, STOP, ERROR = "message_start", "message_delta", "message_stop", "error"
+BLOCK_START = "content_block_start"
 
 _find_kind = re.compile(rb'(?:^|[\r\n])event: ?(\w+)[\r\n]|data: ?\{\s*"type"\s*:\s*"(\w+)"').search
+_find_escaped_letter = re.compile(rb"\\u00[5-7]").search
 
 
 class Event(NamedTuple):
     kind: str | None
-    data: Members | None  # None if clients might not all read it as the gateway would
+    data: Members | None  # None if it is too large, or if clients might not all read it as the gateway would
     is_named: bool
 
 
 def may_matter(data: bytes) -> bool:
-    """False only for content. An escape could spell either word. `find` is quicker than `in` on bytes."""
-    return data.find(b"message_") >= 0 or data.find(b"error") >= 0 or data.find(b"\\u00") >= 0
+    """False only for content. It runs on every chunk, and `find` is quicker than `in` on bytes."""
+    return (
+        data.find(b"message_") >= 0
+        or data.find(b"error") >= 0
+        or data.find(b"block_start") >= 0
+        # An escape could spell one of those words.
+        or (data.find(b"\\") >= 0 and _find_escaped_letter(data) is not None)
+    )
 
 
 def identify(event: bytes) -> Event:
     names = read_field(event, b"event")
     name = names[-1].decode(errors="replace") if names and names[-1] not in (b"", b"message") else None
     try:
-        data = read_members(read_data(event), "the event")
+        data = read_members(read_data(event), "the event") if len(event) <= DECODE_LIMIT else None
     except Unreadable:
         data = None
     if data is None:
         kind = guess_kind(event) or name
     else:
-        kind = (read_string(data, "type") or "") if "type" in data else name
+        kind = (read_string(data["type"]) or "") if "type" in data else name
     if name and name != kind:
         # Some clients go by the name and some by the type.
         return Event(kind if kind in (START, DELTA) else name, None, True)

@@ -1,40 +1,73 @@
-"""A Messages response in JSON. It is held only while a shape might rewrite it."""
+"""A Messages response in JSON. It is held back only if a shape might rewrite it."""
 
-from .buckets import MARKER, MARKER_KEY, TOTAL, Unreadable
-from .documents import SIZE_LIMIT, encode, read_members, read_string, read_usage, replace_usage
-from .outcomes import Match, Outcome, Verdict, is_in_force, judge
-from .reader import BoundedCopy, Reader
+from msgspec import structs
+
+from .buckets import MARKER, MARKER_KEY, TOTAL, Buckets, Unreadable, has_side_iterations
+from .charges import Caveat
+from .documents import (
+    ABSENT,
+    Members,
+    Room,
+    encode,
+    fits_size_limit,
+    read_string,
+    replace_usage,
+)
+from .filters import BodyCopy, Ending, LastStep, Reading, Step, find_last_usage
+from .message_bill import bill_message
+from .message_fields import CODE_RESULT, describe_message, read_message
+from .verdicts import SIDE_ITERATIONS, Judge, Outcome, Reported, Verdict, assess
 
 
-class MessageReader(Reader):
-    def __init__(self, match: Match, limit: int = SIZE_LIMIT) -> None:
-        super().__init__(Verdict(Outcome.UNREADABLE, "the body did not arrive whole"))
-        self.may_rewrite = is_in_force(match)
-        self._match = match
-        self._copy = BoundedCopy(limit)
+class MessageFilter:
+    def __init__(self, judge: Judge, *, may_mark: bool = True, has_room: Room = fits_size_limit) -> None:
+        self._judge = judge
+        self._may_mark = may_mark
+        self._copy = BodyCopy(has_room)
 
-    def feed(self, chunk: bytes) -> bytes:
-        released = self._copy.add(chunk)
-        if not self.may_rewrite:
-            return chunk
-        self.may_rewrite = not released
-        return released
+    def can_skip(self, chunk: bytes) -> bool:
+        return False
 
-    def finish(self) -> bytes:
-        held, self.may_rewrite = self.may_rewrite, False
-        body = b""
+    def feed(self, chunk: bytes) -> Step:
+        given_up = self._copy.add(chunk)
+        return Step(given_up if self._may_mark else chunk)
+
+    def close(self, ending: Ending) -> LastStep:
+        body, is_whole = self._copy.take(), ending is Ending.CLEAN
+        if not self._copy.is_whole:
+            return LastStep(b"", _read_tail(body, is_whole))
         try:
-            body = self._copy.take()
-            message = read_members(body, "the body")
-            if read_string(message, "type") != "message":
+            if not is_whole:
+                raise Unreadable("the body did not arrive whole")
+            message = read_message(body, "the body")
+            if read_string(message.get("type", ABSENT)) != "message":
                 raise Unreadable("the body is not a Message")
-            self.upstream_usage = read_usage(message)
+            reported = describe_message(message, ran_code=body.find(CODE_RESULT) >= 0)
+            verdict = self._decide(reported)
+            output = _mark(message, verdict.buckets) if verdict.buckets else None
         except Unreadable as error:
-            self.verdict = Verdict(Outcome.UNREADABLE, str(error))
-        else:
-            self.verdict = judge(self.upstream_usage, self._match, "json")
-            if buckets := self.verdict.buckets:
-                self.may_rewrite = True
-                marked = buckets._asdict() | {TOTAL: sum(buckets), MARKER_KEY: MARKER}
-                return encode(replace_usage(message, marked))
-        return body if held else b""
+            reported, verdict, output = Reported(), Verdict(Outcome.UNREADABLE, str(error)), None
+        reading = Reading(verdict, bill_message(reported, verdict, is_whole=is_whole), is_whole, reported)
+        if output:
+            return LastStep(output, reading, is_verbatim=False)
+        return LastStep(bytes(body) if self._may_mark else b"", reading)
+
+    def _decide(self, reported: Reported) -> Verdict:
+        verdict = assess(reported, self._judge)
+        if verdict.buckets and has_side_iterations(reported.usage or {}):
+            # A marked total_tokens would leave these tokens out.
+            return structs.replace(
+                verdict, outcome=Outcome.UNMEASURED_USAGE, reason=SIDE_ITERATIONS, buckets=None
+            )
+        return verdict
+
+
+def _mark(message: Members, buckets: Buckets) -> bytes:
+    return encode(replace_usage(message, buckets._asdict() | {TOTAL: sum(buckets), MARKER_KEY: MARKER}))
+
+
+def _read_tail(tail: bytearray, is_whole: bool) -> Reading:
+    reported = Reported(find_last_usage(tail))
+    verdict = Verdict(Outcome.UNREADABLE, "the body is over the size limit or --buffer-mib")
+    bill = bill_message(reported, verdict, is_whole=is_whole)
+    return Reading(verdict, structs.replace(bill, caveat=Caveat.TOO_LARGE), is_whole, reported)

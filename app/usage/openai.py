@@ -1,128 +1,234 @@
-"""Exclusive counts for Chat Completions and Responses, read from a copy. The response is left alone."""
+"""Reads the bill of an OpenAI-style response from a copy. The response itself is left alone."""
 
 import re
 from contextlib import suppress
 
-from .buckets import CREATION, READ, TOTAL, Buckets, Unreadable, Usage, read_count
-from .documents import SIZE_LIMIT, Members, has_member, read_members, read_string, read_usage, skim_members
-from .outcomes import Outcome, Verdict
-from .reader import BoundedCopy, Reader
+import msgspec
+from msgspec import Raw, structs
+
+from .buckets import Unreadable, Usage
+from .charges import FREE, NOTHING_REPORTED, Bill, Caveat, Certainty
+from .dialects import bill_usage
+from .documents import (
+    ABSENT,
+    Document,
+    Room,
+    fits_size_limit,
+    get_text,
+    is_set,
+    read_fields,
+    read_object,
+    read_string,
+    read_value,
+)
+from .filters import BodyCopy, Ending, LastStep, Reading, Step, find_last_usage
 from .sse import Framer, read_data
+from .verdicts import Outcome, Reported, Verdict
 
-_NO_USAGE = Verdict(Outcome.PASSTHROUGH, "the upstream reported no usage")
-_may_matter = re.compile(rb'_tokens"|\[DONE\]|error|response\.(?:completed|incomplete|failed)').search
-_is_last_chunk = re.compile(rb'"choices":\s*\[\s*\]|"finish_reason":\s*"').search
-
-
-def derive_buckets(usage: Usage) -> Buckets:
-    """Raises Unreadable where the upstream's own figures disagree."""
-    is_chat = "prompt_tokens" in usage
-    prompt_key, output_key = (
-        ("prompt_tokens", "completion_tokens") if is_chat else ("input_tokens", "output_tokens")
-    )
-    prompt, output = read_count(usage, prompt_key), read_count(usage, output_key)
-    if prompt is None or output is None:
-        raise Unreadable(f"usage has no {prompt_key if prompt is None else output_key}")
-    if not prompt:
-        raise Unreadable("usage reports a prompt of zero tokens")
-    details = _read_details(usage, prompt_key)
-    read = read_count(details, "cached_tokens") or 0
-    written = read_count(details, "cache_write_tokens") or 0
-    if read + written > prompt:
-        raise Unreadable(f"the cache counts exceed {prompt_key}")
-
-    # Cache counts under another vendor's names may or may not be inside the prompt count.
-    for parent, key, expected in (
-        (usage, READ, read),
-        (usage, "cached_tokens", read),
-        (usage, "prompt_cache_hit_tokens", read),
-        (usage, CREATION, written),
-        (details, "cache_creation_tokens", written),
-    ):
-        if read_count(parent, key) not in (None, 0, expected):
-            raise Unreadable(f"{key} disagrees with {prompt_key}_details")
-
-    total = read_count(usage, TOTAL)
-    if total is not None and (uncounted := total - prompt - output):
-        # xAI bills reasoning beside the completion count, not inside it.
-        if uncounted != read_count(_read_details(usage, output_key), "reasoning_tokens"):
-            raise Unreadable(f"{TOTAL} is not the sum of {prompt_key} and {output_key}")
-        output += uncounted
-    return Buckets(prompt - read - written, written, read, output)
+# response.incomplete is a whole answer that reached its token limit.
+_LAST_EVENTS = ("response.completed", "response.incomplete", "response.done")
+_UNFINISHED = ("queued", "in_progress")
+# Hosted tools that are billed for each call or by time. `tool_usage` counts only the searches.
+_find_paid_tools = re.compile(rb'"(web_search|file_search|code_interpreter|image_generation)_call"').findall
 
 
-def _read_details(usage: Usage, key: str) -> Usage:
-    details = usage.get(f"{key}_details") or {}
-    if not isinstance(details, dict):
-        raise Unreadable(f"{key}_details is not an object")
-    return details
+class _Fields(msgspec.Struct, gc=False):
+    """The members of a response, of a Chat chunk and of a Responses event."""
+
+    type: Raw = ABSENT
+    id: Raw = ABSENT
+    model: Raw = ABSENT
+    status: Raw = ABSENT
+    background: Raw = ABSENT
+    error: Raw = ABSENT
+    incomplete_details: Raw = ABSENT
+    choices: Raw = ABSENT
+    output: Raw = ABSENT
+    response: Raw = ABSENT
+    usage: Raw = ABSENT
+    x_groq: Raw = ABSENT
+    service_tier: Raw = ABSENT
+    timings: Raw = ABSENT
+    tool_usage: Raw = ABSENT
 
 
-class _OpenAIReader(Reader):
-    def _take_usage(self, parent: Members) -> None:
-        if has_member(parent, "usage"):
-            try:
-                self.upstream_usage = read_usage(parent)
-                self.verdict = Verdict(Outcome.PASSTHROUGH, None, derive_buckets(self.upstream_usage))
-            except Unreadable as error:
-                self.verdict = Verdict(Outcome.PASSTHROUGH, str(error))
+class _Choice(msgspec.Struct, gc=False):
+    finish_reason: Raw = ABSENT
+    delta: Raw = ABSENT
+    usage: Raw = ABSENT
 
 
-class OpenAIJsonReader(_OpenAIReader):
-    def __init__(self, limit: int = SIZE_LIMIT) -> None:
-        super().__init__(_NO_USAGE)
-        self._copy = BoundedCopy(limit)
+_FIELDS = msgspec.json.Decoder(_Fields)
+_CHOICES = msgspec.json.Decoder(list[_Choice])
 
-    def feed(self, chunk: bytes) -> bytes:
+
+class _Answer:
+    """The facts of one answer, gathered from its JSON or from its events. Later facts win."""
+
+    def __init__(self, *, has_output: bool = True, is_fetched: bool = False) -> None:
+        self.reported = Reported()
+        self.has_failed = False
+        self._has_output = has_output
+        self._is_fetched = is_fetched
+        self._beside: Usage = {}
+        self._paid_tools: set[bytes] = set()
+        self._is_background: bool | None = None
+
+    def take(self, fields: _Fields, choices: list[_Choice]) -> bool:
+        """Returns whether these fields held a usage."""
+        old = self.reported
+        usage = read_object(fields.usage)
+        if not usage:  # Groq and Moonshot
+            places = (read_object(fields.x_groq).get("usage"), *(read_value(one.usage) for one in choices))
+            usage = next((one for one in places if isinstance(one, dict)), {})
+        stop_reason = read_string(choices[0].finish_reason) if choices else None
+        if fields.status:
+            stop_reason = get_text(read_value(fields.incomplete_details), "reason") or read_string(
+                fields.status
+            )
+            self._is_background = read_value(fields.background)
+        self.reported = Reported(
+            usage or old.usage,
+            read_string(fields.model) or old.model,
+            read_string(fields.id) or old.id,
+            stop_reason or old.stop_reason,
+        )
+        self.has_failed |= is_set(fields.error)
+        for name in ("service_tier", "timings", "tool_usage"):
+            if value := getattr(fields, name):
+                self._beside[name] = read_value(value) or self._beside.get(name)
+        if fields.output and bytes(fields.output).find(b'_call"') >= 0:
+            self._paid_tools.update(_find_paid_tools(fields.output))
+        return bool(usage)
+
+    def read(self, *, is_whole: bool, fault: str | None = None) -> Reading:
+        is_whole = is_whole and not self.has_failed
+        bill, reason = self._bill()
+        is_vouched_for = bill.certainty in (Certainty.EXACT, Certainty.PARTIAL)
+        if bill.certainty is Certainty.EXACT and not is_whole:
+            bill = Bill(Certainty.PARTIAL, Caveat.CUT_SHORT, bill.calls)
+        buckets = bill.calls[0].buckets if is_vouched_for else None
+        return Reading(Verdict(Outcome.PASSTHROUGH, fault or reason, buckets), bill, is_whole, self.reported)
+
+    def _bill(self) -> tuple[Bill, str | None]:
+        usage, is_running = self.reported.usage, self.reported.stop_reason in _UNFINISHED
+        if self._is_fetched and (self._is_background is False or is_running or not usage):
+            return FREE, None  # the request that created the response stands for its cost
+        if is_running and self._is_background:
+            return Bill(Certainty.UNKNOWN, Caveat.IN_BACKGROUND), None
+        if not usage:
+            return NOTHING_REPORTED, Caveat.NO_USAGE.value
+        bill, reason = bill_usage(usage, self._beside, has_output=self._has_output)
+        counted = {b"web_search"} if self._beside.get("tool_usage") else set()
+        if bill.certainty is Certainty.EXACT and (self._paid_tools - counted or is_running):
+            caveat = Caveat.CUT_SHORT if is_running else Caveat.UNCOUNTED_PART
+            return Bill(Certainty.PARTIAL, caveat, bill.calls), None
+        return bill, reason
+
+
+class OpenAIJsonFilter:
+    def __init__(
+        self, *, has_room: Room = fits_size_limit, has_output: bool = True, is_fetched: bool = False
+    ) -> None:
+        self._answer = _Answer(has_output=has_output, is_fetched=is_fetched)
+        self._copy = BodyCopy(has_room)
+
+    def can_skip(self, chunk: bytes) -> bool:
+        return False
+
+    def feed(self, chunk: bytes) -> Step:
         self._copy.add(chunk)
-        return chunk
+        return Step(chunk)
 
-    def finish(self) -> bytes:
+    def close(self, ending: Ending) -> LastStep:
+        body, is_whole = self._copy.take(), ending is Ending.CLEAN
+        if not self._copy.is_whole:
+            return LastStep(b"", self._read_tail(body, is_whole))
         try:
-            answer = skim_members(self._copy.take(), "the body")
-            self.saw_error = has_member(answer, "error")
-            self._take_usage(answer)
+            self._answer.take(*_read_document(body))
         except Unreadable as error:
-            self.verdict = Verdict(Outcome.PASSTHROUGH, str(error))
-        return b""
+            return LastStep(b"", self._answer.read(is_whole=is_whole, fault=str(error)))
+        return LastStep(b"", self._answer.read(is_whole=is_whole))
+
+    def _read_tail(self, tail: bytearray, is_whole: bool) -> Reading:
+        self._answer.reported = Reported(find_last_usage(tail))
+        reading = self._answer.read(is_whole=is_whole)
+        calls = reading.bill.calls
+        return structs.replace(
+            reading,
+            verdict=Verdict(Outcome.PASSTHROUGH, "the body is over the size limit or --buffer-mib"),
+            bill=Bill(Certainty.UNVERIFIED if calls else Certainty.UNKNOWN, Caveat.TOO_LARGE, calls),
+        )
 
 
-class OpenAIStreamReader(_OpenAIReader):
-    """The last usage counts: upstreams that send several send running totals."""
+class OpenAIStreamFilter:
+    """`hides_usage` takes out the chunk that the gateway, and not the caller, asked for."""
 
-    def __init__(self, limit: int = SIZE_LIMIT) -> None:
-        super().__init__(_NO_USAGE)
-        self._framer = Framer(limit)
+    def __init__(
+        self, *, has_room: Room = fits_size_limit, is_fetched: bool = False, hides_usage: bool = False
+    ) -> None:
+        self._answer = _Answer(is_fetched=is_fetched)
+        self._framer = Framer(has_room)
+        self._hides_usage = hides_usage
+        self._has_begun = False  # the first event names the model, so it is always read
+        self._has_ended = False
 
-    def feed(self, chunk: bytes) -> bytes:
-        if _may_matter(chunk) or not self._framer.is_aligned(chunk):
-            for piece in self._framer.feed(chunk):
-                if piece.part == "whole":
-                    self._read_event(piece.data)
-        return chunk
+    def can_skip(self, chunk: bytes) -> bool:
+        return self._has_begun and self._framer.is_aligned(chunk) and not _may_matter(chunk)
 
-    def finish(self) -> bytes:
-        self._read_event(self._framer.pending)
-        return b""
+    def feed(self, chunk: bytes) -> Step:
+        if self.can_skip(chunk):
+            return Step(chunk, None, not self._hides_usage)
+        pieces = self._framer.feed(chunk)
+        kept = [piece.data for piece in pieces if piece.part != "whole" or self._take_event(piece.data)]
+        reading = self._answer.read(is_whole=True) if self._has_ended else None
+        return Step(b"".join(kept), reading, False) if self._hides_usage else Step(chunk, reading)
 
-    def is_whole(self) -> bool:
-        return super().is_whole() and self.saw_end
+    def close(self, ending: Ending) -> LastStep:
+        tail = self._framer.pending
+        is_kept = self._take_event(tail)
+        reading = self._answer.read(is_whole=self._has_ended)
+        return LastStep(tail if self._hides_usage and is_kept else b"", reading, not self._hides_usage)
 
-    def _read_event(self, event: bytes) -> None:
-        if not _may_matter(event):
-            return
+    def _take_event(self, event: bytes) -> bool:
+        """Returns whether the event is for the client."""
+        if self._has_begun and not _may_matter(event):
+            return True
         data = read_data(event)
-        if data.strip() == b"[DONE]":
-            self.saw_end = True
-            return
+        self._has_ended |= data.strip() == b"[DONE]"
+        self._has_begun |= bool(data)
         with suppress(Unreadable):
-            members = skim_members(data, "the event")
-            kind = read_string(members, "type")
-            # response.incomplete is a whole answer that reached its token limit.
-            self.saw_end |= kind in ("response.completed", "response.incomplete")
-            self.saw_error |= kind in ("error", "response.failed") or has_member(members, "error")
-            if has_member(members, "response"):
-                members = read_members(members["response"], "the response")
-            self._take_usage(members)
-            # Some Chat upstreams send no [DONE].
-            self.saw_end |= has_member(members, "usage") and bool(_is_last_chunk(data))
+            fields, choices = _read_document(data)
+            kind = read_string(fields.type)
+            self._has_ended |= kind in _LAST_EVENTS
+            self._answer.has_failed |= kind in ("error", "response.failed")
+            if is_set(fields.response):
+                self._answer.take(*_read_document(fields.response))
+            elif self._answer.take(fields, choices) and fields.choices:
+                # Some Chat upstreams send no [DONE].
+                self._has_ended |= not choices or self._answer.reported.stop_reason is not None
+                return not self._hides_usage or any(map(_says_anything, choices))
+        return True
+
+
+def _may_matter(data: bytes) -> bool:
+    """False only for content. It runs on every chunk, and `find` is quicker than `in` on bytes."""
+    return (
+        data.find(b'_tokens"') >= 0
+        or data.find(b"error") >= 0
+        or data.find(b"[DONE]") >= 0
+        or data.find(b'_reason":"') >= 0
+        or data.find(b'_reason": "') >= 0
+        or data.find(b'"response"') >= 0
+    )
+
+
+def _read_document(document: Document) -> tuple[_Fields, list[_Choice]]:
+    fields = read_fields(_FIELDS, document, "the body")
+    with suppress(Unreadable):
+        return fields, read_fields(_CHOICES, fields.choices, "the choices") if fields.choices else []
+    return fields, []
+
+
+def _says_anything(choice: _Choice) -> bool:
+    return is_set(choice.finish_reason) or any(read_object(choice.delta).values())

@@ -1,25 +1,142 @@
-"""The two fields of a request that pick its route."""
+"""What a request says about how its answer will be counted."""
 
-from contextlib import suppress
-from typing import NamedTuple
+import re
+
+import msgspec
+from msgspec import Raw
 
 from .buckets import Unreadable
-from .documents import has_member, read_members, read_string, skim_members
+from .documents import ABSENT, Document, encode, is_set, read_fields, read_object, read_string, read_value
+
+TOOLS_LIMIT = 4 * 1024 * 1024
+
+# Tools that the caller runs. Any other type is run on the way, and can start calls that usage leaves out.
+_is_client_tool = re.compile(r"custom$|function$|(?:bash|browser|computer|memory|text_editor|wait)_").match
+# Fields that start such calls, and fields of translation layers that can send a request another way.
+_SPECIAL_FIELDS = (
+    "api_base",
+    "base_url",
+    "custom_llm_provider",
+    "extra_body",
+    "mcp_servers",
+    "mock_response",
+    "models",
+    "provider",
+    "reasoning",
+    "reasoning_effort",
+    "use_chat_completions_api",
+    "user_config",
+    "web_search_options",
+)
+
+_BREAKPOINT = b'"cache_control"'
+_SEARCH_STEP = 64 * 1024
+# A block's text may stand after its breakpoint.
+_match_rest_of_block = re.compile(
+    _BREAKPOINT + rb'\s*:\s*\{[^{}]*+\}(?:[^{}"]++|"(?:[^"\\]++|\\.)*+"?)*+'
+).match
+_find_media = re.compile(rb'"data"\s*:\s*"[^"]*+').finditer
 
 
-class Requested(NamedTuple):
+class _Fields(msgspec.Struct, gc=False):
+    model: Raw = ABSENT
+    thinking: Raw = ABSENT
+    tools: Raw = ABSENT
+    system: Raw = ABSENT
+    messages: Raw = ABSENT
+    cache_control: Raw = ABSENT
+    stream: Raw = ABSENT
+    stream_options: Raw = ABSENT
+
+
+class _Tool(msgspec.Struct, gc=False):
+    type: Raw = ABSENT
+
+
+_REQUEST: msgspec.json.Decoder[_Fields] = msgspec.json.Decoder(
+    msgspec.defstruct("Request", [(name, Raw, ABSENT) for name in _SPECIAL_FIELDS], bases=(_Fields,))
+)
+_TOOLS = msgspec.json.Decoder(list[_Tool])
+
+
+class Requested(msgspec.Struct, frozen=True, gc=False):
     model: str | None = None
     thinking: bool = False
+    # Server tools and routing fields, by name. No probe has them.
+    special_features: tuple[str, ...] = ()
+    # The size of a Messages prompt's JSON without its media, and of the part up to its last `cache_control`.
+    prompt_bytes: int = 0
+    cacheable_bytes: int = 0
 
 
-def read_request(body: bytes) -> Requested:
-    """What `body` asks for. A compressed or broken body names no model; the upstream judges it."""
+def read_request(body: bytes | bytearray, *, is_messages: bool = True) -> Requested:
+    """A compressed or broken body names no model. The upstream judges it."""
     try:
-        request = skim_members(body, "the request")
+        request = read_fields(_REQUEST, body, "the request")
     except Unreadable:
         return Requested()
-    thinks = has_member(request, "thinking")
-    if thinks:
-        with suppress(Unreadable):
-            thinks = read_string(read_members(request["thinking"], "thinking"), "type") != "disabled"
-    return Requested(read_string(request, "model"), thinks)
+    model = read_string(request.model)
+    features = [name for name in _SPECIAL_FIELDS if (value := getattr(request, name)) and is_set(value)]
+    if is_set(request.tools):
+        features += _list_server_tools(request.tools)
+    if not is_messages:
+        return Requested(model, special_features=tuple(features))
+
+    thinks = is_set(request.thinking) and read_object(request.thinking).get("type") != "disabled"
+    prompt_bytes = cacheable_bytes = 0
+    has_media = body.find(b'"base64"') >= 0
+    # This is the order in which a cache reads a prompt.
+    for part in (request.tools, request.system, request.messages):
+        if part:
+            text = memoryview(part)
+            if end := _find_last_breakpoint(text):
+                cacheable_bytes = prompt_bytes + _count_text(text[:end], has_media)
+            prompt_bytes += _count_text(text, has_media)
+    if is_set(request.cache_control):
+        cacheable_bytes = prompt_bytes
+    return Requested(model, thinks, tuple(features), prompt_bytes, cacheable_bytes)
+
+
+def ask_for_stream_usage(body: Document) -> bytes | None:
+    """A Chat request with `include_usage` added, or None if it is no stream or has asked already."""
+    try:
+        request = read_fields(_REQUEST, body, "the request")
+    except Unreadable:
+        return None
+    options = read_object(request.stream_options)
+    if read_value(request.stream) is not True or options.get("include_usage"):
+        return None
+    member = b'"stream_options":' + encode(options | {"include_usage": True})
+    text = bytes(body).rstrip()
+    if not request.stream_options:
+        return b"".join([text[:-1], b",", member, b"}"])
+    old = re.compile(rb'"stream_options"\s*:\s*' + re.escape(bytes(request.stream_options)))
+    text, count = old.subn(lambda _: member, text, 2)
+    return text if count == 1 else None  # a second one would be a part of the prompt
+
+
+def _list_server_tools(tools: Raw) -> list[str]:
+    if len(tools) > TOOLS_LIMIT:
+        return ["over 4 MiB of tools"]
+    try:
+        kinds = {read_string(tool.type) for tool in read_fields(_TOOLS, tools, "tools") if tool.type}
+    except Unreadable:
+        return ["tools that can't be read"]
+    return sorted(kind for kind in kinds if kind and not _is_client_tool(kind))
+
+
+def _find_last_breakpoint(text: memoryview) -> int:
+    """Where the last block with a `cache_control` ends, or 0. It searches in steps, to copy little."""
+    for end in range(len(text), 0, -_SEARCH_STEP):
+        start = max(0, end - _SEARCH_STEP - len(_BREAKPOINT))
+        window = bytes(text[start:end])
+        found = len(window)
+        while (found := window.rfind(_BREAKPOINT, 0, found)) >= 0:
+            # No match means a null in place of a breakpoint.
+            if block := _match_rest_of_block(text, start + found, start + found + 2 * _SEARCH_STEP):
+                return block.end()
+    return 0
+
+
+def _count_text(text: memoryview, has_media: bool) -> int:
+    return len(text) - (sum(one.end() - one.start() for one in _find_media(text)) if has_media else 0)

@@ -11,7 +11,7 @@ from codecs import BOM_UTF8
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from .documents import SIZE_LIMIT
+from .documents import Room, fits_size_limit
 
 _LINE_END = re.compile(rb"[\r\n]")
 _EVENT_END = re.compile(rb"\n[\n\r]|\r\r")
@@ -19,13 +19,13 @@ _EVENT_END = re.compile(rb"\n[\n\r]|\r\r")
 
 class Piece(NamedTuple):
     data: bytes
-    # An event over the size limit comes as one head and any number of rests.
+    # An event that there is no room for comes as one head and any number of rests.
     part: Literal["whole", "head", "rest"] = "whole"
 
 
 class Framer:
-    def __init__(self, limit: int = SIZE_LIMIT) -> None:
-        self._limit = limit
+    def __init__(self, has_room: Room = fits_size_limit) -> None:
+        self._has_room = has_room
         self._buffer = bytearray()
         self._end: re.Pattern[bytes] | None = None  # what ends the open piece; None between pieces
         self._is_at_start = True
@@ -42,8 +42,7 @@ class Framer:
 
     def is_aligned(self, chunk: bytes) -> bool:
         """Whether `chunk` holds whole events only, so that it can be skipped without being fed."""
-        is_between_pieces = self._end is None and not self._is_at_start
-        return is_between_pieces and chunk.endswith((b"\n\n", b"\r\n\r\n")) and len(chunk) <= self._limit
+        return self._end is None and not self._is_at_start and chunk.endswith((b"\n\n", b"\r\n\r\n"))
 
     def feed(self, chunk: bytes) -> Iterator[Piece]:
         buffer = self._buffer
@@ -59,7 +58,7 @@ class Framer:
                 self._end = _LINE_END if buffer[0] in b":\r\n" else _EVENT_END
             found = self._end.search(buffer, self._searched)
             if not found:
-                if self._released or len(buffer) > self._limit:
+                if self._released or not self._has_room(len(buffer)):
                     piece = self._cut(len(buffer))
                     # The last byte may be half of the blank line.
                     buffer += piece.data[-1:] or b" "
@@ -75,7 +74,7 @@ class Framer:
     def _cut(self, end: int) -> Piece:
         data = bytes(memoryview(self._buffer)[self._released : end])
         del self._buffer[:end]
-        return Piece(data, "rest" if self._released else "head" if end > self._limit else "whole")
+        return Piece(data, "rest" if self._released else "whole" if self._has_room(end) else "head")
 
 
 def read_field(event: bytes, name: bytes) -> list[bytes]:

@@ -1,220 +1,272 @@
 """A Messages stream. Clients apply each later usage over the start's, and the result must be the truth.
 
-The first `message_start` decides whether the stream is marked. Once the marker has gone out,
-a stream that can't be vouched for must not end well: it ends with an error event, or is aborted.
+    AwaitingStart -> Unmarked    no shape covers the first message_start; the bytes are the upstream's
+    AwaitingStart -> Marked      a shape covers it; the marker goes out
+    Marked        -> Retracted   later counts can't be vouched for; a null marker goes out
+    Retracted     -> Marked      a later delta mends them; the marker goes out again
+    Marked        -> Aborted     the body ends before its final counts
+
+A retracted stream ends as the upstream ended it, unless a folded bucket can't be subtracted.
+Then an error event takes the place of message_stop.
 """
 
-from contextlib import suppress
+from typing import TypeAlias
+
+from msgspec import Struct, structs
 
 from .buckets import (
     COUNTS,
-    INPUT,
+    INPUTS,
     MARKER,
     MARKER_KEY,
     OUTPUT,
     TOTAL,
-    Buckets,
-    Contradiction,
     Unreadable,
     Usage,
+    count_fresh,
     has_prompt,
     has_side_iterations,
-    make_exclusive,
-    read_counts,
+    keep_counts,
 )
-from .documents import (
-    SIZE_LIMIT,
-    Members,
-    encode,
-    has_member,
-    read_members,
-    read_usage,
-    replace_usage,
-)
-from .events import DELTA, ERROR, START, STOP, guess_kind, identify, may_matter
-from .outcomes import SIDE_ITERATIONS, Match, Outcome, Rule, Verdict, is_in_force, judge
-from .reader import Reader
+from .documents import ABSENT, Members, Room, encode, fits_size_limit, read_members, replace_usage
+from .events import BLOCK_START, DELTA, ERROR, START, STOP, guess_kind, identify, may_matter
+from .filters import Ending, LastStep, Reading, Step
+from .message_bill import bill_message
 from .sse import Framer, Piece, format_event, replace_data
+from .transcript import Progress, Transcript
+from .verdicts import SIDE_ITERATIONS, Judge, Outcome, Verdict, assess
 
 
-class StreamReader(Reader):
-    def __init__(self, match: Match, limit: int = SIZE_LIMIT) -> None:
-        super().__init__(Verdict(Outcome.UNREADABLE, f"the stream has no {START}"))
-        self.may_rewrite = is_in_force(match)
-        self._match = match
-        self._limit = limit
-        self._framer = Framer(limit)
-        self._names_events = False
-        self._decided = False
-        self._marked_by: Rule | None = None  # until a retraction
-        self._told: set[tuple[int, ...]] = set()  # each input side that the client was given
-        self._last_delta: Members | None = None  # since the last start
-        self._has_delta_counts = False
-        self._unsent_error = b""
+class AwaitingStart(Struct, frozen=True):
+    verdict: Verdict = Verdict(Outcome.UNREADABLE, f"the stream has no {START}")
 
-    def feed(self, chunk: bytes) -> bytes:
-        if not may_matter(chunk) and self._framer.is_aligned(chunk) and not self.must_abort:
-            return chunk
-        was_holding = self.may_rewrite
+
+class Unmarked(Struct, frozen=True):
+    verdict: Verdict
+
+
+class Marked(Struct, frozen=True):
+    verdict: Verdict
+
+
+class Retracted(Struct, frozen=True):
+    verdict: Verdict  # why the counts were not vouched for
+
+
+class Aborted(Struct, frozen=True):
+    verdict: Verdict
+
+
+State: TypeAlias = AwaitingStart | Unmarked | Marked | Retracted | Aborted
+
+_CUT_SHORT = "the stream stopped before its final counts"
+_NO_COUNTS = f"no {DELTA} reported a count"
+_EMPTY_DELTA: Members = {"type": DELTA, "delta": {"stop_reason": None, "stop_sequence": None}}
+
+
+class StreamFilter:
+    def __init__(
+        self,
+        judge: Judge,
+        *,
+        may_mark: bool = True,
+        has_room: Room = fits_size_limit,
+        output_only_deltas: bool = False,
+    ) -> None:
+        self._judge = judge
+        self._may_mark = may_mark
+        self._output_only_deltas = output_only_deltas
+        self._framer = Framer(has_room)
+        self._said = Transcript()
+        self._state: State = AwaitingStart()
+        # Clients differ in which events they heed, so a client may hold any input side that was sent.
+        self._inputs_sent: set[tuple[int, ...]] = set()
+
+    def can_skip(self, chunk: bytes) -> bool:
+        return self._framer.is_aligned(chunk) and not may_matter(chunk)
+
+    def feed(self, chunk: bytes) -> Step:
+        if self.can_skip(chunk):
+            return Step(chunk, None, self._is_verbatim())
+        was_verbatim = self._is_verbatim()
         output = b"".join([self._pass_piece(piece) for piece in self._framer.feed(chunk)])
-        if not was_holding:
-            return chunk
-        return output if self.may_rewrite else output + self._framer.pending
+        if self._is_verbatim():
+            output = chunk if was_verbatim else output + self._framer.pending
+        is_answering = self._said.progress is Progress.ANSWERING
+        return Step(output, None if is_answering else self._read(Ending.BROKEN), self._is_verbatim())
 
-    def finish(self) -> bytes:
-        if not self.may_rewrite or self.must_abort:
-            return b""
+    def close(self, ending: Ending) -> LastStep:
         tail = self._framer.pending
-        kind = identify(tail).kind
-        if self._marked_by and not self.saw_error:
-            # Some clients read an unfinished event, and would apply its raw counts under the marker.
-            if kind in (START, DELTA) or self._framer.is_overflowing:
-                self._abort("the stream ended inside an event")
-            elif self._last_delta and not self.saw_end and not _may_be_final(self._last_delta):
-                self._abort("the stream stopped before its final counts")
-            else:
-                self._check_final_counts()
-        if self._unsent_error and self._framer.is_overflowing:
-            self.must_abort = True
-        elif self._unsent_error:
-            return self._unsent_error + (b"" if kind == STOP else tail)
-        return tail
+        kind = identify(tail).kind if tail else None
+        output = self._pass_stop(tail) if kind == STOP else tail
+        # Some clients read an unfinished event, and would apply its raw counts under the marker.
+        may_mislead = kind in (START, DELTA) or self._framer.is_overflowing
+        match self._state, self._said.progress:
+            case _, Progress.FAILED:
+                pass
+            case Marked(verdict), progress if may_mislead or progress is Progress.ANSWERING:
+                self._state = Aborted(verdict)
+            case Retracted(), progress if kind != STOP and progress is not Progress.STOPPED:
+                output = self._format_error() + tail
+        must_abort = isinstance(self._state, Aborted)
+        if self._is_verbatim() or must_abort:
+            output = b""
+        return LastStep(output, self._read(ending), not self._inputs_sent, must_abort)
 
-    def is_whole(self) -> bool:
-        return super().is_whole() and (self.saw_end or _may_be_final(self._last_delta))
+    def _is_verbatim(self) -> bool:
+        return not self._may_mark or isinstance(self._state, Unmarked)
 
     def _pass_piece(self, piece: Piece) -> bytes:
-        event = piece.data
-        if self.must_abort:
-            return b""
-        if piece.part == "head":
-            if guess_kind(event[: self._limit]) in (START, DELTA, None) and not event.startswith(b":"):
-                self._give_up("an event that may hold usage is over the size limit")
-            return event
-        if piece.part == "rest" or not may_matter(event):
+        event, said = piece.data, self._said
+        if piece.part == "head" and _may_hold_usage(event):
+            return self._note_gap("an event that may hold usage is over the size limit") + event
+        if piece.part != "whole" or not may_matter(event):
             return event
         kind, data, is_named = identify(event)
-        self._names_events |= is_named
+        said.names_events |= is_named
         if kind == STOP:
             return self._pass_stop(event)
+        if kind == BLOCK_START:
+            said.take_block_start(event, data)
         # A client that goes by names skips an error that has none, and would not raise.
-        if kind == ERROR and (is_named or (data and self._decided and not self._names_events)):
-            self.saw_error = True
+        if kind == ERROR and (is_named or (data and said.reported.start_usage and not said.names_events)):
+            said.advance(Progress.FAILED)
         if kind not in (START, DELTA):
             return event
         try:
             if data is None:
-                raise Unreadable(f"{kind} is not valid JSON of that type")
-            rewritten = self._rewrite_start(data) if kind == START else self._rewrite_delta(data)
+                raise Unreadable(f"{kind} is not valid JSON of that type and of at most 1 MiB")
+            rewritten = self._pass_start(data) if kind == START else self._pass_delta(data)
         except Unreadable as error:
-            rewritten = self._give_up(str(error), data if kind == DELTA else None)
+            return self._note_gap(str(error)) + event
         if not rewritten:
             return event
         # A client that goes by names would skip these counts, and keep the start's.
-        name = b"event: %s\n" % kind.encode() if self._names_events and not is_named else b""
+        name = b"event: %s\n" % kind.encode() if said.names_events and not is_named else b""
         return name + replace_data(event, encode(rewritten))
 
-    def _rewrite_start(self, event: Members) -> Members | None:
-        message = read_members(event.get("message", b""), f"the message of {START}")
-        usage = self.upstream_usage = read_usage(message)
-        self._last_delta, self._has_delta_counts = None, False
-        if self._decided and not self._marked_by:
+    def _pass_start(self, event: Members) -> Members | None:
+        message = read_members(event.get("message", ABSENT), f"the message of {START}")
+        self._said.take_start(message)
+        if isinstance(self._state, Unmarked):
             return None
-        verdict = judge(usage, self._match, "stream")
-        if verdict.buckets and isinstance(self._match, Rule):
-            self._decided, self._marked_by = True, self._match
-            self.verdict = Verdict(Outcome.INCOMPLETE, f"the stream stopped before a {DELTA}")
-            self._told.add(verdict.buckets[:3])
-            marked = _name_inputs(verdict.buckets) | {MARKER_KEY: MARKER}
-            return event | {"message": replace_usage(message, marked, drop=(TOTAL,))}
-        if self._marked_by:
-            return event | {"message": self._give_up(f"a second {START}: {verdict.reason}", message)}
-        self._leave_unmarked(verdict)
-        return None
-
-    def _rewrite_delta(self, event: Members) -> Members | None:
-        if not self._decided:
-            self._leave_unmarked(Verdict(Outcome.UNREADABLE, f"{DELTA} came before {START}"))
-        usage = read_usage(event) if has_member(event, "usage") else {}
-        reported = {key: value for key, value in usage.items() if value is not None}
-        merged = self.upstream_usage = (self.upstream_usage or {}) | reported
-        self._last_delta = event
-        self._has_delta_counts |= not reported.keys().isdisjoint(COUNTS)
-        if not self._marked_by:
+        verdict = self._assess()
+        if verdict.buckets:
+            self._state = Marked(verdict)
+            self._inputs_sent.add(verdict.buckets[:3])
+            usage: Usage = dict(zip(INPUTS, verdict.buckets, strict=False)) | {MARKER_KEY: MARKER}
+        elif isinstance(self._state, AwaitingStart):
+            self._state = Unmarked(verdict)
             return None
-        try:
-            buckets = make_exclusive(read_counts(merged), self._marked_by.treatment)
-        except Contradiction as error:
-            return self._give_up(str(error), event)
-        if has_side_iterations(merged):
-            self.verdict = Verdict(Outcome.NORMALIZED, SIDE_ITERATIONS)
-        elif self._find_missing_count():
-            self.verdict = Verdict(Outcome.INCOMPLETE, "the stream stopped before its final counts")
         else:
-            self.verdict = Verdict(Outcome.NORMALIZED, self._marked_by.name, buckets)
-        self._told.add(buckets[:3])
-        counts = buckets._asdict() if len(self._told) > 1 else {OUTPUT: buckets.output_tokens}
-        return replace_usage(event, counts, drop=(*COUNTS, TOTAL))
+            self._state, usage = Retracted(verdict), {MARKER_KEY: None}
+        return event | {"message": replace_usage(message, usage, drop=(TOTAL,))}
+
+    def _pass_delta(self, event: Members) -> Members | None:
+        if isinstance(self._state, AwaitingStart):
+            self._state = Unmarked(Verdict(Outcome.UNREADABLE, f"{DELTA} came before {START}"))
+        try:
+            own = self._said.take_delta(event)
+        except Unreadable as error:
+            self._said.gap, own, event = str(error), {}, event | {"usage": ABSENT}
+        if isinstance(self._state, Unmarked):
+            return None
+        verdict = self._assess()
+        has_inputs = not own.keys().isdisjoint(INPUTS)
+        if verdict.contradicts_shape and has_inputs and not has_prompt(own):
+            # These zeros are a layer's placeholders, and say nothing of how it counts.
+            verdict = Verdict(Outcome.UNREADABLE, f"{DELTA} reports a prompt of zero tokens")
+        if not (buckets := verdict.buckets):
+            return self._retract(verdict, event)
+
+        usage: Usage = {MARKER_KEY: MARKER} if isinstance(self._state, Retracted) else {}
+        self._state = Marked(verdict)
+        self._inputs_sent.add(buckets[:3])
+        if usage or len(self._inputs_sent) > 1 or (has_inputs and not self._output_only_deltas):
+            return replace_usage(event, buckets._asdict() | usage, drop=(TOTAL,))
+        return replace_usage(event, {OUTPUT: buckets.output_tokens}, drop=(*COUNTS, TOTAL))
 
     def _pass_stop(self, event: bytes) -> bytes:
-        if self._marked_by and not self.saw_error:
-            self._check_final_counts()
-        if self.must_abort:
+        was_answering = self._said.progress is Progress.ANSWERING
+        self._said.take_stop()
+        if self._said.progress is Progress.FAILED or isinstance(self._state, AwaitingStart | Unmarked):
+            return event
+        notice = b""
+        if was_answering and not self._said.gap:  # no delta has been judged as the final one
+            verdict = self._assess()
+            if verdict.buckets and isinstance(self._state, Marked):
+                self._state = Marked(verdict)
+            else:
+                notice = self._insert_retraction(self._state.verdict if verdict.buckets else verdict)
+        return notice + (self._format_error() or event)
+
+    def _assess(self) -> Verdict:
+        said = self._said
+        if said.gap:
+            return Verdict(Outcome.UNREADABLE, said.gap)
+        verdict = assess(said.reported, self._judge)
+        if verdict.buckets and said.progress is not Progress.ANSWERING and not said.reported.is_final:
+            # The start's counts are true as far as they go.
+            return Verdict(Outcome.INCOMPLETE, _NO_COUNTS, None, verdict.treatment)
+        return verdict
+
+    def _note_gap(self, reason: str) -> bytes:
+        """For an event that passes unread. Returns what must go out before it."""
+        self._said.gap = reason
+        if isinstance(self._state, AwaitingStart):
+            self._state = Unmarked(self._assess())
+        return b"" if isinstance(self._state, Unmarked) else self._insert_retraction(self._assess())
+
+    def _insert_retraction(self, verdict: Verdict) -> bytes:
+        """A delta of our own, where the upstream has none that could carry the null marker."""
+        data = encode(self._retract(verdict, _EMPTY_DELTA))
+        return format_event(DELTA, data) if self._said.names_events else b"data: %s\n\n" % data
+
+    def _retract(self, verdict: Verdict, delta: Members) -> Members:
+        """Returns the delta with a null marker, and with the upstream's counts in place of any of ours."""
+        self._state = Retracted(verdict)
+        raw = keep_counts({key: self._said.usage.get(key) for key in COUNTS})
+        inputs = tuple(raw.get(key, 0) for key in INPUTS)
+        usage: Usage = raw if self._inputs_sent != {inputs} else {}
+        self._inputs_sent.add(inputs)
+        if self._said.usage.get(OUTPUT) is None or OUTPUT in raw:
+            usage[OUTPUT] = raw.get(OUTPUT, 0)  # SDKs read it from every delta
+        return replace_usage(delta, usage | {MARKER_KEY: None})
+
+    def _format_error(self) -> bytes:
+        """The error event for a subtraction that can't be made. It is empty in every other case."""
+        verdict = self._state.verdict
+        if not (verdict.contradicts_shape and verdict.treatment):
             return b""
-        self.saw_end = True
-        error, self._unsent_error = self._unsent_error, b""
-        return error or event
-
-    def _check_final_counts(self) -> None:
-        if self._last_delta is None:
-            self._abort(f"the stream stopped before a {DELTA}")
-        elif missing := self._find_missing_count():
-            self._give_up(f"no {DELTA} reported {missing}")
-
-    def _find_missing_count(self) -> str | None:
-        """A count for which the client holds only the start's placeholder."""
-        merged = self.upstream_usage or {}
-        if not self._has_delta_counts or merged.get(OUTPUT) is None:
-            return OUTPUT
-        return None if has_prompt(merged) else INPUT
-
-    def _leave_unmarked(self, verdict: Verdict) -> None:
-        self._decided, self.may_rewrite, self.verdict = True, False, verdict
-
-    def _abort(self, reason: str) -> None:
-        self.must_abort, self.verdict = True, Verdict(Outcome.INCOMPLETE, reason)
-
-    def _give_up(self, reason: str, parent: Members | None = None) -> Members | None:
-        """Leave the stream unmarked, or retract its marker. Returns `parent` as it should go out."""
-        if not self._decided:
-            self._leave_unmarked(Verdict(Outcome.UNREADABLE, reason))
-        rule, self._marked_by = self._marked_by, None
-        if not rule:
-            return None
-        rule.withdrawn = True
-        self.verdict = Verdict(Outcome.RETRACTED, f"{rule.name}: {reason}")
+        if count_fresh(keep_counts(self._said.usage), verdict.treatment) >= 0:
+            return b""
         message = (
-            f"usage-gateway retracted this stream's usage marker: {reason}. Its shape is withdrawn; retry."
+            f"usage-gateway retracted this stream's usage marker: {verdict.reason}. "
+            "Its shape is withdrawn; retry."
         )
-        error = {"type": ERROR, "error": {"type": "api_error", "message": message}}
-        self._unsent_error = format_event(ERROR, encode(error))
-        if parent is None:
-            return None
-        raw = {key: value for key in COUNTS if (value := (self.upstream_usage or {}).get(key)) is not None}
-        with suppress(Unreadable):
-            return replace_usage(parent, raw | {MARKER_KEY: None}, drop=(TOTAL,))
-        return parent | {"usage": raw | {MARKER_KEY: None}}
+        return format_event(
+            ERROR, encode({"type": ERROR, "error": {"type": "api_error", "message": message}})
+        )
+
+    def _read(self, ending: Ending) -> Reading:
+        reported, progress, verdict = self._said.reported, self._said.progress, self._state.verdict
+        is_whole = progress is Progress.STOPPED or (
+            progress is Progress.FINAL_DELTA and ending is Ending.CLEAN
+        )
+        is_whole = is_whole and not isinstance(self._state, Aborted)
+        bill = bill_message(reported, verdict, is_whole=is_whole)
+        match self._state:
+            case Retracted() if verdict.outcome is not Outcome.UPSTREAM_CHANGED:
+                verdict = structs.replace(verdict, outcome=Outcome.RETRACTED)
+            case Marked() if reported.is_final and has_side_iterations(self._said.usage):
+                verdict = structs.replace(verdict, reason=SIDE_ITERATIONS, buckets=None)
+            case Marked() if reported.is_final:
+                pass
+            case Marked() | Aborted():
+                verdict = Verdict(Outcome.INCOMPLETE, _CUT_SHORT)
+        return Reading(verdict, bill, is_whole, reported)
 
 
-def _may_be_final(delta: Members | None) -> bool:
-    """A null stop reason says that the answer goes on."""
-    if delta is None:
-        return False
-    with suppress(Unreadable):
-        changes = read_members(delta.get("delta", b""), "the delta")
-        return "stop_reason" not in changes or has_member(changes, "stop_reason")
-    return True
-
-
-def _name_inputs(buckets: Buckets) -> Usage:
-    return dict(zip(COUNTS[:3], buckets, strict=False))
+def _may_hold_usage(head: bytes) -> bool:
+    """Only the first bytes are looked at, so that the answer is the same however much has come."""
+    return not head.startswith(b":") and guess_kind(head[:128]) in (START, DELTA, None)

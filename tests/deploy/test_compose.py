@@ -5,8 +5,8 @@ import pytest
 import yaml
 
 from tests.support.process import run_command, serve
-from usage_gateway.settings import Settings
-from usage_gateway.shapes_file import load_shapes
+from usage_gateway.config.settings import Settings
+from usage_gateway.shapes.file import load_shapes
 from usage_gateway.telemetry.sink import EXIT_PATIENCE_SECONDS
 
 from .tools import DEPLOY, run, tool

@@ -4,11 +4,14 @@ import json
 import re
 
 from tests.support import wire
-from tests.support.core import cut, feed, rule
+from tests.support.core import cut, feed, measured, pass_through
 from tests.support.wire import COUNTS, MARKER, MARKER_KEY
-from usage_gateway.usage.message import MessageReader
-from usage_gateway.usage.openai import OpenAIJsonReader, OpenAIStreamReader
-from usage_gateway.usage.stream import StreamReader
+from usage_gateway.shapes.registry import Registry
+from usage_gateway.telemetry.record import clip_usage
+from usage_gateway.usage.documents import encode
+from usage_gateway.usage.openai import OpenAIJsonFilter, OpenAIStreamFilter
+
+_CATALOGS = {treatment: measured(*treatment).catalog for treatment in wire.TREATMENTS}
 
 
 def check(data):
@@ -16,39 +19,64 @@ def check(data):
     choice, *positions = data[:3].ljust(3, b"\0")
     body, treatment, limit = data[3:], wire.TREATMENTS[choice % 4], 200 if choice & 4 else 10**6
     chunks = cut(body, [position * len(body) // 255 for position in positions])
-    for reader in (OpenAIJsonReader(limit), OpenAIStreamReader(limit)):
-        assert feed(reader, chunks) == body
+    for kind in (OpenAIJsonFilter, OpenAIStreamFilter):
+        _check_openai(body, feed(kind(has_room=lambda size: size <= limit), chunks))
     _check_message(body, chunks, treatment, limit)
     _check_stream(body, chunks, treatment, limit)
 
 
+def _check_openai(body, result):
+    assert result.output == body
+    _check_storable(result)
+    if result.bill.certainty == "exact":
+        usage, [call] = result.reported.usage, result.bill.calls
+        assert call.buckets.prompt_tokens in (usage.get("prompt_tokens"), usage.get("input_tokens"))
+        assert usage.get("total_tokens") in (None, sum(call.buckets))
+
+
+def _check_storable(result):
+    assert all(type(count) is int and count >= 0 for call in result.bill.calls for count in call.buckets)
+    json.loads(encode([result.bill, clip_usage(result.reported.usage)]))
+
+
 def _check_message(body, chunks, treatment, limit):
-    reader = MessageReader(rule(*treatment), limit)
-    output = feed(reader, chunks)
-    if reader.verdict.outcome != "normalized":
+    result = pass_through("json", _load_shapes(treatment), chunks, limit=limit)
+    output = result.output
+    _check_storable(result)
+    if result.verdict.outcome != "normalized":
         assert output == body
         return
     said, got = _parse(body), _parse(output)
     _assert_true(got["usage"], said["usage"], treatment)
     assert got["usage"]["total_tokens"] == sum(wire.counts(got["usage"]))
-    assert got | {"usage": None} == said | {"usage": None}
+    assert repr(got | {"usage": None}) == repr(said | {"usage": None})  # NaN does not equal itself
 
 
 def _check_stream(body, chunks, treatment, limit):
-    reader = StreamReader(rule(*treatment), limit)
-    output = feed(reader, chunks)
-    assert output == feed(StreamReader(rule(*treatment), limit), [body])
-    if reader.verdict.outcome not in ("normalized", "incomplete", "retracted"):
+    result = pass_through("stream", _load_shapes(treatment), chunks, limit=limit)
+    output = result.output
+    _check_storable(result)
+    assert output == pass_through("stream", _load_shapes(treatment), [body], limit=limit).output
+    if result.verdict.outcome not in ("normalized", "incomplete", "retracted"):
         assert output == body
         return
     events = _read_events(output)
+    if result.verdict.outcome == "retracted":
+        assert result.bill.certainty != "exact"
+        assert re.findall(rb'"%s":(null|"%s")' % (MARKER_KEY.encode(), MARKER.encode()), output).count(
+            b"null"
+        )
+        return
     unparsable = {("message_start", True), ("message_delta", True)} & {(k, not d) for k, d in events}
-    if reader.must_abort or unparsable or any(kind == "error" for kind, _ in events):
+    if result.must_abort or unparsable or any(kind == "error" for kind, _ in events):
         return  # the client raises
-    assert reader.verdict.outcome in ("normalized", "incomplete")
     said = _merge(_read_events(body), heeds_second_start=True)
     for heeds_second_start in (False, True):
         _assert_true(_merge(events, heeds_second_start), said, treatment)
+
+
+def _load_shapes(treatment):
+    return Registry(_CATALOGS[treatment])
 
 
 def _assert_true(got, said, treatment):

@@ -140,8 +140,8 @@ def test_a_reset_after_each_byte(gateway, upstream, path, mode):
         assert len(upstream.requests) == 1
 
 
-def test_a_marked_stream_that_ends_before_a_delta_is_aborted(gateway, upstream):
-    upstream.answer(response(wire.start(wire.usage("0/0/0")) + wire.STOP, "stream"))
+def test_a_marked_stream_that_breaks_off_before_a_delta_is_aborted(gateway, upstream):
+    upstream.answer(response(wire.start(wire.usage("0/0/0")) + wire.text("Hel"), "stream"))
     with pytest.raises(ABORTED):
         exchange(gateway, build_request())
 

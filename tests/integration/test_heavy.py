@@ -121,7 +121,9 @@ def test_open_streams_do_not_hold_their_prompts(gateway, upstream, path):
 
 @pytest.mark.parametrize("mode", ["json", "stream"])
 def test_a_client_that_has_stopped_reading_is_dropped(upstream, monkeypatch, mode):
-    hasty = "from usage_gateway import cli, server; server.STOPPED_READER_SECONDS = 2; cli.main()"
+    hasty = (
+        "import usage_gateway.wire.server as s; s.STOPPED_READER_SECONDS = 2; import usage_gateway.__main__"
+    )
     monkeypatch.setattr(process, "COMMAND", [process.COMMAND[0], "-c", hasty])
     words = "x" * 30 * MB
     body = (

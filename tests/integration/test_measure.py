@@ -12,16 +12,16 @@ import pytest
 from starlette.responses import Response
 
 from tests.support import wire
-from tests.support.mocked import Records
+from tests.support.core import load_registry
 from tests.support.process import COMMAND
 from tests.support.wire import COUNTS, CREATION, INPUT, MARKER_KEY, MODEL, OUTPUT, READ
-from usage_gateway.cli import main
+from usage_gateway.cli.main import main
+from usage_gateway.config.settings import Settings
 from usage_gateway.demo.background import run_app
 from usage_gateway.demo.cache import PrefixCache
 from usage_gateway.demo.simulator import Simulator, fold, refuse
 from usage_gateway.measure.upstream import Upstream
-from usage_gateway.server import create_app, create_gateway
-from usage_gateway.settings import Settings
+from usage_gateway.server.app import create_app, create_gateway
 
 pytestmark = pytest.mark.anyio
 
@@ -88,10 +88,13 @@ def load(path):
 
 async def find_marked_cases(front, path):
     """Serves cold, warm, mixed and uncached prompts. Fails on any marked count that is not the truth."""
-    gateway = create_gateway(Settings(upstream=front.url, shapes=path if path.exists() else None), Records())
+    gateway = create_gateway(Settings(upstream=front.url), load_registry(front.url, load(path)))
     marked = {case: set() for case in CASES}
     transport = httpx.ASGITransport(create_app(gateway))
-    async with gateway.transport, httpx.AsyncClient(transport=transport, base_url="http://gateway") as client:
+    async with (
+        gateway.upstreams["anthropic"].transport,
+        httpx.AsyncClient(transport=transport, base_url="http://gateway") as client,
+    ):
         for mode, thinking in sorted(CASES):
             first, second = (
                 {

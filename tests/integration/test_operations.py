@@ -6,6 +6,8 @@ import re
 import signal
 import subprocess
 import threading
+from datetime import datetime
+from hashlib import sha256
 
 import httpx
 import pytest
@@ -15,6 +17,7 @@ from tests.support import wire
 from tests.support.process import COMMAND, clean_environment, run_command, serve, wait_until
 from tests.support.sockets import (
     CHAT,
+    KEY,
     MESSAGES,
     Call,
     begin,
@@ -102,8 +105,10 @@ def test_the_log_and_the_metrics_tell_one_story(upstream):
 
         marked, no_usage, left, contradicted, refused = gateway.log(5)
         assert 0 <= marked.pop("ttfb_ms") <= marked.pop("duration_ms")
-        assert re.fullmatch(r"\d{4}-\d\d-\d\dT[\d:.]+Z", marked.pop("time"))
-        assert re.fullmatch(r"[0-9a-f]{12}", marked.pop("key_hash"))
+        started_at, time = marked.pop("started_at"), marked.pop("time")
+        assert re.fullmatch(r"\d{4}-\d\d-\d\dT[\d:.]+Z", time)
+        assert datetime.fromisoformat(started_at) <= datetime.fromisoformat(time)
+        assert re.fullmatch(r"[0-9a-f]{32}", marked.pop("id"))
         assert marked == {
             "method": "POST",
             "path": MESSAGES,
@@ -118,6 +123,20 @@ def test_the_log_and_the_metrics_tell_one_story(upstream):
             "complete": True,
             "usage": wire.usage("8/19349/0"),
             "upstream_usage": COLD,
+            "key_hash": sha256(KEY.encode()).hexdigest()[:12],
+            "upstream": upstream.url,
+            "served_model": MODEL,
+            "thinking": False,
+            "response_id": "msg_1",
+            "deployment": None,
+            "session": None,
+            "stop_reason": None,
+            "certainty": "exact",
+            "caveat": None,
+            "charges": [{"model": MODEL} | wire.usage("8/19349/0")],
+            "is_fetch": False,
+            "double_counted_tokens": 19349,
+            "sighting": None,
         }
         assert (no_usage["outcome"], no_usage["usage"], no_usage["complete"]) == ("passthrough", None, True)
         assert (left["outcome"], left["usage"], left["complete"], left["upstream_usage"]) == (
@@ -137,8 +156,11 @@ def test_the_log_and_the_metrics_tell_one_story(upstream):
         expected = {
             ("requests_total", MESSAGES, "normalized", "200"): 1,
             ("requests_total", CHAT, "passthrough", "200"): 1,
-            ("tokens_total", "input", MODEL): 8,
-            ("tokens_total", "cache_creation", MODEL): 19349,
+            # The marked answer, the one that the client left, and the contradiction's smallest reading.
+            ("tokens_total", "input", MODEL): 3 * 8,
+            ("tokens_total", "cache_creation", MODEL): 3 * 19349,
+            ("records_total", "exact"): 1,
+            ("records_total", "partial"): 1,
             ("double_counted_tokens_removed_total", MODEL): 19349,
             ("request_duration_seconds_count", MESSAGES): 4,
             ("time_to_first_byte_seconds_count", MESSAGES): 3,

@@ -41,7 +41,7 @@ async def test_normalized(gateway, mode):
     assert got.get("total_tokens") == (19359 if mode == "json" else None)
     assert answer.headers.get("content-length") == (str(len(answer.content)) if mode == "json" else None)
     assert not {"etag", "content-digest"} & answer.headers.keys()
-    assert (gateway.record.verdict.outcome, gateway.record.upstream_usage) == ("normalized", COLD)
+    assert (gateway.record.outcome, gateway.record.upstream_usage) == ("normalized", COLD)
 
 
 @modes
@@ -66,8 +66,8 @@ async def test_every_other_outcome_is_the_upstreams_bytes(gateway, mode, outcome
     answer = await gateway.relay(MESSAGES, body=body, **call)
     assert (answer.status_code, answer.content) == (call.get("status", 200), body)
     assert (answer.headers["etag"], answer.headers["content-length"]) == ('"1"', str(len(body)))
-    assert (gateway.record.verdict.outcome, gateway.record.verdict.buckets) == (outcome, None)
-    assert gateway.record.verdict.reason
+    assert (gateway.record.outcome, gateway.record.usage) == (outcome, None)
+    assert gateway.record.reason
 
 
 @modes
@@ -76,18 +76,18 @@ async def test_a_compressed_answer_passes(gateway, mode):
     answer = await gateway.relay(
         MESSAGES, wire.request(), gzip.compress(body), MEDIA_TYPES[mode], headers=headers
     )
-    assert (answer.content, gateway.record.verdict.outcome) == (body, "unreadable")
+    assert (answer.content, gateway.record.outcome) == (body, "unreadable")
 
 
 async def test_the_retry_after_a_retraction_passes_unmarked(gateway):
     body = wire.stream(usage("0/0/0"), usage("8/19349/-"))
     first = await gateway.relay(MESSAGES, wire.request(), body, MEDIA_TYPES["stream"], headers=PINS)
-    assert (wire.read_events(first.content)[-1]["type"], gateway.record.verdict.outcome) == (
+    assert (wire.read_events(first.content)[-1]["type"], gateway.record.outcome) == (
         "error",
         "retracted",
     )
     retry = await gateway.relay(MESSAGES, wire.request(), body, MEDIA_TYPES["stream"], headers=PINS)
-    assert (retry.content, gateway.record.verdict.outcome) == (body, "withdrawn")
+    assert (retry.content, gateway.record.outcome) == (body, "withdrawn")
 
 
 @modes
@@ -103,7 +103,8 @@ async def test_openai_endpoints_are_read_and_never_changed(gateway, mode, path):
         body = b"".join((answers.stream_completion if path == CHAT else answers.stream_response)("m", said))
     answer = await gateway.relay(path, wire.request(), body, MEDIA_TYPES[mode], headers=PINS)
     assert answer.content == body
-    assert gateway.record.verdict == ("passthrough", None, (40, 0, 60, 7))
+    assert (gateway.record.outcome, gateway.record.reason) == ("passthrough", None)
+    assert wire.counts(gateway.record.usage) == (40, 0, 60, 7)
     assert (gateway.record.model, gateway.record.complete) == (wire.MODEL, True)
 
 

@@ -54,11 +54,11 @@ async def test_an_all_excluded_shape_preserves_every_merged_count():
     for entry, body in load_recordings():
         answer = await replay_recording(gateway, entry, body)
         if answer.content == body:
-            assert gateway.record.verdict.outcome != "normalized"
+            assert gateway.record.outcome != "normalized"
             continue
         said, got = read_usage(body, entry["stream"]), read_usage(answer.content, entry["stream"])
         assert (wire.counts(got), got[MARKER_KEY]) == (wire.counts(said), MARKER), entry["file"]
-        assert gateway.record.verdict.outcome == "normalized", entry["file"]
+        assert gateway.record.outcome == "normalized", entry["file"]
         marked += 1
     assert marked > 30
 
@@ -91,14 +91,14 @@ async def test_the_logs_counts_for_openai_endpoints():
         await replay_recording(gateway, entry, body)
         documents = wire.read_events(body + b"\n\n") if entry["stream"] else [json.loads(body)]
         usages = [usage for one in documents if (usage := (one.get("response") or one).get("usage"))]
-        buckets = gateway.record.verdict.buckets
+        buckets = gateway.record.usage and wire.counts(gateway.record.usage)
         if not usages:
             assert buckets is None
             continue
         key = "prompt_tokens" if entry["endpoint"] == CHAT else "input_tokens"
         details = usages[-1].get(f"{key}_details") or {}
         read, written = details.get("cached_tokens") or 0, details.get("cache_write_tokens") or 0
-        assert buckets, (entry["file"], gateway.record.verdict)
+        assert buckets, (entry["file"], gateway.record)
         assert buckets[:3] == (usages[-1][key] - read - written, written, read), entry["file"]
         assert sum(buckets) == usages[-1]["total_tokens"], entry["file"]
         checked += 1

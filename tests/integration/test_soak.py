@@ -25,11 +25,11 @@ FAULTS = ("reset", "truncate", "garbage", "overloaded", "leave_waiting", "leave_
 # The real command, with a signal that makes it say how many tasks and exchanges are alive.
 COUNTING_COMMAND = """
 import asyncio, gc, os, signal, sys
-from usage_gateway.cli import main
+from usage_gateway.cli.main import main
 def count(*_):
     gc.collect()
     kinds = [type(one).__name__ for one in gc.get_objects()]
-    alive = len(asyncio.all_tasks()), kinds.count("_Exchange"), kinds.count("ClientConnection")
+    alive = len(asyncio.all_tasks()), kinds.count("Exchange"), kinds.count("ClientConnection")
     os.write(2, f"usage-gateway: alive {alive}\\n".encode())
 signal.signal(signal.SIGUSR1, count)
 sys.exit(main())

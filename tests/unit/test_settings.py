@@ -1,8 +1,8 @@
 import pytest
 
-from usage_gateway.cli import main
-from usage_gateway.measure.settings import MeasureSettings
-from usage_gateway.settings import Settings
+from usage_gateway.cli.main import main
+from usage_gateway.config.measure import MeasureSettings
+from usage_gateway.config.settings import Settings
 
 URL = "http://127.0.0.1:9"
 

@@ -3,8 +3,8 @@ import pytest
 from tests.support.core import byte_by_byte, feed, whole
 from tests.support.wire import event
 from usage_gateway.demo.answers import stream_completion, stream_response
-from usage_gateway.usage.buckets import Unreadable
-from usage_gateway.usage.openai import OpenAIStreamReader, derive_buckets
+from usage_gateway.usage.dialects import bill_usage
+from usage_gateway.usage.openai import OpenAIStreamFilter
 
 CHAT = {"prompt_tokens": 100, "completion_tokens": 7}
 RESPONSES = {"input_tokens": 100, "output_tokens": 7, "input_tokens_details": {"cached_tokens": 60}}
@@ -28,7 +28,8 @@ RESPONSES = {"input_tokens": 100, "output_tokens": 7, "input_tokens_details": {"
     ],
 )
 def test_exclusive_counts(usage, expected):
-    assert derive_buckets(usage) == expected
+    bill, reason = bill_usage(usage, {})
+    assert (bill.certainty, bill.calls[0].buckets, reason) == ("exact", expected, None)
 
 
 @pytest.mark.parametrize(
@@ -40,12 +41,16 @@ def test_exclusive_counts(usage, expected):
         CHAT | {"prompt_tokens_details": "none"},
         CHAT | {"cache_creation_input_tokens": 30},
         CHAT | {"total_tokens": 500},
+        CHAT | {"prompt_tokens_details": {"kv_cache_hits": 5}},
+        CHAT | {"prompt_tokens_details": {"cached_tokens": 60}, "num_cached_tokens": 50},
+        CHAT | {"prompt_cache_hit_tokens": 60, "prompt_cache_miss_tokens": 100},
         CHAT | {"completion_tokens": -1},
     ],
 )
 def test_figures_that_disagree_are_not_vouched_for(usage):
-    with pytest.raises(Unreadable):
-        derive_buckets(usage)
+    bill, reason = bill_usage(usage, {})
+    assert bill.certainty == ("unverified" if usage["prompt_tokens"] else "unknown")
+    assert reason
 
 
 @pytest.mark.parametrize("split", [whole, byte_by_byte])
@@ -65,6 +70,7 @@ def test_figures_that_disagree_are_not_vouched_for(usage):
     ],
 )
 def test_streams_are_read_and_left_alone(split, events, buckets, is_whole):
-    body, reader = b"".join(events), OpenAIStreamReader()
-    assert feed(reader, split(body)) == body
-    assert (reader.verdict.buckets, reader.is_whole()) == (buckets, is_whole)
+    body = b"".join(events)
+    result = feed(OpenAIStreamFilter(), split(body))
+    assert (result.output, result.verdict.buckets, result.is_whole) == (body, buckets, is_whole)
+    assert result.bill.certainty == ("unknown" if not buckets else "exact" if is_whole else "partial")

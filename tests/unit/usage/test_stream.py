@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.core import NO_SHAPE, byte_by_byte, feed, rule, whole
+from tests.support.core import byte_by_byte, create_filter, measured, pass_through, unmeasured, whole
 from tests.support.wire import (
     MARKER,
     MARKER_KEY,
@@ -18,7 +18,7 @@ from tests.support.wire import (
     text,
     usage,
 )
-from usage_gateway.usage.stream import StreamReader
+from usage_gateway.usage.filters import Ending
 
 COLD = usage("19357/19349/-")
 ZERO = usage("0/0/0", output=0)
@@ -28,9 +28,9 @@ OVERLOADED = event("error", error={"type": "overloaded_error", "message": "Overl
 
 @pytest.fixture(params=[whole, byte_by_byte])
 def read(request):
-    def read(body, match=None, **options):
-        reader = StreamReader(match or rule(), **options)
-        return feed(reader, request.param(body)), reader
+    def read(body, shapes=None, **options):
+        result = pass_through("stream", shapes or measured(), request.param(body), **options)
+        return result.output, result
 
     return read
 
@@ -39,12 +39,29 @@ def list_kinds(body):
     return [one["type"] for one in read_events(body)]
 
 
-def test_the_start_carries_the_buckets_and_the_delta_only_the_output(read):
-    output, reader = read(stream(COLD | {"total_tokens": 1}, COLD | {"output_tokens": 7, "total_tokens": 1}))
-    events = read_events(output)
-    assert events[0]["message"]["usage"] == usage("8/19349/0") | {MARKER_KEY: MARKER}
-    assert events[-2]["usage"] == OUTPUT_ONLY
-    assert reader.verdict.buckets == (8, 19349, 0, 7)
+def get_last_usage(body):
+    return [one for one in read_events(body) if one["type"] == "message_delta"][-1]["usage"]
+
+
+@pytest.mark.parametrize(
+    ("last", "output_only_deltas", "expected"),
+    [
+        (COLD | OUTPUT_ONLY, False, usage("8/19349/0", 7)),
+        (usage("19357/-/-", 7), False, usage("8/19349/0", 7)),
+        (OUTPUT_ONLY, False, OUTPUT_ONLY),
+        (COLD | OUTPUT_ONLY, True, OUTPUT_ONLY),
+    ],
+)
+def test_the_start_carries_the_buckets_and_a_delta_keeps_its_counts(read, last, output_only_deltas, expected):
+    body = stream(COLD | {"total_tokens": 1}, last | {"total_tokens": 1})
+    output, result = read(body, output_only_deltas=output_only_deltas)
+    assert read_events(output)[0]["message"]["usage"] == usage("8/19349/0") | {MARKER_KEY: MARKER}
+    assert get_last_usage(output) == expected
+    assert result.verdict.buckets == (8, 19349, 0, 7)
+
+
+def test_output_only_deltas_still_tell_a_changed_input_side(read):
+    assert get_last_usage(read(stream(ZERO, COLD), output_only_deltas=True)[0]) == usage("8/19349/0")
 
 
 @pytest.mark.parametrize(
@@ -61,22 +78,22 @@ def test_the_start_carries_the_buckets_and_the_delta_only_the_output(read):
     ],
 )
 def test_the_merged_result_is_the_truth(read, first, last, creation, expected):
-    output, reader = read(stream(first, last), rule(creation))
-    assert counts(merge(output)) == reader.verdict.buckets == expected
-    assert reader.is_whole()
+    output, result = read(stream(first, last), measured(creation))
+    assert counts(merge(output)) == result.verdict.buckets == expected
+    assert result.is_whole
 
 
 def test_a_deltas_other_keys_stay_and_decide_nothing(read):
     others = {"server_tool_use": {"web_search_requests": 1}, "never_seen": 1}
-    output, reader = read(stream(COLD, OUTPUT_ONLY | others))
+    output, result = read(stream(COLD, OUTPUT_ONLY | others))
     assert read_events(output)[-2]["usage"] == OUTPUT_ONLY | others
-    assert reader.verdict.outcome == "normalized"
+    assert result.verdict.outcome == "normalized"
 
 
 def test_compaction_stays_marked_but_is_not_vouched_for_as_the_whole_bill(read):
-    output, reader = read(stream(COLD, OUTPUT_ONLY | {"iterations": [{"type": "compaction"}]}))
+    output, result = read(stream(COLD, OUTPUT_ONLY | {"iterations": [{"type": "compaction"}]}))
     assert counts(merge(output)) == (8, 19349, 0, 7)
-    assert (reader.verdict.outcome, reader.verdict.buckets) == ("normalized", None)
+    assert (result.verdict.outcome, result.verdict.buckets) == ("normalized", None)
 
 
 @pytest.mark.parametrize("heeds", [False, True])
@@ -109,7 +126,7 @@ def test_every_framing_of_the_standard(read, ending, restyle):
     output, _ = read(body)
     assert merge(output) == usage("8/19349/0") | {MARKER_KEY: MARKER}
     assert list_kinds(output) == list_kinds(body)
-    assert read(body, NO_SHAPE)[0] == body
+    assert read(body, unmeasured())[0] == body
 
 
 def test_text_passes_byte_for_byte(read):
@@ -119,15 +136,15 @@ def test_text_passes_byte_for_byte(read):
 
 @pytest.mark.parametrize("piece", [text("Hi"), b": keep-alive\n", b"\n", text("Hi").replace(b"\n", b"\r")])
 def test_a_piece_leaves_as_soon_as_it_is_complete(piece):
-    reader = StreamReader(rule())
-    reader.feed(start(COLD))
-    assert reader.feed(piece) == piece
+    body_filter = create_filter("stream", measured())
+    body_filter.feed(start(COLD))
+    assert body_filter.feed(piece).output == piece
 
 
 def test_an_unmarked_stream_holds_nothing_back():
-    reader = StreamReader(rule())
+    body_filter = create_filter("stream", measured())
     first = start(usage("9/-/-", unknown=1)) + b"data: hal"
-    assert (reader.feed(first), reader.feed(b"f")) == (first, b"f")
+    assert (body_filter.feed(first).output, body_filter.feed(b"f").output) == (first, b"f")
 
 
 @pytest.mark.parametrize(
@@ -145,19 +162,37 @@ def test_an_unmarked_stream_holds_nothing_back():
     ],
 )
 def test_a_start_that_is_not_normalized_leaves_the_whole_stream_alone(read, body, outcome):
-    output, reader = read(body)
-    assert (output, reader.verdict.outcome, reader.must_abort) == (body, outcome, False)
+    output, result = read(body)
+    assert (output, result.verdict.outcome, result.must_abort) == (body, outcome, False)
 
 
 def test_a_contradicting_delta_retracts_the_marker(read):
-    shape = rule()
-    output, reader = read(stream(ZERO, usage("8/19349/-")), shape)
+    shapes = measured()
+    output, result = read(stream(ZERO, usage("8/19349/-")), shapes)
     *_, last_delta, error = read_events(output)
     assert last_delta["usage"] == usage("8/19349/0") | {MARKER_KEY: None}
     assert "8/19349/0" in error["error"]["message"]
     assert text("Hello") in output
     assert STOP not in output
-    assert (reader.verdict.outcome, reader.verdict.buckets, shape.withdrawn) == ("retracted", None, True)
+    assert (result.verdict.outcome, result.verdict.buckets, shapes.count_withdrawn()) == (
+        "retracted",
+        None,
+        1,
+    )
+
+
+@pytest.mark.parametrize("ending", [STOP, STOP[:-1], b""])
+def test_a_subtraction_that_cannot_be_made_ends_in_an_error_event(read, ending):
+    output, _ = read(start(ZERO) + delta(usage("8/19349/-")) + ending)
+    assert output.rpartition(b"event: ")[2].startswith(b"error\n")
+    assert b"message_stop" not in output
+
+
+def test_a_contradiction_with_nothing_to_subtract_withdraws_the_shape_and_ends_well(read):
+    shapes = measured("unseen")
+    output, result = read(stream(ZERO, COLD), shapes)
+    assert (get_last_usage(output)[MARKER_KEY], output.endswith(STOP)) == (None, True)
+    assert (result.verdict.outcome, shapes.count_withdrawn()) == ("retracted", 1)
 
 
 @pytest.mark.parametrize("ending", [STOP, STOP[:-1], b""])
@@ -170,30 +205,85 @@ def test_a_contradicting_delta_retracts_the_marker(read):
         delta(None),
         delta(ZERO),
         delta(OUTPUT_ONLY),  # the prompt is still the start's 0/0/0
+        delta(COLD | {"cached_tokens": 5}),
         b'event: message_delta\ndata: {"type":"message_delta","usage":{"output_tokens":NaN}}\n\n',
-        b'data: {"x":"\\ud800","type":"message_delta","usage":{"input_tokens":5}}\n\n' + delta(COLD),
-        start(usage("8/19349/-")) + delta(COLD),
+        b'event: message_delta\ndata: {"type":"message_delta","usage":{\n\n',
+        start(COLD) + delta(usage("0/-/-")),
         start(COLD | {"cost": 1}) + delta(COLD),
     ],
 )
-def test_counts_that_cannot_be_vouched_for_end_in_an_error_event(read, middle, ending):
-    output, reader = read(start(ZERO) + middle + ending)
-    assert reader.verdict.outcome == "retracted"
-    assert output.rpartition(b"event: ")[2].startswith(b"error\n")
-    assert b"message_stop" not in output
+def test_counts_that_cannot_be_vouched_for_lose_the_marker_and_nothing_else(read, middle, ending):
+    shapes = measured()
+    output, result = read(start(ZERO) + middle + ending, shapes)
+    assert (result.verdict.outcome, result.must_abort, shapes.count_withdrawn()) == ("retracted", False, 0)
+    assert result.bill.certainty != "exact"
+    assert output.rpartition(MARKER_KEY.encode())[2].startswith(b'":null')
+    assert output.endswith(ending)
+    assert b"error" not in output
 
 
-@pytest.mark.parametrize("ending", [b"", STOP, delta(COLD)[:-1], b"data: {", b'data: {"type":"error"}\n\n'])
-def test_a_marked_stream_with_no_delta_is_aborted(read, ending):
-    output, reader = read(start(ZERO) + text("Hi") + ending)
-    assert (reader.verdict.outcome, reader.must_abort, reader.is_whole()) == ("incomplete", True, False)
-    assert STOP not in output
+def test_a_retraction_gives_the_client_the_upstreams_own_counts_back(read):
+    output, result = read(stream(COLD, None))
+    assert get_last_usage(output) == COLD | {MARKER_KEY: None}
+    assert (result.bill.certainty, result.bill.calls[0].buckets) == ("partial", (8, 19349, 0, 2))
 
 
-def test_a_stream_that_ends_after_an_interim_delta_is_aborted(read):
+@pytest.mark.parametrize("first", [ZERO, COLD])
+def test_a_stream_that_stops_with_no_delta_gets_one_for_its_null_marker(read, first):
+    output, result = read(start(first) + text("Hi") + STOP)
+    assert (get_last_usage(output)[MARKER_KEY], output.endswith(STOP)) == (None, True)
+    assert (result.verdict.outcome, result.must_abort) == ("retracted", False)
+
+
+@pytest.mark.parametrize("early", [delta(None), delta(usage("8/19349/-")), start(usage("8/19349/-"))])
+def test_a_later_delta_with_good_counts_brings_the_marker_back(read, early):
+    shapes = measured()
+    output, result = read(start(ZERO) + early + delta(COLD) + STOP, shapes)
+    assert get_last_usage(output) == usage("8/19349/0") | {MARKER_KEY: MARKER}
+    assert (result.verdict.outcome, shapes.count_withdrawn(), output.endswith(STOP)) == (
+        "normalized",
+        0,
+        True,
+    )
+
+
+def test_zeros_with_iterations_are_valid(read):
+    output, result = read(stream(ZERO, ZERO | {"iterations": [usage("900/0/0", 50, type="compaction")]}))
+    assert (MARKER_KEY in get_last_usage(output), output.endswith(STOP)) == (False, True)
+    assert (result.verdict.outcome, result.bill.certainty) == ("normalized", "exact")
+    assert [call.buckets for call in result.bill.calls] == [(900, 0, 0, 50)]
+
+
+def test_half_an_emoji_in_a_delta_is_read_and_kept(read):
+    last = delta(COLD).replace(b'"stop_sequence": null', b'"stop_sequence": "\\ud83d"')
+    output, result = read(start(ZERO) + last + STOP)
+    assert (b'"\\ud83d"' in output, result.verdict.buckets) == (True, (8, 19349, 0, 2))
+
+
+@pytest.mark.parametrize("ending", [b"", delta(COLD)[:-1], b"data: {", b'data: {"type":"error"}\n\n'])
+def test_a_marked_stream_that_breaks_off_is_aborted(read, ending):
+    _, result = read(start(ZERO) + text("Hi") + ending)
+    assert (result.verdict.outcome, result.must_abort, result.is_whole) == ("incomplete", True, False)
+
+
+@pytest.mark.parametrize("ending", Ending)
+def test_a_stream_that_is_cut_after_an_interim_delta_is_incomplete(read, ending):
     interim = start(ZERO) + event("message_delta", delta={"stop_reason": None}, usage=COLD) + text("more")
-    assert read(interim)[1].must_abort
+    _, result = read(interim, ending=ending)
+    assert (result.must_abort, result.verdict.outcome, result.verdict.buckets) == (True, "incomplete", None)
+    assert result.bill.certainty == "partial"
     assert not read(interim + delta(COLD))[1].must_abort
+
+
+def test_an_open_stream_finishes_under_the_shape_that_it_began_with():
+    shapes = measured()
+    healthy = create_filter("stream", shapes)
+    output = healthy.feed(start(ZERO)).output
+    pass_through("stream", shapes, [stream(ZERO, usage("8/19349/-"))])
+    output += healthy.feed(start(COLD) + delta(OUTPUT_ONLY) + STOP).output
+    assert shapes.count_withdrawn() == 1
+    assert merge(output) == usage("8/19349/0", 7) | {MARKER_KEY: MARKER}
+    assert healthy.close(Ending.CLEAN).reading.verdict.outcome == "normalized"
 
 
 def test_a_nameless_delta_gets_its_name_where_the_client_goes_by_names(read):
@@ -206,21 +296,21 @@ def test_an_unfinished_delta_after_a_good_one_is_aborted_too(read):
 
 
 def test_an_upstream_error_event_ends_the_stream_cleanly(read):
-    output, reader = read(start(ZERO) + OVERLOADED)
+    output, result = read(start(ZERO) + OVERLOADED)
     assert output.endswith(OVERLOADED)
-    assert (reader.verdict.outcome, reader.must_abort, reader.is_whole()) == ("incomplete", False, False)
+    assert (result.verdict.outcome, result.must_abort, result.is_whole) == ("incomplete", False, False)
 
 
 def test_an_unfinished_last_event_is_forwarded(read):
-    output, reader = read(stream(COLD, OUTPUT_ONLY)[:-2])
+    output, result = read(stream(COLD, OUTPUT_ONLY)[:-2])
     assert output.endswith(STOP[:-2])
-    assert reader.is_whole()
+    assert result.is_whole
 
 
 def test_content_over_the_limit_passes_and_the_stream_stays_marked(read):
-    output, reader = read(stream(ZERO, COLD, "x" * 2000), limit=500)
+    output, result = read(stream(ZERO, COLD, "x" * 2000), limit=500)
     assert text("x" * 2000) in output
-    assert counts(merge(output)) == reader.verdict.buckets == (8, 19349, 0, 2)
+    assert counts(merge(output)) == result.verdict.buckets == (8, 19349, 0, 2)
 
 
 def test_usage_over_the_limit_passes_and_is_never_left_marked(read):
@@ -228,4 +318,5 @@ def test_usage_over_the_limit_passes_and_is_never_left_marked(read):
     assert read(stream(padded, COLD), limit=500)[0] == stream(padded, COLD)
     output, _ = read(stream(ZERO, padded), limit=500)
     assert delta(padded) in output
-    assert list_kinds(output)[-1] == "error"
+    assert read_events(output)[-3]["usage"][MARKER_KEY] is None
+    assert output.endswith(STOP)

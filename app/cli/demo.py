@@ -1,0 +1,163 @@
+"""`usage-gateway demo`. Every figure that it prints comes from a request that it makes."""
+
+import json
+import os
+import signal
+import threading
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, field
+from queue import SimpleQueue
+from typing import Any
+
+import httpx
+
+from ..config.demo import DemoSettings
+from ..config.settings import Settings
+from ..demo.background import run_app, run_server
+from ..demo.simulator import Simulator
+from ..measure.findings import list_cases, measure_model
+from ..measure.upstream import Upstream
+from ..proxy.apis import CHAT, MESSAGES, RESPONSES
+from ..server.app import create_app, create_gateway
+from ..shapes.catalog import Catalog
+from ..shapes.model import Shape
+from ..shapes.registry import Registry
+from ..telemetry.log import format_line
+from ..telemetry.record import Record
+from ..usage.buckets import COUNTS, INPUT, MARKER_KEY, TOTAL, Usage, format_inputs
+from ..usage.sse import Framer, read_data
+from ..wire.server import Server
+from .terminal import format_table, say
+
+MODEL, UNMEASURED_MODEL = "claude-opus-4-8", "unmeasured-model"
+PREFIX_TOKENS = 19349
+QUESTION = "What is this text about?"
+UNMARKED = "none: passed as it came"
+
+
+@dataclass
+class _Recorder:
+    """Stands in for the usage log."""
+
+    records: SimpleQueue[Record] = field(default_factory=SimpleQueue)
+    is_printing: bool = False
+
+    def take(self, record: Record) -> None:
+        if self.is_printing:
+            say(format_line(record).decode().rstrip())
+        else:
+            self.records.put(record)
+
+
+def run(settings: DemoSettings) -> int:
+    os.environ["no_proxy"] = "127.0.0.1"
+    with ExitStack() as stack:
+        upstream = stack.enter_context(run_app(Simulator()))
+        say(f"A simulated upstream is at {upstream}. No model runs and nothing leaves this machine.")
+        say("It has a real prefix cache, and leaves cache writes inside input_tokens.\n")
+        shapes = _measure(upstream)
+
+        recorder = _Recorder()
+        gateway = create_gateway(
+            Settings.model_construct(upstream=upstream), Registry(Catalog(upstream, shapes))
+        )
+        gateway.consumers.append(recorder.take)
+        url = stack.enter_context(run_server(Server(create_app(gateway), drain_timeout=1)))
+        with httpx.Client(base_url=url, trust_env=False) as client:
+            _show_messages(client, recorder)
+            _show_openai(client, recorder)
+        if settings.keep:
+            recorder.is_printing = True
+            _wait_for_user(url, upstream)
+        else:
+            say("To try it with curl or an SDK, run it again with --keep.")
+    return 0
+
+
+def _measure(url: str) -> list[Shape]:
+    with closing(Upstream(url, {}, tell=lambda _: None)) as upstream:
+        findings = measure_model(upstream, list_cases(MODEL))
+    say(f"1. Measured it with {sum(len(finding.samples) for finding in findings)} probes:\n")
+    rows = [(str(one.case), str(one.shape.treatment if one.shape else one.reason)) for one in findings]
+    say(format_table(rows, "   ") + "\n")
+    return [finding.shape for finding in findings if finding.shape]
+
+
+def _show_messages(client: httpx.Client, recorder: _Recorder) -> None:
+    say(f"2. Sent a {PREFIX_TOKENS:,}-token prefix through the gateway. Counts are input/creation/read.\n")
+    rows = [("request", "upstream said", "adds up to", "client got", "total", "marker")]
+    for label, model, stream in (
+        ("JSON, cold", MODEL, False),
+        ("JSON, warm", MODEL, False),
+        ("stream, cold", MODEL, True),
+        ("stream, warm", MODEL, True),
+        ("unmeasured model", UNMEASURED_MODEL, False),
+    ):
+        request = {
+            "model": model,
+            "max_tokens": 16,
+            "stream": stream,
+            # Its first word gives the stream a cold start of its own.
+            "system": _build_prefix("streamed" if stream else "plain"),
+            "messages": [{"role": "user", "content": QUESTION}],
+        }
+        response = client.post(MESSAGES, json=request).raise_for_status()
+        got = _merge_stream(response.content) if stream else response.json()["usage"]
+        said = recorder.records.get().upstream_usage or {}
+        total, marker = got.get(TOTAL, _add_up(got)), got.get(MARKER_KEY, UNMARKED)
+        rows.append((label, format_inputs(said), str(_add_up(said)), format_inputs(got), str(total), marker))
+    say(format_table(rows, "   "))
+    say("\n   Both totals include the output. On a cold request the upstream counts the prefix twice.\n")
+
+
+def _show_openai(client: httpx.Client, recorder: _Recorder) -> None:
+    say("3. OpenAI's endpoints keep their own meaning: cached tokens are a part of the prompt count.\n")
+    turns = [{"role": "system", "content": _build_prefix("plain")}, {"role": "user", "content": QUESTION}]
+    rows: list[tuple[str, ...]] = [("request", "upstream said", "client got", "marker")]
+    for path, turns_key, key in ((CHAT, "messages", "prompt_tokens"), (RESPONSES, "input", INPUT)):
+        got = client.post(path, json={"model": MODEL, turns_key: turns}).raise_for_status().json()["usage"]
+        said = recorder.records.get().upstream_usage or {}
+        counts = [f"{usage[key]}, {usage[key + '_details']['cached_tokens']} cached" for usage in (said, got)]
+        rows.append((path, *counts, got.get(MARKER_KEY, UNMARKED)))
+    say(format_table(rows, "   ") + "\n")
+
+
+def _build_prefix(first_word: str) -> list[dict[str, Any]]:
+    text = first_word + " word" * (PREFIX_TOKENS - 1)
+    return [{"type": "text", "text": text, "cache_control": {"type": "ephemeral"}}]
+
+
+def _merge_stream(body: bytes) -> Usage:
+    """As a client does: each later usage over the start's."""
+    usage: dict[str, Any] = {}
+    for piece in Framer().feed(body):
+        event = json.loads(read_data(piece.data) or "{}")
+        usage |= event.get("message", event).get("usage", {})
+    return usage
+
+
+def _add_up(usage: Usage) -> int:
+    return sum(usage.get(key, 0) for key in COUNTS)
+
+
+def _wait_for_user(url: str, upstream: str) -> None:
+    messages = '[{"role": "user", "content": "Hello"}]'
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with suppress(KeyboardInterrupt):
+        say(
+            f"""The gateway is at {url}, and its simulated upstream at {upstream}. Try:
+
+curl {url}/v1/messages -H 'content-type: application/json' \\
+  -d '{{"model": "{MODEL}", "max_tokens": 16, "messages": {messages}}}'
+
+import anthropic
+client = anthropic.Anthropic(base_url="{url}", api_key="none")
+print(client.messages.create(model="{MODEL}", max_tokens=16, messages={messages}).usage)
+
+import openai
+client = openai.OpenAI(base_url="{url}/v1", api_key="none")
+print(client.chat.completions.create(model="{MODEL}", messages={messages}).usage)
+
+Each request's log line appears below. Ctrl-C stops both.""",
+        )
+        threading.Event().wait()

@@ -1,0 +1,65 @@
+"""Turns a command's settings into flags, and its flags and variables into settings."""
+
+import argparse
+import os
+from collections.abc import Iterable, Iterator
+from difflib import get_close_matches
+from typing import TypeVar, get_origin
+
+from pydantic import ValidationError
+from pydantic_settings import BaseSettings, SettingsError
+
+from ..config.errors import SetupError
+
+SomeSettings = TypeVar("SomeSettings", bound=BaseSettings)
+
+
+def add_flags(parser: argparse.ArgumentParser, settings: type[BaseSettings]) -> None:
+    for name, field in settings.model_fields.items():
+        name = field.alias or name
+        flag, meaning = _name_flag(name), field.description or ""
+        if field.annotation is bool:
+            parser.add_argument(flag, dest=name, action="store_true", default=None, help=meaning)
+            continue
+        if field.is_required():
+            meaning += " (required)"
+        elif field.default:
+            meaning += f" (default: {field.default})"
+        action = "append" if get_origin(field.annotation) is list else "store"
+        parser.add_argument(flag, dest=name, action=action, metavar=field.title, help=meaning)
+
+
+def read_settings(settings: type[SomeSettings], flags: dict[str, object]) -> SomeSettings:
+    given = {name: value for name, value in flags.items() if value is not None}
+    try:
+        return settings(**given)  # type: ignore[arg-type]
+    except SettingsError as error:
+        raise SetupError(str(error)) from None
+    except ValidationError as invalid:
+        # Only the cause is shown: the value may hold a secret.
+        problem = invalid.errors()[0]
+        cause = problem["msg"].removeprefix("Value error, ")
+        if not problem["loc"]:
+            raise SetupError(cause) from None
+        name = str(problem["loc"][0])
+        flag = _name_flag(name)
+        if problem["type"] == "missing":
+            raise SetupError(f"{flag} is required") from None
+        raise SetupError(f"{flag if name in given else _name_variable(name)}: {cause}") from None
+
+
+def describe_unknown_variables(all_settings: Iterable[type[BaseSettings]]) -> Iterator[str]:
+    fields = (item for settings in all_settings for item in settings.model_fields.items())
+    known = {_name_variable(field.alias or name) for name, field in fields}
+    for name in sorted(os.environ):
+        if name.upper().startswith("UGW_") and name.upper() not in known:
+            guess = "".join(f"; did you mean {one}?" for one in get_close_matches(name, known, n=1))
+            yield f"{ascii(name)[1:-1]} is not a setting, and is ignored{guess}"
+
+
+def _name_variable(field_name: str) -> str:
+    return "UGW_" + field_name.removeprefix("ugw_").upper()
+
+
+def _name_flag(field_name: str) -> str:
+    return "--" + field_name.removeprefix("ugw_").replace("_", "-")

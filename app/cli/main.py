@@ -1,0 +1,89 @@
+"""The `usage-gateway` command. It imports a subcommand's module only to run it."""
+
+import argparse
+import re
+import sys
+from importlib import import_module
+from importlib.metadata import version
+from typing import NamedTuple, NoReturn
+
+from ..config.demo import DemoSettings
+from ..config.errors import SetupError
+from ..config.fields import EnvironmentSettings
+from ..config.measure import MeasureSettings
+from ..config.settings import Settings
+from .flags import add_flags, describe_unknown_variables, read_settings
+from .terminal import say
+
+VARIABLES = "Each flag is a variable too: UGW_UPSTREAM for --upstream, and so on. A flag wins."
+
+
+class Command(NamedTuple):
+    name: str  # its module in this package has a `run` that takes the settings and returns the exit status
+    summary: str
+    settings: type[EnvironmentSettings]  # its docstring is the command's description
+
+
+COMMANDS = (
+    Command("serve", "run the gateway", Settings),
+    Command("measure", "find out how an upstream counts", MeasureSettings),
+    Command("demo", "see it work, with no key", DemoSettings),
+)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise SetupError(f"{message}; see {self.prog} --help")
+
+
+def main(arguments: list[str] | None = None) -> int:
+    try:
+        return _run(arguments)
+    except SetupError as error:
+        say(f"usage-gateway: {error}", sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        say("usage-gateway: interrupted", sys.stderr)
+        return 130
+
+
+def _run(arguments: list[str] | None) -> int:
+    parser = _build_parser()
+    namespace, unknown = parser.parse_known_args(arguments)
+    flags = vars(namespace)
+    command: Command | None = flags.pop("command", None)
+    if unknown:
+        # A stray word may be a key, so only a flag's name is repeated.
+        name = unknown[0].partition("=")[0] if re.match(r"--|-\w$", unknown[0]) else "value without a flag"
+        raise SetupError(
+            f"unexpected {name}; see usage-gateway {command.name if command else 'COMMAND'} --help"
+        )
+    if command is None:
+        parser.print_help()
+        return 2
+    for notice in describe_unknown_variables(one.settings for one in COMMANDS):
+        say(f"usage-gateway: {notice}", sys.stderr)
+    settings = read_settings(command.settings, flags)
+    status: int = import_module(f".{command.name}", __package__).run(settings)
+    return status
+
+
+def _build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="usage-gateway",
+        description="A reverse proxy for LLM APIs whose token counts can be billed from.",
+        epilog="New here? Run: usage-gateway demo",
+    )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {version('usage-gateway')}")
+    parsers = parser.add_subparsers(metavar="COMMAND")
+    for command in COMMANDS:
+        own = parsers.add_parser(
+            command.name,
+            help=command.summary,
+            description=command.settings.__doc__,
+            epilog=VARIABLES,
+            allow_abbrev=False,
+        )
+        own.set_defaults(command=command)
+        add_flags(own, command.settings)
+    return parser

@@ -1,0 +1,1 @@
+"""Settings, URLs, proxies and certificates."""

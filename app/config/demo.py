@@ -1,0 +1,11 @@
+"""The settings of `demo`."""
+
+from pydantic import Field
+
+from .fields import EnvironmentSettings
+
+
+class DemoSettings(EnvironmentSettings):
+    """Measure a simulated upstream and put the gateway before it. Needs no key and no network."""
+
+    keep: bool = Field(False, description="leave both running, and print lines to try")

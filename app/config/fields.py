@@ -1,0 +1,29 @@
+"""What the settings of every command have in common."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, model_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from .urls import clean_base_url, clean_root_url
+
+HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+
+BaseUrl = Annotated[str, AfterValidator(clean_base_url)]
+RootUrl = Annotated[str, AfterValidator(clean_root_url)]
+UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
+
+
+class EnvironmentSettings(BaseSettings):
+    """Each field is a flag, and a variable with the prefix UGW_."""
+
+    model_config = SettingsConfigDict(env_prefix="UGW_")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _trim(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """Compose files and Secrets leave stray white space, and empty values for what is unset."""
+        trimmed = {name: value.strip() if isinstance(value, str) else value for name, value in values.items()}
+        return {name: value for name, value in trimmed.items() if value != ""}

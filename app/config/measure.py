@@ -1,0 +1,72 @@
+"""The settings of `measure`."""
+
+import os
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, model_validator
+from pydantic_settings import NoDecode
+
+from .errors import SetupError
+from .fields import HEADER_NAME, EnvironmentSettings, RootUrl, UserPath
+
+
+def _split_variable(value: Any) -> Any:
+    """A variable holds one item on each line."""
+    return [line for line in value.splitlines() if line.strip()] if isinstance(value, str) else value
+
+
+def _check_header(header: str) -> str:
+    name, colon, value = header.partition(":")
+    if not colon or not HEADER_NAME.fullmatch(name.strip()) or not _is_header_value(value.strip()):
+        raise ValueError("expected 'Name: value', in printable ASCII")
+    return header
+
+
+def _is_header_value(value: str) -> bool:
+    return value.isascii() and value.isprintable()
+
+
+ModelName = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+Header = Annotated[str, AfterValidator(_check_header)]
+
+
+class MeasureSettings(EnvironmentSettings):
+    """Send an upstream a few paid probes, and record how it counts cached tokens.
+    The key comes from ANTHROPIC_API_KEY or ANTHROPIC_AUTH_TOKEN. Exit status: 0 if every case was measured,
+    1 if some could not be (or --check found a difference),
+    2 for a bad call, no connection or a refused key."""
+
+    upstream: RootUrl = Field(title="URL", description="the Messages base URL, as given to `serve`")
+    model: Annotated[list[ModelName], NoDecode, BeforeValidator(_split_variable)] = Field(
+        [], title="NAME", description="a model as clients request it; repeat for more"
+    )
+    shapes: UserPath = Field(title="FILE", description="the file to write, or to compare with")
+    header: Annotated[list[Header], NoDecode, BeforeValidator(_split_variable)] = Field(
+        [], title="'NAME: VALUE'", description="a header for every probe; repeat for more", repr=False
+    )
+    no_cache_writes: bool = Field(False, description="state that this upstream has no billed cache writes")
+    check: bool = Field(False, description="measure what the file holds again, and write nothing")
+    dry_run: bool = Field(False, description="say what it would spend, and stop")
+    # BaseModel has a `json` of its own.
+    as_json: bool = Field(False, alias="ugw_json", description="print the report as JSON")
+
+    @model_validator(mode="after")
+    def _require_model(self) -> Self:
+        if not self.model and not self.check:
+            raise ValueError("--model is required, unless --check takes the models from the file")
+        return self
+
+    def collect_headers(self) -> dict[str, str]:
+        """The credentials in the environment, and each --header over them."""
+        headers = {}
+        for variable, name, prefix in (
+            ("ANTHROPIC_API_KEY", "x-api-key", ""),
+            ("ANTHROPIC_AUTH_TOKEN", "authorization", "Bearer "),
+        ):
+            if secret := os.environ.get(variable, "").strip():
+                if not _is_header_value(secret):
+                    raise SetupError(f"{variable} holds a character that can't go in a header")
+                headers[name] = prefix + secret
+        for name, _, value in (header.partition(":") for header in self.header):
+            headers[name.strip().lower()] = value.strip()
+        return headers

@@ -1,0 +1,85 @@
+"""The settings of `serve`."""
+
+import re
+from typing import Annotated, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, Field, model_validator
+
+from .fields import HEADER_NAME, BaseUrl, EnvironmentSettings, RootUrl, UserPath
+
+LOOPBACK = ("127.0.0.1", "localhost")
+_CREDENTIAL = re.compile(
+    r"authoriz|authenticat|cookie|secret|passw|credential|signature|assertion|bearer|jwt"
+    r"|(?:api|access)[-_]?key|(?:auth|key|token)s?$"
+)
+
+
+def _check_tenant_header(name: str) -> str:
+    if not HEADER_NAME.fullmatch(name):
+        raise ValueError("expected a header's name, such as x-tenant")
+    # An authenticating proxy passes on who the caller is under names such as x-authenticated-user.
+    if _CREDENTIAL.search(name.lower().replace("authenticated", "")):
+        raise ValueError(
+            "that header looks like a credential, which must not be logged; key_hash tells keys apart"
+        )
+    return name.lower()
+
+
+class Settings(EnvironmentSettings):
+    """Forward /v1/ to the upstream, and rewrite measured Messages usage into exclusive, marked buckets.
+    The usage log goes to standard output."""
+
+    upstream: RootUrl | None = Field(None, title="URL", description="the upstream of both APIs")
+    anthropic_upstream: BaseUrl | None = Field(
+        None, title="URL", description="the Anthropic SDK's base_url; wins over --upstream"
+    )
+    openai_upstream: BaseUrl | None = Field(
+        None, title="URL", description="the OpenAI SDK's base_url, with its /v1; wins over --upstream"
+    )
+    shapes: UserPath | None = Field(
+        None, title="FILE", description="the file that `measure` wrote; read again when it changes"
+    )
+    host: str = Field("127.0.0.1", title="ADDRESS", description="the address to listen on")
+    port: int = Field(8080, ge=0, le=65535, title="PORT", description="the port to listen on")
+    metrics_port: int | None = Field(
+        None, ge=0, le=65535, title="PORT", description="serve Prometheus metrics on this port"
+    )
+    tenant_header: Annotated[str, AfterValidator(_check_tenant_header)] | None = Field(
+        None, title="NAME", description="a request header whose value is logged as the tenant"
+    )
+    read_timeout: float = Field(
+        3600, gt=0, le=86400, title="SECONDS", description="give up on a request after this much silence"
+    )
+    drain_timeout: float = Field(
+        600, ge=0, le=86400, title="SECONDS", description="how long open requests may run after SIGTERM"
+    )
+    buffer_mib: int = Field(
+        512, ge=1, le=2**20, title="MIB", description="the memory for all the bodies held at one time"
+    )
+    output_only_deltas: bool = Field(
+        False, description="take repeated input counts off a marked stream's message_delta"
+    )
+    request_stream_usage: bool = Field(
+        False, description="ask for the usage of a Chat stream whose caller did not"
+    )
+
+    @property
+    def anthropic_url(self) -> str | None:
+        return self.anthropic_upstream or self.upstream
+
+    @property
+    def openai_url(self) -> str | None:
+        return self.openai_upstream or (self.upstream and f"{self.upstream}/v1")
+
+    @model_validator(mode="after")
+    def _check_whole(self) -> Self:
+        if not (self.anthropic_url or self.openai_url):
+            raise ValueError("no upstream: give --upstream, --anthropic-upstream or --openai-upstream")
+        names = {self.host, *(LOOPBACK if self.host in (*LOOPBACK, "0.0.0.0") else ())}
+        for url in filter(None, (self.anthropic_url, self.openai_url)):
+            if urlsplit(url).hostname in names and urlsplit(url).port == self.port:
+                raise ValueError(f"the upstream {url} is this gateway's own address; choose another --port")
+        if self.metrics_port and self.metrics_port == self.port:
+            raise ValueError("--metrics-port must differ from --port")
+        return self

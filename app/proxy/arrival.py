@@ -1,0 +1,74 @@
+"""What is known of a request from its head: when it came, and from whom. It keeps no secret."""
+
+import os
+from datetime import UTC, datetime
+from hashlib import sha256
+from itertools import count
+from time import monotonic, time_ns
+
+from msgspec import Struct
+
+from ..telemetry.record import clip
+from .apis import Kind, classify, name_endpoint
+from .headers import decode
+
+# Where an upstream looks for the caller's key, in its order. The default is LiteLLM's.
+_KEY_HEADERS = (b"x-litellm-api-key", b"authorization", b"api-key", b"x-api-key", b"x-goog-api-key")
+_VENDORS_KEY_HEADERS = {
+    b"api.anthropic.com": (b"x-api-key", b"authorization"),
+    b"api.openai.com": (b"authorization",),
+}
+# Claude Code's, and Codex's in two spellings.
+_SESSION_HEADERS = (b"x-claude-code-session-id", b"session-id", b"session_id")
+
+_serials = count(int.from_bytes(os.urandom(8)) >> 1)
+
+
+class Arrival(Struct, frozen=True, gc=False):
+    id: str
+    started_at: datetime
+    clock: float  # monotonic, for durations
+    method: str
+    path: str
+    endpoint: str
+    kind: Kind
+    key_hash: str | None
+    tenant: str | None
+    session: str | None
+
+
+def note_arrival(
+    method: str, path: str, headers: dict[bytes, bytes], upstream_host: bytes, tenant_header: bytes | None
+) -> Arrival:
+    return Arrival(
+        f"{time_ns():016x}{next(_serials):016x}",
+        datetime.now(UTC),
+        monotonic(),
+        method,
+        clip(path) or "",
+        name_endpoint(method, path),
+        classify(method, path),
+        _hash_key(headers, _VENDORS_KEY_HEADERS.get(upstream_host, _KEY_HEADERS)),
+        clip(decode(headers, tenant_header)) if tenant_header else None,
+        find_text(headers, _SESSION_HEADERS),
+    )
+
+
+def find_text(headers: dict[bytes, bytes], names: tuple[bytes, ...]) -> str | None:
+    """The first of these headers that has a value."""
+    for name in names:
+        if headers.get(name):
+            return clip(decode(headers, name))
+    return None
+
+
+def _hash_key(headers: dict[bytes, bytes], names: tuple[bytes, ...]) -> str | None:
+    """The same key gives the same hash under any header."""
+    for name in names:
+        if value := headers.get(name):
+            value = value.partition(b", ")[0]  # of a repeated header, servers read the first
+            scheme, _, credential = value.partition(b" ")
+            is_scheme = (name == b"authorization" and credential) or scheme.lower() == b"bearer"
+            if key := (credential if is_scheme else value).strip():
+                return sha256(key).hexdigest()[:12]
+    return None

@@ -1,0 +1,144 @@
+"""One request: route it, open its row in the ledger, send it, and hand its response to `relay.py`.
+
+A client that leaves, a silent peer and a shutdown all arrive as the cancellation of this task.
+Returning with a response unfinished aborts the client's connection.
+"""
+
+import asyncio
+from collections.abc import Awaitable
+from contextlib import suppress
+
+import httpx
+from starlette.types import Receive, Scope, Send
+
+from ..telemetry.record import Record
+from ..usage.filters import read_mode
+from . import headers
+from .apis import CHAT, Kind, choose_api
+from .arrival import note_arrival
+from .failures import Failure, GatewayError, explain
+from .gateway import Gateway
+from .memory import Lease
+from .recording import Answer, record_failure, record_opening
+from .relay import Relay
+from .reply import Reply, Stage
+from .upload import Upload
+from .upstream import Upstream, check_path
+from .watchdog import Watchdog
+
+
+class Proxy:
+    """The ASGI app behind each route under /v1/."""
+
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
+
+    def __call__(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+        return Exchange(self._gateway, scope, receive, send).run()
+
+
+class Exchange:
+    def __init__(self, gateway: Gateway, scope: Scope, receive: Receive, send: Send) -> None:
+        self.gateway, self.scope = gateway, scope
+        self.headers = headers.index(scope["headers"])
+        self.api = choose_api(scope["path"], self.headers)
+        self.upstream = gateway.upstreams.get(self.api)
+        host = self.upstream.host if self.upstream else b""
+        self.arrival = note_arrival(scope["method"], scope["path"], self.headers, host, gateway.tenant_header)
+        self.watchdog = Watchdog(gateway.settings.read_timeout)
+        self.upload = Upload(receive, self.watchdog, Lease(gateway.memory))
+        self.reply = Reply(send)
+
+    async def run(self) -> None:
+        is_forwarded, relay, error = False, None, None
+        try:
+            upstream = self._route()
+            request = await self._build_request(upstream)
+            await self._open_row(upstream)
+            is_forwarded = True
+            response = await upstream.transport.handle_async_request(request)
+            del request  # it holds the prompt, and the response may stay open for an hour
+            try:
+                relay = self._create_relay(upstream, response)
+                await relay.run(self.scope, response)
+            finally:
+                await response.aclose()
+        except (Exception, asyncio.CancelledError) as cause:
+            error = explain(cause, self.watchdog.tripped)
+        self.watchdog.stop()
+        self.upload.release()
+        if error is None:
+            return
+        record = relay.break_off(error) if relay else self._record_failure(error, is_forwarded)
+        if record and (stored := self.gateway.close_row(record)):
+            with suppress(asyncio.CancelledError):  # the client must still get its answer
+                await stored
+        if self.reply.stage is Stage.NOT_BEGUN and error.failure is not Failure.CLIENT_LEFT:
+            await self._send_error(error)
+
+    def _route(self) -> Upstream:
+        check_path(self.scope["raw_path"])
+        if not self.upstream:
+            raise GatewayError(
+                Failure.NOT_FOUND, f"start the gateway with --{self.api}-upstream or --upstream"
+            )
+        if b"websocket" in self.headers.get(b"upgrade", b"").lower():
+            raise GatewayError(Failure.WEBSOCKET)
+        return self.upstream
+
+    async def _build_request(self, upstream: Upstream) -> httpx.Request:
+        scope, upload, kind = self.scope, self.upload, self.arrival.kind
+        url, target = upstream.locate(scope["raw_path"], scope["query_string"])
+        length = self.headers.get(b"content-length")
+        if kind is Kind.MESSAGE:
+            await upload.read_whole(int(length or 0), is_messages=True)
+        elif self.arrival.endpoint == CHAT and self.gateway.settings.request_stream_usage:
+            await upload.read_whole(int(length or 0), is_messages=False)
+            upload.ask_for_stream_usage()
+        else:
+            await upload.read_start(names_model=kind in (Kind.COMPLETION, Kind.EMBEDDING))
+
+        reads_usage = kind not in (Kind.FREE, Kind.UNCOUNTED)
+        head = [(b"host", upstream.host)]
+        head += headers.for_upstream(scope["headers"], self.headers, reads_usage=reads_usage)
+        if length is not None or b"transfer-encoding" in self.headers:
+            head.append(upload.frame(length))
+        body = upload.as_stream()
+        return httpx.Request(scope["method"], url, headers=head, stream=body, extensions={"target": target})
+
+    async def _open_row(self, upstream: Upstream) -> None:
+        ledger = self.gateway.ledger
+        if ledger and not await ledger.begin(record_opening(self.arrival, upstream, self.upload.requested)):
+            raise GatewayError(Failure.NO_LEDGER)
+
+    def _create_relay(self, upstream: Upstream, response: httpx.Response) -> Relay:
+        received = [(name.lower(), value) for name, value in response.headers.raw]
+        by_name, status = headers.index(received), response.status_code
+        head = headers.for_client(status, received, by_name)
+        if b"location" in by_name:
+            head = [(name, upstream.map_location(to) if name == b"location" else to) for name, to in head]
+        self.reply.prepare(status, head)
+        answer = Answer(upstream, status, read_mode(by_name.get(b"content-type", b"")), by_name)
+        return Relay(self.gateway, self.arrival, self.upload, self.watchdog, answer, self.reply)
+
+    def _record_failure(self, error: GatewayError, is_forwarded: bool) -> Record:
+        may_have_cost = (
+            is_forwarded
+            and self.upload.is_received
+            and self.arrival.kind not in (Kind.FREE, Kind.FETCH)
+            and error.failure not in (Failure.UNREACHABLE, Failure.NO_CONNECTION)
+        )
+        return record_failure(
+            self.arrival, self.upstream, self.upload.requested, error, may_have_cost=may_have_cost
+        )
+
+    async def _send_error(self, error: GatewayError) -> None:
+        body, failure = error.format_body(self.api), error.failure
+        head = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
+        if failure.is_passing:
+            head.append((b"retry-after", b"1"))
+        # The rest of a body is normally read and dropped, so that the client gets to see the answer.
+        if not self.upload.is_received and (b"expect" in self.headers or failure is Failure.CLIENT_STALLED):
+            head.append((b"connection", b"close"))
+        self.reply.prepare(failure.status, head)
+        await self.reply.end(body)

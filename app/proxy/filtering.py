@@ -1,0 +1,53 @@
+"""Picks the filter for a response, from the kind of its request, its status and its headers."""
+
+from ..shapes.judging import Terms
+from ..usage.charges import FREE, NOTHING_REPORTED, Bill, Caveat, Certainty
+from ..usage.documents import Room
+from ..usage.filters import BodyFilter, Unread, Untyped
+from ..usage.message import MessageFilter
+from ..usage.openai import OpenAIJsonFilter, OpenAIStreamFilter
+from ..usage.stream import StreamFilter
+from ..usage.verdicts import Mode, Outcome, Verdict
+from .apis import Kind
+
+_UNCOUNTED = Bill(Certainty.UNKNOWN, Caveat.UNREAD_ENDPOINT)
+
+
+def leave_unread(kind: Kind, status: int, mode: Mode | None, headers: dict[bytes, bytes]) -> Unread | None:
+    """The filter for a response whose body says nothing of its cost. None if the body must be read."""
+    bill = FREE if status >= 300 or kind in (Kind.FREE, Kind.FETCH) else NOTHING_REPORTED
+    if kind in (Kind.FREE, Kind.UNCOUNTED):
+        return Unread(Verdict(Outcome.PASSTHROUGH), FREE if bill is FREE else _UNCOUNTED)
+    if status != 200:
+        outcome, reason = Outcome.ERROR, f"the upstream answered {status}"
+    elif headers.get(b"content-encoding", b"").strip().lower() not in (b"", b"identity"):
+        outcome, reason = Outcome.UNREADABLE, "the body is compressed"
+    elif mode is None and kind is Kind.MESSAGE:
+        outcome, reason = Outcome.UNREADABLE, "the body is not JSON or an event stream"
+    else:
+        return None
+    return Unread(build_verdict(kind, outcome, reason), bill)
+
+
+def filter_message(terms: Terms, mode: Mode, has_room: Room, *, output_only_deltas: bool) -> BodyFilter:
+    if mode == "json":
+        return MessageFilter(terms.judge, may_mark=terms.may_mark, has_room=has_room)
+    return StreamFilter(
+        terms.judge, may_mark=terms.may_mark, has_room=has_room, output_only_deltas=output_only_deltas
+    )
+
+
+def filter_openai(kind: Kind, mode: Mode | None, has_room: Room, *, hides_usage: bool) -> BodyFilter:
+    is_fetched = kind is Kind.FETCH
+    if mode == "stream":
+        return OpenAIStreamFilter(has_room=has_room, is_fetched=is_fetched, hides_usage=hides_usage)
+    if mode == "json":
+        return OpenAIJsonFilter(
+            has_room=has_room, is_fetched=is_fetched, has_output=kind is not Kind.EMBEDDING
+        )
+    return Untyped(lambda found: filter_openai(kind, found, has_room, hides_usage=hides_usage))
+
+
+def build_verdict(kind: Kind, outcome: Outcome, reason: str) -> Verdict:
+    """Only Messages has outcomes of its own."""
+    return Verdict(outcome if kind is Kind.MESSAGE else Outcome.PASSTHROUGH, reason)

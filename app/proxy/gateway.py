@@ -1,0 +1,48 @@
+"""All that requests share."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Protocol, TypeAlias
+
+from ..config.settings import Settings
+from ..telemetry.record import Record
+from .apis import Api
+from .layers import AnswerMemory
+from .memory import MemoryBudget
+from .upstream import Upstream
+
+Consumer: TypeAlias = Callable[[Record], None]
+
+
+class Ledger(Protocol):
+    """Each method queues its row at once, also if nobody awaits the result: whether it is committed."""
+
+    @property
+    def is_writable(self) -> bool: ...
+
+    def begin(self, record: Record) -> Awaitable[bool]:
+        """If it fails, the row is dropped, since the request will not be forwarded."""
+
+    def update(self, record: Record) -> Awaitable[bool]:
+        """Adds the row, or replaces the one with its id. If it fails, the row is written later."""
+
+
+@dataclass
+class Gateway:
+    settings: Settings
+    upstreams: dict[Api, Upstream]
+    ledger: Ledger | None = None
+    consumers: list[Consumer] = field(default_factory=list)  # each gets every request's last record
+    open_streams: int = 0
+
+    def __post_init__(self) -> None:
+        self.tenant_header = self.settings.tenant_header.encode() if self.settings.tenant_header else None
+        self.memory = MemoryBudget(self.settings.buffer_mib * 2**20)
+        self.answers = AnswerMemory()
+
+    def close_row(self, record: Record) -> Awaitable[bool] | None:
+        """Hands on a request's last record. The result, if there is a ledger, waits for its commit."""
+        stored = self.ledger.update(record) if self.ledger else None
+        for consume in self.consumers:
+            consume(record)
+        return stored

@@ -1,0 +1,41 @@
+"""One budget for all the bodies that are held in memory."""
+
+from ..usage.documents import SIZE_LIMIT
+
+SMALL_BYTES = 1024 * 1024
+LARGE_SHARE = 7 / 8  # the rest is kept for small bodies, so that large ones can't shut them out
+
+
+class MemoryBudget:
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.used = 0
+
+
+class Lease:
+    """One body's part of the budget."""
+
+    __slots__ = ("_budget", "_size")
+
+    def __init__(self, budget: MemoryBudget) -> None:
+        self._budget = budget
+        self._size = 0
+
+    def would_fit(self, size: int) -> bool:
+        budget = self._budget
+        others = budget.used - self._size
+        limit = budget.size if size <= SMALL_BYTES else budget.size * LARGE_SHARE
+        # A body that is larger than the whole budget is taken while no other large one is held.
+        return size <= SIZE_LIMIT and (others + size <= limit or (size > limit and others < SMALL_BYTES))
+
+    def resize(self, size: int) -> bool:
+        """Returns whether there is room for a body of this size. If not, the lease is given up."""
+        has_room = size <= self._size or self.would_fit(size)
+        size = size if has_room else 0
+        self._budget.used += size - self._size
+        self._size = size
+        return has_room
+
+    def release(self) -> None:
+        self._budget.used -= self._size
+        self._size = 0

@@ -1,0 +1,132 @@
+"""Makes the record of a request, at each point where something must be stored."""
+
+from datetime import UTC, datetime
+from time import monotonic
+
+from msgspec import Struct, structs
+
+from ..shapes.model import PINNED_HEADERS
+from ..telemetry.record import TEXT_LIMIT, Record, Sighting, clip, clip_usage
+from ..usage.buckets import INPUT
+from ..usage.charges import Bill, Caveat, Certainty
+from ..usage.filters import Reading
+from ..usage.request import Requested
+from ..usage.verdicts import Mode, Outcome
+from . import layers
+from .apis import CHAT, Kind
+from .arrival import Arrival, find_text
+from .failures import GatewayError
+from .headers import decode
+from .upstream import Upstream
+
+_REQUEST_ID_HEADERS = (b"request-id", b"x-request-id", b"x-litellm-call-id")
+
+
+class Answer(Struct, frozen=True, gc=False):
+    """The head of an upstream's response."""
+
+    upstream: Upstream
+    status: int
+    mode: Mode | None
+    headers: dict[bytes, bytes]
+
+
+def record_opening(arrival: Arrival, upstream: Upstream | None, requested: Requested) -> Record:
+    """What stays in the ledger if the gateway is killed. The other two records add to it."""
+    return Record(
+        id=arrival.id,
+        started_at=arrival.started_at,
+        time=arrival.started_at,
+        method=arrival.method,
+        path=arrival.path,
+        endpoint=arrival.endpoint,
+        upstream=upstream.url if upstream else None,
+        model=clip(requested.model),
+        thinking=requested.thinking if arrival.kind is Kind.MESSAGE else None,
+        key_hash=arrival.key_hash,
+        tenant=arrival.tenant,
+        session=arrival.session,
+        outcome=Outcome.ERROR if arrival.kind is Kind.MESSAGE else Outcome.PASSTHROUGH,
+        certainty=Certainty.UNKNOWN,
+        caveat=Caveat.STILL_OPEN,
+    )
+
+
+def record_failure(
+    arrival: Arrival,
+    upstream: Upstream | None,
+    requested: Requested,
+    error: GatewayError,
+    *,
+    may_have_cost: bool,
+) -> Record:
+    """For a request that ends before any of an upstream's response has come."""
+    return structs.replace(
+        record_opening(arrival, upstream, requested),
+        time=datetime.now(UTC),
+        status=error.failure.status,
+        duration_ms=_milliseconds(arrival.clock, monotonic()),
+        reason=str(error),
+        complete=error.failure.is_refusal,
+        certainty=Certainty.UNKNOWN if may_have_cost else Certainty.FREE,
+        caveat=Caveat.NO_ANSWER if may_have_cost else None,
+    )
+
+
+def record_answer(
+    arrival: Arrival,
+    requested: Requested,
+    answer: Answer,
+    reading: Reading,
+    first_byte_at: float | None,
+    memory: layers.AnswerMemory,
+) -> Record:
+    headers, verdict, reported = answer.headers, reading.verdict, reading.reported
+    is_chat_stream = arrival.endpoint == CHAT and answer.mode == "stream"
+    bill = layers.correct_bill(reading, requested, headers, is_chat_stream=is_chat_stream)
+    is_behind_litellm = arrival.kind is Kind.MESSAGE and layers.LITELLM in headers
+    if is_behind_litellm and bill.calls and memory.has_seen(reading, arrival.id):
+        bill = Bill(Certainty.UNVERIFIED, Caveat.MAYBE_REPLAYED, bill.calls)
+    catalog, buckets, now = answer.upstream.shapes.catalog, verdict.buckets, monotonic()
+    removed = 0
+    if buckets and reported.usage and verdict.outcome is Outcome.NORMALIZED:
+        removed = reported.usage[INPUT] - buckets.input_tokens
+    can_be_settled = (
+        bill.caveat is Caveat.NOT_MEASURED and reading.is_whole and not requested.special_features
+    )
+    return structs.replace(
+        record_opening(arrival, answer.upstream, requested),
+        time=datetime.now(UTC),
+        served_model=clip(reported.model),
+        mode=answer.mode,
+        status=answer.status,
+        duration_ms=_milliseconds(arrival.clock, now),
+        ttfb_ms=_milliseconds(arrival.clock, first_byte_at or now),
+        request_id=find_text(headers, _REQUEST_ID_HEADERS),
+        response_id=clip(reported.id),
+        deployment=clip(decode(headers, b"x-litellm-model-id")),
+        outcome=verdict.outcome,
+        reason=clip(verdict.reason, 2 * TEXT_LIMIT),
+        complete=reading.is_whole,
+        stop_reason=clip(reported.stop_reason),
+        certainty=bill.certainty,
+        caveat=bill.caveat,
+        charges=layers.name_charges(bill, requested.model, reported.model, headers, catalog),
+        is_fetch=arrival.kind is Kind.FETCH,
+        usage=buckets._asdict() if buckets else None,
+        double_counted_tokens=removed,
+        upstream_usage=clip_usage(reported.usage),
+        sighting=_note_sighting(requested, reading, headers)
+        if can_be_settled and reported.is_final
+        else None,
+    )
+
+
+def _note_sighting(requested: Requested, reading: Reading, headers: dict[bytes, bytes]) -> Sighting:
+    pins = {name: value for name in PINNED_HEADERS if (value := clip(decode(headers, name.encode())))}
+    start_usage = clip_usage(reading.reported.start_usage)
+    return Sighting(pins, start_usage, requested.prompt_bytes, requested.cacheable_bytes)
+
+
+def _milliseconds(start: float, end: float) -> float:
+    return int((end - start) * 10_000) / 10

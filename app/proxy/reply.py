@@ -1,0 +1,72 @@
+"""The response to the client. It alone knows how much has been sent."""
+
+from enum import Enum, auto
+from time import monotonic
+
+from starlette.types import Send
+
+from . import headers
+
+LARGE_BYTES = 64 * 1024
+
+
+class Stage(Enum):
+    NOT_BEGUN = auto()
+    HEAD_SENT = auto()
+    IN_BODY = auto()
+    DONE = auto()
+
+
+class Reply:
+    def __init__(self, send: Send) -> None:
+        self.stage = Stage.NOT_BEGUN
+        self.status = 0
+        self.first_byte_at: float | None = None
+        self._send = send
+        self._head: headers.Headers = []
+        self._unsent_length: int | None = None  # if the head declares one
+        self._last_piece = b""
+
+    def prepare(self, status: int, head: headers.Headers) -> None:
+        """The head goes out with the first piece of the body, unless `send_head` is called before."""
+        self.status, self._head, self._last_piece = status, head, b""
+
+    async def send_head(self) -> None:
+        self.stage = Stage.HEAD_SENT
+        await self._send({"type": "http.response.start", "status": self.status, "headers": self._head})
+
+    async def write(self, data: bytes, *, is_verbatim: bool) -> None:
+        """A piece that would give the client its whole declared body is kept back for `end`."""
+        if self.first_byte_at is None:
+            self._begin_body(is_verbatim)
+        if self._unsent_length is not None:
+            self._unsent_length -= len(data)
+            if self._unsent_length <= 0:
+                self._last_piece += data
+                return
+        await self._send_piece(data, is_last=False)
+
+    async def end(self, data: bytes, *, is_verbatim: bool = True) -> None:
+        if self.stage is Stage.NOT_BEGUN and self.first_byte_at is None:
+            self._begin_body(is_verbatim)
+            if not is_verbatim:
+                self._head.append((b"content-length", b"%d" % len(data)))
+        data = self._last_piece + data
+        if len(data) > LARGE_BYTES:
+            # The last message waits until this has left, so its memory stays accounted for until then.
+            await self._send_piece(data, is_last=False)
+            data = b""
+        await self._send_piece(data, is_last=True)
+
+    def _begin_body(self, is_verbatim: bool) -> None:
+        self.first_byte_at = monotonic()
+        if not is_verbatim:
+            self._head = headers.without(self._head, headers.BODY_HEADERS)
+        elif length := dict(self._head).get(b"content-length"):
+            self._unsent_length = int(length)
+
+    async def _send_piece(self, data: bytes, *, is_last: bool) -> None:
+        if self.stage is Stage.NOT_BEGUN:
+            await self.send_head()
+        self.stage = Stage.DONE if is_last else Stage.IN_BODY
+        await self._send({"type": "http.response.body", "body": data, "more_body": not is_last})

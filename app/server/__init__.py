@@ -1,0 +1,1 @@
+"""Puts the parts together: the FastAPI app, its routes and its lifespan."""

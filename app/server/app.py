@@ -1,0 +1,74 @@
+"""The FastAPI app: its routes and its lifespan."""
+
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from functools import partial
+from typing import Any, TypeAlias
+
+import httpx
+from fastapi import FastAPI
+from fastapi.responses import JSONResponse
+from starlette.routing import Route
+
+from ..config.settings import Settings
+from ..proxy.apis import ENDPOINTS, Api
+from ..proxy.exchange import Proxy
+from ..proxy.gateway import Gateway
+from ..proxy.refusals import explain_refusal
+from ..proxy.upstream import Upstream
+from ..shapes.registry import Registry
+from ..wire.client import EXPLAINER
+from ..wire.transport import UpstreamTransport
+
+# Something that runs beside the requests. It is entered before the first, and left after the last.
+Service: TypeAlias = AbstractAsyncContextManager[object]
+
+
+def create_gateway(
+    settings: Settings,
+    shapes: Registry,
+    connect: Callable[[str], httpx.AsyncBaseTransport] = UpstreamTransport,
+) -> Gateway:
+    """Takes each API's URL as its SDK takes `base_url`: Anthropic's without `/v1`, OpenAI's with it."""
+    v1_urls = {
+        Api.ANTHROPIC: settings.anthropic_url and f"{settings.anthropic_url}/v1",
+        Api.OPENAI: settings.openai_url,
+    }
+    by_url = {url: Upstream(url, connect(url), shapes) for url in set(v1_urls.values()) if url}
+    return Gateway(settings, {api: by_url[url] for api, url in v1_urls.items() if url})
+
+
+def create_app(
+    gateway: Gateway, services: Sequence[Service] = (), is_draining: Callable[[], bool] = lambda: False
+) -> FastAPI:
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[Mapping[str, Any]]:
+        async with AsyncExitStack() as stack:
+            for service in (*(upstream.transport for upstream in gateway.upstreams.values()), *services):
+                await stack.enter_async_context(service)
+            yield {EXPLAINER: partial(explain_refusal, gateway)}
+
+    app = FastAPI(
+        lifespan=lifespan,
+        openapi_url=None,
+        redirect_slashes=False,
+        telemetry={"auto_configure": False, "tracing": False, "metrics": False, "logs": False},
+    )
+    # These are raw ASGI routes, so that bodies stream and no header is added or joined.
+    proxy = Proxy(gateway)
+    app.router.routes += [Route(path, proxy) for path in (*ENDPOINTS, "/v1/{rest:path}")]
+    app.router.default = proxy  # it gives any other path a 404 with a hint, and a record
+
+    @app.api_route("/healthz", methods=["GET", "HEAD"])
+    async def report_health() -> dict[str, str]:
+        return {"status": "ok"}
+
+    @app.api_route("/readyz", methods=["GET", "HEAD"])
+    async def report_readiness() -> JSONResponse:
+        if is_draining():
+            return JSONResponse({"status": "draining"}, 503)
+        if gateway.ledger and not gateway.ledger.is_writable:
+            return JSONResponse({"status": "the ledger can't be written"}, 503)
+        return JSONResponse({"status": "ok"})
+
+    return app

@@ -1,0 +1,104 @@
+"""Puts the gateway together, and runs it under uvicorn until it is told to stop."""
+
+import gc
+import logging
+import resource
+import signal
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+
+from prometheus_client import start_http_server
+
+from ..config.errors import SetupError
+from ..config.settings import Settings
+from ..proxy.gateway import Gateway
+from ..shapes.registry import Registry
+from ..telemetry.log import UsageLog
+from ..telemetry.metrics import Metrics
+from ..telemetry.sink import LineSink
+from ..wire.server import Server, format_address, listen
+from .app import Service, create_app, create_gateway
+from .notices import UnmarkedRoutes, describe_shapes, describe_upstreams, send_notices_to_stderr
+from .reloading import ShapesFileWatcher
+
+STDOUT = 1
+
+logger = logging.getLogger(__name__)
+
+
+def serve(settings: Settings) -> None:
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until the event loop takes it over
+    _raise_open_file_limit()
+    with send_notices_to_stderr(), _open_standard_output() as sink:
+        watcher = ShapesFileWatcher(settings)
+        gateway = create_gateway(settings, watcher.registry)
+        gateway.consumers += [UsageLog(sink).take, UnmarkedRoutes(settings).take]
+        listener = listen(settings.host, settings.port)
+        notices = [f"listening on {format_address(listener.getsockname())}", *describe_upstreams(settings)]
+
+        services: list[Service] = [watcher.run(), _announce(notices)]
+        server: Server = Server(
+            create_app(gateway, services, lambda: server.should_exit), settings.drain_timeout
+        )
+        if settings.metrics_port is not None:
+            metrics = _create_metrics(gateway, watcher.registry, sink, server)
+            notices.append(
+                f"metrics on {_serve_metrics(metrics, settings.host, settings.metrics_port)}/metrics"
+            )
+        notices += describe_shapes(settings, watcher.registry.catalog)
+
+        for number in (signal.SIGTERM, signal.SIGINT):  # also while starting, and while flushing
+            signal.signal(number, server.handle_exit)
+        server.run([listener])
+
+
+@contextmanager
+def _open_standard_output() -> Iterator[LineSink]:
+    sink = LineSink(STDOUT)
+    try:
+        yield sink
+    finally:
+        sink.close()
+        if sink.dropped:
+            logger.warning("usage log lines dropped: %d", sink.dropped)
+
+
+@asynccontextmanager
+async def _announce(notices: list[str]) -> AsyncIterator[None]:
+    for notice in notices:
+        logger.info("%s", notice)
+    # Spare the collector what was loaded at start and most requests in flight. With that
+    # little left, it can look at the older generations often, and memory stays flat.
+    gc.freeze()
+    gc.set_threshold(20_000, 1, 1)
+    yield
+
+
+def _create_metrics(gateway: Gateway, shapes: Registry, sink: LineSink, server: Server) -> Metrics:
+    metrics = Metrics()
+    gateway.consumers.append(metrics.take)
+    gauge, counter = metrics.add_gauge, metrics.add_counter
+    gauge("shapes", "Shapes loaded for the Messages upstream.", lambda: len(shapes.catalog.in_force()))
+    gauge("withdrawn_shapes", "Shapes that a response has contradicted.", shapes.count_withdrawn)
+    gauge("open_streams", "Event streams being relayed.", lambda: gateway.open_streams)
+    gauge("buffered_bytes", "The part of --buffer-mib that is in use.", lambda: gateway.memory.used)
+    counter("log_lines_dropped", "Usage log lines never written.", lambda: sink.dropped)
+    counter(
+        "accept_failures", "Times that a connection could not be accepted.", lambda: server.accept_failures
+    )
+    return metrics
+
+
+def _serve_metrics(metrics: Metrics, host: str, port: int) -> str:
+    try:
+        server, _ = start_http_server(port, host.strip("[]"), metrics.registry)
+    except OSError as error:
+        raise SetupError(f"can't serve metrics on {host!r} port {port}: {error}") from None
+    return format_address(server.server_address)
+
+
+def _raise_open_file_limit() -> None:
+    """Each stream takes two sockets, and the usual soft limit is 1,024."""
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

@@ -1,0 +1,1 @@
+"""What was measured: the model, its file, and the registry of the shapes in force."""

@@ -1,0 +1,107 @@
+"""Decides which shape a response falls under, and whether it can be marked. It changes nothing."""
+
+from collections.abc import Mapping, Sequence
+
+from msgspec import Struct
+
+from ..usage.buckets import CREATION, READ, Counts, format_inputs
+from ..usage.request import Requested
+from ..usage.verdicts import Outcome, Reported, Verdict, apply_treatment
+from .catalog import BUILT_IN, Catalog, GetHeader, ShapeInForce
+from .model import Route
+from .traits import list_differences
+
+
+class Terms(Struct, frozen=True, gc=False):
+    """The shapes in force when a response began. A stream finishes under them, whatever happens meanwhile."""
+
+    catalog: Catalog
+    suspended: Mapping[str, Verdict]  # the shapes that are withdrawn or drifting, by id
+    requested: Requested
+    route: Route | None
+    get_header: GetHeader
+    candidates: Sequence[ShapeInForce]  # the route's shapes whose pins fit
+
+    @property
+    def may_mark(self) -> bool:
+        if self._is_under_built_in():
+            return True
+        if self.requested.special_features or not self.route:
+            return False
+        return bool(self.candidates or self.catalog.find_for_deployment(self.route, self.get_header))
+
+    def judge(self, reported: Reported, counts: Counts) -> Verdict:
+        """The checks are in the order of the documented outcomes."""
+        if self._is_under_built_in():
+            return apply_treatment(counts, BUILT_IN.treatment, BUILT_IN.name)
+        shape = self._select(reported)
+        if isinstance(shape, Verdict):
+            return shape
+        if suspension := self.suspended.get(shape.id):
+            return suspension
+        if features := self.requested.special_features:
+            return Verdict(
+                Outcome.UNMEASURED_REQUEST, f"{shape.name} was measured without {features[0]!r:.80}"
+            )
+        if key := _find_unmeasured_key(shape, reported):
+            return Verdict(Outcome.UNMEASURED_USAGE, f"{shape.name} was measured without {key!r:.80}")
+        if reported.is_final and self._looks_estimated(shape, counts):
+            reason = (
+                f"{format_inputs(counts)} shows no cache activity, though {shape.name} caches such a prompt"
+            )
+            return Verdict(Outcome.DOUBTED, reason)
+        return apply_treatment(counts, shape.treatment, shape.name, shape.id)
+
+    def _is_under_built_in(self) -> bool:
+        catalog = self.catalog
+        # Where a measured shape is, or may be, this request's, only that one counts.
+        return catalog.has_built_in and not (catalog.covers(self.route) if self.route else catalog.measured)
+
+    def _select(self, reported: Reported) -> ShapeInForce | Verdict:
+        if not self.route:
+            return Verdict(Outcome.NO_SHAPE, "the request's model could not be read")
+        changes = []
+        for shape in self.candidates:
+            if not (differences := list_differences(shape.traits, reported) if shape.traits else []):
+                return shape
+            changes.append(differences)
+        if stand_in := self._find_stand_in(self.route, reported):
+            return stand_in
+        if changes:
+            fewest = min(changes, key=len)
+            return Verdict(Outcome.UPSTREAM_CHANGED, "; ".join(fewest))
+        if self.catalog.covers(self.route):
+            return Verdict(Outcome.UPSTREAM_CHANGED, self.catalog.explain_pins(self.route, self.get_header))
+        return Verdict(Outcome.NO_SHAPE, f"nothing is measured for {self.route}")
+
+    def _find_stand_in(self, route: Route, reported: Reported) -> ShapeInForce | None:
+        """For a fallback's response: the shape of the model that served it."""
+        measured_here = self.catalog.find_for_deployment(route, self.get_header)
+        if measured_here and (model := self.catalog.find_fallback_model(route.model, self.get_header)):
+            # After a fallback, LiteLLM may give the response the name of either model.
+            for shape in self.catalog.find(route._replace(model=model), self.get_header):
+                if not (shape.traits and list_differences(shape.traits, reported, heeds_model=False)):
+                    return shape
+        # All models of a wildcard route share one deployment id, so the id alone identifies no shape.
+        fitting = [
+            shape
+            for shape in measured_here
+            if shape.traits and shape.traits.model and not list_differences(shape.traits, reported)
+        ]
+        return fitting[0] if len({shape.treatment for shape in fitting}) == 1 else None
+
+    def _looks_estimated(self, shape: ShapeInForce, counts: Counts) -> bool:
+        """When its backend reports nothing, LiteLLM sends a count of its own, with no cache buckets."""
+        return not (counts.get(CREATION) or counts.get(READ)) and (
+            self.requested.cacheable_bytes >= shape.caches_prefix_from_bytes
+            or self.requested.prompt_bytes >= shape.caches_prompt_from_bytes
+        )
+
+
+def _find_unmeasured_key(shape: ShapeInForce, reported: Reported) -> str | None:
+    usage = reported.usage or {}
+    if not (unknown := usage.keys() - shape.allowed_keys):
+        return None
+    start = usage if reported.start_usage is None else reported.start_usage
+    # By a stream's delta the marker is out. It is taken back only for what may be cached tokens again.
+    return min((key for key in unknown if key in start or ("cache" in key and usage[key])), default=None)

@@ -1,0 +1,120 @@
+"""A shape says how one route of one upstream counts. It is valid only if it explains its own evidence."""
+
+from hashlib import sha256
+from typing import Annotated, Any, NamedTuple, Self, TypeAlias
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints, model_validator
+
+from ..config.urls import clean_base_url
+from ..usage.buckets import (
+    INPUT,
+    Contradiction,
+    Counting,
+    Treatment,
+    Unreadable,
+    make_exclusive,
+    read_counts,
+)
+from ..usage.verdicts import Mode
+
+# A pin is a response header that tells which release or deployment answered.
+# A LiteLLM behind another LiteLLM shows under the prefixed names.
+DEPLOYMENT_HEADER = "x-litellm-model-id"
+VERSION_HEADERS = ("llm_provider-x-litellm-version", "x-litellm-version")
+PINNED_HEADERS = tuple(sorted((f"llm_provider-{DEPLOYMENT_HEADER}", DEPLOYMENT_HEADER, *VERSION_HEADERS)))
+
+HeaderName: TypeAlias = Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True, min_length=1)]
+HeaderValue: TypeAlias = Annotated[str, StringConstraints(strip_whitespace=True)]
+
+
+class Route(NamedTuple):
+    """What selects a shape, before its pins and traits are compared."""
+
+    model: str
+    mode: Mode
+    thinking: bool
+
+    def __str__(self) -> str:
+        model = self.model if self.model.isprintable() else repr(self.model)
+        return f"{model} ({self.mode}{', thinking' if self.thinking else ''})"
+
+
+class Strict(BaseModel):
+    # A misspelt "headers" must not load as a shape with no pins.
+    model_config = ConfigDict(strict=True, extra="forbid", frozen=True)
+
+
+class Evidence(Strict):
+    probe: str
+    prompt_tokens: int = Field(gt=0)
+    usage: dict[str, Any]
+    # The probe's sizes as `read_request` gives them. They show how long a prompt must be to get cached.
+    prompt_bytes: int | None = Field(None, ge=0)
+    cacheable_bytes: int | None = Field(None, ge=0)
+
+
+class Traits(Strict):
+    """What the responses to all probes had in common. None means that they differed."""
+
+    model: str | None = None
+    id_form: str | None = None
+    usage_keys: list[str] = []
+    start_keys: list[str] = []  # this and the next are about a stream's message_start
+    start_has_counts: bool | None = None
+
+
+class Shape(Strict):
+    upstream: Annotated[str, AfterValidator(clean_base_url)]
+    model: str = Field(min_length=1)
+    mode: Mode
+    thinking: bool
+    cache_creation: Counting
+    cache_read: Counting
+    extra_keys: list[str] = []
+    headers: dict[HeaderName, HeaderValue] = {}
+    absent_headers: list[HeaderName] = []
+    traits: Traits | None = None
+    measured_at: str | None = None
+    note: str | None = None
+    evidence: list[Evidence] = Field(min_length=1)
+
+    @property
+    def route(self) -> Route:
+        return Route(self.model, self.mode, self.thinking)
+
+    @property
+    def treatment(self) -> Treatment:
+        return Treatment(self.cache_creation, self.cache_read)
+
+    @property
+    def pins(self) -> dict[str, str | None]:
+        """The value that each pinned header must have; None where it must be absent."""
+        return {**dict.fromkeys(self.absent_headers), **self.headers}
+
+    @property
+    def id(self) -> str:
+        """It stays the same until the shape is replaced by another measurement."""
+        return sha256(repr(self.model_dump(exclude={"note"})).encode()).hexdigest()[:16]
+
+    @model_validator(mode="after")
+    def _explain_evidence(self) -> Self:
+        if self.cache_read == "unseen" and self.cache_creation != "unseen":
+            raise ValueError("cache_read can be unseen only if cache_creation is too")
+        written = read = 0
+        for item in self.evidence:
+            try:
+                buckets = make_exclusive(read_counts(item.usage, required=(INPUT,)), self.treatment)
+            except (Unreadable, Contradiction) as error:
+                raise ValueError(f"evidence {item.probe!r} does not fit: {error}") from None
+            if buckets.prompt_tokens != item.prompt_tokens:
+                raise ValueError(
+                    f"evidence {item.probe!r} sums to {buckets.prompt_tokens} with {self.treatment}, "
+                    f"but its prompt_tokens is {item.prompt_tokens}"
+                )
+            written += buckets.cache_creation_input_tokens
+            read += buckets.cache_read_input_tokens
+        if not read and self.cache_read != "unseen":
+            raise ValueError("no evidence shows a cache read")
+        if not written and self.cache_creation != "unseen":
+            raise ValueError("no evidence shows a cache write")
+        return self

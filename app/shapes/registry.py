@@ -1,0 +1,82 @@
+"""The shapes in force for one upstream. This is the only place where they change."""
+
+import logging
+from collections import defaultdict
+
+from ..usage.buckets import CREATION, READ, count_fresh, has_prompt, keep_counts
+from ..usage.request import Requested
+from ..usage.verdicts import Mode, Outcome, Reported, Verdict
+from .catalog import Catalog, GetHeader, ShapeInForce
+from .drift import SUSPICIOUS_RUN, DriftWatch
+from .judging import Terms
+from .model import Route
+
+logger = logging.getLogger(__name__)
+
+
+class Registry:
+    def __init__(self, catalog: Catalog) -> None:
+        self.catalog = catalog
+        # Open responses keep the dict that they began with, so it is replaced and never changed.
+        self._suspended: dict[str, Verdict] = {}
+        self._watches: dict[tuple[str, str], DriftWatch] = defaultdict(DriftWatch)
+
+    def match(self, requested: Requested, mode: Mode, get_header: GetHeader) -> Terms:
+        route = None if requested.model is None else Route(requested.model, mode, requested.thinking)
+        candidates = self.catalog.find(route, get_header) if route else ()
+        return Terms(self.catalog, self._suspended, requested, route, get_header, candidates)
+
+    def observe(self, verdict: Verdict, reported: Reported) -> None:
+        """Learn from one response, once."""
+        shape = self.catalog.measured.get(verdict.shape_id or "")
+        if shape is None or self.is_withdrawn(shape.id):
+            return
+        if verdict.contradicts_shape:
+            logger.warning("withdrew a shape, which must be measured again: %s", verdict.reason)
+            self.withdraw(shape.id)
+        elif reported.is_final:
+            self._watch_for_drift(shape, reported)
+
+    def withdraw(self, shape_id: str) -> None:
+        if shape := self.catalog.measured.get(shape_id):
+            self._suspend(shape, Outcome.WITHDRAWN, "failed on an earlier response")
+
+    def is_withdrawn(self, shape_id: str) -> bool:
+        suspension = self._suspended.get(shape_id)
+        return suspension is not None and suspension.outcome is Outcome.WITHDRAWN
+
+    def count_withdrawn(self) -> int:
+        return sum(map(self.is_withdrawn, self._suspended))
+
+    def replace(self, catalog: Catalog) -> None:
+        """A shape that the new catalog holds unchanged stays withdrawn if it was."""
+        self.catalog = catalog
+        self._suspended = {key: one for key, one in self._suspended.items() if key in catalog.measured}
+        for key in [key for key in self._watches if key[0] not in catalog.measured]:
+            del self._watches[key]
+
+    def restore(self) -> None:
+        """Ends every withdrawal and every suspicion of drift."""
+        self._suspended = {}
+        self._watches.clear()
+
+    def _watch_for_drift(self, shape: ShapeInForce, reported: Reported) -> None:
+        counts = keep_counts(reported.usage)
+        if not has_prompt(counts) or (fresh := count_fresh(counts, shape.treatment)) < 0:
+            return
+        suspect = None
+        for bucket, counting in zip((CREATION, READ), shape.treatment, strict=True):
+            if counting == "excluded":
+                watch = self._watches[shape.id, bucket]
+                watch.observe(fresh, counts.get(bucket, 0))
+                suspect = bucket if watch.is_suspected else suspect
+        if suspect and shape.id not in self._suspended:
+            why = f"excludes {suspect}, but {SUSPICIOUS_RUN} responses in a row looked as if it were folded"
+            self._suspend(shape, Outcome.UPSTREAM_CHANGED, why)
+        elif not suspect and shape.id in self._suspended:
+            self._suspended = {key: one for key, one in self._suspended.items() if key != shape.id}
+
+    def _suspend(self, shape: ShapeInForce, outcome: Outcome, why: str) -> None:
+        self._suspended = self._suspended | {
+            shape.id: Verdict(outcome, f"{shape.name} {why}", shape_id=shape.id)
+        }

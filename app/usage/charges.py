@@ -1,0 +1,96 @@
+"""What a vendor bills for one request, and how far that can be trusted. Prices are the report's business."""
+
+from collections.abc import Sequence
+from enum import StrEnum
+
+from msgspec import Struct, structs
+
+from .buckets import COUNTS, Buckets
+
+
+class Certainty(StrEnum):
+    EXACT = "exact"
+    PARTIAL = "partial"
+    UNVERIFIED = "unverified"
+    UNKNOWN = "unknown"
+    FREE = "free"
+
+
+class Caveat(StrEnum):
+    """Why a request's charges are not exact. Ledgers store the values, so none may change."""
+
+    # Partial
+    CUT_SHORT = "the answer was cut short"
+    UNCOUNTED_PART = "a tool or medium is billed that usage does not count"
+    # Unverified
+    NOT_MEASURED = "no measured shape covers the response"
+    HIDDEN_CALLS = "the request can start calls that usage leaves out"
+    DOUBTED = "the counts look like an estimate"
+    BAD_COUNTS = "the counts are unreadable or disagree"
+    UNKNOWN_DIALECT = "the usage is in an unknown dialect"
+    TOO_LARGE = "the response was too large to hold"
+    OTHER_GATEWAY = "another gateway marked the response"
+    MAYBE_REPLAYED = "the response may be a free replay from a response cache"
+    # Unknown
+    NO_USAGE = "the upstream reported no usage"
+    NO_ANSWER = "no answer came"
+    STILL_OPEN = "the request was still open, or the gateway was killed"
+    IN_BACKGROUND = "the response ran in the background, and its result was not fetched"
+    UNREAD_ENDPOINT = "the gateway can't count this endpoint"
+
+
+class Charge(Struct, frozen=True, omit_defaults=True, gc=False):
+    """One model's work. The four counts are disjoint, and the other fields are facts that set its price."""
+
+    model: str | None
+    input_tokens: int
+    cache_creation_input_tokens: int
+    cache_read_input_tokens: int
+    output_tokens: int
+    # Parts of cache_creation_input_tokens. The rest was written for the vendor's shortest time.
+    cache_write_1h_tokens: int = 0
+    cache_write_12h_tokens: int = 0
+    web_search_requests: int = 0
+    service_tier: str | None = None
+    speed: str | None = None
+    inference_geo: str | None = None
+    refusal: str | None = None  # if the model refused: the category, or "uncategorized"
+    alias: str | None = None  # what the response called the model, where a router named the real one
+    # If the model was called more than once: each call. A long prompt raises the price of its own call only.
+    calls: tuple["Charge", ...] = ()
+
+    @property
+    def buckets(self) -> Buckets:
+        return Buckets(
+            self.input_tokens,
+            self.cache_creation_input_tokens,
+            self.cache_read_input_tokens,
+            self.output_tokens,
+        )
+
+
+class Bill(Struct, frozen=True, gc=False):
+    certainty: Certainty
+    caveat: Caveat | None = None
+    calls: tuple[Charge, ...] = ()  # a call that names no model was made by the response's
+
+
+FREE = Bill(Certainty.FREE)
+NOTHING_REPORTED = Bill(Certainty.UNKNOWN, Caveat.NO_USAGE)
+
+_SUMMED = (*COUNTS, "cache_write_1h_tokens", "cache_write_12h_tokens", "web_search_requests")
+
+
+def sum_by_model(calls: Sequence[Charge]) -> tuple[Charge, ...]:
+    """One charge for each model."""
+    if len(calls) < 2:
+        return tuple(calls)
+    by_model: dict[str | None, list[Charge]] = {}
+    for call in calls:
+        by_model.setdefault(call.model, []).append(call)
+    return tuple(group[0] if len(group) == 1 else _add_up(group) for group in by_model.values())
+
+
+def _add_up(calls: list[Charge]) -> Charge:
+    sums = {name: sum(getattr(call, name) for call in calls) for name in _SUMMED}
+    return structs.replace(calls[-1], **sums, calls=tuple(calls))

@@ -1,0 +1,140 @@
+"""The bill for a Messages response."""
+
+from typing import Any
+
+from msgspec import structs
+
+from .buckets import (
+    COUNTS,
+    EXCLUSIVE,
+    INPUT,
+    MARKER,
+    MARKER_KEY,
+    Buckets,
+    Contradiction,
+    Counts,
+    Treatment,
+    Unreadable,
+    Usage,
+    find_smallest_reading,
+    has_prompt,
+    keep_counts,
+    make_exclusive,
+    read_counts,
+)
+from .charges import NOTHING_REPORTED, Bill, Caveat, Certainty, Charge
+from .documents import get_text
+from .verdicts import Outcome, Reported, Verdict
+
+_ITERATION_TYPES = ("message", "compaction", "advisor_message", "fallback_message")
+_COUNTED_TOOLS = ("web_search_requests", "web_fetch_requests", "tool_search_requests")
+_CAVEATS = {
+    Outcome.UNREADABLE: Caveat.BAD_COUNTS,
+    Outcome.ALREADY_MARKED: Caveat.OTHER_GATEWAY,
+    Outcome.UNMEASURED_REQUEST: Caveat.HIDDEN_CALLS,
+    Outcome.DOUBTED: Caveat.DOUBTED,
+}
+
+
+def bill_message(reported: Reported, verdict: Verdict, *, is_whole: bool) -> Bill:
+    usage = reported.usage or {}
+    entries = _list_entries(usage)
+    if not any(has_prompt(keep_counts(entry)) for entry in entries):
+        return NOTHING_REPORTED
+
+    treatment = None if verdict.contradicts_shape else verdict.treatment
+    counted = [_count(entry, treatment) if treatment else None for entry in entries]
+    calls = _describe_calls(reported, entries, counted)
+    if None in counted:
+        return Bill(Certainty.UNVERIFIED, _CAVEATS.get(verdict.outcome, Caveat.NOT_MEASURED), calls)
+    if not (is_whole and reported.is_final):
+        return Bill(Certainty.PARTIAL, Caveat.CUT_SHORT, calls)
+    tools = keep_counts(usage.get("server_tool_use"))
+    if reported.ran_code or (tools and any(n for name, n in tools.items() if name not in _COUNTED_TOOLS)):
+        return Bill(Certainty.PARTIAL, Caveat.UNCOUNTED_PART, calls)
+    return Bill(Certainty.EXACT, None, calls)
+
+
+def _list_entries(usage: Usage) -> list[Usage]:
+    """The counts of each call: `iterations` where they hold any, since the top level leaves some out."""
+    iterations = usage.get("iterations")
+    if not iterations:
+        return [usage]
+    entries = [one if isinstance(one, dict) else {} for one in _as_list(iterations)]
+    own = [keep_counts(entry) for entry in entries if entry.get("type") == "message"]
+    has_fallback = any(entry.get("type") == "fallback_message" for entry in entries)
+    if has_fallback or (
+        all(_is_complete(counts, usage) for counts in own) and (own or not has_prompt(usage))
+    ):
+        return entries
+    # The top level is the sum of the `message` entries, and LiteLLM gives their cache counts only there.
+    return [*(entry for entry in entries if entry.get("type") != "message"), usage]
+
+
+def _is_complete(counts: Counts, usage: Usage) -> bool:
+    return all(key in counts or not usage.get(key) for key in COUNTS)
+
+
+def _count(entry: Usage, treatment: Treatment) -> Buckets | None:
+    """None if the treatment does not settle this entry."""
+    try:
+        counts = read_counts(entry, required=(INPUT,))
+        buckets = make_exclusive(counts, treatment)
+    except (Unreadable, Contradiction):
+        return None
+    kind = entry.get("type", "message")
+    # A layer that folds its `message` entries may have copied the others from the vendor. No probe shows it.
+    is_unmeasured = kind != "message" and buckets.input_tokens != counts[INPUT]
+    return None if kind not in _ITERATION_TYPES or is_unmeasured else buckets
+
+
+def _describe_calls(
+    reported: Reported, entries: list[Usage], counted: list[Buckets | None]
+) -> tuple[Charge, ...]:
+    usage = reported.usage or {}
+    calls = [
+        Charge(
+            get_text(entry, "model"),
+            *(buckets := known or _estimate(entry, usage)),
+            cache_write_1h_tokens=_count_1h_writes(entry if len(entries) > 1 else usage | entry, buckets),
+            service_tier=get_text(usage, "service_tier"),
+            speed=None if entry.get("type") == "advisor_message" else get_text(usage, "speed"),
+            inference_geo=get_text(usage, "inference_geo"),
+        )
+        for entry, known in zip(entries, counted, strict=True)
+    ]
+    kinds = [entry.get("type", "message") for entry in entries]
+    attempts = [index for index, kind in enumerate(kinds) if kind in ("message", "fallback_message")] or [-1]
+
+    # An attempt was declined if a fallback to another model comes next.
+    declined = [
+        index
+        for index, following in zip(attempts, attempts[1:], strict=False)  # noqa: RUF007
+        if kinds[following] == "fallback_message" and calls[following].model != calls[index].model
+    ]
+    categories = dict(zip(declined, reported.declined_categories, strict=False))
+    refusals = {index: categories.get(index) for index in declined}
+    if reported.stop_reason == "refusal":
+        refusals[attempts[-1]] = reported.refusal_category
+    for index, category in refusals.items():
+        calls[index] = structs.replace(calls[index], refusal=category or "uncategorized")
+    if searches := keep_counts(usage.get("server_tool_use")).get("web_search_requests"):
+        calls[attempts[-1]] = structs.replace(calls[attempts[-1]], web_search_requests=searches)
+    return tuple(calls)
+
+
+def _estimate(entry: Usage, usage: Usage) -> Buckets:
+    counts = keep_counts(entry)
+    if usage.get(MARKER_KEY) == MARKER and entry is usage:
+        return make_exclusive(counts, EXCLUSIVE)
+    return find_smallest_reading(counts)
+
+
+def _count_1h_writes(entry: Usage, buckets: Buckets) -> int:
+    if not (split := entry.get("cache_creation")):
+        return 0
+    return min(keep_counts(split).get("ephemeral_1h_input_tokens", 0), buckets.cache_creation_input_tokens)
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]

@@ -1,0 +1,71 @@
+"""What the upstream has said in a Messages stream so far, whatever the gateway did with it."""
+
+from enum import Enum, auto
+
+from msgspec import structs
+
+from .buckets import COUNTS, Usage
+from .documents import ABSENT, Members, get_text, is_set, read_object, read_usage
+from .message_fields import CODE_RESULT, describe_message
+from .verdicts import Reported
+
+
+class Progress(Enum):
+    ANSWERING = auto()
+    FINAL_DELTA = auto()  # a delta has given the stop reason
+    STOPPED = auto()
+    FAILED = auto()  # the upstream sent an error event, on which clients raise
+
+
+class Transcript:
+    def __init__(self) -> None:
+        self.reported = Reported(is_final=False)
+        self.progress = Progress.ANSWERING
+        self.names_events = False
+        self.gap: str | None = None  # set once an event that may hold usage could not be read
+        self._has_delta_counts = False
+
+    @property
+    def usage(self) -> Usage:
+        return self.reported.usage or {}
+
+    def take_start(self, message: Members) -> None:
+        said = describe_message(message)
+        self.reported = structs.replace(said, start_usage=said.usage, is_final=False)
+        self._has_delta_counts = False
+        self.advance(Progress.ANSWERING)
+
+    def take_delta(self, event: Members) -> Usage:
+        """Returns what the delta itself reported."""
+        changes = read_object(event.get("delta", ABSENT))
+        # Only a null stop reason says that the answer goes on.
+        stop_reason = changes.get("stop_reason", ABSENT)
+        if stop_reason is not None:
+            self.advance(Progress.FINAL_DELTA)
+        usage = read_usage(event["usage"]) if is_set(event.get("usage", ABSENT)) else {}
+        own = {key: value for key, value in usage.items() if value is not None}
+        self._has_delta_counts |= not own.keys().isdisjoint(COUNTS)
+        self.reported = structs.replace(
+            self.reported,
+            usage=self.usage | own,
+            stop_reason=stop_reason if isinstance(stop_reason, str) else self.reported.stop_reason,
+            refusal_category=get_text(changes.get("stop_details"), "category")
+            or self.reported.refusal_category,
+            is_final=self._has_delta_counts and self.progress is not Progress.ANSWERING,
+        )
+        return own
+
+    def take_block_start(self, event: bytes, data: Members | None) -> None:
+        if event.find(CODE_RESULT) >= 0:
+            self.reported = structs.replace(self.reported, ran_code=True)
+        elif data and (block := read_object(data.get("content_block", ABSENT))).get("type") == "fallback":
+            categories = (*self.reported.declined_categories, get_text(block.get("trigger"), "category"))
+            self.reported = structs.replace(self.reported, declined_categories=categories)
+
+    def take_stop(self) -> None:
+        self.advance(Progress.STOPPED)
+        self.reported = structs.replace(self.reported, is_final=self._has_delta_counts)
+
+    def advance(self, progress: Progress) -> None:
+        if self.progress is not Progress.FAILED:
+            self.progress = progress

@@ -1,0 +1,93 @@
+"""What an upstream reported of an answer, and what the gateway makes of that."""
+
+from collections.abc import Callable
+from enum import StrEnum
+from typing import Literal, TypeAlias
+
+from msgspec import Struct
+
+from .buckets import (
+    INPUT,
+    MARKER_KEY,
+    OUTPUT,
+    Buckets,
+    Contradiction,
+    Counts,
+    Treatment,
+    Unreadable,
+    Usage,
+    has_prompt,
+    has_side_iterations,
+    make_exclusive,
+    read_counts,
+)
+
+Mode: TypeAlias = Literal["json", "stream"]
+
+SIDE_ITERATIONS = "iterations hold tokens that the four counts leave out"
+
+
+class Outcome(StrEnum):
+    ERROR = "error"
+    UNREADABLE = "unreadable"
+    ALREADY_MARKED = "already_marked"
+    NO_SHAPE = "no_shape"
+    UPSTREAM_CHANGED = "upstream_changed"
+    WITHDRAWN = "withdrawn"
+    UNMEASURED_REQUEST = "unmeasured_request"
+    UNMEASURED_USAGE = "unmeasured_usage"
+    CONTRADICTED = "contradicted"
+    DOUBTED = "doubted"
+    NORMALIZED = "normalized"
+    RETRACTED = "retracted"
+    INCOMPLETE = "incomplete"
+    PASSTHROUGH = "passthrough"
+
+
+class Reported(Struct, frozen=True, gc=False):
+    """What the upstream has said of its answer so far."""
+
+    usage: Usage | None = None  # for a stream, each later usage applied over the start's
+    model: str | None = None
+    id: str | None = None
+    stop_reason: str | None = None
+    refusal_category: str | None = None
+    declined_categories: tuple[str | None, ...] = ()  # one for each attempt that a fallback followed
+    ran_code: bool = False  # code execution is billed by time, which usage lacks
+    start_usage: Usage | None = None  # only a Messages stream has one
+    is_final: bool = True  # False while a stream's counts may still be placeholders
+
+
+class Verdict(Struct, frozen=True, gc=False):
+    outcome: Outcome
+    reason: str | None = None
+    buckets: Buckets | None = None  # only where the gateway vouches for them
+    treatment: Treatment | None = None  # only where a shape says how the response was counted
+    shape_id: str | None = None  # the shape that the response was held against
+    contradicts_shape: bool = False
+
+
+# Holds readable counts against the shapes. It changes nothing, so it may be asked again.
+Judge: TypeAlias = Callable[[Reported, Counts], Verdict]
+
+
+def assess(reported: Reported, judge: Judge) -> Verdict:
+    """Decide on a Message's usage. The first two outcomes need no shape, and `judge` gives the others."""
+    usage = reported.usage or {}
+    try:
+        counts = read_counts(usage, required=(INPUT, OUTPUT) if reported.is_final else (INPUT,))
+    except Unreadable as error:
+        return Verdict(Outcome.UNREADABLE, str(error))
+    # On-demand compaction reports all its work in iterations.
+    if reported.is_final and not has_prompt(counts) and not has_side_iterations(usage):
+        return Verdict(Outcome.UNREADABLE, "usage reports a prompt of zero tokens")
+    if MARKER_KEY in usage:
+        return Verdict(Outcome.ALREADY_MARKED, f"the upstream sent {MARKER_KEY}")
+    return judge(reported, counts)
+
+
+def apply_treatment(counts: Counts, treatment: Treatment, name: str, shape_id: str | None = None) -> Verdict:
+    try:
+        return Verdict(Outcome.NORMALIZED, name, make_exclusive(counts, treatment), treatment, shape_id)
+    except Contradiction as error:
+        return Verdict(Outcome.CONTRADICTED, f"{name}: {error}", None, treatment, shape_id, True)

@@ -1,0 +1,207 @@
+"""A client's connection: uvicorn's fastest parser, with what a proxy needs and it lacks.
+
+- A limit on the head, and on the time that an idle connection or an unfinished head may take.
+- `Upgrade` is never taken up, and the request keeps its body.
+- A client that leaves cancels its request at once.
+- An app that returns with its response unfinished aborts the connection.
+- An HTTP/1.0 client gets no chunks.
+"""
+
+import asyncio
+import re
+import socket
+import struct
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias, cast
+
+import httptools
+from typing_extensions import override
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
+
+from .shortcut import CYCLE
+
+HEAD_LIMIT = 64 * 1024
+LINGER_SECONDS = 2
+LAST_CALL_SECONDS = 0.5
+CLIENT_LEFT = "the client left"  # the message with which its request is cancelled
+EXPLAINER = "explain_refusal"  # the key of an Explainer in the lifespan's state
+
+
+class Refused(NamedTuple):
+    """A request that can't be handed to the app."""
+
+    status: int
+    detail: str | None
+    method: str
+    path: str
+    headers: list[tuple[bytes, bytes]]
+    is_known_to_app: bool  # its head was good, and its body is not
+
+
+# Gives the JSON body of the answer.
+Explainer: TypeAlias = Callable[[Refused], bytes]
+
+
+class _BadHead(Exception):
+    def __init__(self, status: int, detail: str | None = None) -> None:
+        self.status, self.detail = status, detail
+
+
+class ClientConnection(HttpToolsProtocol):
+    _running: tuple[RequestResponseCycle, asyncio.Task[Any]] | None = None
+    _head_bytes = 0  # read since the parser last finished a head or gave a piece of body
+    _in_body = False
+    _refused = False
+    url = b""
+
+    @override
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._close_after(self.timeout_keep_alive)
+
+    @override
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self._unset_keepalive_if_required()
+        if self._running and not self._running[0].response_complete:
+            cycle, task = self._running
+            cycle.disconnected = True
+            task.cancel(CLIENT_LEFT)
+
+    @override
+    def data_received(self, data: bytes) -> None:
+        self._head_bytes += len(data)
+        while data and not self._refused:
+            try:
+                self.parser.feed_data(data)
+                data = b""
+            except httptools.HttpParserUpgrade as upgrade:
+                data = self._restart_without_upgrade() + data[upgrade.args[0] :]
+            except httptools.HttpParserError as error:
+                cause = error.__context__
+                self._refuse(
+                    cause if isinstance(cause, _BadHead) else _BadHead(400, "it is not valid HTTP/1.1")
+                )
+        if self._head_bytes > HEAD_LIMIT and not self._refused:
+            self._refuse(_BadHead(431))
+
+    @override
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if not self._in_body:  # a trailer must not join the headers
+            HttpToolsProtocol.on_header(self, name, value)
+
+    @override
+    def on_headers_complete(self) -> None:
+        if len(self.url) + sum([len(name) + len(value) + 4 for name, value in self.headers]) > HEAD_LIMIT:
+            raise _BadHead(431)
+        self._head_bytes = 0
+        if not self.parser.should_upgrade():
+            super().on_headers_complete()
+            self._in_body = True
+            self._unset_keepalive_if_required()
+        elif self.parser.get_method() == b"CONNECT":
+            raise _BadHead(400, "this is not a forward proxy")
+
+    @override
+    def on_body(self, body: bytes) -> None:
+        self._head_bytes = 0
+        super().on_body(body)
+
+    @override
+    def on_message_complete(self) -> None:
+        if self._in_body:
+            self._in_body = False
+            super().on_message_complete()
+            if not self.pipeline:
+                # uvicorn leaves reading paused after a large body, and would not see the client leave.
+                self.flow.resume_reading()
+
+    @override
+    def shutdown(self) -> None:
+        """A request may be on its way over an idle connection, and closing at once would reset it."""
+        self.deadline = 0  # any further response closes the connection
+        if self.cycle and not self.cycle.response_complete:
+            # A response that has begun has promised to keep the connection. The client may rely on that.
+            self.cycle.keep_alive &= self.cycle.response_started
+        else:
+            self._close_after(LAST_CALL_SECONDS)
+        self.timeout_keep_alive = LAST_CALL_SECONDS  # type: ignore[assignment]
+
+    @override
+    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
+        self.tasks.add(self.loop.create_task(self._serve(cycle)))
+
+    async def _serve(self, cycle: RequestResponseCycle) -> None:
+        # Set from inside: a task that is cancelled before its first step would never be logged.
+        task, scope = asyncio.current_task(), cast(dict[str, Any], cycle.scope)
+        assert task
+        self._running, scope[CYCLE] = (cycle, task), cycle
+        is_unframed = scope["http_version"] == "1.0"
+        try:
+            await self.app(
+                scope, cycle.receive, partial(_send_unframed, cycle) if is_unframed else cycle.send
+            )
+        finally:
+            self.tasks.discard(task)
+            del scope[CYCLE]  # this and the next line break reference cycles
+            cycle.on_response = lambda: None
+            if self._running and self._running[0] is cycle:
+                self._running = None
+            if not cycle.response_complete:
+                self._abort(resets=is_unframed)
+
+    def _abort(self, *, resets: bool) -> None:
+        if resets:  # a close would pass for the end of the body
+            with suppress(OSError, AttributeError):
+                linger = struct.pack("ii", 1, 0)
+                self.transport.get_extra_info("socket").setsockopt(
+                    socket.SOL_SOCKET, socket.SO_LINGER, linger
+                )
+        # close() delivers what was written, but would wait for ever on a client that has stopped.
+        (self.transport.abort if self.flow.write_paused else self.transport.close)()
+
+    def _restart_without_upgrade(self) -> bytes:
+        """The parser stops before the body of a request that asks for an upgrade.
+
+        This starts a new parser, and returns the same head for it with the upgrade taken out of `Connection`.
+        """
+        method, version = self.parser.get_method(), self.parser.get_http_version().encode()
+        self.parser = httptools.HttpRequestParser(self)
+        lines = [b"%s %s HTTP/%s" % (method, self.url, version)]
+        for name, value in self.headers:
+            is_connection = name in (b"connection", b"proxy-connection")
+            lines.append(name + b": " + (re.sub(rb"(?i)upgrade", b"te", value) if is_connection else value))
+        return b"\r\n".join([*lines, b"", b""])
+
+    def _refuse(self, fault: _BadHead) -> None:
+        """Answer a request that the app will never see whole."""
+        self._refused = True
+        is_open = self.cycle is not None and not self.cycle.response_complete
+        if self.cycle and (self.cycle.response_started if self._in_body else is_open):
+            self.transport.close()  # an answer now would land inside another, or after it
+            return
+        method = self.parser.get_method().decode() if self.url else ""
+        path = self.url.partition(b"?")[0].decode(errors="replace") if self.url.startswith(b"/") else ""
+        explain: Explainer = self.app_state[EXPLAINER]
+        body = explain(Refused(fault.status, fault.detail, method, path, self.headers or [], is_open))
+        head = b"content-type: application/json\r\ncontent-length: %d\r\nconnection: close\r\n" % len(body)
+        self.transport.write(STATUS_LINE[fault.status] + head + b"\r\n" + body)
+        if is_open:
+            self.transport.close()  # which cancels the request, and so logs it
+            return
+        # Closing on unread bytes sends a reset, which can overtake the answer.
+        self.transport.write_eof()
+        self._close_after(LINGER_SECONDS)
+
+    def _close_after(self, seconds: float) -> None:
+        self._unset_keepalive_if_required()
+        self.timeout_keep_alive_task = self.loop.call_later(seconds, self.timeout_keep_alive_handler)
+
+
+async def _send_unframed(cycle: RequestResponseCycle, message: Any) -> None:
+    """uvicorn chunks every body of unknown length. This tells it the length of each piece instead."""
+    cycle.chunked_encoding = False
+    cycle.expected_content_length = len(message.get("body", b""))
+    await cycle.send(message)

@@ -1,0 +1,200 @@
+"""One HTTP/1.1 connection to an upstream, on httptools' parser. It carries one request at a time.
+
+The request's bytes go out as they are. Failures leave here as httpx errors whose text is safe to show.
+"""
+
+import asyncio
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from enum import Enum, auto
+from typing import cast
+
+import httptools
+import httpx
+from typing_extensions import override
+
+HEAD_LIMIT = 1024 * 1024
+UNREAD_LIMIT = 128 * 1024  # past this, the upstream is held back until the body is read
+SLICE_BYTES = 256 * 1024
+
+
+class State(Enum):
+    IDLE = auto()
+    AWAITING_HEAD = auto()
+    IN_BODY = auto()
+    ANSWERED = auto()
+    BROKEN = auto()
+
+
+class _Unwanted(Exception):
+    """Stops the parser: more came than one response."""
+
+
+class UpstreamConnection(asyncio.Protocol):
+    transport: asyncio.Transport
+
+    def __init__(self) -> None:
+        self.state = State.IDLE
+        self.status = 0
+        self.headers: list[tuple[bytes, bytes]] = []  # the names are in lower case
+        self.is_reusable = True
+        # It gets each chunk that nothing is queued before, and returns whether it has dealt with it.
+        self.shortcut: Callable[[bytes], bool] | None = None
+        self._loop = asyncio.get_running_loop()
+        self._pieces: list[bytes] = []
+        self.on_body = self._pieces.append  # the parser's callback, with no Python frame
+        self._unread_bytes = 0
+        self._fault: httpx.TransportError | None = None
+        self._reader: asyncio.Future[None] | None = None
+        self._writer: asyncio.Future[None] | None = None
+
+    def begin(self, data: bytes, *, expects_body: bool = True) -> None:
+        """Sends a request's head, or all of a small request."""
+        self.state, self.shortcut, self._unread_bytes = State.AWAITING_HEAD, None, 0
+        self._expects_body = expects_body
+        self._parser = httptools.HttpResponseParser(self)
+        # As lenient as the clients that the gateway stands in for.
+        self._parser.set_dangerous_leniencies(
+            lenient_headers=True, lenient_optional_cr_before_lf=True, lenient_spaces_after_chunk_size=True
+        )
+        if self.transport.is_closing():
+            self._break(httpx.ReadError("the connection ended before an answer"))
+        else:
+            self.transport.write(data)
+
+    async def write(self, data: bytes) -> None:
+        """In slices, so that a large body is never copied and an early answer is noticed."""
+        view = memoryview(data)
+        for start in range(0, len(view), SLICE_BYTES):
+            if self._writer:
+                await self._writer
+            if self.transport.is_closing():
+                raise httpx.WriteError("the connection ended")
+            self.transport.write(view[start : start + SLICE_BYTES])
+
+    async def read_head(self) -> None:
+        while self.state is State.AWAITING_HEAD:
+            self._reader = self._loop.create_future()
+            await self._reader
+        if self._fault and not self.status:
+            raise self._fault
+
+    async def read_chunk(self) -> bytes:
+        """Empty at the body's end."""
+        while not self._pieces and self.state is State.IN_BODY:
+            self._reader = self._loop.create_future()
+            await self._reader
+        if not self._pieces and self._fault:
+            raise self._fault
+        chunk = b"".join(self._pieces)
+        self._pieces.clear()
+        if self._unread_bytes > UNREAD_LIMIT and not self.transport.is_closing():
+            self.transport.resume_reading()
+        self._unread_bytes = 0
+        return chunk
+
+    def release(self) -> bool:
+        """Returns whether the connection can carry another request. If it can't, it is closed."""
+        if self.state is State.ANSWERED and self.is_reusable and not self._pieces and not self._writer:
+            self.state, self.status, self.shortcut = State.IDLE, 0, None
+            return True
+        self.abort()
+        return False
+
+    def abort(self) -> None:
+        self.is_reusable, self.shortcut = False, None
+        self.transport.abort()  # close() would wait for an upstream that has stopped reading
+
+    @override
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+
+    @override
+    def data_received(self, data: bytes) -> None:
+        if self.state is not State.IN_BODY and self.state is not State.AWAITING_HEAD:
+            self.abort()  # what comes unasked must not answer the next caller
+            return
+        try:
+            self._parser.feed_data(data)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+            self._break(httpx.RemoteProtocolError("it sent broken HTTP"))
+            self.abort()
+        pieces, reader = self._pieces, self._reader
+        if self.shortcut and reader and pieces and self.shortcut(b"".join(pieces)):
+            pieces.clear()
+        if pieces or self.state is not State.IN_BODY:
+            self._unread_bytes += len(data)
+            if self.state is State.AWAITING_HEAD:
+                if self._unread_bytes > HEAD_LIMIT:
+                    self._break(httpx.RemoteProtocolError("its headers are over the limit of 1 MiB"))
+                return
+            if self._unread_bytes > UNREAD_LIMIT and pieces and not self.transport.is_closing():
+                self.transport.pause_reading()
+            self._wake_reader()
+
+    @override
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.is_reusable = False
+        if exc and self.state is State.AWAITING_HEAD:
+            self._read_last_words()
+        names = {name for name, _ in self.headers}
+        if (
+            self.state is State.IN_BODY
+            and not exc
+            and names.isdisjoint((b"content-length", b"transfer-encoding"))
+        ):
+            self.state = State.ANSWERED  # such a body ends with its connection: RFC 9112, section 6.3
+        elif self.state is State.IN_BODY:
+            self._break(httpx.ReadError("the connection broke in the middle of the response"))
+        else:
+            self._break(httpx.ReadError("the connection ended before an answer"))
+        self._wake_reader()
+        self.resume_writing()
+
+    @override
+    def pause_writing(self) -> None:
+        self._writer = self._loop.create_future()
+
+    @override
+    def resume_writing(self) -> None:
+        writer, self._writer = self._writer, None
+        if writer and not writer.done():
+            writer.set_result(None)
+
+    def on_message_begin(self) -> None:
+        if self.state is not State.AWAITING_HEAD:
+            raise _Unwanted
+        self.headers = []
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if self.state is State.AWAITING_HEAD:  # a trailer must not join the headers
+            self.headers.append((name.lower(), value.rstrip(b" \t")))
+
+    def on_headers_complete(self) -> None:
+        status = self._parser.get_status_code()
+        if 100 <= status < 200:  # 100 Continue and 103 Early Hints are skipped; 101 stops the parser
+            return
+        self.status, self.is_reusable = status, self._parser.should_keep_alive()
+        self.state = State.IN_BODY if self._expects_body else State.ANSWERED
+        self._wake_reader()
+
+    def on_message_complete(self) -> None:
+        if self.state is State.IN_BODY:
+            self.state = State.ANSWERED
+
+    def _read_last_words(self) -> None:
+        """An upstream may answer and close in mid-upload. The failed write then hides its answer."""
+        if not self.transport.get_extra_info("ssl_object"):
+            with suppress(OSError, AttributeError):
+                self.data_received(os.read(self.transport.get_extra_info("socket").fileno(), HEAD_LIMIT))
+
+    def _break(self, fault: httpx.TransportError) -> None:
+        if self.state in (State.AWAITING_HEAD, State.IN_BODY):
+            self.state, self._fault = State.BROKEN, fault
+            self._wake_reader()
+
+    def _wake_reader(self) -> None:
+        reader, self._reader = self._reader, None
+        if reader and not reader.done():
+            reader.set_result(None)

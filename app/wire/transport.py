@@ -1,0 +1,165 @@
+"""An httpx transport for one upstream, with a pool of its connections.
+
+It adds no header, and never sends a request twice. The request extension `target` is sent in place of
+the URL's own path and query, which httpx requotes.
+"""
+
+import asyncio
+import re
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable
+from time import monotonic
+from typing import NamedTuple, TypeVar, cast
+
+import httpx
+from typing_extensions import override
+
+from ..config.network import find_proxy, load_trusted_certificates
+from .connection import UpstreamConnection
+from .dialing import dial, format_proxy_login
+
+IDLE_SECONDS = 4  # uvicorn-based upstreams close at 5, and a POST that meets the close can't be retried
+MAX_AGE_SECONDS = 60  # so that steady traffic follows a change in DNS
+
+Result = TypeVar("Result")
+
+_find_idle_hint = re.compile(rb"timeout=(\d{1,6})").search
+
+
+class _Idle(NamedTuple):
+    connection: UpstreamConnection
+    retires_at: float
+    expires_at: float
+
+
+class UpstreamTransport(httpx.AsyncBaseTransport):
+    def __init__(self, url: str) -> None:
+        """Raises SetupError if the proxy or certificate variables are bad."""
+        self._url, self._proxy = httpx.URL(url), find_proxy(url)
+        is_secure = any(one and one.scheme == "https" for one in (self._url, self._proxy))
+        self._tls = load_trusted_certificates() if is_secure else None
+        self._target_prefix = self._login = b""
+        if self._proxy and self._url.scheme == "http":  # no tunnel: RFC 9112, section 3.2.2
+            self._target_prefix, self._login = b"http://" + self._url.netloc, format_proxy_login(self._proxy)
+        self._idle: deque[_Idle] = deque()  # the most recently used is last
+        self._sweeper: asyncio.TimerHandle | None = None
+
+    @override
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        connection, retires_at, _ = self._take_idle() or await self._open()
+        body = ResponseBody(self, connection, retires_at, request.extensions.get("timeout", {}).get("read"))
+        try:
+            body.send(self._format_head(request), request)
+            await body.wait(connection.read_head())
+        except BaseException:
+            await body.aclose()
+            raise
+        return httpx.Response(connection.status, headers=connection.headers, stream=body)
+
+    @override
+    async def aclose(self) -> None:
+        if self._sweeper:
+            self._sweeper.cancel()
+            self._sweeper = None
+        while self._idle:
+            self._idle.pop().connection.abort()
+
+    def keep(self, connection: UpstreamConnection, retires_at: float) -> None:
+        seconds: float = IDLE_SECONDS
+        headers = dict(connection.headers)
+        if b"keep-alive" in headers and (hint := _find_idle_hint(headers[b"keep-alive"])):
+            seconds = min(seconds, max(int(hint[1]) - 1, int(hint[1]) / 2))
+        if headers.get(b"server") == b"llama.cpp" and b"transfer-encoding" in headers:
+            seconds = 0  # it closes after each stream without saying so
+        self._idle.append(_Idle(connection, retires_at, min(monotonic() + seconds, retires_at)))
+        if not self._sweeper:
+            self._sweep()
+
+    async def _open(self) -> _Idle:
+        connection = await dial(self._url, self._proxy, self._tls)
+        return _Idle(connection, monotonic() + MAX_AGE_SECONDS, 0)
+
+    def _take_idle(self) -> _Idle | None:
+        while self._idle:
+            idle = self._idle.pop()
+            if idle.expires_at > monotonic() and not idle.connection.transport.is_closing():
+                return idle
+            idle.connection.abort()
+        return None
+
+    def _sweep(self) -> None:
+        while self._idle and self._idle[0].expires_at <= monotonic():
+            self._idle.popleft().connection.abort()
+        self._sweeper = asyncio.get_running_loop().call_later(1, self._sweep) if self._idle else None
+
+    def _format_head(self, request: httpx.Request) -> bytes:
+        target = self._target_prefix + (request.extensions.get("target") or request.url.raw_path)
+        lines = b"\r\n".join(map(b": ".join, request.headers.raw))
+        return b"%s %s HTTP/1.1\r\n%s%s\r\n\r\n" % (request.method.encode(), target, self._login, lines)
+
+
+class ResponseBody(httpx.AsyncByteStream):
+    """One request on one connection. Iterating it gives the response's body."""
+
+    def __init__(
+        self,
+        pool: UpstreamTransport,
+        connection: UpstreamConnection,
+        retires_at: float,
+        patience: float | None,
+    ) -> None:
+        self.connection = connection
+        self._pool: UpstreamTransport | None = pool
+        self._retires_at = retires_at
+        self._patience = patience
+        self._sender: asyncio.Task[bool] | None = None
+
+    def send(self, head: bytes, request: httpx.Request) -> None:
+        expects_body = request.method != "HEAD"
+        if isinstance(request.stream, httpx.ByteStream):
+            self.connection.begin(b"".join([head, *request.stream]), expects_body=expects_body)
+        else:
+            self.connection.begin(head, expects_body=expects_body)
+            # In a task, because an upstream may answer before it has read the body.
+            self._sender = asyncio.create_task(self._send_body(request))
+
+    def wait(self, reading: Awaitable[Result]) -> Awaitable[Result]:
+        return reading if self._patience is None else self._wait_patiently(reading)
+
+    @override
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        while chunk := await self.wait(self.connection.read_chunk()):
+            yield chunk
+
+    @override
+    async def aclose(self) -> None:
+        pool, self._pool, sender = self._pool, None, self._sender
+        if not pool:
+            return
+        if sender and not (sender.done() and not sender.cancelled() and sender.result()):
+            sender.cancel()
+            self.connection.abort()
+        elif self.connection.release():
+            pool.keep(self.connection, self._retires_at)
+
+    async def _wait_patiently(self, reading: Awaitable[Result]) -> Result:
+        try:
+            return await asyncio.wait_for(reading, self._patience)
+        except TimeoutError:
+            raise httpx.ReadTimeout("the upstream was silent for too long") from None
+
+    async def _send_body(self, request: httpx.Request) -> bool:
+        is_chunked = "transfer-encoding" in request.headers
+        try:
+            async for chunk in cast(httpx.AsyncByteStream, request.stream):
+                if chunk:
+                    await self.connection.write(
+                        b"%x\r\n%b\r\n" % (len(chunk), chunk) if is_chunked else chunk
+                    )
+            await self.connection.write(b"0\r\n\r\n" if is_chunked else b"")
+        except httpx.WriteError:
+            return False  # the reading side meets the same fault, or an answer that came before it
+        except Exception:
+            self.connection.abort()
+            return False
+        return True
