@@ -20,3 +20,27 @@ def _without_the_developers_settings(monkeypatch):
         if name.startswith(("UGW_", "ANTHROPIC_", "OPENAI_")):
             monkeypatch.delenv(name)
     monkeypatch.setenv("no_proxy", "127.0.0.1,localhost")
+
+
+@pytest.fixture(scope="session")
+def _postgres_server():
+    from tests.support.postgres import run_postgres  # psycopg is slow to import, and few tests need it
+
+    with run_postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def postgres(_postgres_server):
+    """A test may stop the server. It is started again for the next one."""
+    if not _postgres_server.is_running:
+        _postgres_server.start()
+    return _postgres_server
+
+
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
+def ledger_flag(request, tmp_path):
+    """A value for --ledger, of each kind, where no ledger is yet."""
+    if request.param == "sqlite":
+        return str(tmp_path / "ledger.db")
+    return request.getfixturevalue("postgres").create_database()

@@ -1,0 +1,102 @@
+"""Where the ledger is, and the settings of the `ledger` commands."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, TypeAlias
+from urllib.parse import parse_qsl, quote, unquote, urlencode
+
+from pydantic import AfterValidator, Field
+
+from .errors import SetupError
+from .fields import EnvironmentSettings
+
+OFF = "off"
+
+# A mistyped URL must not be taken for a file, because a file's name is printed.
+_MAY_HOLD_PASSWORD = re.compile(r"://|^\W*postgres\w*:|:.*@|(?:password|pwd)\s*=|\bhost\s*=", re.I | re.S)
+_HOST = r"(?:[\w.%-]*|\[[\w:.%]+\])(?::\d{1,5})?"
+# This is stricter than libpq, which reads a stray part of a password as a host or a port, and quotes it.
+_URL = re.compile(
+    r"(?i:postgres(?:ql)?(?:\+\w+)?)://"
+    r"(?:(?P<user>[^:/?=]*)(?::(?P<password>[^/?]*))?@)?"
+    rf"(?P<place>{_HOST}(?:,{_HOST})*(?:/[^\s/?@:=&;]*)?)"
+    r"(?:\?(?P<query>(?:(?:(?:password|options)=[^\s&@]*|\w+=[^\s&@=]*)(?:&|$))*))?"
+)
+_PLACE_PARAMETERS = ("host", "hostaddr", "port", "dbname", "service", "options")
+
+
+@dataclass(frozen=True)
+class PostgresUrl:
+    name: str  # says which database it is, and holds no user or password
+    secret: str = field(repr=False)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+Location: TypeAlias = Path | PostgresUrl
+
+
+def may_hold_password(text: str) -> bool:
+    return bool(_MAY_HOLD_PASSWORD.search(text))
+
+
+def find_state_folder() -> Path:
+    state = Path(os.environ.get("XDG_STATE_HOME", ""))
+    if not state.is_absolute():  # the XDG specification says to ignore a relative path
+        state = Path(os.path.expanduser("~/.local/state"))
+    if not state.is_absolute():
+        raise SetupError("--ledger: this user has no home folder for the ledger; set XDG_STATE_HOME")
+    return state / "usage-gateway"
+
+
+def _parse_url(text: str) -> PostgresUrl:
+    url = _URL.fullmatch(text)
+    if not url:
+        raise ValueError(
+            "expected a file, off, or postgresql://USER:PASSWORD@HOST:PORT/DATABASE"
+            " (in a password, write / as %2F, ? as %3F and @ as %40)"
+        )
+    login = ":".join(_escape(part) for part in url.group("user", "password") if part is not None)
+    query = url["query"] or ""
+    shown = urlencode([pair for pair in parse_qsl(query) if pair[0] in _PLACE_PARAMETERS], safe="/")
+    return PostgresUrl(
+        name=f"postgresql://{url['place']}{shown and '?'}{shown}",
+        secret=f"postgresql://{login}{login and '@'}{url['place']}{query and '?'}{query}",
+    )
+
+
+def _escape(text: str) -> str:
+    """A password works whether or not its special characters were escaped."""
+    return quote(unquote(text, errors="surrogateescape"), safe="", errors="surrogateescape")
+
+
+def _clean(text: str) -> str:
+    if len(text) > 2 and text[0] == text[-1] and text[0] in "'\"":  # Docker's --env-file keeps quotes
+        text = text[1:-1]
+    if may_hold_password(text):
+        _parse_url(text)
+    return OFF if text.lower() == OFF else text
+
+
+class LedgerSettings(EnvironmentSettings):
+    """The base of each command that uses the ledger."""
+
+    ledger: Annotated[str, AfterValidator(_clean)] | None = Field(
+        None,
+        title="FILE|URL",
+        description="a SQLite file or a postgresql:// URL; `serve` also takes off"
+        " (default: ledger.db in $XDG_STATE_HOME/usage-gateway)",
+        repr=False,
+    )
+
+    def locate_ledger(self) -> Location:
+        if self.ledger is None:
+            return find_state_folder() / "ledger.db"
+        if self.ledger == OFF:
+            raise SetupError("--ledger is off, and this command needs a file or a postgresql:// URL")
+        if may_hold_password(self.ledger):
+            return _parse_url(self.ledger)
+        return Path(os.path.expanduser(self.ledger)).absolute()

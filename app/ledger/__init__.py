@@ -1,0 +1,1 @@
+"""Keeps every request's record, in SQLite or PostgreSQL."""

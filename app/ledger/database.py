@@ -1,0 +1,76 @@
+"""What SQLite and PostgreSQL have in common, so that each query is written once."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Self
+
+from ..config.errors import SetupError
+from ..telemetry.record import Record
+from .schema import VERSION, Row, format_upsert, make_rows
+
+_UPSERT_RECORDS = format_upsert("records")
+_UPSERT_REQUESTS = format_upsert("requests")
+
+
+class LedgerError(SetupError):
+    def __init__(self, location: object, cause: object) -> None:
+        self.cause = " ".join(str(cause).split())
+        super().__init__(f"--ledger {location}: {self.cause}")
+
+
+class Busy(LedgerError):
+    """Another connection is writing."""
+
+
+class Unreachable(LedgerError):
+    """The server is down or out of reach, which may pass. It has not refused us."""
+
+
+class Database(ABC):
+    """One connection. Statements mark their parameters with `?`, and every failure is a LedgerError."""
+
+    name: str  # safe to print
+    _begin = "BEGIN"
+
+    @abstractmethod
+    def query(self, statement: str, parameters: Sequence[object] = ()) -> list[Row]:
+        """Runs any statement. The whole result is held in memory, so ask for a large one in slices."""
+
+    @abstractmethod
+    def execute_many(self, statement: str, rows: Sequence[Row]) -> None: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        self.query(self._begin)
+        try:
+            yield
+            self.query("COMMIT")
+        except BaseException:
+            with suppress(LedgerError):  # some failures end the transaction themselves
+                self.query("ROLLBACK")
+            raise
+
+    def store(self, records: Iterable[Record]) -> None:
+        self.store_rows([make_rows(record) for record in records])
+
+    def store_rows(self, pairs: Sequence[tuple[Row, Row]]) -> None:
+        with self.transaction():
+            self.execute_many(_UPSERT_RECORDS, [pair[0] for pair in pairs])
+            self.execute_many(_UPSERT_REQUESTS, [pair[1] for pair in pairs])
+
+    def _check_version(self, version: int) -> None:
+        if version != VERSION:
+            raise LedgerError(
+                self.name,
+                f"its schema is version {version}, and this release knows {VERSION}; upgrade usage-gateway",
+            )

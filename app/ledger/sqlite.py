@@ -1,0 +1,117 @@
+"""A ledger in one file, which several processes may share."""
+
+import os
+import sqlite3
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from .database import Busy, Database, LedgerError
+from .schema import VERSION, Row, define_tables
+
+APPLICATION_ID = int.from_bytes(b"UGWL")
+PATIENCE_SECONDS = 30
+
+
+class SqliteDatabase(Database):
+    _begin = "BEGIN IMMEDIATE"
+
+    def __init__(self, path: Path, *, create: bool = False) -> None:
+        self.path, self.name = path, str(path)
+        try:
+            if create:
+                _create_file(path)
+            self._connection = _connect(path, must_write=create)
+        except FileNotFoundError:
+            raise LedgerError(path, "there is no such file; `serve` and `ledger import` make one") from None
+        except OSError as error:
+            raise LedgerError(path, error.strerror) from None
+        except sqlite3.Error as error:
+            raise self._explain(error) from None
+        try:
+            self._prepare(create)
+        except BaseException:
+            self.close()
+            raise
+
+    def query(self, statement: str, parameters: Sequence[object] = ()) -> list[Row]:
+        try:
+            return self._connection.execute(statement, parameters).fetchall()
+        except sqlite3.Error as error:
+            raise self._explain(error) from None
+
+    def execute_many(self, statement: str, rows: Sequence[Row]) -> None:
+        try:
+            self._connection.executemany(statement, rows)
+        except sqlite3.Error as error:
+            raise self._explain(error) from None
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def _explain(self, error: sqlite3.Error) -> LedgerError:
+        is_busy = getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
+        return (Busy if is_busy else LedgerError)(self.name, error)
+
+    def _prepare(self, create: bool) -> None:
+        if create and self._is_blank():
+            self._create_tables()
+        if self.query("PRAGMA application_id") != [(APPLICATION_ID,)]:
+            raise LedgerError(self.name, "this file is not a ledger of usage-gateway")
+        self._check_version(self.query("PRAGMA user_version")[0][0])
+        if create:
+            self._use_write_ahead_log()
+        self.query("PRAGMA synchronous = NORMAL")
+
+    def _is_blank(self) -> bool:
+        return not self.query("SELECT 1 FROM sqlite_master LIMIT 1")
+
+    def _create_tables(self) -> None:
+        with suppress(PermissionError):  # the file may have been made beforehand, by someone else
+            self.path.chmod(0o600)  # SQLite gives its -wal and -shm files the same mode
+        with self.transaction():
+            if self._is_blank():  # another process may have been quicker
+                for statement in define_tables("WITHOUT ROWID"):
+                    self.query(statement)
+                self.query(f"PRAGMA application_id = {APPLICATION_ID}")
+                self.query(f"PRAGMA user_version = {VERSION}")
+
+    def _use_write_ahead_log(self) -> None:
+        """SQLite does not wait for the lock that this change needs."""
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while True:
+            try:
+                self.query("PRAGMA journal_mode = WAL")
+                return
+            except Busy:
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(0.01)
+
+
+def _create_file(path: Path) -> None:
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise LedgerError(path, f"can't make its folder ({error.strerror}); choose another place") from None
+    with suppress(FileExistsError):
+        path.resolve().touch(mode=0o600, exist_ok=False)
+
+
+def _connect(path: Path, *, must_write: bool) -> sqlite3.Connection:
+    path = path.resolve(strict=True)
+    if not path.is_file():
+        raise LedgerError(path, f"this is not a file; name one, such as {path}/ledger.db")
+    is_writable = os.access(path, os.W_OK) and os.access(path.parent, os.W_OK)
+    if must_write and not is_writable:
+        raise LedgerError(path, "the file or its folder is read-only for this user")
+    # A reader normally makes a -wal file. Where it can't and there is none, no gateway has the ledger open.
+    is_archived = not is_writable and not Path(f"{path}-wal").exists()
+    return sqlite3.connect(
+        f"{path.as_uri()}?{'immutable=1&mode=ro' if is_archived else 'mode=rw'}",
+        uri=True,
+        timeout=PATIENCE_SECONDS,
+        isolation_level=None,
+        check_same_thread=False,
+    )
