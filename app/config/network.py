@@ -43,5 +43,10 @@ def _is_exempt(target: httpx.URL, exemption: str) -> bool:
     """An entry of NO_PROXY is `*`, an address, an address range, a domain, or a host with its port."""
     with suppress(ValueError):
         return ip_address(target.host) in ip_network(exemption.strip("[]"), strict=False)
+    if exemption in ("*", target.netloc.decode()):
+        return True
+    with suppress(ValueError):
+        ip_address(target.host)
+        return False  # an address has no parent domain
     names = (f".{target.host.rstrip('.')}", f".{target.netloc.decode()}")
-    return exemption == "*" or any(name.endswith(f".{exemption.strip('.')}") for name in names)
+    return any(name.endswith(f".{exemption.strip('.')}") for name in names)

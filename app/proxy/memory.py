@@ -29,12 +29,12 @@ class Lease:
         return size <= SIZE_LIMIT and (others + size <= limit or (size > limit and others < SMALL_BYTES))
 
     def resize(self, size: int) -> bool:
-        """Returns whether there is room for a body of this size. If not, the lease is given up."""
-        has_room = size <= self._size or self.would_fit(size)
-        size = size if has_room else 0
+        """Returns whether there is room for a body of this size. If not, the lease stays as it is."""
+        if size > self._size and not self.would_fit(size):
+            return False
         self._budget.used += size - self._size
         self._size = size
-        return has_room
+        return True
 
     def release(self) -> None:
         self._budget.used -= self._size

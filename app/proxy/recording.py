@@ -10,6 +10,7 @@ from ..telemetry.record import TEXT_LIMIT, Record, Sighting, clip, clip_usage
 from ..usage.buckets import INPUT
 from ..usage.charges import Bill, Caveat, Certainty
 from ..usage.filters import Reading
+from ..usage.message_fields import find_fallback_model
 from ..usage.request import Requested
 from ..usage.verdicts import Mode, Outcome
 from . import layers
@@ -88,6 +89,7 @@ def record_answer(
     if is_behind_litellm and bill.calls and memory.has_seen(reading, arrival.id):
         bill = Bill(Certainty.UNVERIFIED, Caveat.MAYBE_REPLAYED, bill.calls)
     catalog, buckets, now = answer.upstream.shapes.catalog, verdict.buckets, monotonic()
+    served_model = find_fallback_model(reported.usage) or reported.model
     removed = 0
     if buckets and reported.usage and verdict.outcome is Outcome.NORMALIZED:
         removed = reported.usage[INPUT] - buckets.input_tokens
@@ -97,7 +99,7 @@ def record_answer(
     return structs.replace(
         record_opening(arrival, answer.upstream, requested),
         time=datetime.now(UTC),
-        served_model=clip(reported.model),
+        served_model=clip(served_model),
         mode=answer.mode,
         status=answer.status,
         duration_ms=_milliseconds(arrival.clock, now),
@@ -111,7 +113,7 @@ def record_answer(
         stop_reason=clip(reported.stop_reason),
         certainty=bill.certainty,
         caveat=bill.caveat,
-        charges=layers.name_charges(bill, requested.model, reported.model, headers, catalog),
+        charges=layers.name_charges(bill, requested.model, served_model, headers, catalog),
         is_fetch=arrival.kind is Kind.FETCH,
         usage=buckets._asdict() if buckets else None,
         double_counted_tokens=removed,

@@ -74,7 +74,7 @@ class Relay:
 
     def _choose_filter(self) -> tuple[BodyFilter, bool]:
         """The filter, and whether it may hold the whole body back."""
-        answer, kind, has_room = self._answer, self._arrival.kind, self._lease.resize
+        answer, kind, has_room = self._answer, self._arrival.kind, self._has_room
         if unread := leave_unread(kind, answer.status, answer.mode, answer.headers):
             return unread, False
         if kind is not Kind.MESSAGE or answer.mode is None:
@@ -115,6 +115,12 @@ class Relay:
             await stored
         if not last.must_abort:
             await self._reply.end(last.output, is_verbatim=last.is_verbatim)
+
+    def _has_room(self, size: int) -> bool:
+        # A JSON body claims its whole length at once, or many could each get half way and no further.
+        if self._answer.mode == "json":
+            size = max(size, int(self._answer.headers.get(b"content-length", 0)))
+        return self._lease.resize(size)
 
     def _can_skip(self, chunk: bytes) -> bool:
         self._watchdog.wait_for_upstream()

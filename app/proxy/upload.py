@@ -80,7 +80,9 @@ class Upload(httpx.AsyncByteStream):
         chunk = await self._read_chunk()
         if copy := self._copy:
             copy.add(chunk)
-            if self.is_received and copy.is_whole:
+            if not copy.is_whole:  # the model's name is not worth a refusal
+                self.release()
+            elif self.is_received:
                 self.requested = read_request(copy.take(), is_messages=False)
         return chunk
 

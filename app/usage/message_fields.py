@@ -5,7 +5,7 @@ from contextlib import suppress
 import msgspec
 from msgspec import Raw
 
-from .buckets import Unreadable
+from .buckets import Unreadable, Usage
 from .documents import (
     ABSENT,
     DECODE_LIMIT,
@@ -55,6 +55,15 @@ def describe_message(message: Members, *, ran_code: bool = False) -> Reported:
         get_text(read_value(message["stop_details"]), "category") if "stop_details" in message else None,
         _list_declined_categories(message.get("content", ABSENT)) if usage.get("iterations") else (),
         ran_code,
+    )
+
+
+def find_fallback_model(usage: Usage | None) -> str | None:
+    """A stream's start may name the model that declined. Only `iterations` names the one that answered."""
+    iterations = usage.get("iterations") if usage else None
+    entries = reversed(iterations) if isinstance(iterations, list) else ()
+    return next(
+        (get_text(one, "model") for one in entries if get_text(one, "type") == "fallback_message"), None
     )
 
 

@@ -1,6 +1,8 @@
 """What a request says about how its answer will be counted."""
 
 import re
+from collections.abc import Iterator
+from itertools import islice
 
 import msgspec
 from msgspec import Raw
@@ -31,6 +33,7 @@ _SPECIAL_FIELDS = (
 
 _BREAKPOINT = b'"cache_control"'
 _SEARCH_STEP = 64 * 1024
+_BLOCKS_SEARCHED = 10_000  # more would hold up other requests
 # A block's text may stand after its breakpoint.
 _match_rest_of_block = re.compile(
     _BREAKPOINT + rb'\s*:\s*\{[^{}]*+\}(?:[^{}"]++|"(?:[^"\\]++|\\.)*+"?)*+'
@@ -126,17 +129,24 @@ def _list_server_tools(tools: Raw) -> list[str]:
 
 
 def _find_last_breakpoint(text: memoryview) -> int:
-    """Where the last block with a `cache_control` ends, or 0. It searches in steps, to copy little."""
-    for end in range(len(text), 0, -_SEARCH_STEP):
-        start = max(0, end - _SEARCH_STEP - len(_BREAKPOINT))
-        window = bytes(text[start:end])
-        found = len(window)
-        while (found := window.rfind(_BREAKPOINT, 0, found)) >= 0:
-            # No match means a null in place of a breakpoint.
-            if block := _match_rest_of_block(text, start + found, start + found + 2 * _SEARCH_STEP):
-                return block.end()
+    """Where the last block with a `cache_control` ends, or 0."""
+    for position in islice(_search_backwards(text, _BREAKPOINT), _BLOCKS_SEARCHED):
+        # No match means a null in place of a breakpoint.
+        if block := _match_rest_of_block(text, position, position + 2 * _SEARCH_STEP):
+            return block.end()
     return 0
 
 
+def _search_backwards(text: memoryview, wanted: bytes) -> Iterator[int]:
+    """A view has no `rfind`, so it is copied, a step at a time."""
+    for end in range(len(text), 0, -_SEARCH_STEP):
+        start = max(0, end - _SEARCH_STEP - len(wanted))
+        window = bytes(text[start:end])
+        found = len(window)
+        while (found := window.rfind(wanted, 0, found)) >= 0:
+            yield start + found
+
+
 def _count_text(text: memoryview, has_media: bool) -> int:
-    return len(text) - (sum(one.end() - one.start() for one in _find_media(text)) if has_media else 0)
+    media = islice(_find_media(text), _BLOCKS_SEARCHED) if has_media else ()
+    return len(text) - sum(one.end() - one.start() for one in media)

@@ -28,3 +28,17 @@ def assert_clean(gateway):
     assert KEY not in gateway.stdout + gateway.stderr
     assert all(line.startswith("usage-gateway: ") for line in gateway.stderr.splitlines())
     assert "internal error" not in gateway.stderr
+
+
+@pytest.fixture
+def fresh_gateway(upstream):
+    """A process of its own, so that its peak memory is this test's."""
+    with serve("--upstream", upstream.url, shapes=wire.both_modes(upstream.url)) as gateway:
+        gateway.rest = read_memory(gateway, "VmRSS")
+        yield gateway
+        assert_clean(gateway)
+
+
+def read_memory(gateway, field):
+    with open(f"/proc/{gateway.process.pid}/status") as status:
+        return next(int(line.split()[1]) * 1024 for line in status if line.startswith(field))

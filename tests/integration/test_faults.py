@@ -181,7 +181,7 @@ def test_a_client_that_leaves_closes_the_upstream_request(gateway, upstream, pat
     connection = connect(gateway, build_request(path, json.dumps(wire.request(pad="x" * size)).encode()))
     wait_until(lambda: upstream.received)
     leave(connection)
-    assert upstream.closed.wait(10)
+    assert upstream.closed.wait(1)  # it takes about a millisecond, and the promise is a second
 
 
 @endpoints

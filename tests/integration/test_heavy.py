@@ -8,7 +8,7 @@ import time
 import psutil
 import pytest
 
-from tests.integration.conftest import assert_clean
+from tests.integration.conftest import read_memory
 from tests.support import process, wire
 from tests.support.process import serve, wait_until
 from tests.support.sockets import (
@@ -33,17 +33,8 @@ MESSAGE = json.dumps(wire.message(COLD)).encode()
 
 
 @pytest.fixture
-def gateway(upstream):
-    """A fresh process, so that its peak memory is this test's."""
-    with serve("--upstream", upstream.url, shapes=wire.both_modes(upstream.url)) as gateway:
-        gateway.rest = read_memory(gateway, "VmRSS")
-        yield gateway
-        assert_clean(gateway)
-
-
-def read_memory(gateway, field):
-    with open(f"/proc/{gateway.process.pid}/status") as status:
-        return next(int(line.split()[1]) * 1024 for line in status if line.startswith(field))
+def gateway(fresh_gateway):
+    return fresh_gateway
 
 
 def measure_growth(gateway, field="VmHWM"):

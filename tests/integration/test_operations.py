@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import signal
 import subprocess
 import threading
@@ -15,6 +16,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support import wire
 from tests.support.process import COMMAND, clean_environment, run_command, serve, wait_until
+from tests.support.records import build_record
 from tests.support.sockets import (
     CHAT,
     KEY,
@@ -30,6 +32,9 @@ from tests.support.sockets import (
     response,
 )
 from tests.support.wire import MARKER, MODEL
+from usage_gateway.config.settings import Settings
+from usage_gateway.server.notices import UnmarkedRoutes
+from usage_gateway.usage.verdicts import Outcome
 
 COLD = wire.usage("19357/19349/-")
 MESSAGE = response(json.dumps(wire.message(COLD)).encode(), "json", "request-id: req_1")
@@ -85,6 +90,47 @@ def test_sighup_reloads_without_dropping_a_request(upstream):
         assert reload(b"{", "old shapes stay in force: shapes file")
         may_finish.set()
         assert wire.counts(wire.merge(open_stream.read())) == (8, 19349, 0, 2)
+
+
+@pytest.mark.slow
+def test_a_changed_file_is_taken_up_through_a_config_maps_links(upstream, tmp_path):
+    def publish(name, shapes):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "shapes.json").write_bytes(wire.shapes_file(shapes))
+        (tmp_path / "..new").symlink_to(name)
+        (tmp_path / "..new").replace(tmp_path / "..data")
+
+    def ask(said=COLD):
+        upstream.answer(response(json.dumps(wire.message(said)).encode()))
+        return MARKER.encode() in exchange(gateway, build_request()).body
+
+    shape = wire.shape(upstream.url)
+    publish("..1", [])
+    (tmp_path / "shapes.json").symlink_to("..data/shapes.json")
+    with serve("--upstream", upstream.url, "--shapes", tmp_path / "shapes.json") as gateway:
+        publish("..2", [shape])
+        wait_until(ask)
+        assert not ask(wire.usage("8/19349/-"))
+        publish("..3", [shape | {"note": "edited"}, wire.shape(upstream.url, model="other")])
+        wait_until(lambda: gateway.stderr.count("reloaded") == 2)
+        assert not ask()
+        publish("..4", [shape | {"measured_at": "2027-01-02T00:00:00Z"}])
+        wait_until(ask)
+
+
+def test_an_unmarked_route_is_announced_once_with_the_command_that_mends_it(caplog):
+    settings = Settings(upstream="http://llm.test", shapes="my shapes.json")
+    notices = UnmarkedRoutes(settings)
+    for model in ["it's\x1b new", "it's\x1b new", *map(str, range(500))]:
+        notices.take(build_record(model, mode="json", outcome=Outcome.NO_SHAPE, reason="why"))
+    notices.take(build_record(mode="json"))
+    notices.take(build_record(mode="json", outcome=Outcome.UPSTREAM_CHANGED, reason="why"))
+    first, *_, last = caplog.messages
+    assert (len(caplog.messages), first.isprintable()) == (102, True)
+    assert shlex.split(last.partition("To mend it: ")[2]) == [
+        *("usage-gateway", "measure", "--upstream", "http://llm.test"),
+        *(f"--model={MODEL}", "--shapes", "my shapes.json"),
+    ]
 
 
 def test_the_log_and_the_metrics_tell_one_story(upstream):

@@ -83,6 +83,29 @@ async def test_litellm_comes_out_at_its_truth_and_other_versions_unmarked(versio
     assert marked == 8
 
 
+async def test_no_recording_gives_a_wrong_exact():
+    """Anthropic's own recordings are exclusive. Nothing says how the others count."""
+    anthropic, unmeasured, exact = MockedGateway(upstream="https://api.anthropic.com"), MockedGateway(), 0
+    for entry, body in load_recordings():
+        is_own = entry["file"].startswith(("anthropic/", "fixtures/"))
+        gateway = anthropic if is_own else unmeasured
+        await replay_recording(gateway, entry, body)
+        record = gateway.record
+        assert (record.certainty == "free") == (entry["status"] != 200 or "count_tokens" in entry["endpoint"])
+        if entry["endpoint"] != MESSAGES or record.certainty != "exact":
+            continue
+        assert is_own and b"code_execution_tool_result" not in body, entry["file"]
+        documents = wire.read_events(body) if entry["stream"] else [json.loads(body)]
+        last = [one["usage"] for one in documents if "usage" in one][-1]
+        billed = [wire.counts(one) for one in last.get("iterations") or [read_usage(body, entry["stream"])]]
+        calls = [call for charge in record.charges for call in charge.calls or [charge]]
+        assert sorted(call.buckets for call in calls) == sorted(billed), entry["file"]
+        searches = (last.get("server_tool_use") or {}).get("web_search_requests", 0)
+        assert sum(call.web_search_requests for call in calls) == searches, entry["file"]
+        exact += 1
+    assert exact > 40
+
+
 async def test_the_logs_counts_for_openai_endpoints():
     gateway, checked = MockedGateway(), 0
     for entry, body in load_recordings():

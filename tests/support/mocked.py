@@ -22,9 +22,8 @@ class MockedGateway:
         )
         self.records = []
         self.gateway.consumers.append(self.records.append)
-        self.client = httpx.AsyncClient(
-            transport=httpx.ASGITransport(create_app(self.gateway)), base_url="http://gateway"
-        )
+        self.app = create_app(self.gateway)
+        self.client = httpx.AsyncClient(transport=httpx.ASGITransport(self.app), base_url="http://gateway")
 
     @property
     def record(self):
@@ -35,3 +34,17 @@ class MockedGateway:
         headers = ({"content-type": media_type} if media_type else {}) | (headers or {})
         self.router.post(path=path).respond(status, content=body, headers=headers)
         return await self.client.post(path, json=request)
+
+    async def call(self, path, body):
+        """Returns the bytes that were sent, also if the response was left unfinished."""
+        sent = []
+
+        async def receive():
+            return {"type": "http.request", "body": body}
+
+        async def send(message):
+            sent.append(message.get("body", b""))
+
+        scope = {"type": "http", "method": "POST", "path": path, "raw_path": path.encode()}
+        await self.app(scope | {"query_string": b"", "headers": []}, receive, send)
+        return b"".join(sent)

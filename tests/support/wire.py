@@ -113,14 +113,16 @@ def read_events(body):
 
 
 def merge(body, *, heeds_second_start=False):
-    """The usage that an SDK ends up with: the start's, and each later non-null count over it."""
+    """The usage that a client ends up with: the start's, and each later marker or non-null count over it."""
     merged = None
     for one in read_events(body):
         if one["type"] == "message_start" and (merged is None or heeds_second_start):
             merged = dict(one["message"]["usage"])
         elif one["type"] == "message_delta":
             merged |= {
-                key: n for key, n in (one.get("usage") or {}).items() if key in COUNTS and n is not None
+                key: n
+                for key, n in (one.get("usage") or {}).items()
+                if key == MARKER_KEY or (key in COUNTS and n is not None)
             }
     return merged
 

@@ -36,6 +36,19 @@ def test_variables_as_people_type_them(monkeypatch):
     assert Settings(port="82").port == 82
 
 
+@pytest.mark.parametrize("name", ["x-authenticated-user", "x-auth-request-email", "x-keycloak-realm"])
+def test_a_header_that_names_the_caller_is_no_credential(name):
+    assert Settings(upstream=URL, tenant_header=name).tenant_header == name
+
+
+def test_a_misspelt_variable_is_named_and_its_value_is_not(monkeypatch, capsys):
+    monkeypatch.setenv("UGW_SHAPE", "SECRET")
+    monkeypatch.setenv("UGW_MODEL", "a variable of another command")
+    main(["serve"])
+    notice, _ = capsys.readouterr().err.splitlines()
+    assert notice == "usage-gateway: UGW_SHAPE is not a setting, and is ignored; did you mean UGW_SHAPES?"
+
+
 def test_measures_flags_are_variables_too(monkeypatch):
     for name, value in {"UPSTREAM": URL, "SHAPES": "s.json", "MODEL": "a\nb\n", "JSON": "1"}.items():
         monkeypatch.setenv(f"UGW_{name}", value)
@@ -56,6 +69,10 @@ def test_measures_flags_are_variables_too(monkeypatch):
         (f"serve --upstream {URL} --read-timeout nan", "--read-timeout"),
         (f"serve --upstream {URL} --metrics-port 8080", "must differ"),
         (f"serve --upstream {URL} --tenant-header Authorization", "credential"),
+        (f"serve --upstream {URL} --tenant-header x-goog-api-key", "credential"),
+        (f"serve --upstream {URL} --tenant-header X-Amz-Security-Token", "credential"),
+        (f"serve --upstream {URL} --tenant-header Ocp-Apim-Subscription-Key", "credential"),
+        (f"serve --upstream {URL} --buffer-mib 0", "--buffer-mib"),
         (f"serve --upstream {URL} --key=SECRET", "unexpected --key"),
         (f"measure --upstream {URL} --shapes s.json", "--model is required"),
         (f"measure --upstream {URL} --model m", "--shapes is required"),
