@@ -7,12 +7,14 @@ Returning with a response unfinished aborts the client's connection.
 import asyncio
 from collections.abc import Awaitable
 from contextlib import suppress
+from typing import cast
 
 import httpx
 from starlette.types import Receive, Scope, Send
 
 from ..telemetry.record import Record
 from ..usage.filters import read_mode
+from ..wire.messages import get_headers, put_headers
 from . import headers
 from .apis import CHAT, Kind, choose_api
 from .arrival import note_arrival
@@ -24,7 +26,6 @@ from .relay import Relay
 from .reply import Reply, Stage
 from .upload import Upload
 from .upstream import Upstream, check_path
-from .watchdog import Watchdog
 
 
 class Proxy:
@@ -45,7 +46,7 @@ class Exchange:
         self.upstream = gateway.upstreams.get(self.api)
         host = self.upstream.host if self.upstream else b""
         self.arrival = note_arrival(scope["method"], scope["path"], self.headers, host, gateway.tenant_header)
-        self.watchdog = Watchdog(gateway.settings.read_timeout)
+        self.watchdog = gateway.watchdogs.start()
         self.upload = Upload(receive, self.watchdog, Lease(gateway.memory))
         self.reply = Reply(send)
 
@@ -62,10 +63,10 @@ class Exchange:
                 relay = self._create_relay(upstream, response)
                 await relay.run(self.scope, response)
             finally:
-                await response.aclose()
+                await cast(httpx.AsyncByteStream, response.stream).aclose()
         except (Exception, asyncio.CancelledError) as cause:
             error = explain(cause, self.watchdog.tripped)
-        self.watchdog.stop()
+        self.gateway.watchdogs.stop(self.watchdog)
         self.upload.release()
         if error is None:
             return
@@ -103,8 +104,11 @@ class Exchange:
         head += headers.for_upstream(scope["headers"], self.headers, reads_usage=reads_usage)
         if length is not None or b"transfer-encoding" in self.headers:
             head.append(upload.frame(length))
-        body = upload.as_stream()
-        return httpx.Request(scope["method"], url, headers=head, stream=body, extensions={"target": target})
+        request = httpx.Request(
+            scope["method"], url, stream=upload.as_stream(), extensions={"target": target}
+        )
+        put_headers(request, head)
+        return request
 
     async def _open_row(self, upstream: Upstream) -> None:
         ledger = self.gateway.ledger
@@ -112,7 +116,7 @@ class Exchange:
             raise GatewayError(Failure.NO_LEDGER)
 
     def _create_relay(self, upstream: Upstream, response: httpx.Response) -> Relay:
-        received = [(name.lower(), value) for name, value in response.headers.raw]
+        received = get_headers(response)
         by_name, status = headers.index(received), response.status_code
         head = headers.for_client(status, received, by_name)
         if b"location" in by_name:

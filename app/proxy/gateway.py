@@ -10,6 +10,7 @@ from .apis import Api
 from .layers import AnswerMemory
 from .memory import MemoryBudget
 from .upstream import Upstream
+from .watchdog import Watchdogs
 
 Consumer: TypeAlias = Callable[[Record], None]
 
@@ -38,6 +39,7 @@ class Gateway:
     def __post_init__(self) -> None:
         self.tenant_header = self.settings.tenant_header.encode() if self.settings.tenant_header else None
         self.memory = MemoryBudget(self.settings.buffer_mib * 2**20)
+        self.watchdogs = Watchdogs(self.settings.read_timeout)
         self.answers = AnswerMemory()
 
     def close_row(self, record: Record) -> Awaitable[bool] | None:

@@ -1,12 +1,10 @@
 """Which headers cross the gateway. They are byte pairs with lower-case names, repeats kept apart."""
 
 import re
-from typing import TypeAlias
 
 from ..shapes.catalog import GetHeader
+from ..wire.messages import Headers
 from .failures import Failure, GatewayError
-
-Headers: TypeAlias = list[tuple[bytes, bytes]]
 
 # RFC 9110, section 7.6.1. Trailers are not forwarded, so neither is their announcement.
 _HOP_BY_HOP = frozenset(

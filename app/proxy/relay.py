@@ -23,7 +23,7 @@ from .memory import Lease
 from .recording import Answer, record_answer
 from .reply import Reply, Stage
 from .upload import Upload
-from .watchdog import Watchdog
+from .watchdog import Awaited, Watchdog
 
 
 class Relay:
@@ -39,6 +39,8 @@ class Relay:
         self._gateway, self._arrival, self._upload, self._watchdog = gateway, arrival, upload, watchdog
         self._answer, self._reply = answer, reply
         self._lease = Lease(gateway.memory)
+        # A JSON body claims its whole length at once, or many could each get half way and no further.
+        self._claimed_bytes = int(answer.headers.get(b"content-length", 0)) if answer.mode == "json" else 0
         self._filter, self._may_hold_body = self._choose_filter()
         self._has_taught_shapes = False
         self._is_recorded = False
@@ -90,10 +92,10 @@ class Relay:
 
     async def _pass_body(self, scope: Scope, response: httpx.Response) -> None:
         reply, watchdog, ledger = self._reply, self._watchdog, self._gateway.ledger
-        watchdog.wait_for_upstream()
+        watchdog.wait_for(Awaited.UPSTREAM)
         async for chunk in cast(httpx.AsyncByteStream, response.stream):
             step = self._filter.feed(chunk)
-            watchdog.wait_for_client()
+            watchdog.wait_for(Awaited.CLIENT)
             if step.reading:
                 if step.reading.is_whole:
                     self._teach_shapes(step.reading)
@@ -104,11 +106,11 @@ class Relay:
                 await reply.write(step.output, is_verbatim=step.is_verbatim)
                 if is_first:
                     open_shortcut(scope, response, self._can_skip)
-            watchdog.wait_for_upstream()
+            watchdog.wait_for(Awaited.UPSTREAM)
 
     async def _end_body(self) -> None:
         last = self._filter.close(Ending.CLEAN)
-        self._watchdog.wait_for_client()
+        self._watchdog.wait_for(Awaited.CLIENT)
         self._teach_shapes(last.reading)
         record, self._is_recorded = self._record(last.reading), True
         if stored := self._gateway.close_row(record):
@@ -117,13 +119,10 @@ class Relay:
             await self._reply.end(last.output, is_verbatim=last.is_verbatim)
 
     def _has_room(self, size: int) -> bool:
-        # A JSON body claims its whole length at once, or many could each get half way and no further.
-        if self._answer.mode == "json":
-            size = max(size, int(self._answer.headers.get(b"content-length", 0)))
-        return self._lease.resize(size)
+        return self._lease.resize(max(size, self._claimed_bytes))
 
     def _can_skip(self, chunk: bytes) -> bool:
-        self._watchdog.wait_for_upstream()
+        self._watchdog.quiet_rounds = 0
         return self._filter.can_skip(chunk)
 
     def _teach_shapes(self, reading: Reading) -> None:

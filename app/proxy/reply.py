@@ -5,6 +5,7 @@ from time import monotonic
 
 from starlette.types import Send
 
+from ..wire.messages import Headers
 from . import headers
 
 LARGE_BYTES = 64 * 1024
@@ -23,17 +24,16 @@ class Reply:
         self.status = 0
         self.first_byte_at: float | None = None
         self._send = send
-        self._head: headers.Headers = []
+        self._head: Headers = []
         self._unsent_length: int | None = None  # if the head declares one
         self._last_piece = b""
 
-    def prepare(self, status: int, head: headers.Headers) -> None:
+    def prepare(self, status: int, head: Headers) -> None:
         """The head goes out with the first piece of the body, unless `send_head` is called before."""
         self.status, self._head, self._last_piece = status, head, b""
 
     async def send_head(self) -> None:
-        self.stage = Stage.HEAD_SENT
-        await self._send({"type": "http.response.start", "status": self.status, "headers": self._head})
+        await self._send_piece(b"", Stage.HEAD_SENT)
 
     async def write(self, data: bytes, *, is_verbatim: bool) -> None:
         """A piece that would give the client its whole declared body is kept back for `end`."""
@@ -44,7 +44,7 @@ class Reply:
             if self._unsent_length <= 0:
                 self._last_piece += data
                 return
-        await self._send_piece(data, is_last=False)
+        await self._send_piece(data, Stage.IN_BODY)
 
     async def end(self, data: bytes, *, is_verbatim: bool = True) -> None:
         if self.stage is Stage.NOT_BEGUN and self.first_byte_at is None:
@@ -54,9 +54,9 @@ class Reply:
         data = self._last_piece + data
         if len(data) > LARGE_BYTES:
             # The last message waits until this has left, so its memory stays accounted for until then.
-            await self._send_piece(data, is_last=False)
+            await self._send_piece(data, Stage.IN_BODY)
             data = b""
-        await self._send_piece(data, is_last=True)
+        await self._send_piece(data, Stage.DONE)
 
     def _begin_body(self, is_verbatim: bool) -> None:
         self.first_byte_at = monotonic()
@@ -65,8 +65,10 @@ class Reply:
         elif length := dict(self._head).get(b"content-length"):
             self._unsent_length = int(length)
 
-    async def _send_piece(self, data: bytes, *, is_last: bool) -> None:
-        if self.stage is Stage.NOT_BEGUN:
-            await self.send_head()
-        self.stage = Stage.DONE if is_last else Stage.IN_BODY
-        await self._send({"type": "http.response.body", "body": data, "more_body": not is_last})
+    async def _send_piece(self, data: bytes, next_stage: Stage) -> None:
+        stage, self.stage = self.stage, next_stage
+        if stage is Stage.NOT_BEGUN:
+            await self._send({"type": "http.response.start", "status": self.status, "headers": self._head})
+        await self._send(
+            {"type": "http.response.body", "body": data, "more_body": next_stage is not Stage.DONE}
+        )

@@ -11,7 +11,7 @@ from ..usage.filters import BodyCopy
 from ..usage.request import Requested, ask_for_stream_usage, read_request
 from .failures import Failure, GatewayError
 from .memory import Lease
-from .watchdog import Watchdog
+from .watchdog import Awaited, Watchdog
 
 ONE_WRITE_BYTES = 32 * 1024  # a body this small goes out with the head, and needs no task
 
@@ -87,9 +87,9 @@ class Upload(httpx.AsyncByteStream):
         return chunk
 
     async def _read_chunk(self) -> bytes:
-        self._watchdog.wait_for_upload()
+        self._watchdog.wait_for(Awaited.UPLOAD)
         message = await self._receive()
-        self._watchdog.wait_for_upstream()
+        self._watchdog.wait_for(Awaited.UPSTREAM)
         if message["type"] != "http.request":
             raise GatewayError(Failure.CLIENT_LEFT)
         self.is_received = not message.get("more_body")

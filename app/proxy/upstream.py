@@ -41,6 +41,7 @@ class Upstream:
             raise GatewayError(Failure.BAD_REQUEST, "its target is not a valid URL") from None
 
 
+@lru_cache(maxsize=64)
 def check_path(raw_path: bytes) -> None:
     if _DOT_SEGMENT.search(unquote_to_bytes(raw_path)):
         raise GatewayError(Failure.BAD_REQUEST, "its path has a dot segment")

@@ -1,43 +1,68 @@
-"""One timer for each request, which cancels it when the side that it waits for goes quiet."""
+"""Cancels a request when the side that it waits for stays quiet for too long.
+
+Requests only note whom they wait for, and one timer looks at them all: a timer for each costs too much.
+"""
 
 import asyncio
-import math
-from time import monotonic
+from enum import Enum, auto
 
 from .failures import Failure
 
-STALLED_UPLOAD_SECONDS = 600  # or less with --read-timeout. A stalled upload holds a part of the memory
+STALLED_UPLOAD_SECONDS = 600  # or less with --read-timeout; a stalled upload holds memory
+LONGEST_ROUND_SECONDS = 1
+
+
+class Awaited(Enum):
+    UPLOAD = auto()
+    UPSTREAM = auto()
+    CLIENT = auto()  # a slow client meets back-pressure, and the kernel drops one that has stopped
 
 
 class Watchdog:
-    def __init__(self, read_timeout: float) -> None:
+    """For one request."""
+
+    __slots__ = ("awaited", "quiet_rounds", "task", "tripped")
+
+    def __init__(self) -> None:
+        self.awaited, self.quiet_rounds = Awaited.UPLOAD, 0
         self.tripped: Failure | None = None
-        self._read_timeout = read_timeout
-        self._upload_timeout = min(read_timeout, STALLED_UPLOAD_SECONDS)
-        self._task = asyncio.current_task()
-        self.wait_for_upload()
-        self._timer = asyncio.get_running_loop().call_later(self._upload_timeout, self._check)
+        self.task = asyncio.current_task()
 
-    # These run for every chunk, so they move a deadline and leave the timer alone.
-    def wait_for_upload(self) -> None:
-        self._blame, self._deadline = Failure.CLIENT_STALLED, monotonic() + self._upload_timeout
+    def wait_for(self, awaited: Awaited) -> None:
+        self.awaited, self.quiet_rounds = awaited, 0
 
-    def wait_for_upstream(self) -> None:
-        self._blame, self._deadline = Failure.UPSTREAM_SILENT, monotonic() + self._read_timeout
 
-    def wait_for_client(self) -> None:
-        self._deadline = math.inf  # a slow client meets back-pressure; the kernel drops one that has stopped
+class Watchdogs:
+    def __init__(self, read_timeout: float) -> None:
+        self._round_seconds = min(read_timeout / 4, LONGEST_ROUND_SECONDS)
+        self._limits = {
+            Awaited.UPLOAD: (min(read_timeout, STALLED_UPLOAD_SECONDS), Failure.CLIENT_STALLED),
+            Awaited.UPSTREAM: (read_timeout, Failure.UPSTREAM_SILENT),
+        }
+        self._running: set[Watchdog] = set()
+        self._timer: asyncio.TimerHandle | None = None
 
-    def stop(self) -> None:
-        self._timer.cancel()
+    def start(self) -> Watchdog:
+        watchdog = Watchdog()
+        self._running.add(watchdog)
+        if not self._timer:
+            self._plan_round()
+        return watchdog
 
-    def _check(self) -> None:
-        remaining = self._deadline - monotonic()
-        if remaining > 0:
-            # The next wait may be a shorter one.
-            self._timer = asyncio.get_running_loop().call_later(
-                min(remaining, self._upload_timeout), self._check
-            )
-        elif self._task:
-            self.tripped = self._blame
-            self._task.cancel()
+    def stop(self, watchdog: Watchdog) -> None:
+        self._running.discard(watchdog)
+
+    def _plan_round(self) -> None:
+        self._timer = asyncio.get_running_loop().call_later(self._round_seconds, self._make_round)
+
+    def _make_round(self) -> None:
+        for watchdog in self._running:
+            if (limit := self._limits.get(watchdog.awaited)) and watchdog.task and not watchdog.tripped:
+                seconds, failure = limit
+                if watchdog.quiet_rounds * self._round_seconds >= seconds:
+                    watchdog.tripped = failure
+                    watchdog.task.cancel()
+                watchdog.quiet_rounds += 1
+        self._timer = None
+        if self._running:
+            self._plan_round()

@@ -8,7 +8,10 @@ from typing import Any, TypeAlias
 import httpx
 from fastapi import FastAPI
 from fastapi.responses import JSONResponse
+from starlette.requests import Request
 from starlette.routing import Route
+from starlette.types import ASGIApp
+from typing_extensions import override
 
 from ..config.settings import Settings
 from ..proxy.apis import ENDPOINTS, Api
@@ -22,6 +25,13 @@ from ..wire.transport import UpstreamTransport
 
 # Something that runs beside the requests. It is entered before the first, and left after the last.
 Service: TypeAlias = AbstractAsyncContextManager[object]
+
+
+class _App(FastAPI):
+    @override
+    def build_middleware_stack(self) -> ASGIApp:
+        """The proxy answers its own errors, and FastAPI's middleware would add a tenth to every request."""
+        return self.router
 
 
 def create_gateway(
@@ -48,7 +58,17 @@ def create_app(
                 await stack.enter_async_context(service)
             yield {EXPLAINER: partial(explain_refusal, gateway)}
 
-    app = FastAPI(
+    async def report_health(_: Request) -> JSONResponse:
+        return JSONResponse({"status": "ok"})
+
+    async def report_readiness(_: Request) -> JSONResponse:
+        if is_draining():
+            return JSONResponse({"status": "draining"}, 503)
+        if gateway.ledger and not gateway.ledger.is_writable:
+            return JSONResponse({"status": "the ledger can't be written"}, 503)
+        return JSONResponse({"status": "ok"})
+
+    app = _App(
         lifespan=lifespan,
         openapi_url=None,
         redirect_slashes=False,
@@ -57,18 +77,9 @@ def create_app(
     # These are raw ASGI routes, so that bodies stream and no header is added or joined.
     proxy = Proxy(gateway)
     app.router.routes += [Route(path, proxy) for path in (*ENDPOINTS, "/v1/{rest:path}")]
+    app.router.routes += [
+        Route("/healthz", report_health, methods=()),
+        Route("/readyz", report_readiness, methods=()),
+    ]
     app.router.default = proxy  # it gives any other path a 404 with a hint, and a record
-
-    @app.api_route("/healthz", methods=["GET", "HEAD"])
-    async def report_health() -> dict[str, str]:
-        return {"status": "ok"}
-
-    @app.api_route("/readyz", methods=["GET", "HEAD"])
-    async def report_readiness() -> JSONResponse:
-        if is_draining():
-            return JSONResponse({"status": "draining"}, 503)
-        if gateway.ledger and not gateway.ledger.is_writable:
-            return JSONResponse({"status": "the ledger can't be written"}, 503)
-        return JSONResponse({"status": "ok"})
-
     return app

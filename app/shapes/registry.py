@@ -29,7 +29,7 @@ class Registry:
     def observe(self, verdict: Verdict, reported: Reported) -> None:
         """Learn from one response, once."""
         shape = self.catalog.measured.get(verdict.shape_id or "")
-        if shape is None or self.is_withdrawn(shape.id):
+        if shape is None or (self._suspended and self.is_withdrawn(shape.id)):
             return
         if verdict.contradicts_shape:
             logger.warning("withdrew a shape, which must be measured again: %s", verdict.reason)

@@ -73,18 +73,19 @@ class Buckets(NamedTuple):
 
 
 def read_count(usage: Mapping[str, Any], key: str) -> int | None:
-    """One count, or None if it is null or absent."""
-    value = usage.get(key)
-    if value is not None and (type(value) is not int or not 0 <= value < COUNT_LIMIT):
-        raise Unreadable(f"{key} is not a whole number >= 0")
-    return value
+    """One of the four counts, or None if it is null or absent."""
+    return read_counts(usage).get(key)
 
 
 def read_counts(usage: Mapping[str, Any], required: tuple[str, ...] = ()) -> Counts:
     """Those of the four counts that are neither null nor absent."""
-    counts = {key: count for key in COUNTS if (count := read_count(usage, key)) is not None}
-    for key in required:
-        if key not in counts:
+    counts = {}
+    for key in COUNTS:
+        if type(count := usage.get(key)) is int and 0 <= count < COUNT_LIMIT:
+            counts[key] = count
+        elif count is not None:
+            raise Unreadable(f"{key} is not a whole number >= 0")
+        elif key in required:
             raise Unreadable(f"usage has no {key}")
     return counts
 

@@ -29,6 +29,7 @@ ABSENT, NULL = Raw(), Raw(b"null")
 
 _MEMBERS = msgspec.json.Decoder(dict[str, Raw])
 _VALUE = msgspec.json.Decoder()
+_STRING = msgspec.json.Decoder(str | None)
 # What msgspec refuses, each with valid JSON of the same length.
 _MASKS = ((b"\\ud", b"\\u0"), (b"\\uD", b"\\u0"), (b"NaN", b"100"), (b"Infinity", b"10000000"))
 _MASKED_KEY = re.compile("100|[\u0800-\u0fff]")
@@ -81,8 +82,11 @@ def read_object(value: Raw) -> dict[str, Any]:
 
 
 def read_string(value: Raw) -> str | None:
-    text = read_value(value)
-    return text if isinstance(text, str) else None
+    try:
+        return _STRING.decode(value) if value else None
+    except ValueError:
+        text = read_value(value)
+        return text if isinstance(text, str) else None
 
 
 def read_usage(value: Raw) -> Usage:

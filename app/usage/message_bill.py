@@ -28,6 +28,7 @@ from .verdicts import Outcome, Reported, Verdict
 
 _ITERATION_TYPES = ("message", "compaction", "advisor_message", "fallback_message")
 _COUNTED_TOOLS = ("web_search_requests", "web_fetch_requests", "tool_search_requests")
+_PRICE_FACTS = ("service_tier", "speed", "inference_geo")
 _CAVEATS = {
     Outcome.UNREADABLE: Caveat.BAD_COUNTS,
     Outcome.ALREADY_MARKED: Caveat.OTHER_GATEWAY,
@@ -38,6 +39,8 @@ _CAVEATS = {
 
 def bill_message(reported: Reported, verdict: Verdict, *, is_whole: bool) -> Bill:
     usage = reported.usage or {}
+    if verdict.buckets and is_whole and reported.is_final and _is_plain(reported, usage):
+        return Bill(Certainty.EXACT, None, (_describe_call(usage, verdict.buckets, usage),))
     entries = _list_entries(usage)
     if not any(has_prompt(keep_counts(entry)) for entry in entries):
         return NOTHING_REPORTED
@@ -53,6 +56,13 @@ def bill_message(reported: Reported, verdict: Verdict, *, is_whole: bool) -> Bil
     if reported.ran_code or (tools and any(n for name, n in tools.items() if name not in _COUNTED_TOOLS)):
         return Bill(Certainty.PARTIAL, Caveat.UNCOUNTED_PART, calls)
     return Bill(Certainty.EXACT, None, calls)
+
+
+def _is_plain(reported: Reported, usage: Usage) -> bool:
+    """Most answers are one call, with no server tool and no refusal."""
+    has_extras = usage.get("iterations") or reported.ran_code or reported.stop_reason == "refusal"
+    tools = usage.get("server_tool_use")
+    return not has_extras and not (tools and any(keep_counts(tools).values()))
 
 
 def _list_entries(usage: Usage) -> list[Usage]:
@@ -93,14 +103,7 @@ def _describe_calls(
 ) -> tuple[Charge, ...]:
     usage = reported.usage or {}
     calls = [
-        Charge(
-            get_text(entry, "model"),
-            *(buckets := known or _estimate(entry, usage)),
-            cache_write_1h_tokens=_count_1h_writes(entry if len(entries) > 1 else usage | entry, buckets),
-            service_tier=get_text(usage, "service_tier"),
-            speed=None if entry.get("type") == "advisor_message" else get_text(usage, "speed"),
-            inference_geo=get_text(usage, "inference_geo"),
-        )
+        _describe_call(entry if len(entries) > 1 else usage | entry, known or _estimate(entry, usage), usage)
         for entry, known in zip(entries, counted, strict=True)
     ]
     kinds = [entry.get("type", "message") for entry in entries]
@@ -130,10 +133,17 @@ def _estimate(entry: Usage, usage: Usage) -> Buckets:
     return find_smallest_reading(counts)
 
 
-def _count_1h_writes(entry: Usage, buckets: Buckets) -> int:
-    if not (split := entry.get("cache_creation")):
-        return 0
-    return min(keep_counts(split).get("ephemeral_1h_input_tokens", 0), buckets.cache_creation_input_tokens)
+def _describe_call(entry: Usage, buckets: Buckets, usage: Usage) -> Charge:
+    split = keep_counts(entry["cache_creation"]) if "cache_creation" in entry else {}
+    facts: dict[str, Any] = {key: get_text(usage, key) for key in _PRICE_FACTS if key in usage}
+    if entry.get("type") == "advisor_message":
+        facts.pop("speed", None)  # fast mode is the requested model's
+    return Charge(
+        get_text(entry, "model") if entry is not usage else None,
+        *buckets,
+        min(split.get("ephemeral_1h_input_tokens", 0), buckets.cache_creation_input_tokens),
+        **facts,
+    )
 
 
 def _as_list(value: Any) -> list[Any]:

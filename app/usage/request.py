@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from itertools import islice
+from operator import attrgetter
 
 import msgspec
 from msgspec import Raw
@@ -30,6 +31,7 @@ _SPECIAL_FIELDS = (
     "user_config",
     "web_search_options",
 )
+_get_special_fields = attrgetter(*_SPECIAL_FIELDS)
 
 _BREAKPOINT = b'"cache_control"'
 _SEARCH_STEP = 64 * 1024
@@ -79,15 +81,24 @@ def read_request(body: bytes | bytearray, *, is_messages: bool = True) -> Reques
     except Unreadable:
         return Requested()
     model = read_string(request.model)
-    features = [name for name in _SPECIAL_FIELDS if (value := getattr(request, name)) and is_set(value)]
+    features = []
+    if any(values := _get_special_fields(request)):
+        features += [name for name, value in zip(_SPECIAL_FIELDS, values, strict=True) if is_set(value)]
     if is_set(request.tools):
         features += _list_server_tools(request.tools)
     if not is_messages:
         return Requested(model, special_features=tuple(features))
 
     thinks = is_set(request.thinking) and read_object(request.thinking).get("type") != "disabled"
+    return Requested(model, thinks, tuple(features), *_measure_prompt(request, body))
+
+
+def _measure_prompt(request: _Fields, body: bytes | bytearray) -> tuple[int, int]:
+    """The size of the whole prompt, and of its cacheable part."""
+    has_media, has_breakpoint = body.find(b'"base64"') >= 0, body.rfind(_BREAKPOINT) >= 0
+    if not has_media and not has_breakpoint:
+        return len(request.tools) + len(request.system) + len(request.messages), 0
     prompt_bytes = cacheable_bytes = 0
-    has_media = body.find(b'"base64"') >= 0
     # This is the order in which a cache reads a prompt.
     for part in (request.tools, request.system, request.messages):
         if part:
@@ -95,9 +106,7 @@ def read_request(body: bytes | bytearray, *, is_messages: bool = True) -> Reques
             if end := _find_last_breakpoint(text):
                 cacheable_bytes = prompt_bytes + _count_text(text[:end], has_media)
             prompt_bytes += _count_text(text, has_media)
-    if is_set(request.cache_control):
-        cacheable_bytes = prompt_bytes
-    return Requested(model, thinks, tuple(features), prompt_bytes, cacheable_bytes)
+    return prompt_bytes, prompt_bytes if is_set(request.cache_control) else cacheable_bytes
 
 
 def ask_for_stream_usage(body: Document) -> bytes | None:

@@ -4,7 +4,6 @@
 - `Upgrade` is never taken up, and the request keeps its body.
 - A client that leaves cancels its request at once.
 - An app that returns with its response unfinished aborts the connection.
-- An HTTP/1.0 client gets no chunks.
 """
 
 import asyncio
@@ -13,14 +12,14 @@ import socket
 import struct
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple, TypeAlias, cast
 
 import httptools
 from typing_extensions import override
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
 
-from .shortcut import CYCLE
+from .sending import SENDER, Sender
 
 HEAD_LIMIT = 64 * 1024
 LINGER_SECONDS = 2
@@ -54,17 +53,19 @@ class ClientConnection(HttpToolsProtocol):
     _head_bytes = 0  # read since the parser last finished a head or gave a piece of body
     _in_body = False
     _refused = False
+    _idle_timer: asyncio.TimerHandle | None = None
     url = b""
 
     @override
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self._close_after(self.timeout_keep_alive)
+        self._close_when_idle_for(self.timeout_keep_alive)
 
     @override
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
-        self._unset_keepalive_if_required()
+        if self._idle_timer:
+            self._idle_timer.cancel()
         if self._running and not self._running[0].response_complete:
             cycle, task = self._running
             cycle.disconnected = True
@@ -89,18 +90,21 @@ class ClientConnection(HttpToolsProtocol):
 
     @override
     def on_header(self, name: bytes, value: bytes) -> None:
-        if not self._in_body:  # a trailer must not join the headers
-            HttpToolsProtocol.on_header(self, name, value)
+        if self._in_body:
+            return  # a trailer must not join the headers
+        name, value = name.lower(), value.rstrip(b" \t")
+        self.headers.append((name, value))
+        if name == b"expect":
+            self.expect_100_continue = value.lower() == b"100-continue"
 
     @override
     def on_headers_complete(self) -> None:
-        if len(self.url) + sum([len(name) + len(value) + 4 for name, value in self.headers]) > HEAD_LIMIT:
+        if len(self.url) + sum(map(len, chain(*self.headers))) + 4 * len(self.headers) > HEAD_LIMIT:
             raise _BadHead(431)
         self._head_bytes = 0
         if not self.parser.should_upgrade():
             super().on_headers_complete()
             self._in_body = True
-            self._unset_keepalive_if_required()
         elif self.parser.get_method() == b"CONNECT":
             raise _BadHead(400, "this is not a forward proxy")
 
@@ -119,15 +123,20 @@ class ClientConnection(HttpToolsProtocol):
                 self.flow.resume_reading()
 
     @override
+    def on_response_complete(self) -> None:
+        if self.pipeline or self.transport.is_closing():
+            super().on_response_complete()
+        else:
+            self.flow.resume_reading()
+            self._idle_since = self.loop.time()
+
+    @override
     def shutdown(self) -> None:
         """A request may be on its way over an idle connection, and closing at once would reset it."""
         self.deadline = 0  # any further response closes the connection
-        if self.cycle and not self.cycle.response_complete:
-            # A response that has begun has promised to keep the connection. The client may rely on that.
-            self.cycle.keep_alive &= self.cycle.response_started
-        else:
-            self._close_after(LAST_CALL_SECONDS)
-        self.timeout_keep_alive = LAST_CALL_SECONDS  # type: ignore[assignment]
+        if self.cycle and not self.cycle.response_started:
+            self.cycle.keep_alive = False
+        self._close_when_idle_for(LAST_CALL_SECONDS)
 
     @override
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
@@ -135,22 +144,18 @@ class ClientConnection(HttpToolsProtocol):
 
     async def _serve(self, cycle: RequestResponseCycle) -> None:
         # Set from inside: a task that is cancelled before its first step would never be logged.
-        task, scope = asyncio.current_task(), cast(dict[str, Any], cycle.scope)
+        task, scope, sender = asyncio.current_task(), cast(dict[str, Any], cycle.scope), Sender(cycle)
         assert task
-        self._running, scope[CYCLE] = (cycle, task), cycle
-        is_unframed = scope["http_version"] == "1.0"
+        self._running, scope[SENDER] = (cycle, task), sender
         try:
-            await self.app(
-                scope, cycle.receive, partial(_send_unframed, cycle) if is_unframed else cycle.send
-            )
+            await self.app(scope, cycle.receive, sender.send)
         finally:
             self.tasks.discard(task)
-            del scope[CYCLE]  # this and the next line break reference cycles
-            cycle.on_response = lambda: None
+            del scope[SENDER], cycle.on_response  # both are parts of reference cycles
             if self._running and self._running[0] is cycle:
                 self._running = None
             if not cycle.response_complete:
-                self._abort(resets=is_unframed)
+                self._abort(resets=scope["http_version"] == "1.0")
 
     def _abort(self, *, resets: bool) -> None:
         if resets:  # a close would pass for the end of the body
@@ -193,15 +198,20 @@ class ClientConnection(HttpToolsProtocol):
             return
         # Closing on unread bytes sends a reset, which can overtake the answer.
         self.transport.write_eof()
-        self._close_after(LINGER_SECONDS)
+        self._close_when_idle_for(LINGER_SECONDS)
 
-    def _close_after(self, seconds: float) -> None:
-        self._unset_keepalive_if_required()
-        self.timeout_keep_alive_task = self.loop.call_later(seconds, self.timeout_keep_alive_handler)
+    def _close_when_idle_for(self, seconds: float) -> None:
+        self._idle_since, self._idle_seconds = self.loop.time(), seconds
+        self._check_idleness()
 
-
-async def _send_unframed(cycle: RequestResponseCycle, message: Any) -> None:
-    """uvicorn chunks every body of unknown length. This tells it the length of each piece instead."""
-    cycle.chunked_encoding = False
-    cycle.expected_content_length = len(message.get("body", b""))
-    await cycle.send(message)
+    def _check_idleness(self) -> None:
+        """One timer serves all of a connection's requests. uvicorn makes and cancels one for each."""
+        if self._idle_timer:
+            self._idle_timer.cancel()
+        remaining = self._idle_seconds
+        if not self.cycle or self.cycle.response_complete:
+            remaining -= self.loop.time() - self._idle_since
+        if remaining > 0:
+            self._idle_timer = self.loop.call_later(remaining, self._check_idleness)
+        else:
+            self.transport.close()

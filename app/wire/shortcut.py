@@ -8,24 +8,13 @@ from collections.abc import Callable
 
 import httpx
 from starlette.types import Scope
-from uvicorn.protocols.http.httptools_impl import RequestResponseCycle
 
+from .sending import SENDER, Sender
 from .transport import ResponseBody
-
-CYCLE = "usage_gateway.cycle"  # the key under which our server puts a request's cycle in its scope
 
 
 def open_shortcut(scope: Scope, response: httpx.Response, admits: Callable[[bytes], bool]) -> None:
-    """Call once the response's head is sent. Under another server or transport it does nothing."""
-    cycle: RequestResponseCycle | None = scope.get(CYCLE)
-    if not (cycle and cycle.chunked_encoding and isinstance(response.stream, ResponseBody)):
-        return
-    flow, is_closing, write = cycle.flow, cycle.transport.is_closing, cycle.transport.write
-
-    def forward(chunk: bytes) -> bool:
-        if flow.write_paused or is_closing() or not admits(chunk):
-            return False
-        write(b"%x\r\n%b\r\n" % (len(chunk), chunk))
-        return True
-
-    response.stream.connection.shortcut = forward
+    """Call once the response's body has begun. Under another server or transport it does nothing."""
+    sender: Sender | None = scope.get(SENDER)
+    if sender and isinstance(response.stream, ResponseBody):
+        response.stream.connection.shortcut = sender.make_direct_writer(admits)

@@ -17,6 +17,7 @@ from typing_extensions import override
 from ..config.network import find_proxy, load_trusted_certificates
 from .connection import UpstreamConnection
 from .dialing import dial, format_proxy_login
+from .messages import get_headers, put_headers
 
 IDLE_SECONDS = 4  # uvicorn-based upstreams close at 5, and a POST that meets the close can't be retried
 MAX_AGE_SECONDS = 60  # so that steady traffic follows a change in DNS
@@ -54,7 +55,9 @@ class UpstreamTransport(httpx.AsyncBaseTransport):
         except BaseException:
             await body.aclose()
             raise
-        return httpx.Response(connection.status, headers=connection.headers, stream=body)
+        response = httpx.Response(connection.status, stream=body)
+        put_headers(response, connection.headers)
+        return response
 
     @override
     async def aclose(self) -> None:
@@ -94,7 +97,7 @@ class UpstreamTransport(httpx.AsyncBaseTransport):
 
     def _format_head(self, request: httpx.Request) -> bytes:
         target = self._target_prefix + (request.extensions.get("target") or request.url.raw_path)
-        lines = b"\r\n".join(map(b": ".join, request.headers.raw))
+        lines = b"\r\n".join(map(b": ".join, get_headers(request)))
         return b"%s %s HTTP/1.1\r\n%s%s\r\n\r\n" % (request.method.encode(), target, self._login, lines)
 
 

@@ -1,0 +1,82 @@
+"""The ASGI `send` of a request, in place of uvicorn's.
+
+It writes a head together with the first piece of its body, which saves a system call on every answer,
+and it sends an HTTP/1.0 client no chunks. The app must send only valid headers, with lower-case names.
+"""
+
+from collections.abc import Callable
+
+from starlette.types import Message
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, RequestResponseCycle
+
+SENDER = "usage_gateway.sender"  # its key in a request's scope
+JOINED_BYTES = 64 * 1024  # a larger piece is not copied to join it to the head
+
+
+class Sender:
+    __slots__ = ("_cycle", "_has_body", "_is_chunked", "_unsent_head")
+
+    def __init__(self, cycle: RequestResponseCycle) -> None:
+        self._cycle = cycle
+        self._unsent_head = b""
+        self._has_body = cycle.scope["method"] != "HEAD"
+        self._is_chunked = False
+
+    async def send(self, message: Message) -> None:
+        cycle = self._cycle
+        if cycle.flow.write_paused and not cycle.disconnected:
+            await cycle.flow.drain()
+        if cycle.disconnected or cycle.transport.is_closing():
+            return
+        if not cycle.response_started:
+            self._start(message["status"], message["headers"])
+            return
+        body, has_more = message.get("body", b"") if self._has_body else b"", message.get("more_body")
+        if self._is_chunked:
+            body = (b"%x\r\n%b\r\n" % (len(body), body) if body else b"") + (
+                b"" if has_more else b"0\r\n\r\n"
+            )
+        head, self._unsent_head = self._unsent_head, b""
+        if len(body) > JOINED_BYTES:
+            cycle.transport.writelines((head, body))
+        elif head or body:
+            cycle.transport.write(head + body)
+        if not has_more:
+            cycle.response_complete = True
+            cycle.message_event.set()
+            if not cycle.keep_alive:
+                cycle.transport.close()
+            cycle.on_response()
+
+    def make_direct_writer(self, admits: Callable[[bytes], bool]) -> Callable[[bytes], bool] | None:
+        """A function that writes a chunk at once if the client keeps up and `admits` allows it."""
+        if not self._is_chunked or self._unsent_head:
+            return None
+        flow, is_closing, write = (
+            self._cycle.flow,
+            self._cycle.transport.is_closing,
+            self._cycle.transport.write,
+        )
+
+        def write_directly(chunk: bytes) -> bool:
+            if flow.write_paused or is_closing() or not admits(chunk):
+                return False
+            write(b"%x\r\n%b\r\n" % (len(chunk), chunk))
+            return True
+
+        return write_directly
+
+    def _start(self, status: int, headers: list[tuple[bytes, bytes]]) -> None:
+        cycle, by_name = self._cycle, dict(headers)
+        cycle.response_started, cycle.waiting_for_100_continue = True, False
+        lines = [*map(b": ".join, headers)]
+        if b"connection" in by_name:  # the app sends only `close`
+            cycle.keep_alive = False
+        elif not cycle.keep_alive:
+            lines.append(b"connection: close")
+        if status in (204, 304):
+            self._has_body = False
+        if self._has_body and b"content-length" not in by_name and cycle.scope["http_version"] != "1.0":
+            self._is_chunked = True
+            lines.append(b"transfer-encoding: chunked")
+        self._unsent_head = STATUS_LINE[status] + b"\r\n".join([*lines, b"\r\n"])
