@@ -5,6 +5,8 @@ from hypothesis import settings
 
 pytest.register_assert_rewrite("tests.support")
 
+from tests.support.process import name_state_folder  # noqa: E402
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")
 
@@ -20,6 +22,7 @@ def _without_the_developers_settings(monkeypatch):
         if name.startswith(("UGW_", "ANTHROPIC_", "OPENAI_")):
             monkeypatch.delenv(name)
     monkeypatch.setenv("no_proxy", "127.0.0.1,localhost")
+    monkeypatch.setenv("XDG_STATE_HOME", name_state_folder())
 
 
 @pytest.fixture(scope="session")

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from pydantic_settings import BaseSettings, SettingsError
 
 from ..config.errors import SetupError
+from ..config.ledger import POSITIONAL
 
 SomeSettings = TypeVar("SomeSettings", bound=BaseSettings)
 
@@ -18,6 +19,9 @@ def add_flags(parser: argparse.ArgumentParser, settings: type[BaseSettings]) -> 
     for name, field in settings.model_fields.items():
         name = field.alias or name
         flag, meaning = _name_flag(name), field.description or ""
+        if POSITIONAL in field.metadata:
+            parser.add_argument(name, nargs="+", metavar=field.title, help=meaning)
+            continue
         if field.annotation is bool:
             parser.add_argument(flag, dest=name, action="store_true", default=None, help=meaning)
             continue
@@ -42,7 +46,8 @@ def read_settings(settings: type[SomeSettings], flags: dict[str, object]) -> Som
         if not problem["loc"]:
             raise SetupError(cause) from None
         name = str(problem["loc"][0])
-        flag = _name_flag(name)
+        field = settings.model_fields.get(name)
+        flag = field.title if field and POSITIONAL in field.metadata else _name_flag(name)
         if problem["type"] == "missing":
             raise SetupError(f"{flag} is required") from None
         raise SetupError(f"{flag if name in given else _name_variable(name)}: {cause}") from None

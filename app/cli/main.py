@@ -10,6 +10,7 @@ from typing import NamedTuple, NoReturn
 from ..config.demo import DemoSettings
 from ..config.errors import SetupError
 from ..config.fields import EnvironmentSettings
+from ..config.ledger import ExportSettings, ImportSettings, PruneSettings
 from ..config.measure import MeasureSettings
 from ..config.settings import Settings
 from .flags import add_flags, describe_unknown_variables, read_settings
@@ -19,7 +20,9 @@ VARIABLES = "Each flag is a variable too: UGW_UPSTREAM for --upstream, and so on
 
 
 class Command(NamedTuple):
-    name: str  # its module in this package has a `run` that takes the settings and returns the exit status
+    # Its module in this package has a `run` that takes the settings and returns the exit status.
+    # For a name of two words, such as "ledger export", that is `run_export` in ledger.py.
+    name: str
     summary: str
     settings: type[EnvironmentSettings]  # its docstring is the command's description
 
@@ -28,11 +31,17 @@ COMMANDS = (
     Command("serve", "run the gateway", Settings),
     Command("measure", "find out how an upstream counts", MeasureSettings),
     Command("demo", "see it work, with no key", DemoSettings),
+    Command("ledger export", "print the records as JSON lines", ExportSettings),
+    Command("ledger import", "add exported lines or usage logs", ImportSettings),
+    Command("ledger prune", "delete old records", PruneSettings),
 )
+GROUPS = {"ledger": "export, import or prune the ledger's records"}
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
+        # A stray word may be a key or a URL with a password, so only a plain word is repeated.
+        message = re.sub(r"(invalid choice): (?!'[a-z]+' \().* (\(choose from)", r"\1 \2", message)
         raise SetupError(f"{message}; see {self.prog} --help")
 
 
@@ -64,7 +73,8 @@ def _run(arguments: list[str] | None) -> int:
     for notice in describe_unknown_variables(one.settings for one in COMMANDS):
         say(f"usage-gateway: {notice}", sys.stderr)
     settings = read_settings(command.settings, flags)
-    status: int = import_module(f".{command.name}", __package__).run(settings)
+    module, *action = command.name.split()
+    status: int = getattr(import_module(f".{module}", __package__), "_".join(["run", *action]))(settings)
     return status
 
 
@@ -75,10 +85,15 @@ def _build_parser() -> argparse.ArgumentParser:
         epilog="New here? Run: usage-gateway demo",
     )
     parser.add_argument("--version", action="version", version=f"%(prog)s {version('usage-gateway')}")
-    parsers = parser.add_subparsers(metavar="COMMAND")
+    groups = {"": parser.add_subparsers(metavar="COMMAND")}
     for command in COMMANDS:
-        own = parsers.add_parser(
-            command.name,
+        group, _, name = command.name.rpartition(" ")
+        if group not in groups:
+            parent = groups[""].add_parser(group, help=GROUPS[group], allow_abbrev=False)
+            actions = ",".join(one.name.split()[1] for one in COMMANDS if one.name.startswith(f"{group} "))
+            groups[group] = parent.add_subparsers(metavar=f"{{{actions}}}", required=True)
+        own = groups[group].add_parser(
+            name,
             help=command.summary,
             description=command.settings.__doc__,
             epilog=VARIABLES,

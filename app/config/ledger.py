@@ -3,16 +3,18 @@
 import os
 import re
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated, TypeAlias
+from typing import Annotated, Any, TypeAlias
 from urllib.parse import parse_qsl, quote, unquote, urlencode
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from .errors import SetupError
 from .fields import EnvironmentSettings
 
 OFF = "off"
+POSITIONAL = object()  # marks a list that is given as words after the command, with no flag
 
 # A mistyped URL must not be taken for a file, because a file's name is printed.
 _MAY_HOLD_PASSWORD = re.compile(r"://|^\W*postgres\w*:|:.*@|(?:password|pwd)\s*=|\bhost\s*=", re.I | re.S)
@@ -100,3 +102,41 @@ class LedgerSettings(EnvironmentSettings):
         if may_hold_password(self.ledger):
             return _parse_url(self.ledger)
         return Path(os.path.expanduser(self.ledger)).absolute()
+
+
+def _read_moment(value: Any) -> datetime:
+    try:
+        moment = datetime.fromisoformat(str(value))
+    except ValueError:
+        raise ValueError("expected a date such as 2027-01-31, or 2027-01-31T00:00+01:00") from None
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def _check_file_name(name: str) -> str:
+    if "://" in name or "password=" in name:
+        raise ValueError("expected a file; a ledger's URL goes after --ledger")
+    return name
+
+
+Moment = Annotated[datetime, BeforeValidator(_read_moment)]
+
+
+class ExportSettings(LedgerSettings):
+    """Print the ledger's records as JSON lines, oldest first."""
+
+    before: Moment | None = Field(None, title="DATE", description="only requests begun before this, in UTC")
+
+
+class ImportSettings(LedgerSettings):
+    """Add exported lines, or usage logs of any release, to the ledger. Twice is the same as once.
+    Exit status: 0, or 1 if some lines were skipped, or 2 if a file or the ledger can't be used."""
+
+    files: Annotated[list[Annotated[str, AfterValidator(_check_file_name)]], POSITIONAL] = Field(
+        title="FILE", description="a file of JSON lines, or - for standard input"
+    )
+
+
+class PruneSettings(LedgerSettings):
+    """Delete old records for good. `ledger export --before DATE` prints the same ones."""
+
+    before: Moment = Field(title="DATE", description="delete the requests begun before this, in UTC")

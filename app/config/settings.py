@@ -6,7 +6,8 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, model_validator
 
-from .fields import HEADER_NAME, BaseUrl, EnvironmentSettings, RootUrl, UserPath
+from .fields import HEADER_NAME, BaseUrl, RootUrl, UserPath
+from .ledger import LedgerSettings
 
 LOOPBACK = ("127.0.0.1", "localhost")
 _CREDENTIAL = re.compile(
@@ -26,7 +27,7 @@ def _check_tenant_header(name: str) -> str:
     return name.lower()
 
 
-class Settings(EnvironmentSettings):
+class Settings(LedgerSettings):
     """Forward /v1/ to the upstream, and rewrite measured Messages usage into exclusive, marked buckets.
     The usage log goes to standard output."""
 

@@ -64,7 +64,7 @@ def define_tables(requests_options: str = "") -> list[str]:
     return [
         define("records"),
         f"{define('requests')} {requests_options}",
-        "CREATE INDEX fetches ON requests (upstream, response_id) WHERE is_fetch = 1",
+        "CREATE INDEX fetches ON requests (response_id) WHERE is_fetch = 1",
     ]
 
 
@@ -109,7 +109,7 @@ def make_rows(record: Record) -> tuple[Row, Row]:
         record.double_counted_tokens,
         len(calls),
         json.encode(calls).decode() if len(calls) > 1 else "",
-        (record.served_model or record.model if call is _NO_CALL else call.model) or "",
+        (record.model or record.served_model if call is _NO_CALL else call.model) or "",
         _format_terms(call.service_tier, call.speed, call.inference_geo, call.refusal, call.alias),
         call.input_tokens,
         call.cache_creation_input_tokens,

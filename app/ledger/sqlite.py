@@ -12,6 +12,7 @@ from .schema import VERSION, Row, define_tables
 
 APPLICATION_ID = int.from_bytes(b"UGWL")
 PATIENCE_SECONDS = 30
+LOG_KEPT_BYTES = 64 * 2**20  # the write-ahead log grows during a long read, and is cut back to this
 
 
 class SqliteDatabase(Database):
@@ -47,6 +48,10 @@ class SqliteDatabase(Database):
         except sqlite3.Error as error:
             raise self._explain(error) from None
 
+    def touch(self) -> None:
+        """Makes the smallest possible write."""
+        self.query(f"PRAGMA application_id = {APPLICATION_ID}")
+
     def close(self) -> None:
         self._connection.close()
 
@@ -63,6 +68,7 @@ class SqliteDatabase(Database):
         if create:
             self._use_write_ahead_log()
         self.query("PRAGMA synchronous = NORMAL")
+        self.query(f"PRAGMA journal_size_limit = {LOG_KEPT_BYTES}")
 
     def _is_blank(self) -> bool:
         return not self.query("SELECT 1 FROM sqlite_master LIMIT 1")

@@ -5,12 +5,14 @@ import logging
 import resource
 import signal
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 
 from prometheus_client import start_http_server
 
 from ..config.errors import SetupError
+from ..config.ledger import OFF
 from ..config.settings import Settings
+from ..ledger.serving import run_ledger
 from ..proxy.gateway import Gateway
 from ..shapes.registry import Registry
 from ..telemetry.log import UsageLog
@@ -29,12 +31,17 @@ logger = logging.getLogger(__name__)
 def serve(settings: Settings) -> None:
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until the event loop takes it over
     _raise_open_file_limit()
-    with send_notices_to_stderr(), _open_standard_output() as sink:
+    with send_notices_to_stderr(), _open_standard_output() as sink, ExitStack() as stack:
         watcher = ShapesFileWatcher(settings)
         gateway = create_gateway(settings, watcher.registry)
         gateway.consumers += [UsageLog(sink).take, UnmarkedRoutes(settings).take]
         listener = listen(settings.host, settings.port)
         notices = [f"listening on {format_address(listener.getsockname())}", *describe_upstreams(settings)]
+        ledger = None if settings.ledger == OFF else stack.enter_context(run_ledger(settings.locate_ledger()))
+        gateway.ledger = ledger.writer if ledger else None
+        notices.append(
+            ledger.description if ledger else "the ledger is off, so `report` will have no records"
+        )
 
         services: list[Service] = [watcher.run(), _announce(notices)]
         server: Server = Server(
@@ -42,6 +49,8 @@ def serve(settings: Settings) -> None:
         )
         if settings.metrics_port is not None:
             metrics = _create_metrics(gateway, watcher.registry, sink, server)
+            if ledger:
+                ledger.add_metrics(metrics)
             notices.append(
                 f"metrics on {_serve_metrics(metrics, settings.host, settings.metrics_port)}/metrics"
             )

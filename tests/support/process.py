@@ -1,5 +1,6 @@
 """Runs the real command in a process of its own, on loopback."""
 
+import atexit
 import json
 import os
 import re
@@ -9,17 +10,28 @@ import sys
 import tempfile
 import time
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 
 from .wire import shapes_file
 
 COMMAND = [sys.executable, "-m", "usage_gateway"]
 
+_STATE = tempfile.TemporaryDirectory(prefix="usage-gateway-state-")
+atexit.register(_STATE.cleanup)
+_serials = count()
+
+
+def name_state_folder():
+    """A new value for XDG_STATE_HOME, so that no run shares a ledger with another, or with the developer."""
+    return f"{_STATE.name}/{next(_serials)}"
+
 
 def clean_environment(extra=None):
-    """Without the developer's own settings, keys and proxies."""
+    """Without the developer's own settings, keys, proxies and ledger."""
     unwanted = re.compile(r"UGW_|ANTHROPIC_|OPENAI_|\w+_PROXY$", re.IGNORECASE)
-    return {name: value for name, value in os.environ.items() if not unwanted.match(name)} | (extra or {})
+    kept = {name: value for name, value in os.environ.items() if not unwanted.match(name)}
+    return kept | {"XDG_STATE_HOME": name_state_folder()} | (extra or {})
 
 
 def find_free_port():

@@ -1,0 +1,104 @@
+"""Reads records from exported lines, and from the usage log of this release or of 0.1.0."""
+
+import io
+import re
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing
+from json import detect_encoding
+from typing import Any, NamedTuple
+
+from msgspec import DecodeError, Struct, ValidationError, json
+
+from ..telemetry.record import TEXT_LIMIT, Record
+from ..usage.buckets import COUNT_LIMIT
+from .old_log import CanCost, OldLine, convert
+
+LINE_LIMIT = 2 * 2**20
+_DURATION_LIMIT_MS = 10**10
+_NOT_JSON = "torn, or not a line of JSON"
+_ID = re.compile("[0-9a-f]{32}")
+_BEFORE_A_RECORD = re.compile(r'(?=\{"(?:id|time)":")')
+
+
+class Skipped(NamedTuple):
+    line_number: int
+    cause: str
+
+
+class _NewFields(Struct):
+    """What a 0.1.0 line lacks."""
+
+    started_at: Any = None
+    certainty: Any = None
+
+
+def read_log(file: io.BufferedReader, can_cost: CanCost) -> Iterator[Record | Skipped]:
+    # A log that was truncated while it was written begins with NULs.
+    encoding = detect_encoding(file.peek().lstrip(b"\0"))
+    with closing(_Parser(can_cost)) as parser, io.TextIOWrapper(file, encoding, "surrogateescape") as text:
+        number = 1
+        while line := text.readline(LINE_LIMIT):
+            if content := line.strip("\0\ufeff\x1a \t\n"):
+                yield from parser.parse_line(content, number)
+            number += line.endswith("\n")
+
+
+class _Parser:
+    def __init__(self, can_cost: CanCost) -> None:
+        self._can_cost = can_cost
+        # The ids given to this file's 0.1.0 lines. A temporary database keeps them out of memory.
+        self._given = sqlite3.connect("")
+        self._given.execute("CREATE TABLE ids (id PRIMARY KEY, copies) WITHOUT ROWID")
+
+    def close(self) -> None:
+        self._given.close()
+
+    def parse_line(self, line: str, number: int) -> list[Record | Skipped]:
+        whole = self._parse(line, number)
+        if isinstance(whole, Record) or whole.cause != _NOT_JSON:
+            return [whole]
+        # A write that broke off has no line end, so a whole record may follow on the same line.
+        parts = [self._parse(part, number) for part in _BEFORE_A_RECORD.split(line) if part]
+        records: list[Record | Skipped] = [part for part in parts if isinstance(part, Record)]
+        return records if len(records) == len(parts) else [*records, whole]
+
+    def _parse(self, line: str, number: int) -> Record | Skipped:
+        try:
+            if json.decode(line, type=_NewFields) != _NewFields():
+                return _check(json.decode(line, type=Record))
+            old = json.decode(line, type=OldLine)
+            return _check(convert(old, self._give_id(old), self._can_cost))
+        except ValidationError as error:
+            return Skipped(number, f"not a record: {ascii(str(error))[1:-1][:200]}")
+        except (DecodeError, UnicodeError, RecursionError):
+            return Skipped(number, _NOT_JSON)
+        except (KeyError, TypeError, OverflowError):
+            return Skipped(number, "not a record: its usage or its time is not as a gateway writes it")
+
+    def _give_id(self, line: OldLine) -> str:
+        """Identical lines in one file are separate requests."""
+        first = line.make_id(0)
+        [copies] = self._given.execute("SELECT copies FROM ids WHERE id = ?", [first]).fetchone() or [0]
+        self._given.execute("REPLACE INTO ids VALUES (?, ?)", [first, copies + 1])
+        return line.make_id(copies) if copies else first
+
+
+def _check(record: Record) -> Record:
+    """Refuses what no gateway writes and a ledger can't hold."""
+    if not (record.started_at.tzinfo and record.time.tzinfo):
+        raise ValidationError("a time has no time zone")
+    if not _ID.fullmatch(record.id):
+        raise ValidationError("the id is not 32 hex digits")
+    if len(record.response_id or "") > TEXT_LIMIT:
+        raise ValidationError("the response_id is too long")
+    if not 0 <= (record.duration_ms or 0) < _DURATION_LIMIT_MS:
+        raise ValidationError("duration_ms is out of range")
+    counts = [record.double_counted_tokens]
+    for charge in record.charges:
+        for call in charge.calls or (charge,):
+            counts += (*call.buckets, call.cache_write_1h_tokens, call.cache_write_12h_tokens)
+            counts.append(call.web_search_requests)
+    if min(counts) < 0 or max(counts) >= 2 * COUNT_LIMIT:  # reasoning can be added to an output count
+        raise ValidationError("a count is out of range")
+    return record

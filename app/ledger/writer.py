@@ -1,0 +1,124 @@
+"""Commits the gateway's rows from the event loop: all that one turn of the loop has queued, together.
+
+A commit only appends to SQLite's write-ahead log, which is quicker than waking a thread. It never waits for
+a lock or for the disk: a timer retries the first, and `upkeep.py` does the second.
+"""
+
+import asyncio
+import logging
+from itertools import islice
+from time import monotonic
+
+from ..telemetry.record import Record
+from ..usage.charges import Certainty
+from .database import Busy, LedgerError
+from .schema import Row, make_rows
+from .sqlite import SqliteDatabase
+
+LOCK_RETRY_SECONDS = 0.001
+LOCK_PATIENCE_SECONDS = 5
+RECOVERY_SECONDS = 0.1
+RECOVERY_ROWS = 200
+# While the ledger fails, nothing new is forwarded. So only rows that cost nothing can pile up.
+HELD_ROWS_LIMIT = 10_000
+
+logger = logging.getLogger(__name__)
+
+
+class Writer:
+    def __init__(self, database: SqliteDatabase) -> None:
+        self._database = database
+        database.query("PRAGMA busy_timeout = 0")
+        database.query("PRAGMA wal_autocheckpoint = 0")
+        self._openings: dict[str, tuple[Row, Row]] = {}  # dropped if their commit fails
+        self._updates: dict[str, tuple[Row, Row]] = {}  # held if it fails
+        self._waiters: list[asyncio.Future[bool]] = []
+        self.obstacle: str | None = (
+            None  # a reason not to write that SQLite can't see; another thread sets it
+        )
+        self.is_writable = True
+        self.commits = self.failures = self.dropped = 0
+
+    def begin(self, record: Record) -> asyncio.Future[bool]:
+        if self.is_writable:
+            self._openings[record.id] = make_rows(record)
+        return self._await_commit()
+
+    def update(self, record: Record) -> asyncio.Future[bool]:
+        if self.is_writable or self.count_held() < HELD_ROWS_LIMIT or record.certainty is not Certainty.FREE:
+            self._updates[record.id] = make_rows(record)
+        else:
+            self.dropped += 1
+        return self._await_commit()
+
+    def count_held(self) -> int:
+        return 0 if self.is_writable else len(self._updates)
+
+    def close(self) -> None:
+        """Call it when the loop has stopped."""
+        try:
+            if self._updates:
+                self._database.query(f"PRAGMA busy_timeout = {LOCK_PATIENCE_SECONDS * 1000:.0f}")
+                self._database.store_rows(list(self._updates.values()))
+        except LedgerError as error:
+            self.dropped += len(self._updates)
+            logger.warning("%s", error)
+        if self.dropped:
+            logger.warning(
+                "records missing from the ledger: %d; import the usage log to add them", self.dropped
+            )
+
+    def _await_commit(self) -> asyncio.Future[bool]:
+        # Each waiter has its own future, because a cancelled request cancels the one that it awaits.
+        loop = asyncio.get_running_loop()
+        waiter: asyncio.Future[bool] = loop.create_future()
+        if not self.is_writable:
+            waiter.set_result(False)
+            return waiter
+        if not self._waiters:
+            loop.call_soon(self._commit, monotonic() + LOCK_PATIENCE_SECONDS)
+        self._waiters.append(waiter)
+        return waiter
+
+    def _commit(self, deadline: float) -> None:
+        try:
+            self._store([*self._openings.values(), *self._updates.values()])
+            self._updates.clear()
+        except LedgerError as error:
+            if isinstance(error, Busy) and monotonic() < deadline:
+                asyncio.get_running_loop().call_later(LOCK_RETRY_SECONDS, self._commit, deadline)
+                return
+            self.is_writable = False
+            self.failures += 1
+            logger.warning("requests get a 503 until the ledger can be written: %s", error)
+            asyncio.get_running_loop().call_later(RECOVERY_SECONDS, self._recover)
+        self._openings.clear()
+        waiters, self._waiters = self._waiters, []
+        for waiter in waiters:
+            if not waiter.cancelled():
+                waiter.set_result(self.is_writable)
+
+    def _recover(self) -> None:
+        """Writes the held rows a few at a time, and takes requests again when none is left."""
+        loop = asyncio.get_running_loop()
+        batch = dict(islice(self._updates.items(), RECOVERY_ROWS))
+        try:
+            self._store(list(batch.values()))
+            self._database.touch()  # with no row held, only this shows that writing works
+        except LedgerError:
+            self.failures += 1
+            loop.call_later(RECOVERY_SECONDS, self._recover)
+            return
+        for record_id in batch:
+            del self._updates[record_id]
+        if self._updates:
+            loop.call_soon(self._recover)
+        else:
+            self.is_writable = True
+            logger.info("the ledger can be written again")
+
+    def _store(self, rows: list[tuple[Row, Row]]) -> None:
+        if self.obstacle:
+            raise LedgerError(self._database.name, self.obstacle)
+        self._database.store_rows(rows)
+        self.commits += 1
