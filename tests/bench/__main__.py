@@ -8,7 +8,6 @@ import shlex
 import shutil
 import signal
 import sys
-from functools import partial
 from pathlib import Path
 
 import uvloop
@@ -17,10 +16,11 @@ from tests.support.process import COMMAND
 
 from . import nginx
 from .chart import draw_chart
-from .contenders import DIRECT, GATEWAY, PEERS, PORTKEY, run_gateway
+from .contenders import DIRECT, GATEWAY, PEERS, PORTKEY, list_entrants
+from .measures import MEASURES
 from .processes import CORES, LOAD_CORE
-from .report import format_report
-from .rounds import MEASURES, Benchmark
+from .report import format_figures, format_targets
+from .rounds import Benchmark
 from .streams import SLOW_STREAMS
 
 CONTENDERS = [name.lower() for name in (DIRECT, GATEWAY, *PEERS)]
@@ -28,22 +28,22 @@ CONTENDERS = [name.lower() for name in (DIRECT, GATEWAY, *PEERS)]
 
 def main():
     options = parse_options()
-    peers = {name: start for name, start in PEERS.items() if name.lower() in options.only}
-    gateways = {}
-    if GATEWAY in options.only:
-        for number, launcher in enumerate(options.gateway_command or [COMMAND], start=1):
-            name = GATEWAY if number == 1 else f"{GATEWAY} {number}"
-            gateways[name] = partial(run_gateway, name, launcher)
+    peers = [name for name in PEERS if name.lower() in options.only]
+    launchers = (options.gateway_command or [COMMAND]) if GATEWAY in options.only else []
+    gateways = {
+        GATEWAY if number == 1 else f"{GATEWAY} {number}": launcher
+        for number, launcher in enumerate(launchers, start=1)
+    }
     if not gateways and not peers:
         sys.exit("--only names no proxy")
     prepare_machine(peers, options.measures)
 
+    entrants = list_entrants(gateways, peers)
     with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
-        benchmark = Benchmark(
-            gateways, peers, rounds=options.rounds, seconds=options.seconds, run_async=runner.run
-        )
-        benchmark.run(options.measures)
-    print(format_report(benchmark.results, gateways, peers, options))
+        benchmark = Benchmark(entrants, rounds=options.rounds, seconds=options.seconds, run_async=runner.run)
+        benchmark.run([trial for name in MEASURES if name in options.measures for trial in MEASURES[name]])
+    print(format_figures(benchmark.results, [entrant.name for entrant in entrants], gateways, options))
+    print(format_targets(benchmark.results, gateways), file=sys.stderr)
     if options.chart:
         options.chart.write_text(draw_chart(benchmark.results, gateways, peers), encoding="utf-8")
     return 1 if benchmark.results.failures else 0
@@ -53,13 +53,14 @@ def parse_options():
     parser = argparse.ArgumentParser(
         prog="python -m tests.bench",
         description=__doc__,
-        epilog="The report goes to standard output. A failed check exits with 1; a missed target does not.",
+        epilog="The figures go to standard output as Markdown, and the targets to standard error. "
+        "A failed check exits with 1; a missed target does not.",
     )
     add = parser.add_argument
-    add("--rounds", type=positive, default=5, help="default: 5")
-    add("--seconds", type=positive, default=3, help="the length of one load (default: 3)")
+    add("--rounds", type=positive, default=5, help="default: 5; slow peers and long tables get fewer")
+    add("--seconds", type=positive, default=2, help="the length of one load (default: 2)")
     add("--only", **subset_of(CONTENDERS, "; direct is the baseline, and always runs"))
-    add("--measures", **subset_of(MEASURES, "; throughput and memory share their loads"))
+    add("--measures", **subset_of(MEASURES, "; throughput includes memory"))
     add(
         "--gateway-command",
         type=shlex.split,

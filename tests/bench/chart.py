@@ -2,15 +2,19 @@
 
 from xml.sax.saxutils import escape
 
-from . import results as quantities
+from . import measures
+from .apis import messages
+from .content import TEXT as ASCII_TEXT
 from .results import format_number
 
+EVENT_CPU = measures.EVENT_CPU[messages, ASCII_TEXT]
 PANELS = {
-    quantities.RATE[64]: "higher",
-    quantities.ADDED_LATENCY: "lower",
-    quantities.EVENT_CPU: "lower",
-    quantities.MEMORY: "lower",
+    measures.RATE[64]: "higher",
+    measures.ADDED_LATENCY: "lower",
+    EVENT_CPU: "lower",
+    measures.MEMORY: "lower",
 }
+TITLES = {EVENT_CPU: "CPU for each streamed event (µs)"}
 TEXT, ACCENT, MUTED = "#757d87", "#2f81f7", "#9aa3ad"
 PANEL_WIDTH, LABEL_WIDTH, BAR_WIDTH = 380, 76, 230
 MARGIN, HEAD_HEIGHT, ROW_HEIGHT, BAR_HEIGHT = 12, 44, 24, 16
@@ -38,7 +42,7 @@ def draw_chart(results, gateways, peers):
 
 
 def _draw_panel(quantity, medians, gateways):
-    yield f'<text y="13" font-weight="bold">{escape(str(quantity))}</text>'
+    yield f'<text y="13" font-weight="bold">{escape(TITLES.get(quantity, str(quantity)))}</text>'
     yield f'<text y="30" font-size="11">{PANELS[quantity]} is better</text>'
     longest = max(value for value in medians.values() if value is not None)
     for index, (name, value) in enumerate(medians.items()):

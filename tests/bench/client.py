@@ -1,4 +1,4 @@
-"""Sends single JSON requests, and checks each answer."""
+"""Sends JSON requests one after another, and checks each answer."""
 
 import io
 import statistics
@@ -6,46 +6,75 @@ import time
 
 import aiohttp
 
-from .traffic import PATH, check_message, request_body, require
+from .traffic import JSON_OUTPUT_TOKENS, Workload, require
 
 PATIENCE_SECONDS = 120
 
 
-def open_session(contender):
+async def measure_request_time(contender, upstream, workload, seconds, *, repeats):
+    """The median, in milliseconds."""
+    times = []
+    async with open_session(contender, workload) as session:
+        await post(session, contender, upstream, Workload(workload.api))  # opens the connection
+        for _ in range(repeats):
+            # LiteLLM goes on working after it has answered.
+            if contender.rewrites and times and times[-1] > 0.02:
+                contender.wait_until_idle()
+            times.append(await post(session, contender, upstream, workload))
+    contender.check_log(workload, [JSON_OUTPUT_TOKENS] * (repeats + 1))
+    return [statistics.median(times) * 1000]
+
+
+async def measure_request_cpu(contender, upstream, workload, seconds, *, repeats):
+    """The mean, in milliseconds."""
+    async with open_session(contender, workload) as session:
+        await post(session, contender, upstream, Workload(workload.api))  # opens the connection
+        before = contender.tree.cpu_seconds()
+        for _ in range(repeats):
+            await post(session, contender, upstream, workload)
+        contender.wait_until_idle()
+        cpu = contender.tree.cpu_seconds() - before
+    contender.check_log(workload, [JSON_OUTPUT_TOKENS] * (repeats + 1))
+    return [cpu / repeats * 1000]
+
+
+async def measure_start_up(contender, upstream, workload, seconds):
+    """Seconds from the launch to the first right answer. The process must be fresh."""
+    async with open_session(contender, workload) as session:
+        await post(session, contender, upstream, workload)
+        taken = time.perf_counter() - contender.tree.launched_at
+    contender.check_log(workload, [JSON_OUTPUT_TOKENS])
+    return [taken]
+
+
+def open_session(contender, workload):
     return aiohttp.ClientSession(
         contender.url,
-        headers=contender.headers,
+        headers=contender.build_headers(workload.api),
         skip_auto_headers=["accept-encoding"],  # as under wrk
         connector=aiohttp.TCPConnector(limit=0),
         timeout=aiohttp.ClientTimeout(total=None, sock_connect=30, sock_read=PATIENCE_SECONDS),
     )
 
 
-async def check_one_answer(contender):
-    async with open_session(contender) as session:
-        await _post(session, contender, request_body())
-
-
-async def time_large_request(contender, upstream, size, repeats):
-    """The median of `repeats` requests on one connection, in milliseconds."""
-    body = request_body(size)
-    times = []
-    async with open_session(contender) as session:
-        await _post(session, contender, request_body())  # opens the connection
-        for _ in range(repeats):
-            # LiteLLM goes on working after it has answered.
-            if contender.tree and times and times[-1] > 0.02:
-                contender.tree.wait_until_idle()
-            times.append(await _post(session, contender, body))
-            # Portkey and LiteLLM write the JSON anew, with other spacing.
-            require(upstream.last_request_bytes > 0.99 * size, "the upstream got part of the request")
-    return statistics.median(times) * 1000
-
-
-async def _post(session, contender, body):
+async def post(session, contender, upstream, workload):
+    """Returns the seconds that the answer took. `upstream` is None where nginx is the upstream."""
+    body = workload.json_request
+    if upstream:
+        upstream.expect(workload, is_stream=False)
     started = time.perf_counter()
-    async with session.post(PATH, data=io.BytesIO(body)) as response:
+    async with session.post(workload.api.PATH, data=io.BytesIO(body)) as response:
         answer = await response.read()
     seconds = time.perf_counter() - started
-    check_message(response.status, answer, is_gateway=contender.is_gateway)
+    require(response.status == 200, f"status {response.status}: {answer[:200]!r}")
+    workload.check_json(contender, answer)
+    if upstream:
+        check_requests_arrived(contender, upstream, 1, len(body))
     return seconds
+
+
+def check_requests_arrived(contender, upstream, count, size):
+    sizes = upstream.request_sizes
+    require(len(sizes) == count, f"{count} requests were sent, and the upstream got {len(sizes)}")
+    is_whole = min(sizes) > 0.95 * size if contender.rewrites else set(sizes) == {size}
+    require(is_whole, f"the upstream got {min(sizes)} bytes of a request of {size}")

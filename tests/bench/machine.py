@@ -2,6 +2,7 @@
 
 import platform
 import re
+import sqlite3
 import subprocess
 from importlib.metadata import version
 from pathlib import Path
@@ -10,7 +11,7 @@ from . import nginx
 from .contenders import LITELLM, LITELLM_VERSION, PORTKEY, PORTKEY_VERSION
 from .processes import CORES
 
-PACKAGES = ("usage-gateway", "uvicorn", "uvloop", "aiohttp")
+PACKAGES = ("usage-gateway", "uvicorn", "uvloop", "httptools")
 
 
 def describe_machine():
@@ -20,7 +21,11 @@ def describe_machine():
 
 def describe_versions(names):
     versions = [f"Python {platform.python_version()}", *(f"{name} {version(name)}" for name in PACKAGES)]
-    versions += [f"nginx {_ask_version(nginx.EXECUTABLE)}", f"wrk {_ask_version('wrk')}"]
+    versions += [
+        f"SQLite {sqlite3.sqlite_version}",
+        f"nginx {_ask_version(nginx.EXECUTABLE)}",
+        f"wrk {_ask_version('wrk')}",
+    ]
     if PORTKEY in names:
         versions.append(f"Portkey {PORTKEY_VERSION} on Node.js {_ask_version('node')}")
     if LITELLM in names:

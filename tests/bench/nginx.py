@@ -6,8 +6,9 @@ from contextlib import contextmanager
 
 from tests.support.process import bare_environment, find_free_port
 
+from . import tls
 from .processes import LOAD_CORE, PROXY_CORE, launch
-from .traffic import ANSWER
+from .traffic import Workload
 
 # Debian installs it outside an ordinary user's PATH.
 EXECUTABLE = shutil.which("nginx", path=f"{os.environ['PATH']}:/usr/sbin")
@@ -20,6 +21,8 @@ error_log stderr;
 events {{ worker_connections 4096; }}
 http {{
     access_log off;
+    ssl_protocols TLSv1.3;
+    proxy_ssl_protocols TLSv1.3;
     keepalive_requests 1000000000;
     keepalive_timeout 1h;
     client_max_body_size 0;
@@ -30,14 +33,14 @@ http {{
     scgi_temp_path temp;
     {upstream}
     server {{
-        listen 127.0.0.1:{port} backlog=4096;
+        listen 127.0.0.1:{port} {ssl} backlog=4096;
         {server}
     }}
 }}
 """
 FORWARD = """
         location / {
-            proxy_pass http://backend;
+            proxy_pass %s://backend;
             proxy_http_version 1.1;
             proxy_set_header Connection "";
             proxy_buffering off;
@@ -46,15 +49,23 @@ FORWARD = """
 """
 
 
-def run_upstream(folder):
+def run_upstream(folder, is_tls):
     """Gives every request the one JSON answer."""
-    return _run(folder, LOAD_CORE, f"default_type application/json; return 200 '{ANSWER}';")
+    server = f"default_type application/json; return 200 '{Workload().json_answer.decode()}';"
+    if is_tls:
+        path = tls.write_key_and_certificate(folder)
+        server += f"ssl_certificate {path}; ssl_certificate_key {path};"
+    return _run(folder, LOAD_CORE, server, is_tls=is_tls)
 
 
 def run_proxy(folder, upstream_url):
-    address = upstream_url.removeprefix("http://")
+    scheme, address = upstream_url.split("://")
     pool = f"upstream backend {{ server {address}; keepalive 512; keepalive_requests 1000000000; }}"
-    return _run(folder, PROXY_CORE, FORWARD, pool)
+    server = FORWARD % scheme
+    if scheme == "https":
+        server += f"proxy_ssl_verify on; proxy_ssl_name {tls.NAME};"
+        server += f"proxy_ssl_trusted_certificate {tls.write_authority(folder)};"
+    return _run(folder, PROXY_CORE, server, pool)
 
 
 @contextmanager
@@ -67,9 +78,10 @@ def run_trap(folder):
 
 
 @contextmanager
-def _run(folder, core, server, upstream=""):
+def _run(folder, core, server, upstream="", is_tls=False):
     port = find_free_port()
-    (folder / "nginx.conf").write_text(CONFIG.format(port=port, server=server, upstream=upstream))
+    config = CONFIG.format(port=port, ssl="ssl" if is_tls else "", server=server, upstream=upstream)
+    (folder / "nginx.conf").write_text(config)
     command = [EXECUTABLE, "-p", folder, "-c", "nginx.conf", "-e", "stderr"]
     with launch(command, port=port, core=core, folder=folder, env=bare_environment(folder)) as tree:
-        yield f"http://127.0.0.1:{port}", tree
+        yield f"{'https' if is_tls else 'http'}://127.0.0.1:{port}", tree

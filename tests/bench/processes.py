@@ -19,7 +19,8 @@ LOAD_CORE, PROXY_CORE = CORES[0], CORES[-1]
 
 
 class ProcessTree:
-    def __init__(self, pid):
+    def __init__(self, pid, launched_at):
+        self.launched_at = launched_at
         self._root = psutil.Process(pid)
 
     def cpu_seconds(self):
@@ -46,9 +47,10 @@ class ProcessTree:
 def launch(command, *, port, core, folder, env, cwd=None):
     """Gives the tree once `port` accepts. Its output goes to `stdout` and `stderr` in `folder`."""
     pinned = ["taskset", "--cpu-list", core, *command]
-    with run_process(pinned, lambda: _is_listening(port), folder=folder, env=env, cwd=cwd) as process:
+    launched_at = time.perf_counter()
+    with run_process(pinned, lambda: _listens_soon(port), folder=folder, env=env, cwd=cwd) as process:
         try:
-            yield ProcessTree(process.pid)
+            yield ProcessTree(process.pid, launched_at)
         finally:
             # SIGTERM first, so that a launcher that profiles can write its result.
             signal_group(process, signal.SIGTERM)
@@ -56,7 +58,10 @@ def launch(command, *, port, core, folder, env, cwd=None):
                 process.wait(5)
 
 
-def _is_listening(port):
-    with suppress(OSError), socket.create_connection(("127.0.0.1", port), timeout=1):
-        return True
+def _listens_soon(port):
+    """Looks more often than `run_process` does, so that a start-up can be timed."""
+    for _ in range(500):
+        with suppress(OSError), socket.create_connection(("127.0.0.1", port), timeout=1):
+            return True
+        time.sleep(0.002)
     return False

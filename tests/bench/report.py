@@ -2,68 +2,60 @@
 
 import shlex
 
-from . import results as quantities
-from .contenders import DIRECT
+from .contenders import GATEWAY, NGINX
 from .machine import describe_machine, describe_versions
+from .measures import MEASURES
 from .results import format_number
 from .targets import TARGETS
 
-SECTIONS = {
-    "JSON, 2 KB each way": [
-        *quantities.RATE.values(),
-        quantities.LATENCY,
-        quantities.ADDED_LATENCY,
-        quantities.MEMORY,
-    ],
-    "Streams": [quantities.EVENT_CPU, quantities.EVENT_RATE, quantities.EVENT_CORE, quantities.STREAM_MEMORY],
-    "Large requests": [
-        *quantities.LARGE_TIME.values(),
-        *quantities.LARGE_ADDED.values(),
-        *quantities.LARGE_PER_MB.values(),
-    ],
-}
+QUANTITIES = [quantity for trials in MEASURES.values() for trial in trials for quantity in trial.quantities]
 
 
-def format_report(results, gateways, peers, options):
-    names = [DIRECT, *gateways, *peers]
+def format_figures(results, names, gateways, options):
     lines = [
         f"- Machine: {describe_machine()}",
         f"- Versions: {describe_versions(names)}",
-        f"- Run: `--rounds {options.rounds} --seconds {options.seconds}`; figures are median (min to max)",
+        f"- Run: `--rounds {options.rounds} --seconds {options.seconds}`. "
+        "Each figure is a median, with the lowest and the highest in brackets.",
     ]
-    for name, command in zip(gateways, options.gateway_command or (), strict=False):
-        lines.append(f"- {name}: `{shlex.join(command)}`")
-    for title, section in SECTIONS.items():
-        lines += _figures(results, title, section, names)
-    for gateway in gateways:
-        lines += _targets(results, gateway, options.rounds)
-    lines += ["", "### Checks", ""]
-    lines += [f"- FAILED {failure}" for failure in results.failures] or ["Every check passed."]
+    if options.gateway_command:
+        lines += [f"- {name}: `{shlex.join(command)}`" for name, command in gateways.items()]
+    lines += [f"- FAILED {failure}" for failure in results.failures] or ["- Every check passed."]
+    measured = [quantity for quantity in QUANTITIES if any(results.values(quantity, n) for n in names)]
+    for section in dict.fromkeys(quantity.section for quantity in measured):
+        lines += _section(results, section, [one for one in measured if one.section == section], names)
     return "\n".join(lines)
 
 
-def _figures(results, title, section, names):
-    names = [name for name in names if any(results.values(quantity, name) for quantity in section)]
-    rows = [
-        [quantity, *(_spread(results.median(quantity, n), results.values(quantity, n)) for n in names)]
-        for quantity in section
-        if any(results.values(quantity, name) for name in names)
+def format_targets(results, gateways):
+    lines = []
+    for gateway in gateways:
+        rows = []
+        for target in TARGETS:
+            bound = f">= {target.at_least}" if target.at_most is None else f"<= {target.at_most}"
+            middle, values = target.measure(results, gateway)
+            if not values:
+                verdict = "not measured"
+            elif {target.quantity, target.base} & results.incomplete:
+                verdict = "**incomplete**"  # the rounds that went well prove nothing alone
+            else:
+                verdict = "met" if target.is_met(middle) else "**missed**"
+            rows.append([target.title, bound + target.unit, _spread(middle, values, target.unit), verdict])
+        lines += _table(f"Targets: {gateway}", ["Measure", "Target", "Measured", "Result"], rows)
+    return "\n".join(lines)
+
+
+def _section(results, title, quantities, names):
+    columns = {
+        name: [_spread(results.median(one, name), results.values(one, name)) for one in quantities]
+        for name in names
+    }
+    columns["gateway to nginx"] = [
+        _spread(*results.compare((one, GATEWAY), (one, NGINX)), "x") for one in quantities
     ]
-    return _table(title, ["Measure", *names], rows)
-
-
-def _targets(results, gateway, rounds):
-    rows = []
-    for target in TARGETS:
-        bound = f">= {target.at_least}" if target.at_most is None else f"<= {target.at_most}"
-        measured, verdict = "-", "not measured"
-        if figures := target.measure(results, gateway):
-            measured = _spread(*figures, target.unit)
-            verdict = "met" if target.is_met(figures[0]) else "**missed**"
-            if len(figures[1]) < rounds:  # the rounds that went well prove nothing alone
-                verdict = "**incomplete**"
-        rows.append([target.title, bound + target.unit, measured, verdict])
-    return _table(f"Targets: {gateway}", ["Measure", "Target", "Measured", "Result"], rows)
+    columns = {name: cells for name, cells in columns.items() if set(cells) != {"-"}}
+    head = [name.replace(GATEWAY, GATEWAY.capitalize()) for name in columns]
+    return _table(title, ["Measure", *head], list(zip(quantities, *columns.values(), strict=True)))
 
 
 def _spread(middle, values, unit=""):
@@ -75,4 +67,4 @@ def _spread(middle, values, unit=""):
 
 def _table(title, head, rows):
     lines = [f"| {' | '.join(map(str, row))} |" for row in (head, ["---"] * len(head), *rows)]
-    return ["", f"### {title}", "", *lines] if rows else []
+    return ["", f"## {title}", "", *lines] if rows else []

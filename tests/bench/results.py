@@ -1,35 +1,28 @@
 """The figures of a run: one for each quantity, contender and round."""
 
+import operator
 import statistics
 from collections import defaultdict
 from typing import NamedTuple
 
 
 class Quantity(NamedTuple):
+    section: str  # the heading of its table
     title: str
     unit: str = ""
 
     def __str__(self):
         return f"{self.title} ({self.unit})" if self.unit else self.title
 
-
-RATE = {count: Quantity(f"Requests a second, {count} connections") for count in (64, 256)}
-LATENCY = Quantity("Median latency, 1 connection", "ms")
-ADDED_LATENCY = Quantity("Added median latency, 1 connection", "ms")
-MEMORY = Quantity("Memory after load", "MB")
-EVENT_CPU = Quantity("CPU for each streamed event", "µs")
-EVENT_RATE = Quantity("Events delivered a second, of 10,000")
-EVENT_CORE = Quantity("Core in use while streaming", "%")
-STREAM_MEMORY = Quantity("Memory for each of 5,000 open streams", "KB")
-SIZES = {200_000: "200 KB", 2_000_000: "2 MB", 20_000_000: "20 MB"}
-LARGE_TIME = {size: Quantity(f"Time, request of {label}", "ms") for size, label in SIZES.items()}
-LARGE_ADDED = {size: Quantity(f"Added time, request of {label}", "ms") for size, label in SIZES.items()}
-LARGE_PER_MB = {size: Quantity(f"Added time per MB, at {label}", "ms") for size, label in SIZES.items()}
+    @property
+    def full_title(self):
+        return f"{self.section}: {self.title}"
 
 
 class Results:
     def __init__(self):
         self.failures = []
+        self.incomplete = set()  # the quantities that lost a figure to a failure
         self._figures = defaultdict(dict)
 
     def add(self, quantity, name, round_number, value):
@@ -44,6 +37,15 @@ class Results:
     def median(self, quantity, name):
         values = self.values(quantity, name)
         return statistics.median(values) if values else None
+
+    def compare(self, own, other, operation=operator.truediv):
+        """The result for the medians of two (quantity, name) pairs, and for each round that has both."""
+        above, below = self.by_round(*own), self.by_round(*other)
+        # Noise can make an added time negative, and then a ratio means nothing.
+        rounds = [operation(above[number], below[number]) for number in above if below.get(number, 0) > 0]
+        if not rounds or self.median(*other) <= 0:
+            return None, []
+        return operation(self.median(*own), self.median(*other)), rounds
 
 
 def format_number(value):

@@ -1,14 +1,20 @@
 """What is sent and answered, and what makes an answer right."""
 
 import json
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from types import ModuleType
 
 from tests.support import wire
 
-PATH = "/v1/messages"
-HEADERS = {"content-type": "application/json", "anthropic-version": "2023-06-01", "x-api-key": "dummy"}
-BODY_BYTES = 2000
-TRUTH = (5000, 1200, 3000)  # fresh, written, read
+from .apis import messages
+from .apis.common import text_turns
+from .content import TEXT, Content
+
+SMALL_BYTES = 2000
 JSON_OUTPUT_TOKENS = 400
+STREAM_ID = re.compile(rb"stream-(\d{5})")
 
 
 class WrongAnswer(Exception):
@@ -20,56 +26,86 @@ def require(condition, complaint):
         raise WrongAnswer(complaint)
 
 
-def prose(size):
-    sentence = "The quick brown fox jumps over the lazy dog. "
-    return (sentence * (size // len(sentence) + 1))[:size]
+@dataclass(frozen=True)
+class Workload:
+    """One kind of request, and its answer. Sizes are right to within a few percent."""
 
+    api: ModuleType = messages
+    content: Content = TEXT
+    request_bytes: int = SMALL_BYTES
+    answer_bytes: int = SMALL_BYTES  # of a JSON answer
 
-def request_body(size=BODY_BYTES, *, stream_id=None):
-    """Exactly `size` bytes. A long prompt is many turns of about 2 KB, as an agent's is."""
-    opening = "" if stream_id is None else f"stream-{stream_id} "
-    turns = [{"role": "user", "content": opening}]
-    pair = [{"role": role, "content": prose(BODY_BYTES)} for role in ("assistant", "user")]
-    request = wire.request(stream=stream_id is not None, messages=turns)
-    turns += pair * ((size - len(json.dumps(request)) - 1) // len(json.dumps(pair)))
-    turns[0]["content"] += prose(size - len(json.dumps(request)))
-    return json.dumps(request).encode()
+    @cached_property
+    def json_request(self):
+        return self._build_request("", is_stream=False)
 
+    def stream_request(self, stream_id):
+        return self._first_stream_request.replace(b"stream-00000", b"stream-%05d" % stream_id, 1)
 
-def folded_usage(output):
-    return wire.fold((*TRUTH, output), "folded", "excluded")
+    @cached_property
+    def json_answer(self):
+        return self._build_answer(self._said)
 
+    def frame(self, event):
+        """The bytes of one event of a stream."""
+        if isinstance(event, str):
+            return b"data: %s\n\n" % event.encode()
+        name = b"event: %s\n" % event["type"].encode() if "type" in event else b""
+        return b"%sdata: %s\n\n" % (name, self.content.encode(event))
 
-def _answer(text):
-    return json.dumps(wire.message(folded_usage(JSON_OUTPUT_TOKENS), text) | {"stop_reason": "end_turn"})
+    def check_json(self, contender, body):
+        self._check(contender, body, self._read_json, self.json_answer, self._said, JSON_OUTPUT_TOKENS)
 
+    def check_stream(self, contender, body, stream):
+        self._check(contender, body, self._read_stream, stream.sent, stream.said, stream.length)
 
-ANSWER_TEXT = prose(BODY_BYTES - len(_answer("x")) + 1)
-ANSWER = _answer(ANSWER_TEXT)
+    def _read_json(self, body):
+        return self.api.read_answer(json.loads(body))
 
+    def _read_stream(self, body):
+        return self.api.read_stream(wire.read_events(body))
 
-def word(stream_id, index):
-    """Differs for each event of each stream, so that a lost, doubled or misdelivered one shows."""
-    return f" {stream_id}.{index}"
+    def _check(self, contender, body, read, sent, said, output):
+        is_marked = contender.accounts and self.api is messages
+        if not is_marked and not contender.rewrites:
+            require(body == sent, "the answer's bytes changed")
+            return
+        try:
+            heard, usage = read(body)
+            is_same = json.loads(heard) == json.loads(said) if self.content.is_tool_call else heard == said
+        except (ValueError, LookupError, TypeError) as error:
+            raise WrongAnswer(f"{error!r} in an answer that ends {body[-200:]!r}") from None
+        require(is_same, "the answer's text changed")
+        expected = {key: count for key, count in self.api.usage(output).items() if isinstance(count, int)}
+        if is_marked:
+            expected |= {wire.INPUT: self.api.TRUTH[0], wire.MARKER_KEY: wire.MARKER}
+        require(expected.items() <= (usage or {}).items(), f"wrong usage: {usage}")
 
+    @cached_property
+    def _first_stream_request(self):
+        return self._build_request("stream-00000 ", is_stream=True)
 
-def check_message(status, body, *, is_gateway):
-    require(status == 200, f"status {status}: {body[:200]!r}")
-    message = json.loads(body)
-    require(message["content"][0]["text"] == ANSWER_TEXT, "the answer's text changed")
-    _check_usage(message["usage"], JSON_OUTPUT_TOKENS, is_gateway)
+    @cached_property
+    def _said(self):
+        before, after = self.content.ends
+        room = self.answer_bytes - len(self._build_answer(before + after))
+        return before + self.content.quote(self.content.fill(room)) + after
 
+    def _build_answer(self, said):
+        return self.content.encode(self.api.answer(said, self.content.is_tool_call, JSON_OUTPUT_TOKENS))
 
-def check_stream(body, stream_id, length, *, is_gateway):
-    events = wire.read_events(body)
-    words = [event["delta"]["text"] for event in events if event["type"] == "content_block_delta"]
-    require(words == [word(stream_id, index) for index in range(length)], "a stream's text changed")
-    require(events[-1]["type"] == "message_stop", "a stream was cut short")
-    _check_usage(wire.merge(body), length, is_gateway)
+    def _build_request(self, label, is_stream):
+        """A long prompt is many turns of about 2 KB, as an agent's is."""
+        content, text = self.content, self.content.fill(SMALL_BYTES)
 
+        def build(question, history):
+            return content.encode(self.api.request(question, history, content.is_tool_call, is_stream))
 
-def _check_usage(usage, output, is_gateway):
-    if is_gateway:
-        require(usage.get(wire.MARKER_KEY) == wire.MARKER, f"unmarked usage: {usage}")
-    expected = (*TRUTH, output) if is_gateway else wire.counts(folded_usage(output))
-    require(wire.counts(usage) == expected, f"wrong usage: {usage}")
+        def build_turns(number):
+            return (
+                self.api.tool_turns(f"call_{number:06}", text) if content.is_tool_call else text_turns(text)
+            )
+
+        count = (self.request_bytes - len(build(label, []))) // len(content.encode(build_turns(0)))
+        history = [turn for number in range(count) for turn in build_turns(number)]
+        return build(label + content.fill(self.request_bytes - len(build(label, history))), history)

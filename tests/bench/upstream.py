@@ -1,79 +1,123 @@
-"""The upstream for streams and large requests. nginx can't pace events, and answers before it has read."""
+"""The upstream for all that wrk doesn't send. nginx can't pace events, and answers before it has read."""
 
 import asyncio
-import re
+import itertools
+import math
+from contextlib import contextmanager
 
 import httptools
 
-from tests.support import wire
 from tests.support.sockets import chunk
 
-from .traffic import ANSWER, folded_usage, word
+from . import tls
+from .traffic import STREAM_ID
 
-JSON_RESPONSE = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n%s" % (
-    len(ANSWER),
-    ANSWER.encode(),
-)
+JSON_HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n"
 STREAM_HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
-TEXT_EVENT = wire.text("%s")
-STREAM_ID = re.compile(rb"stream-(\d+) ")
-SEARCHED_BYTES = 4096
+TICK_SECONDS = 0.001
+
+
+@contextmanager
+def run_upstream(run_async, is_tls):
+    upstream = Upstream()
+    context = tls.build_server_context() if is_tls else None
+    server = run_async(upstream.listen(context))
+    try:
+        yield f"{'https' if is_tls else 'http'}://127.0.0.1:{server.sockets[0].getsockname()[1]}", upstream
+    finally:
+        server.close()
 
 
 class Upstream:
     """Holds each stream open until `end_streams`. It shares the client's event loop."""
 
     def __init__(self):
-        self.last_request_bytes = 0
+        self.expect(None, is_stream=False)
         self._streams = []
 
-    async def start(self):
+    async def listen(self, context):
         loop = asyncio.get_running_loop()
-        self._server = await loop.create_server(lambda: _Connection(self), "127.0.0.1", 0, backlog=4096)
-        self.url = f"http://127.0.0.1:{self._server.sockets[0].getsockname()[1]}"
+        return await loop.create_server(lambda: _Connection(self), "127.0.0.1", 0, backlog=4096, ssl=context)
 
-    def close(self):
-        self._server.close()
+    def expect(self, workload, *, is_stream):
+        self._workload, self._is_stream = workload, is_stream
+        self.request_sizes = []
 
-    def answer(self, transport, body_start, body_bytes):
-        self.last_request_bytes = body_bytes
-        if found := STREAM_ID.search(body_start):
-            self._streams.append(_Stream(transport, int(found[1])))
+    def answer(self, transport, body_parts):
+        self.request_sizes.append(sum(map(len, body_parts)))
+        if self._is_stream:
+            stream_id = int(STREAM_ID.search(b"".join(body_parts))[1])
+            self._streams.append(_Stream(transport, self._workload, stream_id))
         else:
-            transport.write(JSON_RESPONSE)
+            body = self._workload.json_answer
+            transport.writelines([JSON_HEAD % len(body), body])
 
-    async def send_events(self, events_a_second):
-        """Streams take turns, a millisecond's worth at a time: one burst for all would flatter a proxy."""
+    async def send_events(self, events_a_second, length=None):
+        """Sends `length` words on each stream, or goes on until cancelled. The rate is that of all streams.
+
+        Streams take turns, a tick's worth at a time, and each event is a write of its own. A burst would
+        let a proxy read several events at once and so flatter it, so time that is lost is not made up.
+        """
         loop = asyncio.get_running_loop()
         streams = self._streams.copy()
-        started, sent = loop.time(), 0
+        turns = itertools.islice(itertools.cycle(streams), length and length * len(streams))
+        most = min(len(streams), math.ceil(3 * TICK_SECONDS * events_a_second))
+        owed, then = 0, loop.time()
         while True:
-            await asyncio.sleep(0.001)
-            while sent < (loop.time() - started) * events_a_second * len(streams):
-                streams[sent % len(streams)].send_word()
-                sent += 1
+            await asyncio.sleep(TICK_SECONDS)
+            now = loop.time()
+            owed, then = min(most, owed + (now - then) * events_a_second), now
+            while owed >= 1:
+                if not (stream := next(turns, None)):
+                    return
+                stream.send_word()
+                owed -= 1
 
     def end_streams(self):
-        """Returns how many words each stream was sent, by its id."""
+        """Returns the streams by their ids."""
         streams, self._streams = self._streams, []
         for stream in streams:
             stream.end()
-        return {stream.id: stream.length for stream in streams}
+        return {stream.id: stream for stream in streams}
 
 
 class _Stream:
-    def __init__(self, transport, stream_id):
+    def __init__(self, transport, workload, stream_id):
         self.id = stream_id
-        self.length = 0
+        self.length = 0  # in words, each of which is one output token
+        self.sent = bytearray()
+        self._pieces = []
         self._transport = transport
-        self._write(STREAM_HEAD + chunk(wire.start(folded_usage(1)) + wire.BLOCK_START))
+        self._workload = workload
+        self._is_call = workload.content.is_tool_call
+        self._write(STREAM_HEAD)
+        for event in workload.api.opening(self._is_call):
+            self._send(event)
+        self._say(workload.content.ends[0])
+
+    @property
+    def said(self):
+        return "".join(self._pieces)
 
     def send_word(self):
-        self._write(chunk(TEXT_EVENT % word(self.id, self.length).encode()))
+        self._say(self._workload.content.word(self.id, self.length))
         self.length += 1
 
     def end(self):
-        self._write(chunk(wire.BLOCK_STOP + wire.delta(folded_usage(self.length)) + wire.STOP) + chunk(b""))
+        self._say(self._workload.content.ends[1])
+        for event in self._workload.api.closing(self.said, self._is_call, self.length):
+            self._send(event)
+        self._write(chunk(b""))
+
+    def _say(self, piece):
+        if piece:
+            self._send(self._workload.api.delta(piece, self._is_call, len(self._pieces)))
+            self._pieces.append(piece)
+
+    def _send(self, event):
+        data = self._workload.frame(event)
+        self.sent += data
+        self._write(chunk(data))
 
     def _write(self, data):
         if not self._transport.is_closing():  # the client reports a stream that the proxy dropped
@@ -84,6 +128,7 @@ class _Connection(asyncio.Protocol):
     def __init__(self, upstream):
         self._upstream = upstream
         self._parser = httptools.HttpRequestParser(self)
+        self._body_parts = []
 
     def connection_made(self, transport):
         self._transport = transport
@@ -91,12 +136,9 @@ class _Connection(asyncio.Protocol):
     def data_received(self, data):
         self._parser.feed_data(data)
 
-    def on_message_begin(self):
-        self._body_start, self._body_bytes = b"", 0
-
     def on_body(self, data):
-        self._body_start += data[: SEARCHED_BYTES - len(self._body_start)]
-        self._body_bytes += len(data)
+        self._body_parts.append(data)
 
     def on_message_complete(self):
-        self._upstream.answer(self._transport, self._body_start, self._body_bytes)
+        parts, self._body_parts = self._body_parts, []
+        self._upstream.answer(self._transport, parts)

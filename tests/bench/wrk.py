@@ -1,50 +1,50 @@
 """Loads a contender with small JSON requests."""
 
 import json
+import math
 import subprocess
 from pathlib import Path
-from typing import NamedTuple
 
-from tests.support.process import wait_until
-
-from .traffic import PATH, TRUTH, request_body, require
+from .client import open_session, post
+from .contenders import LITELLM
+from .traffic import JSON_OUTPUT_TOKENS, require
 
 SCRIPT = Path(__file__).with_name("wrk.lua")
+# wrk doesn't count requests in flight at its end. At LiteLLM's rate they are much of a short run.
+RUN_LENGTH_FACTOR = {LITELLM: 3}
 
 
-class Load(NamedTuple):
-    per_second: float
-    median_ms: float
+async def measure_rate(contender, upstream, workload, seconds, *, connections):
+    """Requests a second, and the megabytes in use afterwards."""
+    seconds *= RUN_LENGTH_FACTOR.get(contender.name, 1)
+    load = await run_wrk(contender, workload, connections, seconds)
+    return load["requests"] / load["microseconds"] * 1e6, contender.tree.resident_bytes() / 1e6
 
 
-def run_wrk(contender, connections, seconds):
+async def measure_latency(contender, upstream, workload, seconds):
+    """The median on one connection, in milliseconds."""
+    load = await run_wrk(contender, workload, 1, seconds)
+    return [load["median"] / 1000]
+
+
+async def run_wrk(contender, workload, connections, seconds):
+    load = _run(contender, workload, connections, math.ceil(seconds))
+    contender.wait_until_idle()
+    require(load["requests"], "no request was answered")
+    require(not load["bad_statuses"], f"{load['bad_statuses']} error statuses")
+    require(not load["socket_errors"], f"{load['socket_errors']} socket errors")
+    # wrk reads no bodies, so one more is read here, and the log is the proof for the others.
+    async with open_session(contender, workload) as session:
+        await post(session, contender, None, workload)
+    contender.check_log(workload, [JSON_OUTPUT_TOKENS] * (load["requests"] + 1), abandoned=connections)
+    return load
+
+
+def _run(contender, workload, connections, seconds):
     command = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "--timeout", "30s", "-s", SCRIPT]
-    for name, value in contender.headers.items():
+    for name, value in contender.build_headers(workload.api).items():
         command += ["-H", f"{name}: {value}"]
-    command += [contender.url + PATH, "--", request_body()]
-    log_start = contender.usage_log.stat().st_size if contender.is_gateway else None
+    command += [contender.url + workload.api.PATH, "--", workload.json_request]
     process = subprocess.run(command, capture_output=True, text=True, timeout=seconds + 30)
     require(process.returncode == 0, f"wrk failed: {process.stderr.strip()}")
-    result = json.loads(process.stdout.splitlines()[-1])
-    if contender.tree:
-        contender.tree.wait_until_idle()
-    require(result["requests"], "no request was answered")
-    require(not result["bad_statuses"], f"{result['bad_statuses']} error statuses")
-    require(not result["socket_errors"], f"{result['socket_errors']} socket errors")
-    if contender.is_gateway:
-        _check_usage_log(contender.usage_log, log_start, result["requests"])
-    return Load(result["requests"] / result["microseconds"] * 1e6, result["median"] / 1000)
-
-
-def _check_usage_log(path, start, requests):
-    """wrk reads no bodies, so the log is the proof that each one was rewritten."""
-
-    def count_true_lines():
-        with path.open("rb") as log:
-            log.seek(start)
-            return log.read().count(b'"input_tokens":%d,' % TRUTH[0])
-
-    try:
-        wait_until(lambda: count_true_lines() >= requests, seconds=2)
-    except AssertionError:
-        require(False, f"{requests} answers, and {count_true_lines()} log lines with the true count")
+    return json.loads(process.stdout.splitlines()[-1])

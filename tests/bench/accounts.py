@@ -1,0 +1,73 @@
+"""Checks that a gateway's usage log and its ledger each have one true record for each answer."""
+
+import subprocess
+from collections import Counter
+from contextlib import suppress
+
+import msgspec
+
+from tests.support import wire
+from tests.support.process import wait_until
+
+from .traffic import require
+
+_Counts = msgspec.defstruct("Counts", [(name, int) for name in wire.COUNTS], frozen=True, gc=False)
+
+
+class _Record(msgspec.Struct, frozen=True, gc=False):
+    id: str
+    certainty: str
+    charges: tuple[_Counts, ...] = ()
+    usage: _Counts | None = None
+
+
+_read_records = msgspec.json.Decoder(_Record).decode_lines
+
+
+class Accounts:
+    def __init__(self, log_path, export_command, env, patience_seconds=2):
+        """`export_command` prints the ledger. It is None for a gateway that has none."""
+        self._log_path = log_path
+        self._export_command = export_command
+        self._env = env
+        self._patience_seconds = patience_seconds  # for a line that is written after its answer
+        self._checked_bytes = 0
+
+    def skip_to_end(self):
+        self._checked_bytes = self._log_path.stat().st_size
+
+    def check_log(self, api, outputs, abandoned=0):
+        """`outputs` are the output tokens of each answer since the last check.
+
+        Up to `abandoned` further requests were left in flight. Their records may be true or not exact.
+        """
+        with suppress(AssertionError):
+            wait_until(lambda: self._read_new_lines().count(b"\n") >= len(outputs), self._patience_seconds)
+        lines = self._read_new_lines()
+        self._checked_bytes += len(lines)
+        records = _read_records(lines)
+        is_one_each = 0 <= len(records) - len(outputs) <= abandoned
+        require(is_one_each, f"{len(outputs)} answers, and {len(records)} lines in the usage log")
+
+        truths = {output: _Counts(*api.TRUTH, output) for output in set(outputs)}
+        expected = Counter((truths[output], (truths[output],)) for output in outputs)
+        exact = Counter((record.usage, record.charges) for record in records if record.certainty == "exact")
+        require(exact.keys() <= expected.keys(), f"wrong exact records: {list(exact - expected)[:1]}")
+        require(
+            exact >= expected, f"{len(outputs)} answers, and {exact.total()} exact lines in the usage log"
+        )
+
+    def check_ledger(self):
+        """The log has been held against the answers, so the ledger is true if it has the same records."""
+        export = subprocess.run(self._export_command, env=self._env, capture_output=True, timeout=120)
+        require(export.returncode == 0, f"the ledger's export failed: {export.stderr[-200:]!r}")
+        rows, lines = _read_records(export.stdout), _read_records(self._log_path.read_bytes())
+        require(len(rows) == len(lines), f"{len(lines)} requests, and {len(rows)} rows in the ledger")
+        wrong = set(lines) - set(rows)
+        require(not wrong, f"{len(wrong)} requests have no true row in the ledger")
+
+    def _read_new_lines(self):
+        with self._log_path.open("rb") as log:
+            log.seek(self._checked_bytes)
+            text = log.read()
+        return text[: text.rfind(b"\n") + 1]
