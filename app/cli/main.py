@@ -12,6 +12,7 @@ from ..config.errors import SetupError
 from ..config.fields import EnvironmentSettings
 from ..config.ledger import ExportSettings, ImportSettings, PruneSettings
 from ..config.measure import MeasureSettings
+from ..config.report import ReportSettings
 from ..config.settings import Settings
 from .flags import add_flags, describe_unknown_variables, read_settings
 from .terminal import say
@@ -30,6 +31,7 @@ class Command(NamedTuple):
 COMMANDS = (
     Command("serve", "run the gateway", Settings),
     Command("measure", "find out how an upstream counts", MeasureSettings),
+    Command("report", "price the ledger: a month's bill", ReportSettings),
     Command("demo", "see it work, with no key", DemoSettings),
     Command("ledger export", "print the records as JSON lines", ExportSettings),
     Command("ledger import", "add exported lines or usage logs", ImportSettings),

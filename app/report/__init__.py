@@ -1,0 +1,1 @@
+"""Prices, totals and formats. `serve` never imports this package."""

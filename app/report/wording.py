@@ -1,0 +1,51 @@
+"""How figures and users' text are written for people."""
+
+import unicodedata
+from decimal import ROUND_DOWN, ROUND_HALF_UP, Decimal
+
+CENT = Decimal("0.01")
+# Some scripts and emoji can't be written without these two.
+_JOINERS = "\u200c\u200d"
+
+
+def make_printable(text: str) -> str:
+    """Writes out the characters that could move a cursor, begin a line or reverse the text after them."""
+    if text.isprintable():
+        return text
+    return "".join(ascii(one)[1:-1] if _is_hidden(one) else one for one in text)
+
+
+def show_name(name: str) -> str:
+    return make_printable(name) if name else "(none)"
+
+
+def quote_toml(text: str) -> str:
+    escaped = text.replace("\\", "\\\\").replace('"', '\\"')
+    return '"' + "".join(f"\\U{ord(one):08x}" if _is_hidden(one) else one for one in escaped) + '"'
+
+
+def format_money(amount: Decimal) -> str:
+    cents = amount.quantize(CENT, ROUND_HALF_UP)
+    if amount > 0 and not cents:
+        return "<$0.01"
+    return f"{'-' if cents < 0 else ''}${abs(cents):,}"
+
+
+def format_decimal(amount: Decimal) -> str:
+    """Every digit, and never an exponent."""
+    return f"{amount.normalize():f}" if amount else "0"
+
+
+def format_share(part: Decimal, whole: Decimal) -> str:
+    """It rounds down, so that 100% means all."""
+    if not whole:
+        return "-"
+    return "100%" if part == whole else f"{(100 * part / whole).quantize(Decimal('0.1'), ROUND_DOWN)}%"
+
+
+def count_things(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _is_hidden(character: str) -> bool:
+    return unicodedata.category(character) in ("Cc", "Cf", "Cs", "Zl", "Zp") and character not in _JOINERS
