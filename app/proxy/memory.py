@@ -15,10 +15,11 @@ class MemoryBudget:
 class Lease:
     """One body's part of the budget."""
 
-    __slots__ = ("_budget", "_size")
+    __slots__ = ("_budget", "_least_size", "_size")
 
-    def __init__(self, budget: MemoryBudget) -> None:
+    def __init__(self, budget: MemoryBudget, least_size: int = 0) -> None:
         self._budget = budget
+        self._least_size = least_size
         self._size = 0
 
     def would_fit(self, size: int) -> bool:
@@ -30,6 +31,7 @@ class Lease:
 
     def resize(self, size: int) -> bool:
         """Returns whether there is room for a body of this size. If not, the lease stays as it is."""
+        size = max(size, self._least_size)
         if size > self._size and not self.would_fit(size):
             return False
         self._budget.used += size - self._size

@@ -38,9 +38,9 @@ class Relay:
     ) -> None:
         self._gateway, self._arrival, self._upload, self._watchdog = gateway, arrival, upload, watchdog
         self._answer, self._reply = answer, reply
-        self._lease = Lease(gateway.memory)
         # A JSON body claims its whole length at once, or many could each get half way and no further.
-        self._claimed_bytes = int(answer.headers.get(b"content-length", 0)) if answer.mode == "json" else 0
+        length = int(answer.headers.get(b"content-length", 0)) if answer.mode == "json" else 0
+        self._lease = Lease(gateway.memory, length)
         self._filter, self._may_hold_body = self._choose_filter()
         self._has_taught_shapes = False
         self._is_recorded = False
@@ -76,7 +76,7 @@ class Relay:
 
     def _choose_filter(self) -> tuple[BodyFilter, bool]:
         """The filter, and whether it may hold the whole body back."""
-        answer, kind, has_room = self._answer, self._arrival.kind, self._has_room
+        answer, kind, has_room = self._answer, self._arrival.kind, self._lease.resize
         if unread := leave_unread(kind, answer.status, answer.mode, answer.headers):
             return unread, False
         if kind is not Kind.MESSAGE or answer.mode is None:
@@ -117,9 +117,6 @@ class Relay:
             await stored
         if not last.must_abort:
             await self._reply.end(last.output, is_verbatim=last.is_verbatim)
-
-    def _has_room(self, size: int) -> bool:
-        return self._lease.resize(max(size, self._claimed_bytes))
 
     def _can_skip(self, chunk: bytes) -> bool:
         self._watchdog.quiet_rounds = 0
