@@ -79,7 +79,7 @@ async def _announce(notices: list[str]) -> AsyncIterator[None]:
     # Spare the collector what was loaded at start and most requests in flight. With that
     # little left, it can look at the older generations often, and memory stays flat.
     gc.freeze()
-    gc.set_threshold(20_000, 1, 1)
+    gc.set_threshold(100_000, 1, 1)
     yield
 
 

@@ -4,12 +4,14 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
-from ..usage.buckets import CREATION, READ, Counts, format_inputs
+from ..usage.buckets import CREATION, INPUT, READ, Counts, format_inputs
 from ..usage.request import Requested
 from ..usage.verdicts import Outcome, Reported, Verdict, apply_treatment
-from .catalog import BUILT_IN, Catalog, GetHeader, ShapeInForce
+from .catalog import BUILT_IN, SHORTEST_DOUBTED_BYTES, Catalog, GetHeader, ShapeInForce
 from .model import Route
 from .traits import list_differences
+
+MOST_BYTES_PER_TOKEN = 20  # real text has about 4
 
 
 class Terms(Struct, frozen=True, gc=False):
@@ -45,11 +47,8 @@ class Terms(Struct, frozen=True, gc=False):
             )
         if key := _find_unmeasured_key(shape, reported):
             return Verdict(Outcome.UNMEASURED_USAGE, f"{shape.name} was measured without {key!r:.80}")
-        if reported.is_final and self._looks_estimated(shape, counts):
-            reason = (
-                f"{format_inputs(counts)} shows no cache activity, though {shape.name} caches such a prompt"
-            )
-            return Verdict(Outcome.DOUBTED, reason)
+        if reported.is_final and (doubt := self._find_doubt(shape, reported, counts)):
+            return Verdict(Outcome.DOUBTED, f"{shape.name}: {format_inputs(counts)} {doubt}")
         return apply_treatment(counts, shape.treatment, shape.name, shape.id)
 
     def _is_under_built_in(self) -> bool:
@@ -90,12 +89,18 @@ class Terms(Struct, frozen=True, gc=False):
         ]
         return fitting[0] if len({shape.treatment for shape in fitting}) == 1 else None
 
-    def _looks_estimated(self, shape: ShapeInForce, counts: Counts) -> bool:
+    def _find_doubt(self, shape: ShapeInForce, reported: Reported, counts: Counts) -> str | None:
         """When its backend reports nothing, LiteLLM sends a count of its own, with no cache buckets."""
-        return not (counts.get(CREATION) or counts.get(READ)) and (
-            self.requested.cacheable_bytes >= shape.caches_prefix_from_bytes
-            or self.requested.prompt_bytes >= shape.caches_prompt_from_bytes
-        )
+        if counts.get(CREATION) or counts.get(READ):
+            return None
+        size, cacheable = self.requested.prompt_bytes, self.requested.cacheable_bytes
+        if cacheable >= shape.caches_prefix_from_bytes or size >= shape.caches_prompt_from_bytes:
+            return "shows no cache activity, though the probes show that such a prompt is cached"
+        # It estimates only in streams, and leaves the system prompt out.
+        is_too_few = size > max(counts[INPUT] * MOST_BYTES_PER_TOKEN, SHORTEST_DOUBTED_BYTES)
+        if is_too_few and reported.start_usage is not None and self.get_header("x-litellm-version"):
+            return f"is too few tokens for a prompt of {size:,} bytes"
+        return None
 
 
 def _find_unmeasured_key(shape: ShapeInForce, reported: Reported) -> str | None:

@@ -31,6 +31,7 @@ class Caveat(StrEnum):
     TOO_LARGE = "the response was too large to hold"
     OTHER_GATEWAY = "another gateway marked the response"
     MAYBE_REPLAYED = "the response may be a free replay from a response cache"
+    OLD_LOG = "a 0.1.0 log does not say which model answered, or at what tier"
     # Unknown
     NO_USAGE = "the upstream reported no usage"
     NO_ANSWER = "no answer came"

@@ -139,6 +139,14 @@ async def test_a_cache_with_no_billed_writes_gives_no_ground_for_doubt():
     assert await ask(gateway, "json", usage("50000/-/-"), {"system": [cached(200_000)]})
 
 
+@pytest.mark.parametrize(("said", "is_marked"), [("13/-/-", False), ("1600/-/-", True), ("13/-/1500", True)])
+async def test_litellms_estimate_that_leaves_out_the_system_prompt_is_doubted(said, is_marked):
+    gateway, litellm = MockedGateway(wire.both_modes(UPSTREAM, creation="unseen")), {"x-litellm-version": "1"}
+    assert (
+        bool(await ask(gateway, "stream", usage(said), {"system": "x" * 9600}, headers=litellm)) == is_marked
+    )
+
+
 async def play(gateway, mode, truths, read="excluded"):
     """For each answer, whether it was marked and right (True), marked and wrong (False) or unmarked."""
     results = [await ask(gateway, mode, wire.fold(truth, "excluded", read)) for truth in truths]
