@@ -1,10 +1,11 @@
 """`usage-gateway demo`. Every figure that it prints comes from a request that it makes."""
 
+import asyncio
 import json
 import os
 import signal
 import threading
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from queue import SimpleQueue
 from typing import Any
@@ -15,8 +16,8 @@ from ..config.demo import DemoSettings
 from ..config.settings import Settings
 from ..demo.background import run_app, run_server
 from ..demo.simulator import Simulator
-from ..measure.findings import list_cases, measure_model
-from ..measure.upstream import Upstream
+from ..measure.driver import Job, list_routes, measure_model
+from ..measure.sender import Sender
 from ..proxy.apis import CHAT, MESSAGES, RESPONSES
 from ..server.app import create_app, create_gateway
 from ..shapes.catalog import Catalog
@@ -27,6 +28,7 @@ from ..telemetry.record import Record
 from ..usage.buckets import COUNTS, INPUT, MARKER_KEY, TOTAL, Usage, format_inputs
 from ..usage.sse import Framer, read_data
 from ..wire.server import Server
+from ..wire.transport import UpstreamTransport
 from .terminal import format_table, say
 
 MODEL, UNMEASURED_MODEL = "claude-opus-4-8", "unmeasured-model"
@@ -55,7 +57,7 @@ def run(settings: DemoSettings) -> int:
         upstream = stack.enter_context(run_app(Simulator()))
         say(f"A simulated upstream is at {upstream}. No model runs and nothing leaves this machine.")
         say("It has a real prefix cache, and leaves cache writes inside input_tokens.\n")
-        shapes = _measure(upstream)
+        shapes = asyncio.run(_measure(upstream))
 
         recorder = _Recorder()
         gateway = create_gateway(
@@ -74,13 +76,13 @@ def run(settings: DemoSettings) -> int:
     return 0
 
 
-def _measure(url: str) -> list[Shape]:
-    with closing(Upstream(url, {}, tell=lambda _: None)) as upstream:
-        findings = measure_model(upstream, list_cases(MODEL))
-    say(f"1. Measured it with {sum(len(finding.samples) for finding in findings)} probes:\n")
-    rows = [(str(one.case), str(one.shape.treatment if one.shape else one.reason)) for one in findings]
+async def _measure(url: str) -> list[Shape]:
+    async with httpx.AsyncClient(transport=UpstreamTransport(url), trust_env=False) as client:
+        results = (await measure_model(Sender(client, url, {}), Job(list_routes(MODEL)))).results
+    say(f"1. Measured it with {sum(len(result.samples) for result in results)} probes:\n")
+    rows = [(str(one.route), str(one.shape.treatment if one.shape else one.reason)) for one in results]
     say(format_table(rows, "   ") + "\n")
-    return [finding.shape for finding in findings if finding.shape]
+    return [result.shape for result in results if result.shape]
 
 
 def _show_messages(client: httpx.Client, recorder: _Recorder) -> None:

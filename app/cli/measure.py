@@ -1,88 +1,123 @@
 """`usage-gateway measure`: plan, probe, write, report."""
 
+import asyncio
 import json
 import signal
 import sys
-from contextlib import closing
+from collections.abc import Sequence
+
+import httpx
 
 from ..config.errors import SetupError
 from ..config.measure import MeasureSettings
-from ..measure.changes import apply_findings
-from ..measure.findings import Finding, list_cases, measure_model
-from ..measure.prompts import estimate_cost
-from ..measure.upstream import Upstream
+from ..measure.changes import GAINS_TRAITS, apply_results
+from ..measure.driver import Job, Measurement, list_routes, measure_models
+from ..measure.fit import Word
+from ..measure.probes import estimate_cost
+from ..measure.sender import Sender
 from ..shapes.file import check_writable, load_shapes, save_shapes
 from ..shapes.model import Route, Shape
-from . import measure_output as report
+from ..wire.transport import UpstreamTransport
+from .measure_output import Report, describe_plan
+from .measure_progress import show_progress
 from .terminal import say
 
 
 def run(settings: MeasureSettings) -> int:
-    # So that a timeout or a lost terminal also saves what was paid for.
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) != signal.SIG_IGN:  # nohup
-            signal.signal(number, signal.default_int_handler)
-
     # Whatever can be refused is refused before any money is spent.
-    on_file = [shape for shape in _load(settings) if shape.upstream == settings.upstream]
-    cases = _choose_cases(settings, on_file)
+    jobs = _choose_jobs(settings, _load(settings))
     headers = settings.collect_headers()
     if not settings.check:
         check_writable(settings.shapes)
 
-    say(report.describe_plan(settings.upstream, cases), sys.stderr if settings.as_json else None)
-    requests, tokens = estimate_cost(cases)
+    routes = [route for job in jobs for route in job.routes]
+    say(describe_plan(settings.upstream, routes), sys.stderr if settings.as_json else None)
+    requests, tokens = estimate_cost(routes)
     summary = {"upstream": settings.upstream, "plan": {"requests": requests, "input_tokens": tokens}}
     if settings.dry_run:
         if settings.as_json:
             say(json.dumps(summary, indent=2))
         return 0
 
-    findings: list[Finding] = []
-    unfinished = list(dict.fromkeys(case.model for case in cases))
+    done: dict[str, Measurement] = {}
     try:
-        with closing(Upstream(settings.upstream, headers, _tell)) as upstream:
-            while unfinished:
-                findings += measure_model(
-                    upstream,
-                    [case for case in cases if case.model == unfinished[0]],
-                    [shape for shape in on_file if shape.model == unfinished[0]],
-                    no_cache_writes=settings.no_cache_writes,
-                )
-                del unfinished[0]
+        asyncio.run(_measure(settings, jobs, headers, done))
+    except asyncio.CancelledError:
+        raise KeyboardInterrupt from None
     finally:
-        # Models that were finished are paid for, so they are saved even if a later one stops the run.
-        # The file is read again, since it may have been edited meanwhile.
-        shapes, changes = apply_findings(_load(settings), settings.upstream, findings)
-        if not settings.check and any(change.kind != "unconfirmed" for change in changes):
-            save_shapes(settings.shapes, shapes)
+        # Models that were finished are paid for, so they are saved even if the run was stopped.
+        report = _save(settings, jobs, done)
         if settings.as_json:
-            say(json.dumps(summary | report.build_json(settings, findings, changes, unfinished), indent=2))
-        elif findings:
-            say("\n" + report.format_text(settings, findings, changes, unfinished))
+            say(json.dumps(summary | report.build_json(), indent=2))
+        elif report.results:
+            say("\n" + report.format_text())
 
+    for measurement in done.values():
+        if measurement.stopped_by:
+            raise SetupError(str(measurement.stopped_by))
+    statuses = {result.status for result in report.results}
     if settings.check:
-        covered = {shape.model for shape in on_file}
-        return int(
-            bool(changes) or any(one.status == "failed" or one.case.model not in covered for one in findings)
-        )
-    return int(any(finding.status in ("refused", "failed") for finding in findings))
+        return int(bool(report.changes) or "failed" in statuses or not all(job.on_file for job in jobs))
+    return int("refused" in statuses or "failed" in statuses)
+
+
+async def _measure(
+    settings: MeasureSettings, jobs: Sequence[Job], headers: dict[str, str], done: dict[str, Measurement]
+) -> None:
+    # So that a timeout or a lost terminal also saves what was paid for.
+    task = asyncio.current_task()
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if task and signal.getsignal(number) != signal.SIG_IGN:  # nohup
+            asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+
+    async with httpx.AsyncClient(transport=UpstreamTransport(settings.upstream), trust_env=False) as client:
+        with show_progress(jobs) as progress:
+
+            def deliver(measurement: Measurement) -> None:
+                done[measurement.model] = measurement
+                progress.show_end(measurement)
+
+            sender = Sender(client, settings.upstream, headers, progress)
+            await measure_models(sender, jobs, deliver, at_once=settings.parallel)
+
+
+def _save(settings: MeasureSettings, jobs: Sequence[Job], done: dict[str, Measurement]) -> Report:
+    finished = {model for model, measurement in done.items() if not measurement.stopped_by}
+    results = [result for job in jobs if job.model in finished for result in done[job.model].results]
+    # The file is read again, since it may have been edited meanwhile.
+    update = apply_results(_load(settings), settings.upstream, results, prune=settings.prune)
+    if not settings.check and any(change.kind != "unconfirmed" for change in update.changes):
+        save_shapes(settings.shapes, update.shapes)
+    # A shape with no traits is no difference in the upstream.
+    outdated = [one for one in update.changes if settings.check and one.detail == GAINS_TRAITS]
+    return Report(
+        settings,
+        jobs,
+        results,
+        changes=[change for change in update.changes if change not in outdated],
+        idle=update.idle,
+        without_traits=sorted({change.route.model for change in outdated}),
+        unfinished=[job.model for job in jobs if job.model not in finished],
+    )
 
 
 def _load(settings: MeasureSettings) -> list[Shape]:
     return load_shapes(settings.shapes) if settings.check or settings.shapes.exists() else []
 
 
-def _choose_cases(settings: MeasureSettings, on_file: list[Shape]) -> list[Route]:
-    if settings.model:
-        return [case for model in dict.fromkeys(settings.model) for case in list_cases(model)]
-    if not on_file:
-        others = ", ".join(sorted({shape.upstream for shape in _load(settings)})) or "nothing"
+def _choose_jobs(settings: MeasureSettings, shapes: list[Shape]) -> list[Job]:
+    by_model: dict[str, list[Shape]] = {}
+    for shape in shapes:
+        if shape.upstream == settings.upstream:
+            by_model.setdefault(shape.model, []).append(shape)
+    routes: dict[str, list[Route]] = {model: list_routes(model) for model in settings.model}
+    if not settings.model:
+        for model, own in sorted(by_model.items()):
+            routes[model] = [route for route in list_routes(model) if any(one.route == route for one in own)]
+    if not routes:
+        others = ", ".join(sorted({shape.upstream for shape in shapes})) or "nothing"
         raise SetupError(
             f"{settings.shapes} holds nothing to check for {settings.upstream} (it has: {others})"
         )
-    return sorted({shape.route for shape in on_file}, key=lambda case: (case.model, case.thinking, case.mode))
-
-
-def _tell(progress: str) -> None:
-    say(f"  {progress}", sys.stderr)
+    word = Word(settings.no_cache_writes, settings.no_cache)
+    return [Job(own, by_model.get(model, []), word) for model, own in routes.items()]

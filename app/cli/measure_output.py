@@ -2,119 +2,152 @@
 
 import shlex
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from ..config.measure import MeasureSettings
+from ..measure.answers import Sample, get_deployment
 from ..measure.changes import Change
-from ..measure.experiment import REQUEST_LIMIT
-from ..measure.findings import Finding
-from ..measure.prompts import estimate_cost
-from ..measure.samples import Deployment, Sample
-from ..measure.verdict import split
-from ..shapes.model import Route
+from ..measure.driver import Job
+from ..measure.fit import Word, split
+from ..measure.plan import REQUEST_LIMIT
+from ..measure.probes import Deployment, estimate_cost
+from ..measure.remedies import LITELLM_ADVICE
+from ..measure.results import RouteResult
+from ..shapes.model import Route, Shape
 from ..usage.buckets import format_inputs
 from .terminal import format_table
 
 
-def describe_plan(upstream: str, cases: list[Route]) -> str:
-    requests, tokens = estimate_cost(cases)
+def describe_plan(upstream: str, routes: Sequence[Route]) -> str:
+    requests, tokens = estimate_cost(routes)
     return (
-        f"{len(cases)} cases at {upstream}: about {requests} requests and {tokens:,} input tokens.\n"
-        f"A slow cache or a balanced group takes more, up to {REQUEST_LIMIT} requests for each case."
+        f"{len(routes)} routes at {upstream}: about {requests} requests and {tokens:,} input tokens.\n"
+        f"Some caches and balanced groups take more, up to {REQUEST_LIMIT} requests for each route."
     )
 
 
-def format_text(
-    settings: MeasureSettings, findings: Sequence[Finding], changes: Sequence[Change], unfinished: list[str]
-) -> str:
-    parts = ["Counts are input/creation/read. A client that sums them over-counts by the last column."]
-    parts += [_format_finding(finding) for finding in findings]
-    if changes:
-        heading = f"Against {settings.shapes}:" if settings.check else f"In {settings.shapes}:"
-        lines = (
-            f"  {kind}: {_name(case, deployment)}: {detail}" for kind, case, deployment, detail in changes
-        )
-        parts.append("\n".join([heading, *lines]))
-    else:
-        parts.append(f"No change to {settings.shapes}.")
-    if any(finding.status == "refused" for finding in findings):
-        parts.append("Cases with no shape pass unmarked. docs/measuring.md says what to do for each reason.")
-    if unfinished:
-        parts.append(f"Stopped early. Not measured: {', '.join(map(repr, unfinished))}.")
-    elif settings.check and (
-        models := {change.case.model for change in changes if change.kind != "unconfirmed"}
-    ):
-        command = _format_command(settings, "measure", *(f"--model={model}" for model in sorted(models)))
-        parts.append(f"Nothing was written. To update the file, and then reload the gateway:\n  {command}")
-    elif not settings.check and any(finding.shape for finding in findings):
-        parts.append(
-            f"Next (or send SIGHUP to a gateway that is running):\n  {_format_command(settings, 'serve')}"
-        )
-    return "\n\n".join(parts)
+@dataclass(frozen=True)
+class Report:
+    settings: MeasureSettings
+    jobs: Sequence[Job]
+    results: Sequence[RouteResult]
+    changes: Sequence[Change]
+    idle: Sequence[Shape]
+    without_traits: Sequence[str]  # this and the next are models
+    unfinished: Sequence[str]
+
+    def format_text(self) -> str:
+        parts = ["Counts are input/creation/read. A client that sums them over-counts by the last column."]
+        parts += [*map(_format_result, self.results), self._format_changes()]
+        if self.idle:
+            lines = (f"  {_name(shape.route, get_deployment(shape))}" for shape in self.idle)
+            parts.append("\n".join(["These did not answer, and stay for a rollback (see --prune):", *lines]))
+        if any(result.status == "refused" for result in self.results):
+            parts.append("Routes with no shape pass unmarked. docs/measuring.md explains each reason.")
+        parts += [textwrap.fill(advice, 100) for advice in self._list_advice()]
+        if self.unfinished:
+            parts.append(f"Stopped early. Not measured: {', '.join(map(repr, self.unfinished))}.")
+        elif commands := self._list_repair_commands():
+            parts.append("\n  ".join(["Nothing was written. To update the file:", *commands]))
+        elif not self.settings.check and any(result.shape for result in self.results):
+            serve = self._format_command("serve")
+            parts.append(f"Next (a gateway that is running takes up the file by itself):\n  {serve}")
+        return "\n\n".join(parts)
+
+    def build_json(self) -> dict[str, Any]:
+        return {
+            "cases": [_build_result(result) for result in self.results],
+            "changes": [
+                {"kind": kind, **route._asdict(), "headers": dict(deployment), "detail": detail}
+                for kind, route, deployment, detail in self.changes
+            ],
+            "idle": [{**shape.route._asdict(), "headers": shape.headers} for shape in self.idle],
+            "advice": self._list_advice(),
+            "unfinished_models": self.unfinished,
+            "repair_commands": self._list_repair_commands(),
+            "serve_command": self._format_command("serve"),
+        }
+
+    def _format_changes(self) -> str:
+        if not self.changes:
+            return f"No change to {self.settings.shapes}."
+        heading = f"{'Against' if self.settings.check else 'In'} {self.settings.shapes}:"
+        lines = (f"  {one.kind}: {_name(one.route, one.deployment)}: {one.detail}" for one in self.changes)
+        return "\n".join([heading, *lines])
+
+    def _list_advice(self) -> list[str]:
+        advice = [LITELLM_ADVICE] if any(result.deployment for result in self.results) else []
+        if self.without_traits:
+            advice.append("Some shapes have no traits. They still work, and measuring again gains traits.")
+        return advice
+
+    def _list_repair_commands(self) -> list[str]:
+        """One for each word of the operator, so that no model gets the word of another."""
+        if not self.settings.check:
+            return []
+        models = {change.route.model for change in self.changes if change.kind != "unconfirmed"}
+        by_word: dict[Word, list[str]] = {}
+        for job in self.jobs:
+            if job.model in models or job.model in self.without_traits:
+                by_word.setdefault(job.word.add_earlier(job.on_file), []).append(f"--model={job.model}")
+        commands = []
+        for word, flags in by_word.items():
+            switches = {**word._asdict(), "prune": self.settings.prune}
+            flags += [f"--{name.replace('_', '-')}" for name, is_on in switches.items() if is_on]
+            commands.append(self._format_command("measure", flags))
+        return commands
+
+    def _format_command(self, name: str, flags: Collection[str] = ()) -> str:
+        place = ["--upstream", self.settings.upstream, "--shapes", str(self.settings.shapes)]
+        return shlex.join(["usage-gateway", name, *place, *flags])
 
 
-def build_json(
-    settings: MeasureSettings, findings: Sequence[Finding], changes: Sequence[Change], unfinished: list[str]
-) -> dict[str, Any]:
+def _build_result(result: RouteResult) -> dict[str, Any]:
     return {
-        "cases": [
-            {
-                **finding.case._asdict(),
-                "headers": dict(finding.deployment or ()),
-                "status": finding.status,
-                "reason": finding.reason,
-                "cache_creation": finding.shape and finding.shape.cache_creation,
-                "cache_read": finding.shape and finding.shape.cache_read,
-                "probes": [
-                    {
-                        "probe": sample.probe,
-                        "usage": sample.usage,
-                        "prompt_tokens": _true_size(finding, sample),
-                    }
-                    for sample in finding.samples
-                ],
-            }
-            for finding in findings
+        **result.route._asdict(),
+        "headers": dict(result.deployment or ()),
+        "status": result.status,
+        "reason": result.reason,
+        "remedy": result.remedy,
+        "cache_creation": result.shape and result.shape.cache_creation,
+        "cache_read": result.shape and result.shape.cache_read,
+        "probes": [
+            {"probe": sample.probe.name, "usage": sample.usage, "prompt_tokens": _true_size(result, sample)}
+            for sample in result.samples
         ],
-        "changes": [
-            {"kind": kind, **case._asdict(), "headers": dict(deployment), "detail": detail}
-            for kind, case, deployment, detail in changes
-        ],
-        "unfinished_models": unfinished,
-        "serve_command": _format_command(settings, "serve"),
     }
 
 
-def _format_finding(finding: Finding) -> str:
+def _format_result(result: RouteResult) -> str:
     rows = [("probe", "upstream said", "really", "prompt", "over-count")]
-    for sample in finding.samples:
+    for sample in result.samples:
         truth = ("?", "?", "?")
-        if finding.shape:
-            buckets = split(sample, finding.shape.treatment)
+        if result.shape:
+            buckets = split(sample, result.shape.treatment)
             excess = sample.summed - buckets.prompt_tokens
             over = f"+{excess} ({excess / buckets.prompt_tokens:.0%})" if excess else "none"
             truth = (format_inputs(buckets._asdict()), str(buckets.prompt_tokens), over)
-        rows.append((sample.probe, format_inputs(sample.usage), *truth))
-    verdict = f"measured: {finding.shape.treatment}" if finding.shape else f"no shape: {finding.reason}"
-    lines = [_name(finding.case, finding.deployment or ())]
-    if finding.samples:
-        lines.append(format_table(rows if finding.shape else [row[:2] for row in rows]))
+        rows.append((sample.probe.name, format_inputs(sample.usage), *truth))
+    lines = [_name(result.route, result.deployment or ())]
+    if result.samples:
+        lines.append(format_table(rows if result.shape else [row[:2] for row in rows]))
     lines.append(
-        textwrap.fill(verdict, 100, initial_indent="  => ", subsequent_indent="     ", break_on_hyphens=False)
+        _wrap(f"measured: {result.shape.treatment}" if result.shape else f"no shape: {result.reason}")
     )
+    if result.remedy:
+        lines.append(_wrap(f"to mend it: {result.remedy}"))
     return "\n".join(lines)
 
 
-def _true_size(finding: Finding, sample: Sample) -> int | None:
-    return split(sample, finding.shape.treatment).prompt_tokens if finding.shape else None
+def _wrap(text: str) -> str:
+    return textwrap.fill(text, 100, initial_indent="  => ", subsequent_indent="     ", break_on_hyphens=False)
 
 
-def _name(case: Route, deployment: Deployment) -> str:
-    return "".join([str(case), *(f", {name} {value[:12]!r}" for name, value in deployment)])
+def _true_size(result: RouteResult, sample: Sample) -> int | None:
+    return split(sample, result.shape.treatment).prompt_tokens if result.shape else None
 
 
-def _format_command(settings: MeasureSettings, name: str, *flags: str) -> str:
-    return shlex.join(
-        ["usage-gateway", name, "--upstream", settings.upstream, "--shapes", str(settings.shapes), *flags]
-    )
+def _name(route: Route, deployment: Deployment) -> str:
+    return "".join([str(route), *(f", {name} {value[:12]!r}" for name, value in deployment)])

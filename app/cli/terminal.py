@@ -15,7 +15,19 @@ def say(text: str = "", file: TextIO | None = None) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), file.fileno())
 
 
+def make_printable(text: str) -> str:
+    return "".join(character if character.isprintable() else "?" for character in text)
+
+
 def format_table(rows: Sequence[Sequence[str]], indent: str = "  ") -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)) for row in rows)
-    return "\n".join(indent + line.rstrip() for line in lines)
+    """The cells stay plain text, and none is wrapped."""
+    # `serve` uses this module too, and must not pay for loading rich.
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table.grid(padding=(0, 2))
+    for row in rows:
+        table.add_row(*(Text(make_printable(cell)) for cell in row))
+    lines = Console(width=10_000).render_lines(table, pad=False)
+    return "\n".join(indent + "".join(segment.text for segment in line).rstrip() for line in lines)

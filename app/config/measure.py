@@ -26,13 +26,21 @@ def _is_header_value(value: str) -> bool:
     return value.isascii() and value.isprintable()
 
 
-ModelName = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+def _refuse_wildcard(model: str) -> str:
+    if "*" in model:
+        raise ValueError("a shape is for one exact name, so a wildcard would never match; name each model")
+    return model
+
+
+ModelName = Annotated[
+    str, StringConstraints(strip_whitespace=True, min_length=1), AfterValidator(_refuse_wildcard)
+]
 Header = Annotated[str, AfterValidator(_check_header)]
 
 
 class MeasureSettings(EnvironmentSettings):
     """Send an upstream a few paid probes, and record how it counts cached tokens.
-    The key comes from ANTHROPIC_API_KEY or ANTHROPIC_AUTH_TOKEN. Exit status: 0 if every case was measured,
+    The key comes from ANTHROPIC_API_KEY or ANTHROPIC_AUTH_TOKEN. Exit status: 0 if every route was measured,
     1 if some could not be (or --check found a difference),
     2 for a bad call, no connection or a refused key."""
 
@@ -44,7 +52,10 @@ class MeasureSettings(EnvironmentSettings):
     header: Annotated[list[Header], NoDecode, BeforeValidator(_split_variable)] = Field(
         [], title="'NAME: VALUE'", description="a header for every probe; repeat for more", repr=False
     )
-    no_cache_writes: bool = Field(False, description="state that this upstream has no billed cache writes")
+    no_cache_writes: bool = Field(False, description="state that these models have no billed cache writes")
+    no_cache: bool = Field(False, description="state that these models have no cache")
+    prune: bool = Field(False, description="drop these models' shapes that no longer answer")
+    parallel: int = Field(4, ge=1, le=64, title="N", description="how many models to measure at once")
     check: bool = Field(False, description="measure what the file holds again, and write nothing")
     dry_run: bool = Field(False, description="say what it would spend, and stop")
     # BaseModel has a `json` of its own.

@@ -1,6 +1,7 @@
 """The simulated upstream's answer, in each API's JSON and stream formats."""
 
 import json
+import secrets
 from typing import Any, TypeAlias
 
 from ..usage.buckets import OUTPUT, Usage
@@ -13,7 +14,7 @@ Document: TypeAlias = dict[str, Any]
 
 def build_message(model: str, usage: Usage) -> Document:
     return {
-        "id": "msg_simulated",
+        "id": _make_id("msg_"),
         "type": "message",
         "role": "assistant",
         "model": model,
@@ -39,6 +40,10 @@ def stream_message(model: str, start_usage: Usage, delta_usage: Usage) -> list[b
         ),
         _name_event("message_stop"),
     ]
+
+
+def stream_error(message: str) -> list[bytes]:
+    return [_name_event("error", error={"type": "internal_error", "message": message})]
 
 
 def spread_usage(usage: Usage, *, late: bool) -> tuple[Usage, Usage]:
@@ -69,14 +74,14 @@ def stream_completion(model: str, usage: Usage | None) -> list[bytes]:
 def build_response(model: str, usage: Usage) -> Document:
     part = {"type": "output_text", "text": "".join(WORDS), "annotations": []}
     item = {
-        "id": "msg_simulated",
+        "id": _make_id("msg_"),
         "type": "message",
         "role": "assistant",
         "status": "completed",
         "content": [part],
     }
     return {
-        "id": "resp_simulated",
+        "id": _make_id("resp_"),
         "object": "response",
         "created_at": 0,
         "status": "completed",
@@ -102,8 +107,12 @@ def stream_response(model: str, usage: Usage) -> list[bytes]:
     ]
 
 
+def _make_id(form: str) -> str:
+    return form + secrets.token_hex(12)
+
+
 def _start_completion(model: str, kind: str) -> Document:
-    return {"id": "chatcmpl-simulated", "object": kind, "created": 0, "model": model}
+    return {"id": _make_id("chatcmpl-"), "object": kind, "created": 0, "model": model}
 
 
 def _name_event(kind: str, **members: Any) -> bytes:

@@ -1,6 +1,6 @@
 """A simulated LLM API. It knows each request's true counts, and reports them as it is told to."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -42,10 +42,17 @@ class Simulator:
         if scope["type"] != "http":
             return
         try:
-            response = self.answer(scope["path"], await Request(scope, receive).json())
+            if scope["method"] == "GET":
+                response = self.show(scope["path"])
+            else:
+                response = self.answer(scope["path"], await Request(scope, receive).json())
         except (ValueError, LookupError, TypeError, AttributeError):
             response = refuse(400, "the simulated upstream expects a JSON request with a model and a prompt")
         await response(scope, receive, send)
+
+    def show(self, path: str) -> Response:
+        """Answers a GET."""
+        return refuse(404, "the simulated upstream has no such page")
 
     def answer(self, path: str, request: Document) -> Response:
         if path not in ("/v1/messages", "/v1/chat/completions", "/v1/responses"):
@@ -54,29 +61,48 @@ class Simulator:
         if path == "/v1/messages":
             usage = self.report(truth, request)
             document = answers.build_message(model, usage)
-            events = answers.stream_message(model, *answers.spread_usage(usage, late=self.late_usage))
+            events = answers.stream_message(model, *self._spread(usage, request))
         elif path == "/v1/responses":
             usage = _report_inclusive(truth, INPUT, OUTPUT)
             document, events = answers.build_response(model, usage), answers.stream_response(model, usage)
         else:
-            # The two Messages counts at the top level are what LiteLLM takes from a Claude-like backend.
-            usage = _report_inclusive(truth, "prompt_tokens", "completion_tokens")
-            usage |= {CREATION: truth.cache_creation_input_tokens, READ: truth.cache_read_input_tokens}
+            usage = self._report_on_chat(truth)
             wants_usage = request.get("stream_options", {}).get("include_usage")
             document = answers.build_completion(model, usage)
             events = answers.stream_completion(model, usage if wants_usage else None)
         if request.get("stream"):
-            return StreamingResponse(events, headers=self.headers, media_type="text/event-stream")
+            return send_events(events, self.headers)
         return JSONResponse(document, headers=self.headers)
 
+    def _spread(self, usage: Usage, request: Document) -> tuple[Usage, Usage]:
+        return answers.spread_usage(usage, late=self.late_usage)
+
+    def _report_on_chat(self, truth: Buckets) -> Usage:
+        # The two Messages counts at the top level are what LiteLLM takes from a Claude-like backend.
+        usage = _report_inclusive(truth, "prompt_tokens", "completion_tokens")
+        return usage | {CREATION: truth.cache_creation_input_tokens, READ: truth.cache_read_input_tokens}
+
     def _count(self, request: Document) -> Buckets:
-        parts = [request.get(key) for key in ("system", "instructions", "messages", "input")]
-        blocks = [*_read_blocks(parts), Block(FRAMING_TOKENS)]
+        blocks = read_prompt(request)
         written, read = self.cache.use(request["model"], blocks)
         written *= self.has_writes
         fresh = sum(len(block.tokens) for block in blocks) - written - read
         self.last_truth = Buckets(fresh, written, read, len(answers.WORDS))
         return self.last_truth
+
+
+def read_prompt(request: Document) -> list[Block]:
+    parts = [request.get(key) for key in ("system", "instructions", "messages", "input")]
+    return [*_read_blocks(parts), Block(FRAMING_TOKENS)]
+
+
+def send_events(events: list[bytes], headers: dict[str, str]) -> Response:
+    # Starlette would walk a plain list in a thread.
+    async def walk() -> AsyncIterator[bytes]:
+        for event in events:
+            yield event
+
+    return StreamingResponse(walk(), headers=headers, media_type="text/event-stream")
 
 
 def refuse(status: int, message: str) -> Response:

@@ -1,1 +1,4 @@
-"""Finds out how an upstream counts: `experiment.py` sends the probes, and `verdict.py` decides."""
+"""Finds out how an upstream counts.
+
+`plan` chooses the next probe and `fit` finds the shape; neither does any I/O. `driver` runs them.
+"""

@@ -1,66 +1,127 @@
-"""What findings do to the shapes on file. No I/O."""
+"""What results do to the shapes on file. No I/O.
+
+A shape is replaced or removed only by answers that it would have covered. One that covers none of
+them is idle: it belongs to an earlier version or deployment, and is kept for a rollback.
+"""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
+from math import isclose
 from typing import Literal, NamedTuple, TypeAlias
 
-from ..shapes.model import Route, Shape
+from ..shapes.catalog import prepare
+from ..shapes.model import PINNED_HEADERS, Route, Shape
 from ..shapes.rivals import are_rivals
-from .findings import Finding, get_deployment
-from .samples import Deployment, are_siblings
+from ..shapes.traits import find_common_traits, list_differences
+from .answers import get_deployment
+from .probes import Deployment
+from .results import RouteResult
 
 Kind: TypeAlias = Literal["added", "changed", "removed", "unconfirmed"]
+
+GAINS_TRAITS = "it counts as before, and gains traits"
 
 
 class Change(NamedTuple):
     kind: Kind
-    case: Route
+    route: Route
     deployment: Deployment
     detail: str
 
 
-def apply_findings(
-    on_file: Sequence[Shape], upstream: str, findings: Sequence[Finding]
-) -> tuple[list[Shape], list[Change]]:
-    cases = dict.fromkeys(finding.case for finding in findings)
-    shapes = [shape for shape in on_file if shape.upstream != upstream or shape.route not in cases]
-    changes: list[Change] = []
-    for case in cases:
-        old = [shape for shape in on_file if shape.upstream == upstream and shape.route == case]
-        shapes += _apply_to_case(old, [finding for finding in findings if finding.case == case], changes)
-    return shapes, changes
+@dataclass
+class Update:
+    shapes: list[Shape]  # all that the file should hold
+    changes: list[Change] = field(default_factory=list)
+    idle: list[Shape] = field(default_factory=list)
+
+    def note(self, kind: Kind, shape: Shape, detail: str) -> None:
+        self.changes.append(Change(kind, shape.route, get_deployment(shape), detail))
 
 
-def _apply_to_case(old: list[Shape], findings: list[Finding], changes: list[Change]) -> list[Shape]:
-    def note(kind: Kind, shape: Shape, detail: str) -> None:
-        changes.append(Change(kind, shape.route, get_deployment(shape), detail))
+def apply_results(
+    on_file: Sequence[Shape], upstream: str, results: Sequence[RouteResult], *, prune: bool = False
+) -> Update:
+    by_route: dict[Route, list[RouteResult]] = {}
+    for result in results:
+        by_route.setdefault(result.route, []).append(result)
+    update = Update([])
+    old: dict[Route, list[Shape]] = {route: [] for route in by_route}
+    for shape in on_file:
+        (old[shape.route] if shape.upstream == upstream and shape.route in old else update.shapes).append(
+            shape
+        )
+    for route, own in by_route.items():
+        _apply_to_route(update, old[route], own, prune)
+    return update
 
-    by_deployment = {finding.deployment: finding for finding in findings}
-    measured = {get_deployment(finding.shape): finding.shape for finding in findings if finding.shape}
-    still_answering = [get_deployment(shape) for shape in old if get_deployment(shape) in by_deployment]
-    learnt_nothing = all(finding.status == "failed" for finding in findings)
-    kept = []
+
+def _apply_to_route(update: Update, old: list[Shape], results: list[RouteResult], prune: bool) -> None:
+    measured = {get_deployment(result.shape): result.shape for result in results if result.shape}
+    succeeded: set[Deployment] = set()
+    failed = [result for result in results if result.status == "failed"]
     for shape in old:
         deployment = get_deployment(shape)
-        finding = by_deployment.get(deployment) or by_deployment.get(None)
-        has_rival = any(are_rivals(shape, new) for other, new in measured.items() if other != deployment)
-        may_be_resting = any(are_siblings(deployment, other) for other in still_answering)
-        if finding and finding.shape:
-            new = _inherit(finding.shape, shape)
-            if _summarize(new) == _summarize(shape) and not has_rival:
-                new = shape  # its date and evidence stay, so the file doesn't churn
-            else:
-                note("changed", shape, f"was {_summarize(shape)}; is {_summarize(new)}")
-            measured[deployment] = new
-        elif finding and finding.status != "failed":
-            note("removed", shape, "measuring no longer supports it")
-        elif (finding or learnt_nothing or may_be_resting) and not has_rival:
-            note("unconfirmed", shape, "it could not be measured this time, and is kept")
-            kept.append(shape)
+        covered = [result for result in results if _covers(shape, result)]
+        judged = [result for result in covered if result.status != "failed"]
+        if own := next((one for one in judged if one.shape and one.deployment == deployment), None):
+            new = _inherit(measured[deployment], shape)
+            detail = _describe_difference(shape, new, own)
+            if not detail and (len(judged) > 1 or sum(_covers(one, own) for one in old) > 1):
+                detail = "it overlapped another shape"
+            if detail:
+                update.note("changed", shape, detail)
+            # An unchanged shape keeps its date and evidence, so the file doesn't churn.
+            measured[deployment] = new if detail else shape
+            succeeded.add(deployment)
+        elif judged or any(result.shape and are_rivals(shape, result.shape) for result in results):
+            update.note("removed", shape, "measuring no longer supports it")
+        elif covered or len(failed) == len(results):
+            update.note("unconfirmed", shape, "it could not be measured this time, and is kept")
+            update.shapes.append(shape)
+        elif prune and not failed:
+            update.note("removed", shape, "it no longer answers")
         else:
-            note("removed", shape, "the upstream no longer sends these headers")
-    for deployment in sorted(measured.keys() - map(get_deployment, old)):
-        note("added", measured[deployment], _summarize(measured[deployment]))
-    return [*kept, *measured.values()]
+            update.idle.append(shape)
+            update.shapes.append(shape)
+    for deployment in sorted(measured.keys() - succeeded):
+        update.note("added", measured[deployment], _summarize(measured[deployment]))
+    update.shapes += measured.values()
+
+
+def _covers(shape: Shape, result: RouteResult) -> bool:
+    """Whether neither a pin nor a trait with one value tells the shape from the result's answers."""
+    if result.deployment is None:
+        return False
+    sent = dict(result.deployment)
+    if any(sent.get(name) != value for name, value in shape.pins.items() if name in PINNED_HEADERS):
+        return False
+    if not shape.traits:
+        return True
+    seen = find_common_traits([sample.reported for sample in result.samples])
+    pairs = (
+        (getattr(shape.traits, name), getattr(seen, name))
+        for name in ("model", "id_form", "start_has_counts")
+    )
+    return all(None in pair or pair[0] == pair[1] for pair in pairs)
+
+
+def _describe_difference(old: Shape, new: Shape, result: RouteResult) -> str | None:
+    if _summarize(old) != _summarize(new):
+        return f"was {_summarize(old)}; is {_summarize(new)}"
+    if not old.traits:
+        return GAINS_TRAITS
+    for sample in result.samples:
+        if differences := list_differences(old.traits, sample.reported):
+            return "; ".join(differences)
+    before, after = prepare(old), prepare(new)
+    # The sizes of the probes lie much further apart than this tolerance.
+    if not (
+        isclose(before.caches_prefix_from_bytes, after.caches_prefix_from_bytes, rel_tol=0.25)
+        and isclose(before.caches_prompt_from_bytes, after.caches_prompt_from_bytes, rel_tol=0.25)
+    ):
+        return "its cache starts at another size"
+    return None
 
 
 def _inherit(new: Shape, old: Shape) -> Shape:
@@ -72,8 +133,5 @@ def _inherit(new: Shape, old: Shape) -> Shape:
 
 
 def _summarize(shape: Shape) -> str:
-    return (
-        f"{shape.treatment}, extra keys {sorted(shape.extra_keys)}"
-        if shape.extra_keys
-        else str(shape.treatment)
-    )
+    keys = f", extra keys {sorted(shape.extra_keys)}" if shape.extra_keys else ""
+    return f"{shape.treatment}{keys}"

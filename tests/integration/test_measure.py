@@ -3,65 +3,70 @@
 import itertools
 import json
 import random
+import shlex
 import signal
 import subprocess
+import sys
 import uuid
 
-import httpx
 import pytest
 from starlette.responses import Response
 
 from tests.support import wire
-from tests.support.core import load_registry
+from tests.support.measuring import (
+    ROUTES,
+    Front,
+    altered,
+    build_block,
+    connect,
+    deployment,
+    doubling,
+    dropping,
+    find_marked_routes,
+    is_adaptive,
+    is_stream,
+    load,
+    marks,
+    when,
+)
 from tests.support.process import COMMAND
 from tests.support.wire import COUNTS, CREATION, INPUT, MARKER_KEY, MODEL, OUTPUT, READ
 from usage_gateway.cli.main import main
-from usage_gateway.config.settings import Settings
 from usage_gateway.demo.background import run_app
 from usage_gateway.demo.cache import PrefixCache
+from usage_gateway.demo.products import Ollama, Vllm
 from usage_gateway.demo.simulator import Simulator, fold, refuse
-from usage_gateway.measure.upstream import Upstream
-from usage_gateway.server.app import create_app, create_gateway
+from usage_gateway.wire.transport import UpstreamTransport
 
-pytestmark = pytest.mark.anyio
-
-CASES = set(itertools.product(["json", "stream"], [False, True]))
-STREAMS = {case for case in CASES if case[0] == "stream"}
-THINKING = {case for case in CASES if case[1]}
+STREAMS = {route for route in ROUTES if route[0] == "stream"}
+THINKING = {route for route in ROUTES if route[1]}
 KEY = "sk-secret-key"
 
 
-class Front(Simulator):
-    """Hands each request to `pick()`, unless `intercept` answers it first."""
-
-    def answer(self, path, request):
-        self.requests.append(request)
-        if response := self.intercept(request):
-            return response
-        self.member = self.pick()
-        return self.member.answer(path, request)
-
-    async def __call__(self, scope, receive, send):
-        self.request_headers = dict(scope["headers"])
-        await super().__call__(scope, receive, send)
-
-    def put(self, *members, intercept=lambda request: None, pick=None):
-        self.requests, self.intercept = [], intercept
-        self.pick = pick or itertools.cycle(members).__next__
-
-
-@pytest.fixture(scope="module")
-def front():
+@pytest.fixture
+def front(monkeypatch):
     front = Front()
+    monkeypatch.setattr("usage_gateway.cli.measure.UpstreamTransport", lambda _: connect(front))
+    return front
+
+
+@pytest.fixture
+def listening(front, monkeypatch):
+    """The front, on a real socket."""
+    monkeypatch.setattr("usage_gateway.cli.measure.UpstreamTransport", UpstreamTransport)
     with run_app(front) as front.url:
-        yield front
+        yield
 
 
 @pytest.fixture
 def waits(monkeypatch):
     """Each wait is noted and not slept."""
     noted = []
-    monkeypatch.setattr(Upstream, "wait", lambda self, seconds, why: noted.append(seconds))
+
+    async def note(seconds):
+        noted.append(seconds)
+
+    monkeypatch.setattr("usage_gateway.measure.sender.sleep", note)
     return noted
 
 
@@ -72,79 +77,24 @@ def path(tmp_path):
 
 @pytest.fixture
 def measure(front, path, capsys, waits):
-    def measure(*flags, models=(MODEL,)):
-        named = [f"--model={model}" for model in models]
+    def measure(*flags, models=(MODEL,), text=False):
+        """Most tests take the report as JSON, since drawing its tables takes longer than measuring."""
+        named = [f"--model={model}" for model in models] + ["--json"] * (not text)
         status = main(["measure", "--upstream", front.url, "--shapes", str(path), *named, *flags])
         captured = capsys.readouterr()
-        measure.stdout, measure.output = captured.out, " ".join((captured.out + captured.err).split())
+        measure.output = " ".join((captured.out + captured.err).split())
+        measure.report = json.loads(captured.out) if captured.out and not text else None
         return status
 
     return measure
 
 
-def load(path):
-    return json.loads(path.read_text())["shapes"] if path.exists() else []
+def list_kinds(measure):
+    return sorted(change["kind"] for change in measure.report["changes"])
 
 
-async def find_marked_cases(front, path):
-    """Serves cold, warm, mixed and uncached prompts. Fails on any marked count that is not the truth."""
-    gateway = create_gateway(Settings(upstream=front.url), load_registry(front.url, load(path)))
-    marked = {case: set() for case in CASES}
-    transport = httpx.ASGITransport(create_app(gateway))
-    async with (
-        gateway.upstreams["anthropic"].transport,
-        httpx.AsyncClient(transport=transport, base_url="http://gateway") as client,
-    ):
-        for mode, thinking in sorted(CASES):
-            first, second = (
-                {
-                    "type": "text",
-                    "text": uuid.uuid4().hex + " word" * size,
-                    "cache_control": {"type": "ephemeral"},
-                }
-                for size in (4500, 700)
-            )
-            for system in ([first], [first], [first], [first, second], []):
-                extra = {"thinking": {"type": "adaptive"}} if thinking else {}
-                answer = await client.post(
-                    "/v1/messages", json=wire.request(mode == "stream", system=system, **extra)
-                )
-                usage = wire.merge(answer.content) if mode == "stream" else answer.json()["usage"]
-                marked[mode, thinking].add(MARKER_KEY in usage)
-                assert MARKER_KEY not in usage or wire.counts(usage) == front.member.last_truth
-    assert all(len(answers) == 1 for answers in marked.values())
-    return {case for case, answers in marked.items() if True in answers}
-
-
-def when(condition, then, otherwise=None):
-    return lambda truth, request: (then if condition(request) else otherwise or fold(CREATION))(
-        truth, request
-    )
-
-
-def altered(change, base=(CREATION,)):
-    return lambda truth, request: change(fold(*base)(truth, request))
-
-
-def dropping(*keys, base=(CREATION,)):
-    return altered(lambda usage: {key: n for key, n in usage.items() if key not in keys}, base)
-
-
-def doubling(*keys):
-    return altered(lambda usage: {key: n * (2 if key in keys else 1) for key, n in usage.items()})
-
-
-def is_stream(request):
-    return request["stream"]
-
-
-def is_adaptive(request):
-    return request.get("thinking", {}).get("type") == "adaptive"
-
-
-def deployment(name, report=None, **fields):
-    headers = {"x-litellm-version": "1.88.6", "x-litellm-model-id": name}
-    return Simulator(report or fold(CREATION), headers=headers, **fields)
+def list_pins(path, name="x-litellm-model-id"):
+    return sorted(shape["headers"][name] for shape in load(path))
 
 
 @pytest.mark.parametrize("folded", [(), (CREATION,), (READ,), (CREATION, READ)], ids=str)
@@ -158,63 +108,69 @@ def deployment(name, report=None, **fields):
     ],
     ids=str,
 )
-async def test_each_treatment_is_found_and_repaired(front, measure, path, folded, late_usage, cache):
+def test_each_treatment_is_found_and_repaired(front, measure, path, folded, late_usage, cache):
     front.put(Simulator(fold(*folded), PrefixCache(**cache), late_usage=late_usage))
     assert measure() == 0, measure.output
-    assert await find_marked_cases(front, path) == CASES
+    assert find_marked_routes(front, path) == ROUTES
 
 
-async def test_json_and_streams_may_differ(front, measure, path):
+def test_json_and_streams_may_differ(front, measure, path):
     front.put(Simulator(when(is_stream, fold(READ))))
     assert measure() == 0
-    assert await find_marked_cases(front, path) == CASES
+    assert find_marked_routes(front, path) == ROUTES
 
 
 @pytest.mark.parametrize("folded", [(), (READ,)], ids=str)
-async def test_a_cache_with_no_writes_needs_the_operators_word(front, measure, path, folded):
+def test_a_cache_with_no_writes_needs_the_operators_word(front, measure, path, folded):
     front.put(Simulator(fold(*folded), PrefixCache(minimum=0, automatic_block=1), has_writes=False))
     assert (measure(), load(path)) == (1, [])
     assert "--no-cache-writes" in measure.output
     assert measure("--no-cache-writes") == 0
-    assert await find_marked_cases(front, path) == CASES
+    assert find_marked_routes(front, path) == ROUTES
     assert measure("--check", models=()) == 0
 
 
 @pytest.mark.parametrize(
     ("report", "refused", "why"),
     [
-        (dropping(CREATION, READ, base=(CREATION, READ)), CASES, "no cache activity reported"),
-        (dropping(READ, base=(CREATION, READ)), CASES, "no cache read was seen"),
-        (dropping(CREATION, base=()), CASES, "unrelated to the prompt"),
+        (dropping(CREATION, READ, base=(CREATION, READ)), ROUTES, "no cache activity reported"),
+        (dropping(READ, base=(CREATION, READ)), ROUTES, "no cache read was seen"),
+        (dropping(CREATION, base=()), ROUTES, "unrelated to the prompt"),
         (when(is_stream, dropping(CREATION, READ)), STREAMS, "reads lost"),
         (when(lambda request: "thinking" in request, dropping(READ)), THINKING, "reads lost"),
         (when(is_adaptive, dropping(CREATION, READ)), THINKING, "adaptive thinking"),
         (when(is_adaptive, dropping(CREATION)), THINKING, "adaptive thinking"),
-        (altered(lambda usage: usage | {INPUT: usage[INPUT] - 9 * (len(usage) > 2)}), CASES, "unrelated"),
+        (altered(lambda usage: usage | {INPUT: usage[INPUT] - 9 * (len(usage) > 2)}), ROUTES, "unrelated"),
         (when(is_adaptive, fold()), THINKING, "adaptive thinking"),
-        (doubling(READ), CASES, "unrelated to the prompt"),
-        (doubling(CREATION, READ), CASES, "unrelated to the prompt"),
+        (when(lambda request: "tools" in request, dropping(CREATION)), ROUTES, "a request with tools"),
+        (
+            when(lambda one: "tools" in one and is_adaptive(one), dropping(CREATION)),
+            THINKING,
+            "adaptive thinking",
+        ),
+        (doubling(READ), ROUTES, "unrelated to the prompt"),
+        (doubling(CREATION, READ), ROUTES, "unrelated to the prompt"),
         (when(is_stream, doubling(*COUNTS)), STREAMS, "doubled"),
         (when(is_stream, lambda *_: {INPUT: 10, OUTPUT: 2}), STREAMS, "unrelated to the prompt"),
-        (altered(lambda usage: usage | {MARKER_KEY: None}), CASES, "already marked"),
-        (altered(lambda usage: usage | {INPUT: 1.5}), CASES, "unreadable"),
+        (altered(lambda usage: usage | {MARKER_KEY: None}), ROUTES, "already marked"),
+        (altered(lambda usage: usage | {INPUT: 1.5}), ROUTES, "unreadable"),
     ],
 )
-async def test_what_cannot_be_repaired_is_refused_with_its_reason(front, measure, path, report, refused, why):
+def test_what_cannot_be_repaired_is_refused_with_its_reason(front, measure, path, report, refused, why):
     front.put(Simulator(report, late_usage=False))
     assert measure() == 1
     assert why in measure.output
-    assert {(shape["mode"], shape["thinking"]) for shape in load(path)} == CASES - refused
-    if refused != CASES:
-        assert await find_marked_cases(front, path) == CASES - refused
+    assert {(shape["mode"], shape["thinking"]) for shape in load(path)} == ROUTES - refused
+    if refused != ROUTES:
+        assert find_marked_routes(front, path) == ROUTES - refused
 
 
-@pytest.mark.parametrize(("folded", "marked"), [((), CASES), ((READ,), CASES - THINKING)], ids=str)
-async def test_adaptive_requests_with_a_route_and_cache_of_their_own(front, measure, path, folded, marked):
+@pytest.mark.parametrize(("folded", "marked"), [((), ROUTES), ((READ,), ROUTES - THINKING)], ids=str)
+def test_adaptive_requests_with_a_route_and_cache_of_their_own(front, measure, path, folded, marked):
     plain, adaptive = Simulator(fold()), Simulator(fold(*folded))
     front.put(pick=lambda: adaptive if is_adaptive(front.requests[-1]) else plain)
     measure()
-    assert await find_marked_cases(front, path) == marked
+    assert find_marked_routes(front, path) == marked
 
 
 @pytest.mark.parametrize("tokens_per_word", [0.75, 1.11, 1.3, 3])
@@ -270,16 +226,16 @@ def test_counts_that_fit_two_treatments_are_ambiguous(front, measure, path):
     assert "ambiguous" in measure.output
 
 
-def test_a_cache_that_fills_late_is_waited_for(front, measure, monkeypatch):
-    clock = itertools.count()  # a second passes with each request
-    monkeypatch.setattr("usage_gateway.demo.cache.monotonic", clock.__next__)
+def test_a_cache_that_fills_late_is_waited_for(front, measure, monkeypatch, waits):
+    ticks = itertools.count()  # almost no time passes but the waits
+    monkeypatch.setattr("usage_gateway.demo.cache.monotonic", lambda: sum(waits) + next(ticks) / 1000)
     front.put(Simulator(cache=PrefixCache(fill_seconds=2.5)))
-    assert measure() == 0
+    assert (measure(), waits[:2]) == (0, [1, 2])
 
 
 @pytest.mark.parametrize("order", ["round robin", "random"])
 @pytest.mark.parametrize("shares_cache", [False, True])
-async def test_a_balanced_group_gets_a_shape_for_each_deployment(front, measure, path, order, shares_cache):
+def test_a_balanced_group_gets_a_shape_for_each_deployment(front, measure, path, order, shares_cache):
     caches = [PrefixCache()] * 3 if shares_cache else [PrefixCache() for _ in range(3)]
     members = [
         deployment(*pair, cache=caches.pop())
@@ -288,16 +244,16 @@ async def test_a_balanced_group_gets_a_shape_for_each_deployment(front, measure,
     chance = random.Random(1)
     front.put(*members, pick=(lambda: chance.choice(members)) if order == "random" else None)
     assert (measure(), len(load(path))) == (0, 12)
-    assert await find_marked_cases(front, path) == CASES
+    assert find_marked_routes(front, path) == ROUTES
     assert measure("--check", models=()) == 0
 
     front.put(*members[:2])
-    assert (measure("--check", models=()), measure(), len(load(path))) == (1, 0, 12)
-    assert "unconfirmed" in measure.output
+    assert (measure("--check", models=()), measure(), len(load(path))) == (0, 0, 12)
+    assert {one["headers"]["x-litellm-model-id"] for one in measure.report["idle"]} == {"c"}
 
 
 def test_pins_that_never_repeat_cost_a_bounded_number_of_small_requests(front, measure, path, monkeypatch):
-    monkeypatch.setattr("usage_gateway.measure.experiment.REQUEST_LIMIT", 20)
+    monkeypatch.setattr("usage_gateway.measure.plan.REQUEST_LIMIT", 20)
     front.put(pick=lambda: deployment(uuid.uuid4().hex))
     assert (measure(), load(path), len(front.requests)) == (1, [], 80)
     assert "cache_control" not in json.dumps(front.requests)
@@ -337,9 +293,9 @@ def test_the_plan_is_what_is_spent_and_a_dry_run_spends_nothing(front, measure, 
         tokens.append(truth.prompt_tokens) or fold(CREATION)(truth, request)
     )
     front.put(simulator)
-    assert (measure("--dry-run", "--json"), front.requests, path.exists()) == (0, [], False)
-    plan = json.loads(measure.stdout)["plan"]
-    measure()
+    assert (measure("--dry-run"), front.requests, path.exists()) == (0, [], False)
+    plan = measure.report["plan"]
+    measure(text=True)
     assert (len(tokens), sum(tokens)) == (plan["requests"], pytest.approx(plan["input_tokens"], rel=0.05))
     assert "(99%)" in measure.output
     assert f"usage-gateway serve --upstream {front.url} --shapes {path}" in measure.output
@@ -356,7 +312,7 @@ def test_credentials_are_sent_and_never_shown(front, measure, path, monkeypatch,
     monkeypatch.setenv("ANTHROPIC_API_KEY", f"{KEY}-1\n")
     monkeypatch.setenv("ANTHROPIC_AUTH_TOKEN", f"{KEY}-2")
     front.put(Simulator(), intercept=lambda _: answer and refuse(answer, f"{KEY}-1 {KEY}-2 {KEY}-3\x1b[2J"))
-    assert measure("--header", f"X-Own: {KEY}-3") == status
+    assert measure("--header", f"X-Own: {KEY}-3", text=bool(answer)) == status
     sent = [front.request_headers[name].decode() for name in (b"x-api-key", b"authorization", b"x-own")]
     assert sent == [f"{KEY}-1", f"Bearer {KEY}-2", f"{KEY}-3"]
     assert KEY not in measure.output + json.dumps(load(path))
@@ -375,12 +331,9 @@ def test_the_files_life(front, measure, path):
     assert (measure(), measure("--check"), path.read_bytes()) == (1, 1, first)
 
     front.put(deployment("a", when(is_stream, dropping(READ), fold())))
-    assert (measure("--check", "--json"), path.read_bytes()) == (1, first)
-    assert (
-        sorted(change["kind"] for change in json.loads(measure.stdout)["changes"])
-        == ["changed"] * 2 + ["removed"] * 2
-    )
-    measure("--check", models=())
+    assert (measure("--check"), path.read_bytes()) == (1, first)
+    assert list_kinds(measure) == ["changed"] * 2 + ["removed"] * 2
+    measure("--check", models=(), text=True)
     assert f"usage-gateway measure --upstream {front.url} --shapes {path} --model={MODEL}" in measure.output
     assert measure() == 1
     assert [shape for shape in load(path) if shape in others] == others
@@ -388,13 +341,6 @@ def test_the_files_life(front, measure, path):
         ("json", "excluded")
     ] * 2
     assert list(path.parent.iterdir()) == [path]
-
-
-def test_an_upgrade_replaces_the_old_pins(front, measure, path):
-    for version in ("1.88.6", "1.91.0"):
-        front.put(Simulator(headers={"x-litellm-version": version}))
-        assert measure() == 0
-    assert [shape["headers"] for shape in load(path)] == [{"x-litellm-version": "1.91.0"}] * 4
 
 
 def test_a_corrupt_file_is_never_overwritten_and_nothing_is_spent(front, measure, path):
@@ -408,16 +354,17 @@ def test_finished_models_are_saved_when_a_later_one_is_refused(front, measure, p
     assert (measure(models=(MODEL, "second")), len(load(path))) == (2, 4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_an_interrupted_run_saves_what_it_finished_and_says_so(front, path, number):
+def test_an_interrupted_run_saves_what_it_finished_and_says_so(listening, front, path, number):
     def interrupt(request):
-        if request["model"] == "second" and len(front.requests) == 23:
+        if request["model"] == "second" and front.requests[-2]["model"] == MODEL:
             run.send_signal(number)
 
     front.put(Simulator(), intercept=interrupt)
     flags = ["--upstream", front.url, "--shapes", path, "--model", MODEL, "--model", "second", "--json"]
     with subprocess.Popen(
-        [*COMMAND, "measure", *flags], stdout=subprocess.PIPE, stderr=subprocess.PIPE
+        [*COMMAND, "measure", *flags, "--parallel=1"], stdout=subprocess.PIPE, stderr=subprocess.PIPE
     ) as run:
         run.stderr.close()  # as `head` would
         report = json.load(run.stdout)
@@ -429,3 +376,145 @@ def test_an_upstream_that_cannot_be_reached(path, capsys):
         pass
     assert main(["measure", "--upstream", url, "--model", MODEL, "--shapes", str(path)]) == 2
     assert "can't be reached" in capsys.readouterr().err
+
+
+def test_an_upgrade_keeps_the_old_shapes_for_a_rollback_until_they_are_pruned(front, measure, path):
+    old, new = deployment("a"), deployment("a", fold(), "1.91.0")
+    for release in (old, new):
+        front.put(release)
+        assert measure() == 0
+    assert "disable_token_counter: true" in measure.output
+    assert (measure("--check", models=()), list_kinds(measure), len(measure.report["idle"])) == (0, [], 4)
+    assert find_marked_routes(front.put(old), path) == ROUTES
+    front.put(new, intercept=lambda _: refuse(503, "down"))
+    assert (measure("--prune"), len(load(path))) == (1, 8)
+    front.put(new)
+    assert (measure("--prune"), list_pins(path, "x-litellm-version")) == (0, ["1.91.0"] * 4)
+
+
+def test_the_word_survives_a_key_rotation_and_is_in_the_repair_command(front, measure, path):
+    front.put(deployment("a", has_writes=False))
+    assert measure("--no-cache-writes") == 0
+    front.put(deployment("b", has_writes=False))
+    assert (measure("--check", models=()), list_kinds(measure)) == (1, ["added"] * 4)
+    [command] = measure.report["repair_commands"]
+    assert shlex.split(command)[-2:] == [f"--model={MODEL}", "--no-cache-writes"]
+    assert (measure(), list_pins(path)) == (0, list("aaaabbbb"))
+
+
+@pytest.mark.parametrize("says_so_on", ["/v1/messages", "/v1/chat/completions"])
+def test_a_fallback_never_replaces_the_models_shapes(front, measure, path, says_so_on):
+    class Fallback(Simulator):
+        def answer(self, path, request):
+            response = super().answer(path, request)
+            if path == says_so_on:
+                response.headers["x-litellm-attempted-fallbacks"] = "1"
+            return response
+
+    front.put(deployment("a"))
+    measure()
+    before = path.read_bytes()
+    front.put(Fallback(fold(), headers=deployment("b").headers))
+    assert (measure("--prune"), path.read_bytes(), list_kinds(measure)) == (1, before, ["unconfirmed"] * 4)
+    assert "a fallback answered" in measure.output
+    assert "cache_control" not in json.dumps(front.requests)
+
+
+def test_a_file_with_no_traits_checks_clean_and_gains_them(front, measure, path):
+    path.write_bytes(wire.shapes_file(wire.both_modes(front.url)))
+    front.put(Simulator())
+    assert (measure("--check", models=()), list_kinds(measure)) == (0, [])
+    assert "measuring again gains traits" in measure.output
+    assert (measure(), json.loads(path.read_text())["version"]) == (0, 2)
+    assert [(one["traits"]["model"], one["traits"]["id_form"]) for one in load(path)] == [(MODEL, "msg_")] * 4
+
+
+@pytest.mark.parametrize(("report", "shapes"), [(fold(), 8), (dropping(CREATION, READ), 4)])
+def test_shapes_that_traits_tell_apart_are_both_kept(front, measure, path, report, shapes):
+    class Renamed(Simulator):
+        def answer(self, path, request):
+            return super().answer(path, request | {"model": "another"})
+
+    front.put(Simulator())
+    measure()
+    front.put(Renamed(report))
+    measure()
+    assert len(load(path)) == shapes
+    assert find_marked_routes(front.put(Simulator()), path) == ROUTES
+
+
+def test_a_wildcard_is_refused_before_anything_is_sent(front, measure):
+    front.put(Simulator())
+    assert (measure(models=["claude-*"]), front.requests) == (2, [])
+    assert "a wildcard would never match" in measure.output
+
+
+def test_ollama_needs_the_word_and_the_probes_fit_its_context(front, measure, path):
+    front.put(Ollama())
+    assert (measure(text=True), load(path)) == (1, [])
+    assert "Ollama reports no cache counts, so add --no-cache" in measure.output
+    assert "its context cut the probes to 2,700 tokens" in measure.output
+    assert measure("--no-cache") == 0
+    assert find_marked_routes(front, path) == ROUTES
+    assert measure("--check", models=()) == 0
+
+
+def test_vllm_is_told_its_flag_and_its_refusal_in_a_stream_leads_to_adaptive_thinking(front, measure, path):
+    front.put(Vllm(has_details=False))
+    assert measure() == 1
+    assert {one["remedy"] for one in measure.report["cases"]} == {
+        "start vLLM with --enable-prompt-tokens-details"
+    }
+    front.put(Vllm(context=4096))
+    assert measure("--no-cache-writes") == 0
+    assert find_marked_routes(front.put(Vllm()), path) == ROUTES
+
+
+@pytest.mark.parametrize(
+    ("product", "remedy"), [(Vllm, "--max-model-len"), (Ollama, "OLLAMA_CONTEXT_LENGTH")]
+)
+def test_a_context_too_short_for_any_probe_is_named(front, measure, product, remedy):
+    front.put(product(context=512))
+    assert measure("--no-cache") == 1
+    assert all(
+        "context is too short" in one["reason"] and remedy in one["remedy"] for one in measure.report["cases"]
+    )
+
+
+@pytest.mark.parametrize(("minimum", "cached"), [(1024, 1800), (2048, 3100), (4096, 5600)])
+def test_an_estimate_is_doubted_and_a_prefix_too_short_to_cache_is_not(front, measure, path, minimum, cached):
+    front.put(Simulator(cache=PrefixCache(minimum)))
+    measure()
+    long_words = build_block(0) | {"text": " words" * (minimum - 1)}
+    assert marks(front, path, [long_words])
+    assert marks(front, path, [build_block(9000, is_cacheable=False)])
+    front.put(Simulator(lambda *_: {INPUT: 9, OUTPUT: 2}))
+    assert not marks(front, path, [build_block(cached)])
+
+
+def test_an_automatic_cache_gets_doubt_without_cache_control(front, measure, path):
+    front.put(Simulator(cache=PrefixCache(automatic_block=128)))
+    measure()
+    front.put(Simulator(lambda *_: {INPUT: 9, OUTPUT: 2}))
+    assert not marks(front, path, [build_block(1800, is_cacheable=False)])
+
+
+@pytest.mark.parametrize("is_terminal", [False, True])
+def test_progress_shows_the_upstreams_words_as_text(front, measure, monkeypatch, is_terminal):
+    for name in ("TTY_COMPATIBLE", "TTY_INTERACTIVE"):
+        monkeypatch.setenv(name, str(int(is_terminal)))
+    front.put(Simulator(), intercept=lambda _: refuse(500, "[/red] [bold]down"))
+    assert measure(models=["[/m]"], text=True) == 1
+    assert "[/red] [bold]down" in measure.output
+    assert ("━" in measure.output, "[/m] (json): short" in measure.output) == (is_terminal, not is_terminal)
+
+
+def test_over_a_real_socket(listening, front, measure, path):
+    front.put(Simulator())
+    assert (measure(), len(load(path))) == (0, 4)
+
+
+@pytest.mark.slow
+def test_serve_does_not_load_rich():
+    code = "import sys, usage_gateway.cli.main, usage_gateway.cli.serve; sys.exit('rich' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

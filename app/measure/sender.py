@@ -1,0 +1,168 @@
+"""Sends probes. This is all the I/O of measuring, and nothing that leaves here holds a credential."""
+
+import asyncio
+from asyncio import sleep
+from contextlib import aclosing, suppress
+from dataclasses import replace
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+
+import httpx
+
+from ..shapes.model import Route
+from .answers import Answer, Cause, Failure
+from .probes import ON_CHAT, Probe
+from .reading import Exchange, read_answer
+from .remedies import TELLING_PATHS, Product, recognize
+
+RETRIES = 5
+LONGEST_WAIT_SECONDS = 300
+PROBE_SECONDS = 600
+PAGE_SECONDS = 5
+BODY_LIMIT = 4 * 1024 * 1024  # an answer has at most 1,025 tokens
+
+_HEADERS = {"anthropic-version": "2023-06-01", "accept-encoding": "identity", "user-agent": "usage-gateway"}
+
+
+class Stopped(Exception):
+    """Sending this model more probes now is of no use. The message is one line."""
+
+
+class Unreachable(Stopped):
+    """No connection can be made."""
+
+
+class KeyRefused(Stopped):
+    """The upstream answered 401 or 403."""
+
+
+class NotAllowed(Stopped):
+    """`Hooks.allow` said no."""
+
+
+class Hooks:
+    """Override these to limit, record or show the probes. A retry is a request like any other."""
+
+    async def allow(self, route: Route, probe: Probe) -> bool:
+        """Called before each request, which will cost about `probe.estimated_tokens`."""
+        return True
+
+    async def record(self, exchange: Exchange) -> None:
+        """Called after each request, also one that failed, but not one that was cancelled."""
+
+    def show_answer(self, route: Route, answer: Answer) -> None:
+        """Called once for each probe."""
+
+    def show_wait(self, route: Route, seconds: float, why: str) -> None:
+        """Called before each wait."""
+
+
+class Sender:
+    def __init__(
+        self, client: httpx.AsyncClient, url: str, headers: dict[str, str], hooks: Hooks | None = None
+    ) -> None:
+        """`headers` have lower-case names, and all their values are kept secret."""
+        self.url = url
+        self._client, self._headers, self._hooks = client, headers, hooks or Hooks()
+        self._has_answered = False
+        secrets = {part for value in headers.values() for part in (value, value.rpartition(" ")[2]) if part}
+        self._secrets = sorted(secrets, key=len, reverse=True)
+
+    async def send(self, route: Route, probe: Probe) -> Answer:
+        """Raises Stopped, and nothing else."""
+        if probe.wait_seconds:
+            await self._wait(route, probe.wait_seconds, "no cache read yet")
+        answer = await self._ask_patiently(route, probe)
+        self._hooks.show_answer(route, answer)
+        return answer
+
+    async def identify_product(self) -> Product | None:
+        for path in TELLING_PATHS:
+            with suppress(httpx.HTTPError, TimeoutError):
+                page = bytearray()
+                response = await self._fetch("GET", path, b"", page, PAGE_SECONDS)
+                if product := recognize(response.headers, bytes(page)):
+                    return product
+        return None
+
+    async def _ask_patiently(self, route: Route, probe: Probe) -> Answer:
+        exchange = await self._post(route, probe)
+        for attempt in range(RETRIES):
+            if exchange.status not in (429, 529):
+                break
+            why = f"the upstream answered {exchange.status}"
+            seconds = _read_retry_after(exchange.headers.get("retry-after", ""), default=2**attempt)
+            if seconds > LONGEST_WAIT_SECONDS:
+                return Failure(probe, Cause.OTHER, f"{why}, and asks for {seconds:.0f} s")
+            await self._wait(route, seconds, why)
+            exchange = await self._post(route, probe)
+        # A key may be good for Messages alone.
+        if exchange.status in (401, 403) and probe.name not in ON_CHAT:
+            sent = ", ".join(self._headers) or "no key; set ANTHROPIC_API_KEY or ANTHROPIC_AUTH_TOKEN"
+            refused = "the key" if exchange.status == 401 else f"the key, or its access to {route.model!r},"
+            raise KeyRefused(f"{self.url} refused {refused} with status {exchange.status} (sent: {sent})")
+        return read_answer(exchange, self._make_safe)
+
+    async def _post(self, route: Route, probe: Probe) -> Exchange:
+        if not await self._hooks.allow(route, probe):
+            raise NotAllowed("the budget for probes is spent")
+        exchange = Exchange(
+            route, probe, datetime.now(UTC), probe.build_body(route), None, httpx.Headers(), b""
+        )
+        body, is_unreachable = bytearray(), False
+        try:
+            response = await self._fetch("POST", probe.path, exchange.request_body, body, PROBE_SECONDS)
+            exchange = replace(exchange, status=response.status_code, headers=response.headers)
+            self._has_answered = True
+        except (httpx.HTTPError, httpx.InvalidURL, TimeoutError) as error:
+            exchange = replace(exchange, broken_by=self._make_safe(f"{type(error).__name__}: {error}"))
+            is_unreachable = not self._has_answered or isinstance(
+                error, httpx.ConnectError | httpx.ConnectTimeout
+            )
+        exchange = replace(exchange, body=bytes(body))
+        await self._hooks.record(exchange)
+        if is_unreachable:
+            raise Unreachable(f"{self.url} can't be reached ({exchange.broken_by})")
+        return exchange
+
+    async def _fetch(
+        self, method: str, path: str, content: bytes, body: bytearray, seconds: float
+    ) -> httpx.Response:
+        """Adds the response's body to `body`, so that a caller also has the part before a failure."""
+        headers = _HEADERS | ({"content-type": "application/json"} if content else {})
+        if path != "/v1/messages" and (key := self._headers.get("x-api-key")):
+            headers["authorization"] = f"Bearer {key}"  # as OpenAI's endpoints expect it
+        # The client does not build the request, since its sticky cookie would hide the rest of a group.
+        request = httpx.Request(
+            method,
+            self.url + path,
+            headers=headers | self._headers,
+            content=content,
+            extensions={"timeout": httpx.Timeout(None).as_dict()},
+        )
+        async with (
+            asyncio.timeout(seconds),
+            aclosing(await self._client.send(request, stream=True, follow_redirects=False)) as response,
+        ):
+            async for chunk in response.aiter_bytes():
+                body += chunk
+                if len(body) > BODY_LIMIT:
+                    raise httpx.ReadError("the answer is over 4 MiB")
+        return response
+
+    async def _wait(self, route: Route, seconds: float, why: str) -> None:
+        self._hooks.show_wait(route, seconds, why)
+        await sleep(seconds)
+
+    def _make_safe(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, "***")
+        return "".join(character if character.isprintable() else " " for character in text[:300]).strip()
+
+
+def _read_retry_after(value: str, default: float) -> float:
+    with suppress(ValueError):
+        return max(0.0, float(value))
+    with suppress(ValueError, TypeError):
+        return max(0.0, (parsedate_to_datetime(value) - datetime.now(UTC)).total_seconds())
+    return default
