@@ -18,6 +18,7 @@ from . import nginx
 from .chart import draw_chart
 from .contenders import DIRECT, GATEWAY, PEERS, PORTKEY, list_entrants
 from .measures import MEASURES
+from .month import MILLION, TEN_MILLION, measure_report
 from .processes import CORES, LOAD_CORE
 from .report import format_figures, format_targets
 from .rounds import Benchmark
@@ -42,6 +43,10 @@ def main():
     with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
         benchmark = Benchmark(entrants, rounds=options.rounds, seconds=options.seconds, run_async=runner.run)
         benchmark.run([trial for name in MEASURES if name in options.measures for trial in MEASURES[name]])
+    if "report" in options.measures and gateways:
+        for rows in (MILLION, TEN_MILLION) if options.large_report else (MILLION,):
+            with benchmark.step(f"A report over {rows:,} rows"):
+                measure_report(benchmark.results, rows)
     print(format_figures(benchmark.results, [entrant.name for entrant in entrants], gateways, options))
     print(format_targets(benchmark.results, gateways), file=sys.stderr)
     if options.chart:
@@ -60,7 +65,7 @@ def parse_options():
     add("--rounds", type=positive, default=5, help="default: 5; slow peers and long tables get fewer")
     add("--seconds", type=positive, default=2, help="the length of one load (default: 2)")
     add("--only", **subset_of(CONTENDERS, "; direct is the baseline, and always runs"))
-    add("--measures", **subset_of(MEASURES, "; throughput includes memory"))
+    add("--measures", **subset_of([*MEASURES, "report"], "; throughput includes memory"))
     add(
         "--gateway-command",
         type=shlex.split,
@@ -68,6 +73,7 @@ def parse_options():
         metavar="COMMAND",
         help="run in place of `usage-gateway`, before `serve` and its flags; repeat it to compare several",
     )
+    add("--large-report", action="store_true", help="also time a report over 10 million rows, which is slow")
     add("--chart", type=Path, metavar="FILE", help="write an SVG bar chart")
     return parser.parse_args()
 

@@ -5,10 +5,12 @@ import shlex
 from .contenders import GATEWAY, NGINX
 from .machine import describe_machine, describe_versions
 from .measures import MEASURES
+from .month import REPORT
 from .results import format_number
 from .targets import TARGETS
 
 QUANTITIES = [quantity for trials in MEASURES.values() for trial in trials for quantity in trial.quantities]
+QUANTITIES += REPORT.values()
 
 
 def format_figures(results, names, gateways, options):

@@ -1,5 +1,6 @@
 """Runs trials. Contenders take turns within a round, so that a slow minute falls on them all."""
 
+import subprocess
 import sys
 import time
 from collections import defaultdict
@@ -90,7 +91,7 @@ class Benchmark:
         self._say(label)
         try:
             yield
-        except (WrongAnswer, aiohttp.ClientError, TimeoutError) as error:
+        except (WrongAnswer, aiohttp.ClientError, TimeoutError, subprocess.SubprocessError) as error:
             self.results.failures.append(f"{label}: {type(error).__name__}: {error}")
             self._say(f"FAILED {self.results.failures[-1]}")
 

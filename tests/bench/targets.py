@@ -8,6 +8,7 @@ from .apis import APIS
 from .contenders import LEDGER_OFF, NGINX, PORTKEY
 from .content import TEXT
 from .measures import RATE
+from .month import MILLION, REPORT, TEN_MILLION
 from .results import Quantity
 
 
@@ -56,5 +57,10 @@ TARGETS = [
     ),
     Target(
         "Latency that the ledger adds", measures.LEDGER_LATENCY, at_most=0.1, peer=LEDGER_OFF, subtracts=True
+    ),
+    *(
+        Target(f"Report over {rows:,} rows, {quantity.title}", quantity, at_most=most)
+        for (rows, _, key), quantity in REPORT.items()
+        if (most := {"seconds": {MILLION: 3, TEN_MILLION: 30}[rows], "peak_mb": 300}.get(key))
     ),
 ]
