@@ -47,3 +47,15 @@ def ledger_flag(request, tmp_path):
     if request.param == "sqlite":
         return str(tmp_path / "ledger.db")
     return request.getfixturevalue("postgres").create_database()
+
+
+@pytest.fixture
+def waits(monkeypatch):
+    """Each wait of `measure` is noted and not slept."""
+    noted = []
+
+    async def note(seconds):
+        noted.append(seconds)
+
+    monkeypatch.setattr("usage_gateway.measure.sender.sleep", note)
+    return noted

@@ -59,18 +59,6 @@ def listening(front, monkeypatch):
 
 
 @pytest.fixture
-def waits(monkeypatch):
-    """Each wait is noted and not slept."""
-    noted = []
-
-    async def note(seconds):
-        noted.append(seconds)
-
-    monkeypatch.setattr("usage_gateway.measure.sender.sleep", note)
-    return noted
-
-
-@pytest.fixture
 def path(tmp_path):
     return tmp_path / "shapes.json"
 
@@ -233,6 +221,7 @@ def test_a_cache_that_fills_late_is_waited_for(front, measure, monkeypatch, wait
     assert (measure(), waits[:2]) == (0, [1, 2])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", ["round robin", "random"])
 @pytest.mark.parametrize("shares_cache", [False, True])
 def test_a_balanced_group_gets_a_shape_for_each_deployment(front, measure, path, order, shares_cache):
@@ -371,6 +360,7 @@ def test_an_interrupted_run_saves_what_it_finished_and_says_so(listening, front,
     assert (run.returncode, report["unfinished_models"], len(load(path))) == (130, ["second"], 4)
 
 
+@pytest.mark.slow
 def test_an_upstream_that_cannot_be_reached(path, capsys):
     with run_app(Simulator()) as url:
         pass
@@ -509,6 +499,7 @@ def test_progress_shows_the_upstreams_words_as_text(front, measure, monkeypatch,
     assert ("━" in measure.output, "[/m] (json): short" in measure.output) == (is_terminal, not is_terminal)
 
 
+@pytest.mark.slow
 def test_over_a_real_socket(listening, front, measure, path):
     front.put(Simulator())
     assert (measure(), len(load(path))) == (0, 4)

@@ -1,0 +1,150 @@
+import asyncio
+import json
+
+import httpx
+import pytest
+from starlette.responses import Response
+
+from tests.support import wire
+from tests.support.core import URL
+from tests.support.measuring import Front, connect, deployment, drive, dropping
+from tests.support.wire import CREATION, MODEL, READ
+from usage_gateway.demo.cache import PrefixCache
+from usage_gateway.demo.simulator import Simulator, refuse, send_events
+from usage_gateway.measure.changes import apply_results
+from usage_gateway.measure.driver import Job, measure_models
+from usage_gateway.measure.sender import Hooks, NotAllowed, Sender
+from usage_gateway.shapes.model import Route
+
+pytestmark = pytest.mark.usefixtures("waits")
+
+JSON, STREAM = Route(MODEL, "json", False), Route(MODEL, "stream", False)
+HIDES_WRITES, HIDES_BOTH = dropping(CREATION), dropping(CREATION, READ, base=(CREATION, READ))
+
+
+def measure(app, route=JSON, **options):
+    [result] = drive(app, [route], **options).results
+    return result
+
+
+def is_chat(request):
+    return "system" not in request
+
+
+def test_a_budget_stops_the_probes_and_keeps_the_finished_route():
+    class Budget(Hooks):
+        left, exchanges = 30_000, ()
+
+        async def allow(self, route, probe):
+            self.left -= probe.estimated_tokens
+            return self.left >= 0
+
+        async def record(self, exchange):
+            self.exchanges += (exchange,)
+
+    front, budget = Front().put(Simulator()), Budget()
+    measurement = drive(front, [JSON, STREAM], budget)
+    assert [result.status for result in measurement.results] == ["measured", "failed"]
+    assert isinstance(measurement.stopped_by, NotAllowed)
+    assert [json.loads(one.request_body) for one in budget.exchanges] == front.requests
+    assert json.loads(budget.exchanges[0].body)["usage"] == measurement.results[0].samples[0].usage
+
+
+def test_models_are_measured_at_once_and_a_cancellation_keeps_those_that_are_done():
+    simulated, done = connect(Simulator()), []
+
+    async def handle(request):
+        if b'"stuck"' in request.content:
+            await asyncio.Event().wait()
+        return await simulated.handle_async_request(request)
+
+    async def run():
+        async with httpx.AsyncClient(transport=httpx.MockTransport(handle)) as client:
+            jobs = [Job([JSON._replace(model=model)]) for model in ("stuck", "quick")]
+
+            def deliver(measurement):
+                done.append(measurement.model)
+                task.cancel()
+
+            task = asyncio.create_task(measure_models(Sender(client, URL, {}), jobs, deliver, at_once=2))
+            await asyncio.wait_for(task, 30)
+
+    with pytest.raises(asyncio.CancelledError):
+        asyncio.run(run())
+    assert done == ["quick"]
+
+
+@pytest.mark.parametrize(
+    ("upstream", "word", "why"),
+    [
+        ({"report": HIDES_WRITES}, "no_cache_writes", "shows cache writes"),
+        ({"report": HIDES_BOTH}, "no_cache", "shows cache writes"),
+        ({"report": HIDES_BOTH, "has_writes": False}, "no_cache", "shows cache reads"),
+        ({"has_writes": False}, "no_cache", "never writes"),
+    ],
+)
+def test_the_word_is_refused_where_a_bucket_shows(upstream, word, why):
+    result = measure(Simulator(**upstream), **{word: True})
+    assert result.status == "refused"
+    assert why in result.reason
+
+
+@pytest.mark.parametrize(
+    ("has_pins", "status", "verdict"),
+    [(False, 404, "measured"), (False, 500, "measured"), (True, 403, "measured"), (True, 503, "failed")],
+)
+def test_an_upstream_with_no_witness_is_taken_at_the_word_unless_litellm_is_down(has_pins, status, verdict):
+    member = deployment("a", has_writes=False) if has_pins else Simulator(has_writes=False)
+    front = Front().put(member, intercept=lambda request: is_chat(request) and refuse(status, "no"))
+    assert measure(front, no_cache_writes=True).status == verdict
+
+
+@pytest.mark.parametrize(
+    ("events", "verdict"),
+    [
+        ([wire.stream(wire.usage("0/0/0", 0), wire.usage("0/-/-", 0))], "measured"),
+        ([wire.event("error", error={"type": "api_error", "message": "no"})], "measured"),
+        ([wire.event("error", error={"type": "overloaded_error", "message": "later"})], "failed"),
+        (
+            [wire.start(wire.usage("9/0/0")), wire.text("a"), wire.event("error", error={"type": "x"})],
+            "failed",
+        ),
+    ],
+    ids=["zeros", "a refusal", "an overload", "a break"],
+)
+def test_only_a_refused_budget_leads_on_to_adaptive_thinking(events, verdict):
+    front = Front().put(Simulator(), intercept=lambda one: one["max_tokens"] > 16 and send_events(events, {}))
+    assert measure(front, Route(MODEL, "stream", True)).status == verdict
+
+
+def test_a_write_count_is_a_trait_only_if_it_was_seen_at_zero():
+    always_writes = Simulator(cache=PrefixCache(minimum=0, automatic_block=4))
+    assert CREATION not in measure(always_writes).shape.traits.usage_keys
+    assert CREATION in measure(Simulator(lambda truth, _: truth._asdict())).shape.traits.usage_keys
+
+
+@pytest.mark.parametrize(
+    ("changed", "detail"),
+    [
+        ({"cache": PrefixCache(minimum=4096)}, "its cache starts at another size"),
+        ({"report": dropping("speed")}, "usage lacks speed"),
+    ],
+)
+def test_a_shape_that_counts_as_before_is_still_replaced_if_serving_would_misjudge(changed, detail):
+    def report(truth, request):
+        return Simulator().report(truth, request) | {"speed": "standard"}
+
+    old, new = measure(Simulator(report)), measure(Simulator(**{"report": report} | changed))
+    update = apply_results([old.shape], URL, [new])
+    assert (update.shapes, update.changes[0].detail.split(";")[0]) == ([new.shape], detail)
+
+
+def test_a_cookie_is_never_sent_back():
+    front = Front().put(Simulator(headers={"set-cookie": "member=a"}))
+    assert measure(front).status == "measured"
+    assert b"cookie" not in front.request_headers
+
+
+def test_an_endless_answer_is_cut_off():
+    front = Front().put(Simulator(), intercept=lambda _: Response(b" " * 5_000_000))
+    assert "over 4 MiB" in str(drive(front, [JSON]).stopped_by)
