@@ -8,37 +8,37 @@ from typing import TextIO
 
 from ..config.errors import SetupError
 from ..config.report import ReportSettings
-from ..report.build import build_report
-from ..report.exports import write_csv, write_json
-from ..report.model import Report
-from ..report.page import write_page
-from ..report.table import describe_unpriced, write_table
 from .terminal import say
-
-_WRITERS = {"table": write_table, "csv": write_csv, "json": write_json, "html": write_page}
 
 
 def run(settings: ReportSettings) -> int:
-    gc.freeze()  # the price list is large, and the collector would search it again and again
+    # The price list is large. The collector would search it again and again, while it loads and afterwards.
+    gc.disable()
+    from ..report.build import build_report
+    from ..report.exports import write_csv, write_json
+    from ..report.page import write_page
+    from ..report.table import describe_unpriced, write_table
+
+    gc.freeze()
+    gc.enable()
+
     with _show_progress() as show_progress:
         report = build_report(settings, show_progress)
-    with closing(report.rows):
-        _print(report, settings.format)
-    for notice in report.notices:
-        say(notice, sys.stderr)
-    if settings.format != "table":  # the table ends with these lines, and the other formats go to a file
-        for line in describe_unpriced(report):
-            say(line, sys.stderr)
-    return 0
-
-
-def _print(report: Report, format_name: str) -> None:
-    encoding = sys.stdout.encoding if format_name == "table" else "utf-8"
+    write = {"table": write_table, "csv": write_csv, "json": write_json, "html": write_page}[settings.format]
+    is_table = settings.format == "table"
     try:
-        with suppress(BrokenPipeError), _open_output(encoding) as out:
-            _WRITERS[format_name](report, out)
+        with (
+            closing(report.rows),
+            suppress(BrokenPipeError),
+            _open_output(sys.stdout.encoding if is_table else "utf-8") as out,
+        ):
+            write(report, out)
     except OSError as error:
         raise SetupError(f"the report could not be written: {error.strerror}") from None
+    # The table ends with the unpriced models. The other formats go to a file, which nobody may read.
+    for line in (*report.notices, *(() if is_table else describe_unpriced(report))):
+        say(line, sys.stderr)
+    return 0
 
 
 def _open_output(encoding: str) -> TextIO:

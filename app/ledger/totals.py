@@ -22,6 +22,9 @@ class Span(NamedTuple):
     end_us: int  # the first microsecond after it
 
 
+ALL_TIME = Span(0, 2**62)
+
+
 class Cuts(NamedTuple):
     """Where a model's rates change. Two calls are summed only if no cut parts them."""
 
@@ -116,18 +119,15 @@ def hold_snapshot(database: Database) -> Iterator[None]:
             database.query("ROLLBACK")
 
 
-def find_start(database: Database, from_us: int, skipped: int = 0) -> int | None:
-    """When the first request from this moment on began, or the one that many requests later."""
-    statement = "SELECT started_us FROM requests WHERE started_us >= ? ORDER BY started_us LIMIT 1 OFFSET ?"
-    found = database.query(statement, [from_us, skipped])
+def find_start(database: Database, span: Span, skipped: int = 0) -> int | None:
+    """When the span's first request began, or the one that many requests later."""
+    found = database.query(f"SELECT started_us {_IN_SPAN} ORDER BY 1 LIMIT 1 OFFSET ?", [*span, skipped])
     return found[0][0] if found else None
 
 
-def find_last_start(database: Database, before_us: int) -> int | None:
-    last: int | None = database.query(
-        "SELECT max(started_us) FROM requests WHERE started_us < ?", [before_us]
-    )[0][0]
-    return last
+def find_last_start(database: Database, span: Span) -> int | None:
+    found = database.query(f"SELECT started_us {_IN_SPAN} ORDER BY 1 DESC LIMIT 1", span)
+    return found[0][0] if found else None
 
 
 def read_groups(
@@ -140,7 +140,7 @@ def read_groups(
         *(f"sum({count})" for count in _COUNTS),
         *("count(*)", "min(started_us)", f"max({_PROMPT})"),
     ]
-    cases = "".join(f" WHEN ? THEN {_number_sides(_list_tests(one))}" for one in cuts.values())
+    cases = "".join(f" WHEN ? THEN {_number_sides(_list_tests(one, span))}" for one in cuts.values())
     keys = [
         *(name for name in OPTIONAL_NAMES if name in names),
         *_NAMES,
@@ -186,10 +186,10 @@ def _select(
     return json.decode(packed or "[]", type=list[kind])  # type: ignore[valid-type]
 
 
-def _list_tests(cuts: Cuts) -> list[str]:
+def _list_tests(cuts: Cuts, span: Span) -> list[str]:
     return [
         *(f"{_PROMPT} > {size:d}" for size in cuts.prompt_sizes),
-        *(f"started_us >= {moment:d}" for moment in cuts.moments_us),
+        *(f"started_us >= {moment:d}" for moment in cuts.moments_us if span.start_us < moment < span.end_us),
         *(f"started_us % {DAY_US} >= {time:d}" for time in cuts.times_of_day_us),
         *(f"{count} > 0" for count in _COUNTS if count in cuts.counts),
     ]

@@ -6,15 +6,15 @@ from datetime import date, datetime, tzinfo
 from ..config.report import ReportSettings
 from ..ledger.database import Database
 from ..ledger.opening import open_database
-from ..ledger.schema import from_microseconds, to_microseconds
-from ..ledger.totals import Span, find_last_start, find_start, prepare_for_totals
+from ..ledger.schema import from_microseconds
+from ..ledger.totals import ALL_TIME, find_last_start, find_start, prepare_for_totals
 from .fetches import Fetches
 from .list_prices import SOURCE
 from .model import Report
 from .period import Period
 from .price_file import read_prices
 from .prices import PriceBook
-from .reading import Reader, list_spans
+from .reading import Reader
 from .tally import Tally
 from .tenant_file import may_be_rounded, read_tenants
 from .wording import make_printable
@@ -26,13 +26,11 @@ def build_report(settings: ReportSettings, show_progress: Callable[[float], None
     """`show_progress` is told what share of the period has been read."""
     book = PriceBook(read_prices(settings.prices) if settings.prices else {})
     tenants = read_tenants(settings.tenants) if settings.tenants else {}
-    has_charts = settings.format == "html"
-    names = {_COLUMNS[name] for name in settings.groupings if name in _COLUMNS} | (
-        {"tenant"} if has_charts else set()
-    )
-    if tenants and "tenant" in names:
-        names.add("key_hash")
     sources = [make_printable(settings.prices.name), SOURCE] if settings.prices else [SOURCE]
+    has_charts = settings.format == "html"
+    needed = {*settings.groupings, *(("tenant", "day") if has_charts else ())}
+    if tenants and "tenant" in needed:
+        needed.add("key")
 
     location = settings.locate_ledger()
     with open_database(location) as database:
@@ -40,36 +38,29 @@ def build_report(settings: ReportSettings, show_progress: Callable[[float], None
         period = _choose_period(settings, database)
         report = Report(period, settings.groupings, sources)
         tally, fetches = Tally(report, book, tenants, has_charts), Fetches(database)
-        whole = Span(to_microseconds(period.start), to_microseconds(period.end))
-        first_us = find_start(database, whole.start_us) or 0
-        last_us = find_last_start(database, whole.end_us) or 0
-        spans = list_spans(
-            database, period, by_day=has_charts or "day" in settings.groupings, by_session="session" in names
-        )
+        first_us, last_us = find_start(database, period.span), find_last_start(database, period.span)
+        if first_us is None or last_us is None:
+            report.notices.append(_explain_emptiness(database, period))
+            return report
 
-        def name_day(started_us: int) -> str:
-            return period.find_day(from_microseconds(started_us)).isoformat()
-
-        with Reader(location, names, lambda group: tally.find_tariff(group).cuts) as reader:
-            for span, groups, singles in reader.read(spans):
-                day = name_day(span.start_us)
+        columns = [column for name, column in _COLUMNS.items() if name in needed]
+        with Reader(location, columns, lambda group: tally.find_tariff(group).cuts) as reader:
+            for span, groups, singles in reader.read(database, period, by_day="day" in needed):
+                day = str(period.find_day(span.start_us))
                 for group in groups:
                     tally.add_group(group, day)
                 for request in fetches.settle(singles):
-                    tally.add_single(request, name_day(request.started_us))
-                show_progress(min(1, (span.end_us - first_us) / max(1, last_us - first_us)))
-        for request in fetches.finish(whole):
-            tally.add_single(request, name_day(request.started_us))
-        if not report.total.requests:
-            report.notices.append(_explain_emptiness(database, period))
+                    tally.add_single(request)
+                show_progress(min(1, (span.end_us - first_us) / (last_us + 1 - first_us)))
+        for request in fetches.finish(period.span):
+            tally.add_single(request)
 
-    report.priced_as = sorted(book.used)
-    if "key_hash" in names and report.total.requests:
-        report.notices += [
-            f"No request had the hash {key_hash} of --tenants. A spreadsheet may have made a number of it."
-            for key_hash in tenants
-            if may_be_rounded(key_hash) and key_hash not in tally.keys_seen
-        ]
+    report.priced_as = book.list_used()
+    report.notices += [
+        f"No request had the hash {key_hash} of --tenants. A spreadsheet may have made a number of it."
+        for key_hash in tenants
+        if "key" in needed and may_be_rounded(key_hash) and key_hash not in tally.keys_seen
+    ]
     return report
 
 
@@ -86,10 +77,10 @@ def _choose_period(settings: ReportSettings, database: Database) -> Period:
 
 def _list_first_days(database: Database, zone: tzinfo) -> Iterator[date]:
     """The first day with a request in each month that has one."""
-    end = from_microseconds(0)
-    while (started_us := find_start(database, to_microseconds(end))) is not None:
+    rest = ALL_TIME
+    while (started_us := find_start(database, rest)) is not None:
         yield (day := from_microseconds(started_us).astimezone(zone).date())
-        end = Period.of_month(day, zone).end
+        rest = rest._replace(start_us=Period.of_month(day, zone).span.end_us)
 
 
 def _explain_emptiness(database: Database, period: Period) -> str:

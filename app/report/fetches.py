@@ -68,7 +68,7 @@ class Fetches:
             yield _take_charges(fetch, fetches.get(response, [fetch]))
 
     def _walk_back(self, end_us: int) -> Iterator[Span]:
-        while (last := find_last_start(self._database, end_us)) is not None:
+        while (last := find_last_start(self._database, Span(0, end_us))) is not None:
             yield Span(last - DAY_US, end_us)
             end_us = last - DAY_US
 

@@ -4,8 +4,6 @@ from datetime import datetime
 from importlib.metadata import version
 from typing import TextIO
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
 from .charts import plan_charts
 from .model import Report
 from .price_file import suggest_entry
@@ -14,6 +12,12 @@ from .wording import count_things, format_money, format_share, show_name
 
 
 def write_page(report: Report, out: TextIO) -> None:
+    from jinja2 import (
+        Environment,
+        PackageLoader,
+        StrictUndefined,
+    )  # the other formats start sooner without it
+
     templates = Environment(
         loader=PackageLoader(__package__, "."),
         autoescape=True,

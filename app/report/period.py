@@ -4,6 +4,9 @@ from calendar import monthrange
 from datetime import date, datetime, time, timedelta, tzinfo
 from typing import NamedTuple
 
+from ..ledger.schema import from_microseconds, to_microseconds
+from ..ledger.totals import Span
+
 DAY = timedelta(days=1)
 
 
@@ -28,16 +31,20 @@ class Period(NamedTuple):
         return datetime.combine(self.last_day + DAY, time(), self.zone)
 
     @property
+    def span(self) -> Span:
+        return Span(to_microseconds(self.start), to_microseconds(self.end))
+
+    @property
     def title(self) -> str:
         if self == self.of_month(self.first_day, self.zone):
             return f"{self.first_day:%B %Y}"
         return " to ".join(f"{day.day} {day:%B %Y}" for day in sorted({self.first_day, self.last_day}))
 
-    def find_day(self, moment: datetime) -> date:
-        return moment.astimezone(self.zone).date()
+    def find_day(self, microseconds: int) -> date:
+        return from_microseconds(microseconds).astimezone(self.zone).date()
 
-    def find_end_of_day(self, moment: datetime) -> datetime:
-        return datetime.combine(self.find_day(moment) + DAY, time(), self.zone)
+    def find_end_of_day(self, microseconds: int) -> int:
+        return to_microseconds(datetime.combine(self.find_day(microseconds) + DAY, time(), self.zone))
 
     def __str__(self) -> str:
         return f"{self.first_day} 00:00 to {self.last_day} 24:00, {self.zone}"

@@ -22,11 +22,15 @@ class Tariff:
     def __init__(self, listing: Listing | None, terms: Charge) -> None:
         self.listing = listing
         self.cuts = _list_cuts(listing) if listing else Cuts()
-        self._terms = terms
+        self.terms = terms
         self._may_be_waived = terms.refusal is not None and terms.refusal not in BILLED_REFUSALS
         if self._may_be_waived:
             self.cuts = self.cuts.merge(Cuts(counts=("output_tokens",)))
         self._rates: dict[tuple[int, int, int], Rates | None] = {}
+
+    @property
+    def was_used(self) -> bool:
+        return any(self._rates.values())
 
     def get_rates(self, started_us: int, prompt_tokens: int, output_tokens: int) -> Rates | None:
         """None if the call is unpriced."""
@@ -42,7 +46,7 @@ class Tariff:
         )
         if place not in self._rates:
             moment = from_microseconds(started_us)
-            self._rates[place] = find_rates(self.listing, self._terms, moment, prompt_tokens)
+            self._rates[place] = find_rates(self.listing, self.terms, moment, prompt_tokens)
         return self._rates[place]
 
 
@@ -52,7 +56,6 @@ class PriceBook:
     def __init__(self, own_prices: Mapping[str, Listing]) -> None:
         self._own_prices = own_prices
         self._tariffs: dict[tuple[str | None, ...], Tariff] = {}
-        self.used: set[tuple[str, str]] = set()  # each model that was priced, with the listing that priced it
 
     def find_tariff(self, upstream: str, call: Charge) -> Tariff:
         key = (
@@ -68,9 +71,12 @@ class PriceBook:
             model, own = call.model or "", self._own_prices
             listing = own.get(model) or own.get(call.alias or model) or find_listing(model, upstream)
             tariff = self._tariffs[key] = Tariff(listing, call)
-            if listing:
-                self.used.add((model, listing.name))
         return tariff
+
+    def list_used(self) -> list[tuple[str, str]]:
+        """Each model that was priced, with the listing that priced it."""
+        used = (one for one in self._tariffs.values() if one.was_used)
+        return sorted({(one.terms.model or "", one.listing.name) for one in used if one.listing})
 
 
 def _list_cuts(listing: Listing) -> Cuts:

@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from itertools import islice
@@ -12,7 +12,6 @@ from typing import NamedTuple
 from ..config.ledger import Location
 from ..ledger.database import Database
 from ..ledger.opening import open_database
-from ..ledger.schema import from_microseconds, to_microseconds
 from ..ledger.totals import (
     Cuts,
     Group,
@@ -29,28 +28,14 @@ from .period import Period
 READERS = min(os.cpu_count() or 1, 3)
 # The first span is short: it shows which models are in use, and so where their groups must be cut.
 FIRST_SPAN_REQUESTS = 2_000
-# Longer spans give fewer groups to price. Where nearly every request may be a group, they take too much room.
-SPAN_REQUESTS, SPAN_REQUESTS_BY_SESSION = 100_000, 30_000
+# Longer spans give fewer groups to price. Spans shrink where many groups would take too much memory.
+MOST_REQUESTS, MOST_GROUPS = 60_000, 15_000
 
 
 class Batch(NamedTuple):
     span: Span
     groups: list[Group]
     singles: list[Single]
-
-
-def list_spans(database: Database, period: Period, *, by_day: bool, by_session: bool) -> Iterator[Span]:
-    """Spans that hold all of the period's requests. With `by_day`, each lies within one day."""
-    end_us, period_end_us = to_microseconds(period.start), to_microseconds(period.end)
-    requests = FIRST_SPAN_REQUESTS
-    while (start_us := find_start(database, end_us)) is not None and start_us < period_end_us:
-        end_us = min(
-            max(find_start(database, start_us, requests) or period_end_us, start_us + 1), period_end_us
-        )
-        if by_day:
-            end_us = min(end_us, to_microseconds(period.find_end_of_day(from_microseconds(start_us))))
-        yield Span(start_us, end_us)
-        requests = SPAN_REQUESTS_BY_SESSION if by_session else SPAN_REQUESTS
 
 
 class Reader(ExitStack):
@@ -63,14 +48,16 @@ class Reader(ExitStack):
         self._location, self._names, self._find_cuts = location, names, find_cuts
         self._cuts: dict[str, Cuts] = {}  # replaced and never changed, since threads read it
         self._known_terms: set[tuple[str, str, str]] = set()
+        self._span_requests = FIRST_SPAN_REQUESTS
         self._idle: SimpleQueue[Database] = SimpleQueue()
 
-    def read(self, spans: Iterable[Span]) -> Iterator[Batch]:
-        spans = iter(spans)
+    def read(self, database: Database, period: Period, *, by_day: bool) -> Iterator[Batch]:
+        """With `by_day`, each span lies within one day."""
+        spans = self._list_spans(database, period, by_day)
         for _ in range(READERS + 1):
-            database = self.enter_context(open_database(self._location))
-            prepare_for_totals(database)
-            self._idle.put(database)
+            connection = self.enter_context(open_database(self._location))
+            prepare_for_totals(connection)
+            self._idle.put(connection)
         pool = ThreadPoolExecutor(READERS)
         self.callback(pool.shutdown, cancel_futures=True)
         under_way: deque[tuple[dict[str, Cuts], Future[Batch]]] = deque()
@@ -84,8 +71,19 @@ class Reader(ExitStack):
             cuts, future = under_way.popleft()
             batch = future.result()
             self._learn_cuts(batch.groups)
+            if batch.groups:
+                group_size = sum(group.requests for group in batch.groups) / len(batch.groups)
+                self._span_requests = min(MOST_REQUESTS, int(MOST_GROUPS * group_size))
             start(READERS + 1 - len(under_way))
             yield self._correct(batch, cuts)
+
+    def _list_spans(self, database: Database, period: Period, by_day: bool) -> Iterator[Span]:
+        rest = period.span
+        while (start_us := find_start(database, rest)) is not None:
+            end_us = period.find_end_of_day(start_us) if by_day else rest.end_us
+            end_us = find_start(database, Span(start_us + 1, end_us), self._span_requests) or end_us
+            yield Span(start_us, end_us)
+            rest = Span(end_us, rest.end_us)
 
     def _read_batch(self, span: Span, cuts: dict[str, Cuts]) -> Batch:
         database = self._idle.get()

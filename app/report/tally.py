@@ -46,8 +46,9 @@ class Tally:
         if group.double_counted_tokens:
             self._add_double_counting(group, rates)
 
-    def add_single(self, request: Single, day: str) -> None:
+    def add_single(self, request: Single) -> None:
         """A request with several calls counts once in the total, and once in each row that it adds to."""
+        day = str(self._report.period.find_day(request.started_us))
         if not request.calls:
             return self.add_group(request, day)
         report, reasons_by_key, unpriced_models, main_rates = self._report, dict[Key, set[str]](), set(), None
