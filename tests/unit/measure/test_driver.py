@@ -1,4 +1,5 @@
 import asyncio
+import gzip
 import json
 
 import httpx
@@ -148,3 +149,42 @@ def test_a_cookie_is_never_sent_back():
 def test_an_endless_answer_is_cut_off():
     front = Front().put(Simulator(), intercept=lambda _: Response(b" " * 5_000_000))
     assert "over 4 MiB" in str(drive(front, [JSON]).stopped_by)
+
+
+def test_a_treatment_that_the_serving_code_would_not_apply_is_refused():
+    class ExclusiveAtFirst(Simulator):
+        def _spread(self, usage, request):
+            return self.last_truth._asdict(), usage
+
+    assert "replayed, the cold probe" in measure(ExclusiveAtFirst(), STREAM).reason
+
+
+def test_a_shape_pins_the_headers_that_were_absent():
+    assert measure(Simulator()).shape.pins["x-litellm-model-id"] is None
+
+
+def test_a_compressed_answer_is_refused():
+    def compress(request):
+        body = gzip.compress(Simulator().answer("/v1/messages", request).body)
+        return Response(body, headers={"content-encoding": "gzip"}, media_type="application/json")
+
+    assert "compresses" in measure(Front().put(Simulator(), intercept=compress)).reason
+
+
+def test_a_wait_of_over_five_minutes_is_not_made(waits):
+    busy = Response(status_code=429, headers={"retry-after": "301"})
+    result = measure(Front().put(Simulator(), intercept=lambda _: busy))
+    assert (result.reason, waits) == ("the upstream answered 429, and asks for 301 s", [])
+
+
+def test_a_member_that_is_on_file_is_looked_for():
+    often, seldom = deployment("a"), deployment("b")
+    front = Front().put(pick=lambda: often if len(front.requests) < 13 else seldom)
+    results = drive(front, [JSON], on_file=[measure(seldom).shape]).results
+    assert [result.status for result in results] == ["measured"] * 2
+
+
+def test_a_group_waits_once_for_each_repeat_whoever_takes_it(waits):
+    never_read = [deployment(name, cache=PrefixCache(fill_seconds=999)) for name in "abc"]
+    drive(Front().put(*never_read), [JSON])
+    assert waits == [1, 2, 4] * 3
