@@ -89,9 +89,9 @@ def list_pins(path, name="x-litellm-model-id"):
 @pytest.mark.parametrize(
     ("late_usage", "cache"),
     [
-        (False, {"minimum": 4096}),
+        pytest.param(False, {"minimum": 4096}, marks=pytest.mark.slow),
         (True, {}),
-        (True, {"automatic_block": 128}),
+        pytest.param(True, {"automatic_block": 128}, marks=pytest.mark.slow),
         (False, {"automatic_block": 64, "minimum": 0}),
     ],
     ids=str,
