@@ -1,24 +1,32 @@
 """`usage-gateway demo`. Every figure that it prints comes from a request that it makes."""
 
 import asyncio
+import io
 import json
 import os
 import signal
+import tempfile
 import threading
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from queue import SimpleQueue
+from textwrap import indent
 from typing import Any
 
 import httpx
 
 from ..config.demo import DemoSettings
+from ..config.report import ReportSettings
 from ..config.settings import Settings
 from ..demo.background import run_app, run_server
 from ..demo.simulator import Simulator
+from ..ledger.opening import open_database
 from ..measure.driver import Job, list_routes, measure_model
 from ..measure.sender import Sender
 from ..proxy.apis import CHAT, MESSAGES, RESPONSES
+from ..report.build import build_report
+from ..report.table import write_table
 from ..server.app import create_app, create_gateway
 from ..shapes.catalog import Catalog
 from ..shapes.model import Shape
@@ -42,12 +50,14 @@ class _Recorder:
     """Stands in for the usage log."""
 
     records: SimpleQueue[Record] = field(default_factory=SimpleQueue)
+    kept: list[Record] = field(default_factory=list)  # for the report
     is_printing: bool = False
 
     def take(self, record: Record) -> None:
         if self.is_printing:
             say(format_line(record).decode().rstrip())
         else:
+            self.kept.append(record)
             self.records.put(record)
 
 
@@ -68,6 +78,7 @@ def run(settings: DemoSettings) -> int:
         with httpx.Client(base_url=url, trust_env=False) as client:
             _show_messages(client, recorder)
             _show_openai(client, recorder)
+        _show_report(recorder.kept)
         if settings.keep:
             recorder.is_printing = True
             _wait_for_user(url, upstream)
@@ -122,6 +133,21 @@ def _show_openai(client: httpx.Client, recorder: _Recorder) -> None:
         counts = [f"{usage[key]}, {usage[key + '_details']['cached_tokens']} cached" for usage in (said, got)]
         rows.append((path, *counts, got.get(MARKER_KEY, UNMARKED)))
     say(format_table(rows, "   ") + "\n")
+
+
+def _show_report(records: list[Record]) -> None:
+    say(f"4. Priced those requests, as `usage-gateway report` does. Both models have {MODEL}'s list price.\n")
+    with tempfile.TemporaryDirectory() as folder:
+        ledger, prices = Path(folder, "ledger.db"), Path(folder, "prices.toml")
+        prices.write_text(f'[models.{UNMEASURED_MODEL}]\nlike = "{MODEL}"')
+        with open_database(ledger, create=True) as database:
+            database.store(records)
+        # Built this way, the settings take nothing from the user's variables.
+        settings = ReportSettings.model_construct(
+            ledger=str(ledger), prices=prices, by=["model"], since=records[0].started_at.date()
+        )
+        write_table(build_report(settings), table := io.StringIO())
+    say(indent(table.getvalue(), "   "))
 
 
 def _build_prefix(first_word: str) -> list[dict[str, Any]]:

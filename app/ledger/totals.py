@@ -141,12 +141,11 @@ def read_groups(
         *("count(*)", "min(started_us)", f"max({_PROMPT})"),
     ]
     cases = "".join(f" WHEN ? THEN {_number_sides(_list_tests(one, span))}" for one in cuts.values())
-    keys = [
-        *(name for name in OPTIONAL_NAMES if name in names),
-        *_NAMES,
-        _number_sides(["call_count > 0", "cache_write_12h_tokens > 0"])
-        + (f" + 4 * CASE model{cases} ELSE 0 END" if cases else ""),
-    ]
+    sides = _number_sides(["call_count > 0", "cache_write_12h_tokens > 0"])
+    if cases:
+        sides += f" + 4 * CASE model{cases} ELSE 0 END"
+    # The sort is quicker with the keys that differ most often in front.
+    keys = [*(name for name in OPTIONAL_NAMES if name in names), _NAMES[0], sides, *_NAMES[1:]]
     rest = f"{_IN_SPAN} AND NOT {_IS_SINGLE} GROUP BY {', '.join(keys)}"
     return _select(database, Group, columns, rest, [*span, *cuts])
 

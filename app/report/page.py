@@ -1,12 +1,15 @@
 """The report as one HTML page, with no script and nothing to fetch."""
 
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from importlib.metadata import version
+from itertools import chain, pairwise
 from typing import TextIO
 
 from .charts import plan_charts
 from .model import Report
 from .price_file import suggest_entry
+from .rows import Row
 from .table import FIGURE_HEADINGS, UNPRICED_SHOWN, format_figures, summarize_reasons
 from .wording import count_things, format_money, format_share, show_name
 
@@ -39,6 +42,7 @@ def write_page(report: Report, out: TextIO) -> None:
     page = templates.get_template("page.html").generate(
         report=report,
         total=report.total,
+        lines=_add_subtotals(report.rows),
         charts=plan_charts(report) if report.total.cost else None,
         headings=FIGURE_HEADINGS,
         unpriced_shown=UNPRICED_SHOWN,
@@ -47,3 +51,15 @@ def write_page(report: Report, out: TextIO) -> None:
         version=version("usage-gateway"),
     )
     out.writelines(page)
+
+
+def _add_subtotals(rows: Iterable[Row]) -> Iterator[tuple[Row, Row | None]]:
+    """Each row. The last of several rows with the same first name comes with their sum."""
+    subtotal, count = Row(), 0
+    for row, following in pairwise(chain(rows, [Row()])):
+        subtotal.add(row)
+        count += 1
+        is_last = following.key[:1] != row.key[:1]
+        yield row, subtotal if is_last and count > 1 else None
+        if is_last:
+            subtotal, count = Row(), 0

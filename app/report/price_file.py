@@ -47,7 +47,8 @@ def suggest_entry(model: str) -> str:
 
 def _parse(text: str) -> dict[str, Listing]:
     try:
-        document = tomllib.loads(text, parse_float=Decimal)
+        # Text that was copied from a web page has no-break spaces.
+        document = tomllib.loads(text.replace("\xa0", " "), parse_float=Decimal)
     except tomllib.TOMLDecodeError as error:
         raise ValueError(f"it is not valid TOML: {error}") from None
     models = document.pop("models", {})
@@ -55,6 +56,8 @@ def _parse(text: str) -> dict[str, Listing]:
         stray = next(iter(document), "models")
         raise ValueError(f'{stray!r:.80} is not expected here; begin each entry with [models."NAME"]')
     entries = dict(_list_entries(models))
+    if not entries:
+        raise ValueError('it has no entry; begin each with [models."NAME"]')
     for name, entry in entries.items():
         _check_keys(name, entry)
     return {name: _resolve(name, entries) for name in entries}

@@ -35,6 +35,8 @@ def _parse(text: str) -> dict[str, str]:
             raise ValueError(f"line {line}: the tenant is empty")
         if tenants.setdefault(key_hash[:HASH_LENGTH], tenant) != tenant:
             raise ValueError(f"line {line}: an earlier line gives {key_hash[:HASH_LENGTH]} to another tenant")
+    if not tenants:
+        raise ValueError("it has no rows below its header")
     return tenants
 
 

@@ -259,4 +259,7 @@ def test_the_demo_and_the_lines_that_it_prints():
     for mode in ("JSON", "stream"):
         assert f"{mode}, cold 19357/19349/- 38708 8/19349/0 19359 {MARKER}" in table
         assert f"{mode}, warm 8/-/19349 19359 8/0/19349 19359 {MARKER}" in table
+    # Of the measured model: 48 fresh, 38,698 written, 77,396 read and 12 output tokens.
+    assert "Exact: $0.28" in table
+    assert "Double counting would have added $0.19" in table
     assert (table.count("none: passed as it came"), demo.returncode) == (3, 0)

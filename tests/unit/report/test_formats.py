@@ -77,6 +77,12 @@ def test_the_page_has_charts_and_nothing_that_runs_or_loads(ledger):
     assert "2027-01-15: $1,234.57" in texts
 
 
+def test_the_page_adds_up_the_rows_of_each_first_name(ledger):
+    page = render_report(ledger, "html", by="model,tenant")
+    subtotals = re.findall(r'Subtotal for <bdi>(.*?)</bdi>\s*<td class="number">(.*?)<', page)
+    assert subtotals == [("claude-opus-4-8", "$1,234.57")]
+
+
 @pytest.mark.parametrize(
     ("since", "unit"), [("2027-01-31", None), ("2026-01-01", "month"), ("1990-01-01", "year")]
 )

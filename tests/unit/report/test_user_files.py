@@ -27,7 +27,7 @@ def test_own_prices_are_found_by_model_then_by_alias_and_win_over_the_list(tmp_p
         [models.house]
         like = "claude-sonnet-4-6"
         [models."claude-opus-4-8"]
-        input = 0.10
+        input =\xa00.10
         output = "$0.40"
         [models.llama-3.1]
         like = "claude-opus-4-8"
@@ -47,6 +47,7 @@ def test_own_prices_are_found_by_model_then_by_alias_and_win_over_the_list(tmp_p
     ("content", "cause"),
     [
         ("[models.a]\ninput = 0,10", "not valid TOML.*line 2"),
+        ("", "it has no entry"),
         ("[model.a]\ninput = 1", "'model' is not expected"),
         ("[models]\na = 1", "'a' is not a table"),
         ("[models.a]\ninput = 1\nouptut = 2", "'ouptut' is not one of"),
@@ -93,6 +94,7 @@ def test_a_tenants_file_is_read_as_people_save_it(save, content):
 @pytest.mark.parametrize(
     ("rows", "cause"),
     [
+        ("", "no rows"),
         ("12345678,a", "line 2: 12345678 .* spreadsheet"),
         ("1.2E+11,a", r"line 2: 1\.2E\+11 .* spreadsheet"),
         ("1.234567E+11,a", "spreadsheet"),
