@@ -192,6 +192,7 @@ def test_half_a_body_never_looks_whole_to_the_upstream(gateway, upstream, path):
         if path != MESSAGES:
             wait_until(lambda: upstream.requests)
     wait_until(lambda: any(line["status"] == 499 and not line["complete"] for line in gateway.log()[lines:]))
+    assert [line["certainty"] for line in gateway.log()[lines:] if line["status"] == 499][-1] == "free"
     if path == MESSAGES:
         assert not upstream.requests
     else:
@@ -283,6 +284,37 @@ def test_a_slow_client_holds_the_upstream_back(impatient, upstream, path):
         time.sleep(0.8)  # and it is past --read-timeout, which is not for this
         assert len(sent) < total / 2
         assert answer.read().count(b"text_delta") == total
+
+
+@pytest.mark.slow
+def test_small_events_meet_back_pressure_too_and_stay_in_order(gateway, upstream):
+    """Each is written alone, so that it can take the shortcut past the request's task."""
+    events, sent = [wire.text(f"{number} " + "x" * 20_000) for number in range(2000)], []
+
+    def trickle(call):
+        for event in events:
+            call.send(chunk(event))
+            sent.append(time.sleep(0.0002))
+        call.send(chunk(wire.delta(COLD) + wire.STOP) + chunk(b""))
+
+    upstream.answer(BEGUN["stream"], then=trickle)
+    with connect(gateway, build_request()) as connection:
+        answer = begin(connection)
+        time.sleep(2)
+        assert len(sent) < len(events) / 2
+        assert b"".join(events) in answer.read()
+
+
+@pytest.mark.slow
+def test_a_stream_that_keeps_talking_outlasts_the_read_timeout(impatient, upstream):
+    def talk(call):
+        for _ in range(30):
+            time.sleep(0.04)
+            call.send(chunk(wire.text("Hi")))
+        call.send(chunk(wire.delta(COLD) + wire.STOP) + chunk(b""))
+
+    upstream.answer(BEGUN["stream"], then=talk)
+    assert exchange(impatient, build_request()).body.endswith(wire.STOP)
 
 
 def test_sigterm_lets_open_requests_finish():

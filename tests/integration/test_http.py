@@ -204,6 +204,20 @@ class TestTransport:
     async def test_a_busy_connection_is_replaced_after_a_minute(self, client, upstream, monkeypatch):
         assert await self.list_ports(client, upstream, monkeypatch, [0] + [3.5] * 19) == [0] * 18 + [18] * 2
 
+    async def test_a_shortcut_never_overtakes_a_chunk_that_is_being_handled(self, client, upstream):
+        upstream.answer(head("stream") + chunk(b"first"), then=Call.wait_for_close)
+        async with client.stream("POST", MESSAGES) as answer:
+            connection, taken = answer.stream._stream.connection, []
+            connection.shortcut = lambda data: taken.append(data) or True
+            assert await connection.read_chunk() == b"first"
+            connection.data_received(chunk(b"second"))
+            assert await connection.read_chunk() == b"second"
+            waiting = asyncio.create_task(connection.read_chunk())
+            await asyncio.sleep(0)
+            connection.data_received(chunk(b"third"))
+            connection.data_received(chunk(b""))
+            assert (await waiting, taken) == (b"", [b"third"])
+
     async def test_its_sockets_use_tcp_keep_alive(self, client, upstream):
         upstream.answer(response(b"{}"))
         async with client.stream("POST", MESSAGES) as answer:

@@ -240,7 +240,9 @@ async def test_an_unknown_cache_count_leaves_no_usage():
     ],
 )
 async def test_usage_is_read_wherever_it_is_billed(path, said, expected):
-    record = await send_json(path, {"usage": said})
+    gateway = MockedGateway()
+    record = await send_json(path, {"usage": said}, gateway=gateway)
+    assert gateway.router.calls.last.request.headers["accept-encoding"] == "identity"
     assert (record.certainty, record.charges, record.endpoint) == (
         "exact",
         (Charge("m", *expected),),
@@ -339,3 +341,15 @@ async def test_by_default_no_request_is_altered():
     await gateway.relay(CHAT, {"stream": True}, b"data: [DONE]\n\n", MEDIA_TYPES["stream"])
     assert json.loads(gateway.router.calls.last.request.content) == {"stream": True}
     assert gateway.record.certainty == "unknown"
+
+
+async def test_one_hour_writes_never_exceed_the_writes(anthropic):
+    said = usage("9/30/0", cache_creation={"ephemeral_1h_input_tokens": 50})
+    assert (await send_message(anthropic, "json", said)).charges[0].cache_write_1h_tokens == 30
+
+
+async def test_no_probe_shows_how_a_layer_that_folds_counts_a_compaction():
+    iterations = [usage("900/500/0", type="compaction"), usage("50/20/0", type="message")]
+    gateway = MockedGateway(wire.both_modes(UPSTREAM))
+    record = await send_message(gateway, "json", usage("50/20/0", iterations=iterations))
+    assert (record.certainty, add_up(record)) == ("unverified", [430, 520, 0, 4])

@@ -20,7 +20,7 @@ class MockedGateway:
         self.gateway = create_gateway(
             settings, self.shapes, lambda _: httpx.MockTransport(self.router.async_handler)
         )
-        self.records = []
+        self.records, self.sent = [], []
         self.gateway.consumers.append(self.records.append)
         self.app = create_app(self.gateway)
         self.client = httpx.AsyncClient(transport=httpx.ASGITransport(self.app), base_url="http://gateway")
@@ -37,7 +37,7 @@ class MockedGateway:
 
     async def call(self, path, body):
         """Returns the bytes that were sent, also if the response was left unfinished."""
-        sent = []
+        sent = self.sent
 
         async def receive():
             return {"type": "http.request", "body": body}

@@ -98,3 +98,8 @@ def test_a_fallback_falls_under_the_shape_of_the_deployment_that_served_it(shape
 def test_a_wildcard_routes_id_lends_no_shape_to_another_model(shapes, headers, outcome):
     verdict = match(shapes, Requested("down"), served="down", x_litellm_model_id="2", **headers)
     assert verdict.outcome == outcome
+
+
+def test_of_two_shapes_that_fit_the_one_with_more_pins_decides():
+    shapes = [GOOD, shape(URL, headers={VERSION: "1"})]
+    assert match(shapes, x_litellm_version="1").reason == f"{MODEL} (json) [1]"

@@ -54,3 +54,18 @@ def test_a_stored_response_counts_once_however_often_it_is_fetched():
     for _ in range(3):
         metrics.take(build_record(model="m", path="/v1/responses/r1", response_id="r1", is_fetch=True))
     assert count_fresh_tokens(metrics) == {"m": 8}
+
+
+def test_durations_fall_into_buckets_of_seconds():
+    metrics = Metrics()
+    for milliseconds in (100, 101, 700_000):
+        metrics.take(build_record(duration_ms=milliseconds))
+    name, labels = "usage_gateway_request_duration_seconds", {"endpoint": "/v1/messages"}
+    read = metrics.registry.get_sample_value
+    assert [read(f"{name}_bucket", labels | {"le": le}) for le in ("0.05", "0.1", "600.0", "+Inf")] == [
+        0,
+        1,
+        2,
+        3,
+    ]
+    assert read(f"{name}_sum", labels) == 700.201

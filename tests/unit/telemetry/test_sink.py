@@ -43,3 +43,18 @@ def test_a_closed_pipe_counts_as_dropped():
     sink.close()
     os.close(destination)
     assert sink.dropped == 1
+
+
+def test_a_line_that_a_full_disk_cuts_is_taken_back(tmp_path, monkeypatch):
+    def write_until_full(descriptor, data, write=os.write):
+        if not (room := 250 - os.fstat(descriptor).st_size):
+            raise OSError("No space left on device")
+        return write(descriptor, data[:room])
+
+    with (tmp_path / "log").open("ab") as file, monkeypatch.context() as patch:
+        patch.setattr(os, "write", write_until_full)
+        sink = LineSink(file.fileno())
+        for line in LINES[:5]:
+            sink.write(line)
+        sink.close()
+    assert ((tmp_path / "log").read_bytes(), sink.dropped) == (b"".join(LINES[:2]), 3)

@@ -122,3 +122,13 @@ def test_what_python_and_javascript_write_is_read_and_kept(value):
     body = b'{"type":"message","content":%s,"usage":{"speed":%s,"input_tokens":9,"output_tokens":2}}'
     output, verdict = read(body % (value, value), measured())
     assert (verdict.outcome, output.count(value)) == ("normalized", 2)
+
+
+@pytest.mark.parametrize(("said", "outcome"), [("5/5/-", "normalized"), ("4/5/-", "contradicted")])
+def test_one_token_too_few_is_a_contradiction(said, outcome):
+    assert read(message(usage(said)), measured())[1].outcome == outcome
+
+
+def test_a_key_that_could_not_be_written_back_leaves_the_body_alone():
+    body = b'{"type":"message","\\ud83d":1,"usage":{"input_tokens":9,"output_tokens":2}}'
+    assert read(body, measured())[1].outcome == "unreadable"

@@ -320,3 +320,8 @@ def test_usage_over_the_limit_passes_and_is_never_left_marked(read):
     assert delta(padded) in output
     assert read_events(output)[-3]["usage"][MARKER_KEY] is None
     assert output.endswith(STOP)
+
+
+def test_a_stop_after_an_error_event_does_not_make_the_answer_whole(read):
+    _, result = read(start(COLD) + OVERLOADED + delta(COLD) + STOP)
+    assert (result.is_whole, result.bill.certainty) == (False, "partial")
