@@ -5,13 +5,13 @@ the database sums the requests that have the same names and the same rates into 
 can't be summed come one by one: those with several calls, and those of a response that was fetched.
 """
 
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from typing import NamedTuple, TypeVar
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import NamedTuple
 
 from msgspec import Struct, json
 
-from .database import Database, LedgerError
+from ..usage.buckets import COUNTS
+from .database import Database
 from .sqlite import SqliteDatabase
 
 DAY_US = 86_400_000_000
@@ -49,6 +49,7 @@ class Group(Struct, array_like=True, gc=False):
     upstream: str
     certainty: str
     caveat: str
+    sides: int  # has a bit for each cut, which says on which side of it the requests are
     input_tokens: int
     cache_creation_input_tokens: int
     cache_read_input_tokens: int
@@ -77,46 +78,49 @@ class Single(Group, array_like=True, gc=False):
     calls: str
 
 
-OPTIONAL_NAMES = Group.__struct_fields__[:4]
-_NAMES = Group.__struct_fields__[4:9]
-_COUNTS = Group.__struct_fields__[9:17]
+class _Dialect(NamedTuple):
+    array: str  # makes the text of a JSON array
+    join: str
+    settings: tuple[str, ...]
+
+    def format_array(self, values: Iterable[str]) -> str:
+        return self.array.format(", ".join(values))
+
+
+# A span's sort is small, and a container may have nowhere to write a temporary file.
+_SQLITE = _Dialect("json_array({})", "group_concat", ("PRAGMA temp_store = MEMORY",))
+# Compiling a span's query would take longer than running it.
+_POSTGRES = _Dialect(
+    "CAST(json_build_array({}) AS TEXT)", "string_agg", ("SET work_mem = '64MB'", "SET jit = off")
+)
+
+OPTIONAL_NAMES = ("tenant", "key_hash", "session", "outcome")
+_NAMES = ("model", "terms", "upstream", "certainty", "caveat")
+_COUNTS = (
+    *COUNTS,
+    "cache_write_1h_tokens",
+    "cache_write_12h_tokens",
+    "web_search_requests",
+    "double_counted_tokens",
+)
 _PROMPT = "input_tokens + cache_creation_input_tokens + cache_read_input_tokens"
 _SINGLE_COLUMNS = [
-    *Group.__struct_fields__[:17],
-    *("1", "started_us", _PROMPT),
-    *Single.__struct_fields__[len(Group.__struct_fields__) :],
+    {"sides": "0", "requests": "1", "prompt_tokens": _PROMPT}.get(name, name)
+    for name in Single.__struct_fields__
 ]
 _IN_SPAN = "FROM requests r WHERE started_us >= ? AND started_us < ?"
 _WAS_FETCHED = """response_id <> '' AND certainty <> 'free' AND EXISTS (
     SELECT 1 FROM requests f
     WHERE f.is_fetch = 1 AND f.upstream = r.upstream AND f.response_id = r.response_id AND f.call_count > 0
 )"""
-_IS_SINGLE = f"(call_count > 1 OR {_WAS_FETCHED})"
 _IDS_IN_A_QUERY = 500
-
-SomeGroup = TypeVar("SomeGroup", bound=Group)
+_decode_groups = json.Decoder(list[Group]).decode
+_decode_singles = json.Decoder(list[Single]).decode
 
 
 def prepare_for_totals(database: Database) -> None:
-    """A span's sort is small, and a container may have nowhere to write a temporary file."""
-    if isinstance(database, SqliteDatabase):
-        database.query("PRAGMA temp_store = MEMORY")
-    else:
-        database.query("SET work_mem = '64MB'")
-        database.query("SET jit = off")  # compiling takes longer than a span's query
-
-
-@contextmanager
-def hold_snapshot(database: Database) -> Iterator[None]:
-    """The queries in the block see the ledger as the first one did. No writer waits for them."""
-    database.query(
-        "BEGIN" if isinstance(database, SqliteDatabase) else "BEGIN ISOLATION LEVEL REPEATABLE READ"
-    )
-    try:
-        yield
-    finally:
-        with suppress(LedgerError):  # a failure may have ended the transaction
-            database.query("ROLLBACK")
+    for statement in _get_dialect(database).settings:
+        database.query(statement)
 
 
 def find_start(database: Database, span: Span, skipped: int = 0) -> int | None:
@@ -130,38 +134,53 @@ def find_last_start(database: Database, span: Span) -> int | None:
     return found[0][0] if found else None
 
 
-def read_groups(
+def read_span(
     database: Database, span: Span, names: Collection[str], cuts: Mapping[str, Cuts]
-) -> list[Group]:
-    """`names` are the optional names to group by, and `cuts` are by model."""
-    columns = [
-        *(name if name in names else "''" for name in OPTIONAL_NAMES),
-        *_NAMES,
-        *(f"sum({count})" for count in _COUNTS),
-        *("count(*)", "min(started_us)", f"max({_PROMPT})"),
-    ]
-    cases = "".join(f" WHEN ? THEN {_number_sides(_list_tests(one, span))}" for one in cuts.values())
+) -> tuple[list[Group], list[Single]]:
+    """`names` are the optional names to group by, and `cuts` are by model.
+
+    A request's key is the JSON array of its names, since one text sorts faster than several columns.
+    The key of a single is all of it, after a space. Each list comes back as one JSON text: row by row,
+    each thread would keep waiting for Python's lock.
+    """
     sides = _number_sides(["call_count > 0", "cache_write_12h_tokens > 0"])
-    if cases:
+    if cases := "".join(f" WHEN ? THEN {_number_sides(_list_tests(one, span))}" for one in cuts.values()):
         sides += f" + 4 * CASE model{cases} ELSE 0 END"
-    # The sort is quicker with the keys that differ most often in front.
-    keys = [*(name for name in OPTIONAL_NAMES if name in names), _NAMES[0], sides, *_NAMES[1:]]
-    rest = f"{_IN_SPAN} AND NOT {_IS_SINGLE} GROUP BY {', '.join(keys)}"
-    return _select(database, Group, columns, rest, [*span, *cuts])
-
-
-def read_singles(database: Database, span: Span) -> list[Single]:
-    singles = _select(database, Single, _SINGLE_COLUMNS, f"{_IN_SPAN} AND {_IS_SINGLE}", [*span])
-    return sorted(singles, key=lambda single: (single.started_us, single.id))
+    group_key = [*(name if name in names else "''" for name in OPTIONAL_NAMES), *_NAMES, sides]
+    sums = [*(f"sum({count})" for count in _COUNTS), "count(*)", "min(started_us)", f"max({_PROMPT})"]
+    dialect = _get_dialect(database)
+    array, join = dialect.format_array, dialect.join
+    # The limit is never reached. It keeps SQLite from sorting the key's columns along with the key.
+    statement = f"""
+        SELECT
+            {join}(CASE WHEN substr(k, 1, 1) = '[' THEN rtrim(k, ']') || ',' || substr(sums, 2) END, ','),
+            {join}(CASE WHEN substr(k, 1, 1) = ' ' THEN k END, ',')
+        FROM (
+            SELECT k, {array(sums)} AS sums
+            FROM (
+                SELECT
+                    CASE WHEN call_count > 1 OR {_WAS_FETCHED} THEN ' ' || {array(_SINGLE_COLUMNS)}
+                    ELSE {array(group_key)} END AS k,
+                    started_us, {", ".join(_COUNTS)}
+                {_IN_SPAN} LIMIT {2**62}
+            ) keyed
+            GROUP BY k
+        ) summed"""
+    [(groups, singles)] = database.query(statement, [*cuts, *span])
+    return _decode_groups(f"[{groups or ''}]"), _decode_singles(f"[{singles or ''}]")
 
 
 def read_fetches(database: Database, upstream: str, response_ids: list[str]) -> Iterator[Single]:
     """The fetches of these responses that have charges, from any time."""
+    dialect = _get_dialect(database)
     for first in range(0, len(response_ids), _IDS_IN_A_QUERY):
         some = response_ids[first : first + _IDS_IN_A_QUERY]
-        marks = ", ".join("?" * len(some))
-        rest = f"FROM requests WHERE is_fetch = 1 AND upstream = ? AND response_id IN ({marks})"
-        yield from _select(database, Single, _SINGLE_COLUMNS, f"{rest} AND call_count > 0", [upstream, *some])
+        statement = f"""
+            SELECT {dialect.join}({dialect.format_array(_SINGLE_COLUMNS)}, ',') FROM requests
+            WHERE is_fetch = 1 AND call_count > 0 AND upstream = ?
+            AND response_id IN ({", ".join("?" * len(some))})"""
+        [(fetches,)] = database.query(statement, [upstream, *some])
+        yield from _decode_singles(f"[{fetches or ''}]")
 
 
 def list_fetched_creations(database: Database, span: Span) -> list[tuple[str, str]]:
@@ -171,18 +190,8 @@ def list_fetched_creations(database: Database, span: Span) -> list[tuple[str, st
     )
 
 
-def _select(
-    database: Database, kind: type[SomeGroup], columns: list[str], rest: str, parameters: list[object]
-) -> list[SomeGroup]:
-    """The rows come as one JSON text. Row by row, each thread would keep waiting for Python's lock."""
-    pack = "json_group_array(json_array({}))"
-    if not isinstance(database, SqliteDatabase):
-        pack = "CAST(json_agg(json_build_array({})) AS TEXT)"
-    aliases = [f"c{index}" for index in range(len(columns))]
-    named = ", ".join(f"{column} AS {alias}" for column, alias in zip(columns, aliases, strict=True))
-    statement = f"SELECT {pack.format(', '.join(aliases))} FROM (SELECT {named} {rest}) found"
-    [(packed,)] = database.query(statement, parameters)
-    return json.decode(packed or "[]", type=list[kind])  # type: ignore[valid-type]
+def _get_dialect(database: Database) -> _Dialect:
+    return _SQLITE if isinstance(database, SqliteDatabase) else _POSTGRES
 
 
 def _list_tests(cuts: Cuts, span: Span) -> list[str]:

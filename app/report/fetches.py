@@ -35,9 +35,9 @@ class Fetches:
         self._first_fetches: dict[Response, Single] = {}  # of responses with no creation so far
 
     def settle(self, singles: list[Single]) -> Iterator[Single]:
-        """Takes a span's requests, oldest first, and gives them as they are billed. It holds some back."""
+        """Takes a span's requests, and gives them as they are billed. It holds some back."""
         fetches = self._read_fetches(one for one in singles if one.response_id and _may_take_charges(one))
-        for request in singles:
+        for request in sorted(singles, key=lambda one: (one.started_us, one.id)):
             response = _name_response(request)
             is_first = bool(request.response_id) and hash(response) not in self._created
             if request.is_fetch:

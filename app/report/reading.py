@@ -12,17 +12,7 @@ from typing import NamedTuple
 from ..config.ledger import Location
 from ..ledger.database import Database
 from ..ledger.opening import open_database
-from ..ledger.totals import (
-    Cuts,
-    Group,
-    Single,
-    Span,
-    find_start,
-    hold_snapshot,
-    prepare_for_totals,
-    read_groups,
-    read_singles,
-)
+from ..ledger.totals import Cuts, Group, Single, Span, find_start, prepare_for_totals, read_span
 from .period import Period
 
 READERS = min(os.cpu_count() or 1, 3)
@@ -88,10 +78,7 @@ class Reader(ExitStack):
     def _read_batch(self, span: Span, cuts: dict[str, Cuts]) -> Batch:
         database = self._idle.get()
         try:
-            # One snapshot, or a request that ends between the two queries could be in both.
-            with hold_snapshot(database):
-                groups = read_groups(database, span, self._names, cuts)
-                return Batch(span, groups, read_singles(database, span))
+            return Batch(span, *read_span(database, span, self._names, cuts))
         finally:
             self._idle.put(database)
 

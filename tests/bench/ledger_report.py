@@ -19,6 +19,8 @@ from datetime import UTC, datetime, timedelta
 from itertools import accumulate, islice
 from pathlib import Path
 
+import psutil
+
 from tests.support.ledgers import open_ledger
 from tests.support.process import COMMAND, clean_environment
 from tests.support.records import build_record
@@ -145,21 +147,29 @@ def keep_writing(flag):
 LAUNCHER = """
 import resource, subprocess, sys, time
 began = time.perf_counter()
-subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=True)
 used = resource.getrusage(resource.RUSAGE_CHILDREN)
 print([time.perf_counter() - began, used.ru_utime + used.ru_stime, used.ru_maxrss])
 """
 
 
+def count_busy_seconds():
+    times = psutil.cpu_times()
+    return times.user + times.nice + times.system
+
+
 def time_report(flag, flags):
     """The whole command, with its start-up."""
     command = [sys.executable, "-c", LAUNCHER, *COMMAND, "report", "--ledger", str(flag), "--month", MONTH]
+    busy_before = count_busy_seconds()
     with keep_writing(flag) as waits:
         output = subprocess.check_output([*command, *flags], env=clean_environment())
     seconds, cpu_seconds, peak_kib = json.loads(output)
     return {
         "seconds": round(seconds, 2),
         "cpu_seconds": round(cpu_seconds, 2),
+        # The report uses several cores, so its time means little if other programs took much.
+        "other_cpu_seconds": round(count_busy_seconds() - busy_before - cpu_seconds, 2),
         "peak_mb": round(peak_kib * 1024 / 1e6),
         "slowest_write_ms": round(max(waits) * 1000, 1),
     }
