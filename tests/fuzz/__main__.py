@@ -1,4 +1,4 @@
-"""Fuzzes the framer and the readers: uv run --with atheris python -m tests.fuzz -max_total_time=300"""
+"""Fuzzes the framer and the filters: uv run --with atheris python -m tests.fuzz -max_total_time=300"""
 
 import json
 import random

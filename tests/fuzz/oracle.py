@@ -3,14 +3,24 @@
 import json
 import re
 
+import msgspec
+
 from tests.support import wire
 from tests.support.core import cut, feed, measured, pass_through
 from tests.support.wire import COUNTS, MARKER, MARKER_KEY
+from usage_gateway.proxy.arrival import note_arrival
+from usage_gateway.proxy.layers import AnswerMemory
+from usage_gateway.proxy.recording import Answer, record_answer
+from usage_gateway.proxy.upstream import Upstream
 from usage_gateway.shapes.registry import Registry
-from usage_gateway.telemetry.record import clip_usage
-from usage_gateway.usage.documents import encode
+from usage_gateway.telemetry.log import format_line
+from usage_gateway.telemetry.record import Record
+from usage_gateway.usage.filters import Reading
 from usage_gateway.usage.openai import OpenAIJsonFilter, OpenAIStreamFilter
+from usage_gateway.usage.request import Requested, ask_for_stream_usage, read_request
 
+_ARRIVAL = note_arrival("POST", "/v1/messages", {}, b"", None)
+_UPSTREAM = Upstream("http://llm.test/v1", None, measured())
 _CATALOGS = {treatment: measured(*treatment).catalog for treatment in wire.TREATMENTS}
 
 
@@ -21,8 +31,18 @@ def check(data):
     chunks = cut(body, [position * len(body) // 255 for position in positions])
     for kind in (OpenAIJsonFilter, OpenAIStreamFilter):
         _check_openai(body, feed(kind(has_room=lambda size: size <= limit), chunks))
+    _check_request(body)
     _check_message(body, chunks, treatment, limit)
     _check_stream(body, chunks, treatment, limit)
+
+
+def _check_request(body):
+    requested = read_request(body)
+    assert 0 <= requested.cacheable_bytes <= requested.prompt_bytes <= len(body)
+    if changed := ask_for_stream_usage(body):
+        said, got = _parse(body), _parse(changed)
+        assert got.pop("stream_options")["include_usage"] is True
+        assert repr(got) == repr({key: value for key, value in said.items() if key != "stream_options"})
 
 
 def _check_openai(body, result):
@@ -35,8 +55,11 @@ def _check_openai(body, result):
 
 
 def _check_storable(result):
-    assert all(type(count) is int and count >= 0 for call in result.bill.calls for count in call.buckets)
-    json.loads(encode([result.bill, clip_usage(result.reported.usage)]))
+    reading = Reading(result.verdict, result.bill, result.is_whole, result.reported)
+    answer = Answer(_UPSTREAM, 200, "stream", {b"x-litellm-version": b"1"})
+    record = record_answer(_ARRIVAL, Requested("m"), answer, reading, None, AnswerMemory())
+    assert all(type(count) is int and count >= 0 for charge in record.charges for count in charge.buckets)
+    assert msgspec.json.decode(format_line(record), type=Record).charges == record.charges
 
 
 def _check_message(body, chunks, treatment, limit):

@@ -1,7 +1,11 @@
-"""100,000 mixed requests, one in ten with a fault or a cancellation. Run with `pytest -m heavy`."""
+"""100,000 mixed requests, one in ten with a fault or a cancellation. Run with `pytest -m heavy`.
+
+SOAK_REQUESTS sets another number.
+"""
 
 import asyncio
 import json
+import os
 import random
 import signal
 import socket
@@ -14,12 +18,13 @@ import pytest
 
 from tests.integration.conftest import assert_clean
 from tests.support import process, wire
+from tests.support.ledgers import open_ledger
 from tests.support.sockets import CHAT, ENDPOINTS, MESSAGES, chunk, head, response
 from tests.support.wire import MARKER, MARKER_KEY
 
 pytestmark = [pytest.mark.heavy, pytest.mark.anyio]
 
-WARM_UP, REQUESTS, CALLERS = 5_000, 100_000, 32
+WARM_UP, REQUESTS, CALLERS = 20_000, int(os.environ.get("SOAK_REQUESTS", 100_000)), 32
 FAULTS = ("reset", "truncate", "garbage", "overloaded", "leave_waiting", "leave_reading", "leave_sending")
 
 # The real command, with a signal that makes it say how many tasks and exchanges are alive.
@@ -130,11 +135,20 @@ async def settle(gateway):
     return watched.memory_info().rss / 2**20, watched.num_fds(), gateway.stderr.splitlines()[-1]
 
 
-async def test_soak(monkeypatch):
+async def test_soak(monkeypatch, tmp_path):
     monkeypatch.setattr(process, "COMMAND", [process.COMMAND[0], "-c", COUNTING_COMMAND])
     async with await asyncio.start_server(play_upstream, "127.0.0.1", 0) as upstream:
         url = f"http://127.0.0.1:{upstream.sockets[0].getsockname()[1]}"
-        flags = ["--upstream", url, "--tenant-header", "x-number", "--metrics-port", 0]
+        flags = [
+            "--upstream",
+            url,
+            "--tenant-header",
+            "x-number",
+            "--metrics-port",
+            0,
+            "--ledger",
+            tmp_path / "ledger",
+        ]
         with process.serve(*flags, shapes=wire.both_modes(url)) as gateway:
             await load(gateway, range(WARM_UP))
             memory_before, *before = await settle(gateway)
@@ -144,13 +158,23 @@ async def test_soak(monkeypatch):
             assert after == before
             assert memory_after < memory_before + 5
             assert_clean(gateway)
-            log = gateway.log()
+            with open_ledger(tmp_path / "ledger") as ledger:
+                rows = ledger.query("SELECT line FROM records")
+            assert sorted(line for (line,) in rows) == sorted(gateway.stdout.splitlines())
 
-    lines = Counter(int(line["tenant"]) for line in log)
-    assert max(lines.values()) == 1
+    seen = Counter(check_record(json.loads(line)) for (line,) in rows)
+    assert max(seen.values()) == 1
     # A caller that leaves may do so before its request was ever sent.
-    assert all(lines[number] or plan(number)[2].startswith("leave") for number in range(WARM_UP + REQUESTS))
-    for line in log:
-        _, _, fault, truth = plan(int(line["tenant"]))
-        assert line["complete"] == (fault in (None, "overloaded")), line
-        assert (line["usage"] and wire.counts(line["usage"])) == (None if fault else truth), line
+    assert all(seen[number] or plan(number)[2].startswith("leave") for number in range(WARM_UP + REQUESTS))
+
+
+def check_record(record):
+    """Returns the request's number."""
+    number = int(record["tenant"])
+    _, _, fault, truth = plan(number)
+    assert record["complete"] == (fault in (None, "overloaded")), record
+    assert (record["usage"] and wire.counts(record["usage"])) == (None if fault else truth), record
+    assert [wire.counts(charge) for charge in record["charges"]] == ([] if fault else [truth]), record
+    expected = {None: ["exact"], "overloaded": ["free"], "leave_sending": ["free"]}.get(fault, ["unknown"])
+    assert record["certainty"] in expected or (record["status"], record["certainty"]) == (499, "free"), record
+    return number
