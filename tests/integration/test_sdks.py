@@ -1,5 +1,6 @@
 """The official Python SDKs, through the real process, against the simulated upstream."""
 
+import json
 import re
 import uuid
 from pathlib import Path
@@ -88,9 +89,9 @@ def test_a_retraction_raises_and_the_retry_is_unmarked(upstream):
         assert MARKER_KEY not in ask(gateway.url, "stream").usage.model_dump()
 
 
-def run_snippets(page, url):
+def run_snippets(page, url, count=None):
     names = {}
-    for snippet in re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL):
+    for snippet in re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[:count]:
         exec(snippet.replace("http://127.0.0.1:8080", url), names)
     return names
 
@@ -101,6 +102,26 @@ def test_the_snippets_in_the_docs(url, monkeypatch):
     names = run_snippets("docs/usage-contract.md", url)
     assert names["json_total"] == names["stream_total"] == names["merged_total"] == 6
     assert (names["chat_fresh"], names["responses_fresh"]) == (4, 4)
-    names = run_snippets("README.md", url)
-    assert names["claude"].messages.create(model=MODEL, max_tokens=1, messages=TURNS).usage.input_tokens == 8
-    assert names["gpt"].responses.create(model=MODEL, input=TURNS).usage.input_tokens == 8
+    for page in ("README.md", "docs/clients.md"):
+        names = run_snippets(page, url)
+        message = names["claude"].messages.create(model=MODEL, max_tokens=1, messages=TURNS)
+        assert message.usage.input_tokens == 8
+        assert names["gpt"].responses.create(model=MODEL, input=TURNS).usage.input_tokens == 8
+
+
+@pytest.mark.parametrize("last", [wire.usage("0/0/0", 0), wire.usage("-1/0/33")])
+def test_a_finished_answer_arrives_and_the_snippets_honour_its_null_marker(
+    gateway, upstream, last, monkeypatch
+):
+    def answer(call):
+        is_stream = b'"stream":true' in call.read_body().replace(b" ", b"")
+        body = (
+            wire.stream(wire.usage("0/0/0"), last) if is_stream else json.dumps(wire.message(last)).encode()
+        )
+        call.send(response(body, "stream" if is_stream else "json"))
+
+    upstream.play(answer)
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "none")
+    names = run_snippets("docs/usage-contract.md", gateway.url, count=3)
+    assert names["json_total"] is names["stream_total"] is names["merged_total"] is None
+    assert ask(gateway.url, "stream").content[0].text == "Hello"

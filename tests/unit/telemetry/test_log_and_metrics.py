@@ -1,4 +1,8 @@
 import json
+import shutil
+import subprocess
+
+import pytest
 
 from tests.support.records import build_record
 from tests.support.wire import usage
@@ -69,3 +73,19 @@ def test_durations_fall_into_buckets_of_seconds():
         3,
     ]
     assert read(f"{name}_sum", labels) == 700.201
+
+
+@pytest.mark.skipif(not shutil.which("jq"), reason="jq is not installed")
+def test_the_jq_program_from_the_first_manual_still_sums_the_log():
+    program = """reduce (inputs | select(.tenant == "search" and .endpoint != "other")) as $r ({unvouched: 0};
+      reduce ($r.usage // {} | to_entries[]) as $c (.; .[$c.key] += $c.value)
+      | if ($r.complete | not) or ($r.usage == null and $r.status == 200) then .unvouched += 1 else . end)"""
+    records = [
+        *[build_record(tenant="search", usage=usage("8/90/0"))] * 2,
+        build_record(tenant="other", usage=usage("8/90/0")),
+        build_record(tenant="search"),
+        build_record(tenant="search", complete=False),
+    ]
+    log = b"".join(map(format_line, records))
+    total = subprocess.run(["jq", "-n", program], input=log, capture_output=True, check=True).stdout
+    assert json.loads(total) == usage("16/180/0", output=4, unvouched=2)
