@@ -1,4 +1,4 @@
-# Any base with `sleep` and Python 3.11 or later, as `python3` with its venv module.
+# Any base with `sh`, coreutils and Python 3.11 or later, as `python3` with its venv module.
 ARG BASE_IMAGE=python:3.11-slim-bookworm
 
 FROM ${BASE_IMAGE} AS build
@@ -15,9 +15,15 @@ RUN /opt/venv/bin/pip install --no-cache-dir --no-deps . \
 
 FROM ${BASE_IMAGE}
 COPY --from=build /opt/venv /opt/venv
+# A new Docker volume takes its owner and mode from this folder.
+RUN install -d -o 10001 -g 10001 -m 700 /var/lib/usage-gateway
+VOLUME /var/lib/usage-gateway
 # A published port can't reach the container's own loopback.
+# SQLite sorts a large report in temporary files, and under --read-only only the volume can hold them.
 ENV PATH=/opt/venv/bin:/usr/local/bin:/usr/bin:/bin \
-    UGW_HOST=0.0.0.0
+    UGW_HOST=0.0.0.0 \
+    XDG_STATE_HOME=/var/lib \
+    SQLITE_TMPDIR=/var/lib/usage-gateway
 # A number, so that Kubernetes can verify runAsNonRoot.
 USER 10001:10001
 EXPOSE 8080

@@ -11,21 +11,42 @@ x-image: &image
 services:
   gateway:
     <<: *image
+    # Compose hands a secret over as a file, and the gateway takes its key only from a variable.
+    entrypoint:
+      - sh
+      - -ec
+      - |
+        key=$$(cat /run/secrets/measure_key)
+        export UGW_MEASURE_KEY="$${key:-$$UGW_MEASURE_KEY}"
+        exec usage-gateway "$$@"
+      - sh
+    command: [serve]
+    secrets: [measure_key]
     environment:
       UGW_UPSTREAM: ${UGW_UPSTREAM:-}
       UGW_ANTHROPIC_UPSTREAM: ${UGW_ANTHROPIC_UPSTREAM:-}
       UGW_OPENAI_UPSTREAM: ${UGW_OPENAI_UPSTREAM:-}
       UGW_TENANT_HEADER: ${UGW_TENANT_HEADER:-}
+      UGW_LEDGER: ${UGW_LEDGER:-}
+      UGW_MEASURE_KEY: ${UGW_MEASURE_KEY:-}
+      UGW_MEASURE_BUDGET: ${UGW_MEASURE_BUDGET:-}
+      UGW_BUFFER_MIB: ${UGW_BUFFER_MIB:-}
       UGW_SHAPES: /etc/usage-gateway/shapes.json
       UGW_METRICS_PORT: "9464"
     ports: ["127.0.0.1:8080:8080"]
-    # The folder: `measure` replaces the file by renaming, which a mount of the file alone would miss.
-    volumes: ["./shapes:/etc/usage-gateway:ro"]
-    # 600 s of draining, and the usage log's flush.
-    stop_grace_period: 615s
+    volumes:
+      # `measure` replaces the shapes file by renaming, which a mount of the file alone would miss.
+      - ./shapes:/etc/usage-gateway:ro
+      - ledger:/var/lib/usage-gateway
+      - postgres-socket:/run/postgresql:ro
+    depends_on:
+      postgres: {condition: service_healthy, required: false}
+    # Open streams get 600 s, and then the last rows and log lines are written.
+    stop_grace_period: 630s
     restart: unless-stopped
 
   # A shape belongs to the upstream's URL as the gateway sees it, so measure from the same network.
+  # It runs as the owner of ./shapes, who can't read the ledger, and so it has no ledger volume.
   measure:
     <<: *image
     profiles: [measure]
@@ -37,6 +58,26 @@ services:
       ANTHROPIC_AUTH_TOKEN: ${ANTHROPIC_AUTH_TOKEN:-}
     volumes: ["./shapes:/etc/usage-gateway"]
     healthcheck: {disable: true}
+
+  # It has no network, and so needs no password. Only a container that mounts its socket can reach it.
+  postgres:
+    image: postgres:17-bookworm
+    profiles: [postgres]
+    network_mode: none
+    environment:
+      POSTGRES_USER: gateway
+      POSTGRES_DB: ledger
+      POSTGRES_HOST_AUTH_METHOD: trust
+    volumes:
+      - postgres:/var/lib/postgresql/data
+      - postgres-socket:/var/run/postgresql
+    # On its first start the image runs a temporary server, which answers on the socket but not on TCP.
+    healthcheck:
+      test: [CMD, pg_isready, --host=127.0.0.1, --username=gateway, --dbname=ledger]
+      interval: 2s
+      start_period: 2m
+    shm_size: 256m
+    restart: unless-stopped
 
   prometheus:
     image: prom/prometheus:v3.5.0
@@ -63,5 +104,12 @@ services:
       - ./monitoring/grafana/dashboard.json:/etc/grafana/dashboards/usage-gateway.json:ro
     restart: unless-stopped
 
+secrets:
+  measure_key:
+    file: ${MEASURE_KEY_FILE:-/dev/null}
+
 volumes:
+  ledger:
+  postgres:
+  postgres-socket:
   prometheus:

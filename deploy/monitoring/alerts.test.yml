@@ -14,7 +14,7 @@ tests:
           - exp_labels: {job: g, instance: a, severity: critical}
             exp_annotations:
               summary: a withdrew a shape that the upstream contradicted.
-              description: Its responses pass unmarked. Measure again, then reload or roll out the shapes.
+              description: Its responses pass unmarked until the route is measured again. Run `usage-gateway shapes`.
       - {alertname: UsageGatewayShapeWithdrawn, eval_time: 4m}
 
   - name: the marked share falls by half, or to nothing on replicas that never marked
@@ -23,7 +23,11 @@ tests:
       - series: 'usage_gateway_requests_total{job="half", endpoint="/v1/messages", status="200", outcome="normalized"}'
         values: 0+60x120 7230+30x40
       - series: 'usage_gateway_requests_total{job="half", endpoint="/v1/messages", status="200", outcome="upstream_changed"}'
-        values: _x120 0+30x41
+        values: _x120 0+10x41
+      - series: 'usage_gateway_requests_total{job="half", endpoint="/v1/messages", status="200", outcome="unmeasured_request"}'
+        values: _x120 0+10x41
+      - series: 'usage_gateway_requests_total{job="half", endpoint="/v1/messages", status="200", outcome="doubted"}'
+        values: _x120 0+10x41
       - series: 'usage_gateway_requests_total{job="none", instance="old", endpoint="/v1/messages", status="200", outcome="normalized"}'
         values: 0+60x120 stale
       - series: 'usage_gateway_requests_total{job="none", instance="new", endpoint="/v1/messages", status="200", outcome="no_shape"}'
@@ -87,5 +91,89 @@ tests:
           - exp_labels: {job: g, instance: a, severity: critical}
             exp_annotations:
               summary: a dropped usage log lines.
-              description: Those requests can't be billed from the log. Fix whatever reads standard output.
+              description: The log lacks those requests, though the ledger has them. Fix whatever reads standard output.
       - {alertname: UsageGatewayLogLinesDropped, eval_time: 25m}
+
+  - name: an unwritable ledger fires, and so does a failure between two scrapes
+    interval: 1m
+    input_series:
+      - {series: 'usage_gateway_ledger_writable{instance="full"}', values: 1 1 0 0 1x10}
+      - {series: 'usage_gateway_ledger_writable{instance="brief"}', values: 1x14}
+      - {series: 'usage_gateway_ledger_write_failures_total{instance="brief"}', values: 0 0 1x12}
+    alert_rule_test:
+      - {alertname: UsageGatewayLedgerUnwritable, eval_time: 1m}
+      - alertname: UsageGatewayLedgerUnwritable
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {instance: full, severity: critical}
+            exp_annotations:
+              summary: full could not write its ledger.
+              description: &unwritable Requests get a 503 meanwhile. Its standard error names the cause, which is often a full disk.
+          - exp_labels: {instance: brief, severity: critical}
+            exp_annotations: {summary: brief could not write its ledger., description: *unwritable}
+      - {alertname: UsageGatewayLedgerUnwritable, eval_time: 10m}
+
+  - name: a few rows that can't be shipped fire, and so do many, but a busy replica's usual few do not
+    interval: 1m
+    input_series:
+      - {series: 'usage_gateway_ledger_unshipped_rows{instance="down"}', values: 3x10 0x5}
+      - {series: 'usage_gateway_ledger_shipping_failures_total{instance="down"}', values: 0+60x10 600x5}
+      - {series: 'usage_gateway_ledger_unshipped_rows{instance="slow"}', values: 9000x10 0x5}
+      - {series: 'usage_gateway_ledger_unshipped_rows{instance="busy"}', values: 800x15}
+      - {series: 'usage_gateway_ledger_shipping_failures_total{instance="busy"}', values: 0 1x14}
+    alert_rule_test:
+      - {alertname: UsageGatewayShippingLags, eval_time: 4m}
+      - alertname: UsageGatewayShippingLags
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {instance: down, severity: warning}
+            exp_annotations:
+              summary: down has 3 rows waiting for PostgreSQL.
+              description: &lags Reports lack them until they are shipped. Keep this replica and its volume until then.
+          - exp_labels: {instance: slow, severity: warning}
+            exp_annotations: {summary: slow has 9k rows waiting for PostgreSQL., description: *lags}
+      - {alertname: UsageGatewayShippingLags, eval_time: 12m}
+
+  - name: a low exact share fires, also with no exact record at all, and free requests don't count
+    interval: 1m
+    input_series:
+      - {series: 'usage_gateway_records_total{job="half", certainty="exact"}', values: 0+50x60}
+      - {series: 'usage_gateway_records_total{job="half", certainty="unverified"}', values: 0+50x60}
+      - {series: 'usage_gateway_records_total{job="half", certainty="free"}', values: 0+900x60}
+      - {series: 'usage_gateway_records_total{job="none", certainty="unknown"}', values: 0+50x60}
+      - {series: 'usage_gateway_records_total{job="good", certainty="exact"}', values: 0+95x60}
+      - {series: 'usage_gateway_records_total{job="good", certainty="partial"}', values: 0+5x60}
+      - {series: 'usage_gateway_records_total{job="good", certainty="free"}', values: 0+900x60}
+      - {series: 'usage_gateway_records_total{job="idle", certainty="unknown"}', values: 7x60}
+    alert_rule_test:
+      - {alertname: UsageGatewayExactShareLow, eval_time: 25m}
+      - alertname: UsageGatewayExactShareLow
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {job: half, severity: warning}
+            exp_annotations:
+              summary: Only 50% of the last hour's records are exact.
+              description: &inexact Run `usage-gateway report`, which says what is not exact and why.
+          - exp_labels: {job: none, severity: warning}
+            exp_annotations: {summary: Only 0% of the last hour's records are exact., description: *inexact}
+
+  - name: descriptors fire when few are left or none was, and only for a gateway
+    interval: 1m
+    input_series:
+      - {series: 'usage_gateway_shapes{instance="near"}', values: 0x4}
+      - {series: 'process_open_fds{instance="near"}', values: 700 700 900x2}
+      - {series: 'process_max_fds{instance="near"}', values: 1000x4}
+      - {series: 'usage_gateway_accept_failures_total{instance="out"}', values: 0 0 4x2}
+      - {series: 'process_open_fds{instance="other"}', values: 900x4}
+      - {series: 'process_max_fds{instance="other"}', values: 1000x4}
+    alert_rule_test:
+      - {alertname: UsageGatewayDescriptorsRunningOut, eval_time: 1m}
+      - alertname: UsageGatewayDescriptorsRunningOut
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {instance: near, severity: warning}
+            exp_annotations:
+              summary: near is running out of file descriptors.
+              description: &descriptors New connections must wait when none is left. Raise the hard limit on open files, or add replicas.
+          - exp_labels: {instance: out, severity: warning}
+            exp_annotations: {summary: out is running out of file descriptors., description: *descriptors}

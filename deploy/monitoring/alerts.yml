@@ -6,7 +6,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} withdrew a shape that the upstream contradicted."
-          description: Its responses pass unmarked. Measure again, then reload or roll out the shapes.
+          description: Its responses pass unmarked until the route is measured again. Run `usage-gateway shapes`.
 
       # Against the last day, since some models may be left unmeasured on purpose.
       # Errors and abandoned streams say nothing about shapes, so they count on neither side.
@@ -44,4 +44,44 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} dropped usage log lines."
-          description: Those requests can't be billed from the log. Fix whatever reads standard output.
+          description: The log lacks those requests, though the ledger has them. Fix whatever reads standard output.
+
+      # The counter catches a failure that came and went between two scrapes.
+      - alert: UsageGatewayLedgerUnwritable
+        expr: usage_gateway_ledger_writable == 0 or increase(usage_gateway_ledger_write_failures_total[5m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} could not write its ledger."
+          description: Requests get a 503 meanwhile. Its standard error names the cause, which is often a full disk.
+
+      # A busy gateway always has a few rows on their way, so a small backlog counts only if shipping fails.
+      - alert: UsageGatewayShippingLags
+        expr: |
+          usage_gateway_ledger_unshipped_rows > 5000
+          or (usage_gateway_ledger_unshipped_rows > 0 and increase(usage_gateway_ledger_shipping_failures_total[2m]) > 0)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has {{ $value | humanize }} rows waiting for PostgreSQL."
+          description: Reports lack them until they are shipped. Keep this replica and its volume until then.
+
+      # Free requests, such as errors and token counts, are on no bill.
+      - alert: UsageGatewayExactShareLow
+        expr: |
+          1 - sum by (job) (rate(usage_gateway_records_total{certainty!~"exact|free"}[1h]))
+          / sum by (job) (rate(usage_gateway_records_total{certainty!="free"}[1h]))
+          < 0.9
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "Only {{ $value | humanizePercentage }} of the last hour's records are exact."
+          description: Run `usage-gateway report`, which says what is not exact and why.
+
+      - alert: UsageGatewayDescriptorsRunningOut
+        expr: |
+          (process_open_fds / process_max_fds > 0.8 and usage_gateway_shapes)
+          or increase(usage_gateway_accept_failures_total[5m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is running out of file descriptors."
+          description: New connections must wait when none is left. Raise the hard limit on open files, or add replicas.

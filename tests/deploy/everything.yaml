@@ -6,6 +6,10 @@ tenantHeader: x-tenant
 preStopSeconds: 20
 drainSeconds: 900
 autoscaling: {enabled: true}
+measure: {secretName: measure-key, budget: 5000000}
+postgres: {secretName: database}
+persistence: {size: 50Gi, storageClass: fast}
+bufferMib: 256
 resources:
   limits: {memory: 1Gi}
 check: {enabled: true, secretName: upstream-key}

@@ -1,28 +1,63 @@
 import json
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 import yaml
 
-from tests.support.process import run_command, serve
+from tests.support.process import run_command, serve, wait_until
 from usage_gateway.config.settings import Settings
 from usage_gateway.shapes.file import load_shapes
-from usage_gateway.telemetry.sink import EXIT_PATIENCE_SECONDS
 
-from .tools import DEPLOY, run, tool
+from .tools import DEPLOY, EXIT_SECONDS, STATE, read_documented, run, tool
+from .traffic import ask, count_billed
 
 pytestmark = pytest.mark.deploy
 
 
-def read_services(*flags, **env):
+def read_project(*flags, **env):
     # A developer's own deploy/.env must not take part.
     command = [tool("docker-compose"), "-f", DEPLOY / "compose.yaml", "--env-file", "/dev/null", *flags]
-    return json.loads(run(*command, "config", "--format", "json", env=env))["services"]
+    return json.loads(run(*command, "config", "--format", "json", env=env))
+
+
+def read_services(*flags, **env):
+    return read_project(*flags, **env)["services"]
+
+
+def find_volume(service, target):
+    [volume] = [volume for volume in service["volumes"] if volume["target"] == target]
+    return volume
 
 
 def read_mounted(service, target):
     [source] = [volume["source"] for volume in service["volumes"] if volume["target"].startswith(target)]
     return yaml.safe_load(Path(source).read_text())
+
+
+@contextmanager
+def run_on_a_socket(variables):
+    """Debian's PostgreSQL, set up as the official image sets itself up from these variables."""
+    programs = max(Path("/usr/lib/postgresql").glob("*/bin"))
+    user = f"--username={variables['POSTGRES_USER']}"
+    with tempfile.TemporaryDirectory() as folder:
+        shutil.chown(folder, "postgres")
+        options = {"user": "postgres", "cwd": folder}
+        run(programs / "initdb", "-N", user, "-A", variables["POSTGRES_HOST_AUTH_METHOD"], "data", **options)
+        with subprocess.Popen(
+            [programs / "postgres", "-D", "data", "-h", "", "-k", folder], **options
+        ) as server:
+            try:
+                wait_until(lambda: subprocess.call([programs / "pg_isready", "-q", "-h", folder]) == 0)
+                run(programs / "createdb", user, "-h", folder, variables["POSTGRES_DB"])
+                yield folder
+            finally:
+                server.terminate()
 
 
 def test_monitoring_is_a_profile():
@@ -39,7 +74,7 @@ def test_ports_are_on_loopback_and_mounts_exist():
 def test_the_grace_period_covers_the_drain():
     grace = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]["gateway"]["stop_grace_period"]
     drain = Settings.model_fields["drain_timeout"].default
-    assert int(grace.removesuffix("s")) > drain + EXIT_PATIENCE_SECONDS
+    assert int(grace.removesuffix("s")) > drain + EXIT_SECONDS
 
 
 def test_measure_and_serve_accept_their_environments(upstream, tmp_path):
@@ -47,7 +82,7 @@ def test_measure_and_serve_accept_their_environments(upstream, tmp_path):
     measure, gateway = services["measure"], services["gateway"]
     assert "ANTHROPIC_API_KEY" not in gateway["environment"]
     for service in (measure, gateway):
-        [folder] = service["volumes"]
+        folder = find_volume(service, "/etc/usage-gateway")
         assert service["environment"]["UGW_SHAPES"] == f"{folder['target']}/shapes.json"
         load_shapes(Path(folder["source"], "shapes.json"))
 
@@ -56,6 +91,52 @@ def test_measure_and_serve_accept_their_environments(upstream, tmp_path):
     assert done.returncode == 0, done.stderr
     with serve("--metrics-port", 0, env=gateway["environment"] | here) as running:
         assert upstream in running.stderr
+
+
+def test_the_ledger_is_on_a_named_volume_that_measure_does_not_need():
+    project = read_project("--profile", "measure")
+    assert find_volume(project["services"]["gateway"], STATE)["source"] in project["volumes"]
+    assert [volume["type"] for volume in project["services"]["measure"]["volumes"]] == ["bind"]
+
+
+@pytest.mark.parametrize(
+    ("in_file", "in_variable", "expected"),
+    [(None, "", ""), (None, "variable", "variable"), ("a $key `x`\n", "variable", "a $key `x`")],
+)
+def test_the_entrypoint_hands_the_secret_to_the_gateway(in_file, in_variable, expected, tmp_path):
+    env = {"UGW_MEASURE_KEY": in_variable, "MEASURE_KEY_FILE": ""}
+    if in_file:
+        (tmp_path / "key").write_text(in_file)
+        env["MEASURE_KEY_FILE"] = str(tmp_path / "key")
+    project = read_project(**env)
+    assert "$key `x`" not in json.dumps(project).replace("$$", "$")
+
+    gateway = project["services"]["gateway"]
+    [secret] = gateway["secrets"]
+    file = project["secrets"][secret["source"]]["file"]
+    command = [word.replace("$$", "$").replace(secret["target"], file) for word in gateway["entrypoint"]]
+    (tmp_path / "usage-gateway").write_text('#!/bin/sh\necho "$1 with [$UGW_MEASURE_KEY]"')
+    (tmp_path / "usage-gateway").chmod(0o755)
+    env = gateway["environment"] | {"PATH": f"{tmp_path}:{os.defpath}"}
+    assert run(*command, *gateway["command"], env=env) == f"serve with [{expected}]\n"
+
+
+def test_the_documented_url_reaches_postgresql_through_its_socket(upstream, tmp_path):
+    documented = dict(re.findall(r"^(\w+)=(.*)", read_documented("COMPOSE_PROFILES"), re.M))
+    services = read_services(UGW_UPSTREAM=upstream, **documented)
+    gateway, database = services["gateway"], services["postgres"]
+    assert database["network_mode"] == "none"
+    assert gateway["depends_on"]["postgres"]["condition"] == "service_healthy"
+    socket = find_volume(database, "/var/run/postgresql")
+    assert find_volume(gateway, "/run/postgresql")["source"] == socket["source"]
+
+    with run_on_a_socket(database["environment"]) as folder:
+        env = gateway["environment"] | {"UGW_SHAPES": "", "XDG_STATE_HOME": str(tmp_path)}
+        env["UGW_LEDGER"] = env["UGW_LEDGER"].replace("/run/postgresql", folder)
+        with serve("--metrics-port", 0, env=env) as running:
+            assert "spool" in running.stderr
+            ask(running.url)
+            wait_until(lambda: count_billed(env) == 1)
 
 
 def test_the_monitoring_services_point_at_each_other():

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import signal
 import ssl
 import subprocess
 import threading
@@ -19,7 +18,8 @@ from tests.support.installs import claim
 from tests.support.process import find_free_port, wait_until
 from usage_gateway.demo.background import run_app
 
-from .tools import ROOT, run, tool
+from .tools import ROOT, STATE, run, tool
+from .traffic import REPORT, ask, count_requests
 
 pytestmark = pytest.mark.deploy
 
@@ -66,14 +66,32 @@ class Image:
         run(*self.buildah, "build", *CHROOT, *flags, "-t", IMAGE, ROOT)
 
         self.config = json.loads(run(*self.buildah, "inspect", "--type", "image", IMAGE))["Docker"]["config"]
-        run(*self.buildah, "from", "--pull-never", "--name", CONTAINER, IMAGE)
-        self.files = Path(run(*self.buildah, "mount", CONTAINER).strip())
+        self.create_container()
+        self.volume = self.create_volume("volume")
         (self.folder / "shapes").mkdir()
         (self.folder / "empty").mkdir()
+
+    def create_container(self):
+        run(*self.buildah, "rm", "--all")
+        run(*self.buildah, "from", "--pull-never", "--name", CONTAINER, IMAGE)
+        self.files = Path(run(*self.buildah, "mount", CONTAINER).strip())
+        # Unlike Docker, buildah may let the image's VOLUME win over a mount at the same place.
+        run(*self.buildah, "config", "--volume", f"{STATE}-", CONTAINER)
+
+    def create_volume(self, name):
+        """Docker copies the image's folder, with its owner."""
+        run("cp", "-a", f"{self.files}{STATE}", self.folder / name)
+        return self.folder / name
+
+    def create_claim(self, name):
+        """The kubelet leaves a new disk to root, and opens it to the chart's fsGroup."""
+        run("install", "-d", "-o", "0", "-g", USER_ID, "-m", "2775", self.folder / name)
+        return self.folder / name
 
     def command(self, *arguments, **env):
         flags = [f"--env={name}={value}" for name, value in env.items()]
         flags += ["-v", f"{self.folder}/shapes:/etc/usage-gateway:ro"]
+        flags += ["-v", f"{self.volume}:{STATE}"]
         # buildah has no --read-only, so the folders that anyone may write to are covered instead.
         for path in ("/tmp", "/var/tmp", "/run/lock"):
             flags += ["-v", f"{self.folder}/empty:{path}:ro"]
@@ -91,7 +109,7 @@ class Image:
         return subprocess.run(self.command(*command, UGW_PORT=port), capture_output=True).returncode
 
     @contextmanager
-    def serve(self, upstream):
+    def serve(self, upstream, **env):
         port = find_free_port()
         command = self.command(
             *self.config["Entrypoint"],
@@ -101,6 +119,7 @@ class Image:
             UGW_METRICS_PORT=0,
             UGW_UPSTREAM=upstream,
             UGW_SHAPES="/etc/usage-gateway/shapes.json",
+            **env,
         )
         with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as runner:
             try:
@@ -118,12 +137,6 @@ class Image:
 def is_up(port):
     with suppress(httpx.TransportError):
         return httpx.get(f"http://127.0.0.1:{port}/healthz").is_success
-
-
-def ask(port):
-    system = [{"type": "text", "text": "word " * 5000, "cache_control": {"type": "ephemeral"}}]
-    response = httpx.post(f"http://127.0.0.1:{port}/v1/messages", json=wire.request(system=system))
-    return response.raise_for_status().json()["usage"]
 
 
 @pytest.fixture(scope="module")
@@ -145,7 +158,7 @@ def test_hadolint_finds_nothing():
 def test_it_marks_a_response_as_an_unprivileged_user(image, simulator, upstream):
     image.write_shapes(wire.both_modes(upstream))
     with image.serve(upstream) as (port, gateway, _):
-        usage = ask(port)
+        usage = ask(f"http://127.0.0.1:{port}")
         assert gateway.cmdline()[-2:] == ["/opt/venv/bin/usage-gateway", "serve"]
         assert set(gateway.uids()) == set(gateway.gids()) == {USER_ID}
     assert usage[wire.MARKER_KEY] == wire.MARKER
@@ -153,9 +166,56 @@ def test_it_marks_a_response_as_an_unprivileged_user(image, simulator, upstream)
     assert usage[wire.CREATION] == 5000
 
 
-def test_its_user_can_write_nowhere(image):
+def test_its_user_can_write_only_to_its_volume(image):
     find = "find / -xdev ( -path /dev -o -path /proc -o -path /sys -o -type d ! -readable ) -prune -o"
-    assert run(*image.command(*find.split(), "!", "-type", "l", "-writable", "-print")) == ""
+    writable = run(*image.command(*find.split(), "!", "-type", "l", "-writable", "-print")).split()
+    assert [path for path in writable if not path.startswith(STATE)] == []
+    assert list(image.config["Volumes"]) == [STATE]
+
+
+@pytest.mark.parametrize("create", [Image.create_volume, Image.create_claim])
+def test_a_replaced_container_keeps_its_rows(image, upstream, create, monkeypatch):
+    volume = create(image, create.__name__)
+    monkeypatch.setattr(image, "volume", volume)
+    image.write_shapes([])
+
+    with image.serve(upstream) as (port, *_):  # it ends in SIGKILL
+        ask(f"http://127.0.0.1:{port}")
+    image.create_container()
+    with image.serve(upstream) as (port, *_):
+        ask(f"http://127.0.0.1:{port}")
+        assert count_requests(run(*image.command("usage-gateway", *REPORT))) == 2
+    assert (volume / "ledger.db").stat().st_mode & 0o077 == 0
+
+
+def test_it_has_what_postgresql_and_the_reports_page_need(image, postgres, upstream):
+    image.write_shapes([])
+    url = postgres.create_database()
+    with image.serve(upstream, UGW_LEDGER=url) as (port, gateway, runner):
+        ask(f"http://127.0.0.1:{port}", model="house-model")
+        gateway.terminate()
+        runner.wait(20)
+    flags = ["--since", "2020-01-01", "--timezone", "Europe/Berlin", "--format", "html"]
+    page = run(*image.command("usage-gateway", "report", *flags, UGW_LEDGER=url))
+    assert "<style" in page and "house-model" in page
+
+
+def test_sqlite_finds_a_place_for_a_large_sort(image):
+    numbers = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT 20000)"
+    query = f"{numbers} SELECT count(*) FROM (SELECT 1 FROM n GROUP BY randomblob(1000))"
+    program = f"import sqlite3; print(*sqlite3.connect(':memory:').execute({query!r}).fetchone())"
+    assert run(*image.command("python3", "-c", program)) == "20000\n"
+
+
+def test_measure_runs_as_the_owner_of_the_shapes_folder(image, upstream):
+    """Compose runs it with --user, and that user has no home and can't enter the ledger's folder."""
+    folder = image.folder / "own"
+    run("install", "-d", "-o", "1000", folder)
+    flags = ["--user", "1000", "-v", f"{folder}:/etc/usage-gateway"]
+    flags += ["--env", f"UGW_UPSTREAM={upstream}", "--env", "UGW_SHAPES=/etc/usage-gateway/shapes.json"]
+    run(*image.buildah, "run", *CHROOT, *flags, CONTAINER, "--", "usage-gateway", "measure", "--model", "m")
+    written = (folder / "shapes.json").stat()
+    assert (written.st_uid, written.st_mode & 0o004) == (1000, 0o004)
 
 
 def test_the_health_check_passes_only_while_it_serves(image, upstream):
@@ -167,13 +227,12 @@ def test_the_health_check_passes_only_while_it_serves(image, upstream):
     assert image.check_health(port) == 1
 
 
-def test_sighup_reads_a_replaced_file_from_the_mounted_folder(image, upstream):
+def test_it_takes_up_a_replaced_file_from_the_mounted_folder(image, upstream):
     image.write_shapes([])
-    with image.serve(upstream) as (port, gateway, _):
-        assert wire.MARKER_KEY not in ask(port)
+    with image.serve(upstream) as (port, *_):
+        assert wire.MARKER_KEY not in ask(f"http://127.0.0.1:{port}")
         image.write_shapes(wire.both_modes(upstream))
-        gateway.send_signal(signal.SIGHUP)
-        wait_until(lambda: wire.MARKER_KEY in ask(port))
+        wait_until(lambda: wire.MARKER_KEY in ask(f"http://127.0.0.1:{port}"))
 
 
 def test_sigterm_lets_an_open_stream_finish_and_logs_it(image):
@@ -214,4 +273,5 @@ def test_nothing_of_the_build_stays_in_it(image):
     assert not (image.files / "opt/venv/bin/pip").exists()
     for mounted in (image.files / "etc/pip.conf", image.files / "run/ca.crt"):
         assert not mounted.exists() or mounted.read_bytes() == b""
-    assert {variable.partition("=")[0] for variable in image.config["Env"]} == {"PATH", "UGW_HOST"}
+    names = {variable.partition("=")[0] for variable in image.config["Env"]}
+    assert names == {"PATH", "UGW_HOST", "XDG_STATE_HOME", "SQLITE_TMPDIR"}

@@ -17,6 +17,7 @@ from .tools import DEPLOY, run
 pytestmark = pytest.mark.deploy
 
 MONITORING = DEPLOY / "monitoring"
+RULES = yaml.safe_load((MONITORING / "alerts.yml").read_text())["groups"][0]["rules"]
 
 
 @contextmanager
@@ -57,19 +58,24 @@ def send_traffic(url, prefix):
 
 
 def test_the_configuration_and_rules_are_valid():
-    assert "4 rules found" in run("promtool", "check", "config", MONITORING / "prometheus.yml")
+    assert f"{len(RULES)} rules found" in run("promtool", "check", "config", MONITORING / "prometheus.yml")
 
 
 def test_each_alert_fires_when_it_should():
     run("promtool", "test", "rules", MONITORING / "alerts.test.yml")
+    tests = yaml.safe_load((MONITORING / "alerts.test.yml").read_text())["tests"]
+    cases = {(case["alertname"], "exp_alerts" in case) for test in tests for case in test["alert_rule_test"]}
+    assert cases == {(rule["alert"], fires) for rule in RULES for fires in (True, False)}
 
 
-def test_every_panel_and_alert_reads_a_live_gateway(simulator, upstream, tmp_path):
+def test_every_panel_and_alert_reads_a_live_gateway(simulator, upstream, postgres, tmp_path):
     panels = json.loads((MONITORING / "grafana/dashboard.json").read_text())["panels"]
-    [group] = yaml.safe_load((MONITORING / "alerts.yml").read_text())["groups"]
+    env = {"UGW_LEDGER": postgres.create_database(), "XDG_STATE_HOME": str(tmp_path)}
 
     with (
-        serve("--upstream", upstream, "--metrics-port", 0, shapes=wire.both_modes(upstream)) as gateway,
+        serve(
+            "--upstream", upstream, "--metrics-port", 0, shapes=wire.both_modes(upstream), env=env
+        ) as gateway,
         run_prometheus(gateway.metrics_url.split("/")[2], tmp_path) as query,
     ):
         # A rate needs a counter that grows between scrapes.
@@ -88,13 +94,22 @@ def test_every_panel_and_alert_reads_a_live_gateway(simulator, upstream, tmp_pat
                 first_values[panel["title"]] = values[0]
         assert first_values["Marked share of Messages"] == pytest.approx(2 / 3, abs=0.15)
         assert first_values["Double-counted tokens removed"] > 0
+        assert 0 < first_values["Exact share of records"] < 1
 
         # promtool's tests make their own series, so they would pass with a misspelled metric.
-        for rule in group["rules"]:
-            for metric in re.findall(r"usage_gateway_\w+", rule["expr"]):
+        for rule in RULES:
+            for metric in re.findall(r"(?:usage_gateway|process)_\w+", rule["expr"]):
                 assert query(metric), rule["alert"]
 
-        assert not query("ALERTS")
+        assert not query('ALERTS{alertstate="firing"}')
         simulator.report = lambda *_: wire.usage("8/19349/-")
         httpx.post(f"{gateway.url}/v1/messages", json=wire.request())
         wait_until(lambda: query('ALERTS{alertname="UsageGatewayShapeWithdrawn", alertstate="firing"}'))
+
+        postgres.stop()
+        send_traffic(gateway.url, "unshipped")
+        wait_until(lambda: query('ALERTS{alertname="UsageGatewayShippingLags", alertstate="pending"}'))
+
+        next(tmp_path.glob("usage-gateway/spool-*.db")).unlink()
+        wait_until(lambda: httpx.post(f"{gateway.url}/v1/messages", json=wire.request()).status_code == 503)
+        wait_until(lambda: query('ALERTS{alertname="UsageGatewayLedgerUnwritable", alertstate="firing"}'))

@@ -10,7 +10,26 @@ anthropicUpstream: ""
 openaiUpstream: ""
 tenantHeader: ""
 
-# The text of the file that `measure` wrote: --set-file shapes=shapes.json
+# With a key for the upstream, the gateway measures by itself. Its probes are paid requests.
+measure:
+  secretName: "" # an existing Secret that holds the key
+  secretKey: UGW_MEASURE_KEY
+  budget: "" # input tokens in any 24 hours, for each ledger; the gateway's default if empty
+
+# With PostgreSQL, the replicas share one ledger. Without it, each has its own on its volume.
+postgres:
+  secretName: "" # an existing Secret that holds a postgresql:// URL
+  secretKey: UGW_LEDGER
+
+# Each replica's volume holds its ledger, or the rows that it has not yet shipped to PostgreSQL.
+# Kubernetes does not let an upgrade change the first three values.
+persistence:
+  enabled: true # if false, those rows are lost with the pod
+  size: 10Gi
+  storageClass: "" # the cluster's default if empty
+  fsGroup: 10001 # the image's group; set it to null where the cluster assigns one, as OpenShift does
+
+# The text of a file that `measure` wrote: --set-file shapes=shapes.json
 shapes: '{"version": 1, "shapes": []}'
 
 # A stopping pod keeps accepting until load balancers have dropped it, then lets open streams finish.
@@ -24,11 +43,13 @@ autoscaling:
   maxReplicas: 10
   cpuPercent: 80 # of the CPU request
 
-# A pod uses one core at most. Messages bodies are held in memory, so size a limit by your own traffic.
+# The memory for all the bodies that a pod holds at one time.
+bufferMib: 512
+# A pod uses one core at most. Unless you set a memory limit, it is bufferMib plus 512 MiB.
 resources:
   requests: {cpu: 500m, memory: 256Mi}
 
-# A CronJob that runs `measure --check`. Each run sends paid requests.
+# A CronJob that runs `measure --check` on `shapes`, for a gateway with no key. Each run sends paid requests.
 check:
   enabled: false
   schedule: "17 4 * * *"

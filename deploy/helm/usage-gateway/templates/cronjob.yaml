@@ -3,6 +3,7 @@
 {{- fail "the check needs shapes: --set-file shapes=FILE" }}
 {{- end }}
 {{- $upstream := required "the check needs upstream or anthropicUpstream" (or .Values.anthropicUpstream .Values.upstream) }}
+{{- $_ := required "set check.secretName" .Values.check.secretName }}
 apiVersion: batch/v1
 kind: CronJob
 metadata:
@@ -24,15 +25,12 @@ spec:
             app.kubernetes.io/component: check
         spec:
           {{- include "gateway.pod" . | nindent 10 }}
+            - {name: ledger, emptyDir: {}} # a replica's volume can't be shared
           restartPolicy: Never
           containers:
             - name: check
               args: [measure, --check]
               {{- include "gateway.container" . | nindent 14 }}
                 - {name: UGW_UPSTREAM, value: {{ quote $upstream }}}
-                - name: ANTHROPIC_API_KEY
-                  valueFrom:
-                    secretKeyRef:
-                      name: {{ required "set check.secretName" .Values.check.secretName | quote }}
-                      key: {{ quote .Values.check.secretKey }}
+                - {{ include "gateway.secret" (list "ANTHROPIC_API_KEY" .Values.check) }}
 {{- end }}

@@ -5,7 +5,7 @@ metadata:
   name: {{ include "gateway.name" . }}
   labels: {{- include "gateway.labels" . | nindent 4 }}
 spec:
-  scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: {{ include "gateway.name" . }}}
+  scaleTargetRef: {apiVersion: apps/v1, kind: StatefulSet, name: {{ include "gateway.name" . }}}
   minReplicas: {{ int .Values.autoscaling.minReplicas }}
   maxReplicas: {{ int .Values.autoscaling.maxReplicas }}
   metrics:

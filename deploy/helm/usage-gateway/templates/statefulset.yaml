@@ -1,6 +1,6 @@
 {{- $_ := required "set upstream, anthropicUpstream or openaiUpstream" (or .Values.upstream .Values.anthropicUpstream .Values.openaiUpstream) -}}
 apiVersion: apps/v1
-kind: Deployment
+kind: StatefulSet
 metadata:
   name: {{ include "gateway.name" . }}
   labels: {{- include "gateway.labels" . | nindent 4 }}
@@ -8,16 +8,18 @@ spec:
   {{- if not .Values.autoscaling.enabled }}
   replicas: {{ int .Values.replicas }}
   {{- end }}
-  # With a bad shapes file new pods don't start, and the old ones must keep serving.
-  strategy:
-    rollingUpdate: {maxUnavailable: 0}
+  serviceName: {{ include "gateway.name" . }}
+  # An update still replaces one pod at a time. But scaling does not wait for a pod that drains or fails.
+  podManagementPolicy: Parallel
+  # A new pod must stay ready for this long before the next one is stopped.
+  minReadySeconds: 10
   selector:
     matchLabels: {{- include "gateway.selector" . | nindent 6 }}
   template:
     metadata:
       labels: {{- include "gateway.selector" . | nindent 8 }}
       annotations:
-        # New shapes change the pod template, which rolls the pods.
+        # New shapes change the pod template. The rollout then stops at the first pod if the file is bad.
         checksum/shapes: {{ sha256sum .Values.shapes | quote }}
         prometheus.io/scrape: "true"
         prometheus.io/port: "9464"
@@ -26,8 +28,11 @@ spec:
         {{- end }}
     spec:
       {{- include "gateway.pod" . | nindent 6 }}
-      # The pause, the drain, and the usage log's flush.
-      terminationGracePeriodSeconds: {{ add .Values.preStopSeconds .Values.drainSeconds 15 }}
+        {{- if not .Values.persistence.enabled }}
+        - {name: ledger, emptyDir: {}}
+        {{- end }}
+      # This covers the pause, the drain, and writing the last rows and log lines.
+      terminationGracePeriodSeconds: {{ add .Values.preStopSeconds .Values.drainSeconds 30 }}
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
           maxSkew: 1
@@ -44,14 +49,26 @@ spec:
             - {name: UGW_TENANT_HEADER, value: {{ quote .Values.tenantHeader }}}
             - {name: UGW_DRAIN_TIMEOUT, value: "{{ int .Values.drainSeconds }}"}
             - {name: UGW_METRICS_PORT, value: "9464"}
+            - {name: UGW_BUFFER_MIB, value: "{{ int .Values.bufferMib }}"}
+            {{- if .Values.postgres.secretName }}
+            - {{ include "gateway.secret" (list "UGW_LEDGER" .Values.postgres) }}
+            {{- end }}
+            {{- if .Values.measure.secretName }}
+            - {{ include "gateway.secret" (list "UGW_MEASURE_KEY" .Values.measure) }}
+            {{- end }}
+            {{- /* A number from a values file is a float, which `quote` would write as 2e+06. */}}
+            {{- $budget := toJson .Values.measure.budget | trimAll "\"" }}
+            {{- if not (has $budget (list "" "null")) }}
+            - {name: UGW_MEASURE_BUDGET, value: {{ quote $budget }}}
+            {{- end }}
           ports:
             - {name: http, containerPort: 8080}
             - {name: metrics, containerPort: 9464}
           readinessProbe:
-            httpGet: {path: /healthz, port: http}
+            httpGet: {path: /readyz, port: http}
             periodSeconds: 5
             timeoutSeconds: 3
-          # Patient, since a restart cuts every open stream.
+          # A restart cuts every open stream and frees no disk, so this is patient and ignores the ledger.
           livenessProbe:
             httpGet: {path: /healthz, port: http}
             timeoutSeconds: 5
@@ -60,3 +77,18 @@ spec:
             preStop:
               exec:
                 command: [sleep, "{{ int .Values.preStopSeconds }}"]
+  {{- if .Values.persistence.enabled }}
+  # Kubernetes keeps these claims after scaling down and after `helm uninstall`.
+  # It refuses any change to the template, so no version may appear in it.
+  volumeClaimTemplates:
+    - metadata:
+        name: ledger
+        labels: {{- include "gateway.selector" . | nindent 10 }}
+      spec:
+        accessModes: [ReadWriteOnce]
+        {{- with .Values.persistence.storageClass }}
+        storageClassName: {{ quote . }}
+        {{- end }}
+        resources:
+          requests: {storage: {{ quote .Values.persistence.size }}}
+  {{- end }}

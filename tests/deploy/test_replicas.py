@@ -1,0 +1,103 @@
+"""Runs the chart's pods as plain processes, with the rendered variables and a folder for each claim."""
+
+import os
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import httpx
+import pytest
+
+from tests.support.process import clean_environment, serve, wait_until
+
+from .chart import find_container, read_environment, render
+from .tools import read_documented
+from .traffic import REPORT, ask, count_billed, count_requests
+
+pytestmark = pytest.mark.deploy
+
+# It knows the two calls of the documented loop. A pod runs if its claim's folder has a file of that name.
+KUBECTL = """#!/bin/sh
+case "$1" in
+  get) for claim in "$CLAIMS"/*; do echo "persistentvolumeclaim/${claim##*/}"; done ;;
+  exec)
+    export XDG_STATE_HOME="$CLAIMS/ledger-$2"
+    test -e "$XDG_STATE_HOME/running" || { echo "pod $2 not found" >&2; exit 1; }
+    shift 3
+    exec "$@" ;;
+esac
+"""
+
+
+class Cluster:
+    def __init__(self, folder, values, secrets=None):
+        objects = render("--set", values)
+        self.workload, self.claims = objects["StatefulSet"], folder / "claims"
+        (folder / "shapes.json").write_text(objects["ConfigMap"]["data"]["shapes.json"])
+        self._env = read_environment(self.workload, secrets) | {"UGW_SHAPES": str(folder / "shapes.json")}
+
+    def find_claim(self, ordinal):
+        [template] = self.workload["spec"]["volumeClaimTemplates"]
+        return self.claims / f"{template['metadata']['name']}-{self.workload['metadata']['name']}-{ordinal}"
+
+    def describe(self, ordinal):
+        return self._env | {"XDG_STATE_HOME": str(self.find_claim(ordinal))}
+
+    @contextmanager
+    def run_pod(self, ordinal):
+        """It ends in SIGKILL."""
+        with serve("--metrics-port", 0, env=self.describe(ordinal)) as pod:
+            (self.find_claim(ordinal) / "running").touch()
+            yield pod
+        (self.find_claim(ordinal) / "running").unlink()
+
+    def probe(self, pod, name):
+        return httpx.get(pod.url + find_container(self.workload)[name]["httpGet"]["path"]).status_code
+
+
+def test_the_documented_loop_bills_every_claim_or_fails(upstream, tmp_path):
+    cluster = Cluster(tmp_path, f"upstream={upstream}")
+    (tmp_path / "kubectl").write_text(KUBECTL)
+    (tmp_path / "kubectl").chmod(0o755)
+    path = os.pathsep.join([str(tmp_path), str(Path(sys.executable).parent), os.defpath])
+    env = clean_environment({"PATH": path, "CLAIMS": str(cluster.claims)})
+    script = read_documented("kubectl get pvc").replace("--month 2027-01", " ".join(REPORT[1:]))
+
+    def bill():
+        return subprocess.run(["sh", "-c", script], env=env, cwd=tmp_path, capture_output=True, text=True)
+
+    with cluster.run_pod(0) as first:
+        ask(first.url)
+        with cluster.run_pod(1) as second:
+            ask(second.url)
+        scaled_down = bill()
+        assert (scaled_down.returncode, scaled_down.stdout) == (1, "")
+        assert "usage-gateway-1" in scaled_down.stderr
+        with cluster.run_pod(1) as second:
+            ask(second.url)
+            assert [count_requests(bill().stdout) for _ in range(2)] == [3, 3]
+
+
+def test_rows_left_on_a_claim_reach_postgresql_when_its_pod_returns(postgres, upstream, tmp_path):
+    secrets = {"database": {"UGW_LEDGER": postgres.create_database() + "\n"}}
+    cluster = Cluster(tmp_path, f"upstream={upstream},postgres.secretName=database", secrets)
+    with cluster.run_pod(0) as first:
+        with cluster.run_pod(1) as second:
+            postgres.stop()
+            ask(first.url)
+            ask(second.url)
+            assert cluster.probe(second, "readinessProbe") == 200
+        postgres.start()
+        wait_until(lambda: count_billed(cluster.describe(0)) == 1)
+        with cluster.run_pod(1):
+            wait_until(lambda: count_billed(cluster.describe(0)) == 2)
+
+
+def test_a_pod_that_cannot_write_leaves_the_service_and_is_not_restarted(upstream, tmp_path):
+    cluster = Cluster(tmp_path, f"upstream={upstream}")
+    with cluster.run_pod(0) as pod:
+        assert cluster.probe(pod, "readinessProbe") == 200
+        (cluster.find_claim(0) / "usage-gateway/ledger.db").unlink()
+        wait_until(lambda: httpx.post(f"{pod.url}/v1/messages", json={"model": "m"}).status_code == 503)
+        assert (cluster.probe(pod, "readinessProbe"), cluster.probe(pod, "livenessProbe")) == (503, 200)
