@@ -1,0 +1,74 @@
+"""Writes a ledger in today's schema, and its export: python -m tests.unit.ledger.kept.make
+
+Run it once for each new schema version. The files of a version that has been released never change.
+"""
+
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from tests.support.ledgers import fill_ledger
+from tests.support.records import build_record
+from usage_gateway.ledger.schema import VERSION
+from usage_gateway.telemetry.log import format_line
+from usage_gateway.telemetry.record import Sighting
+from usage_gateway.usage.charges import Caveat, Certainty, Charge, sum_by_model
+from usage_gateway.usage.verdicts import Outcome
+
+OPUS, SONNET, GPT = "claude-opus-4-6", "claude-sonnet-4-6", "gpt-5"
+USAGE = {
+    "input_tokens": 8,
+    "cache_creation_input_tokens": 90,
+    "cache_read_input_tokens": 0,
+    "output_tokens": 2,
+}
+EVERYTHING = {
+    "upstream": "http://127.0.0.1:4000/v1",
+    "served_model": OPUS,
+    "mode": "stream",
+    "thinking": True,
+    "duration_ms": 1500.5,
+    "ttfb_ms": 200.1,
+    "request_id": "req_1",
+    "response_id": "msg_1",
+    "deployment": "east",
+    "key_hash": "0123456789ab",
+    "tenant": "search",
+    "session": "s1",
+    "reason": "a shape",
+    "stop_reason": "end_turn",
+    "usage": USAGE,
+    "double_counted_tokens": 90,
+    "upstream_usage": USAGE | {"input_tokens": 98},
+}
+CALLS = [
+    Charge(OPUS, 250_000, 0, 0, 900, refusal="cyber"),
+    Charge(SONNET, 5, 700, 80, 9, 100, 200, 3, "priority", "fast", "us", alias="house"),
+    Charge(SONNET, 1, 2, 3, 4),
+]
+FETCH = {"method": "GET", "path": "/v1/responses/resp_1", "endpoint": "other", "outcome": Outcome.PASSTHROUGH}
+CASES = [
+    EVERYTHING,
+    {"charges": sum_by_model(CALLS)},
+    {"charges": (CALLS[1],), "tenant": "caf\xe9 \0 \u2028 \U0001f600"},
+    *[FETCH | {"model": GPT, "response_id": "resp_1", "is_fetch": True}] * 2,
+    {"certainty": Certainty.UNKNOWN, "caveat": Caveat.STILL_OPEN, "status": None, "charges": ()},
+    {"certainty": Certainty.PARTIAL, "caveat": Caveat.CUT_SHORT, "complete": False},
+    {"certainty": Certainty.FREE, "outcome": Outcome.ERROR, "status": 429, "charges": ()},
+    {
+        "certainty": Certainty.UNVERIFIED,
+        "caveat": Caveat.NOT_MEASURED,
+        "outcome": Outcome.NO_SHAPE,
+        "sighting": Sighting({"x-litellm-version": "1.91.0"}, USAGE, 4000, 3000),
+    },
+]
+
+if __name__ == "__main__":
+    start = datetime(2027, 1, 15, tzinfo=UTC)
+    records = [
+        build_record(**{"model": OPUS, "started_at": start + timedelta(hours=hour)} | case)
+        for hour, case in enumerate(CASES)
+    ]
+    path = Path(__file__).with_name(f"version-{VERSION}.db")
+    path.unlink(missing_ok=True)
+    fill_ledger(path, records)
+    path.with_suffix(".jsonl").write_bytes(b"".join(map(format_line, records)))

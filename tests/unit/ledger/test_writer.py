@@ -1,0 +1,129 @@
+import asyncio
+import time
+from contextlib import closing
+
+import pytest
+from msgspec import structs
+
+from tests.support.ledgers import open_ledger, read_ledger
+from tests.support.process import wait_until
+from tests.support.records import build_record
+from usage_gateway.config.ledger import LedgerSettings
+from usage_gateway.ledger import upkeep
+from usage_gateway.ledger import writer as writing
+from usage_gateway.ledger.serving import run_ledger
+from usage_gateway.usage.charges import Caveat, Certainty
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.fixture(autouse=True)
+def _hurry(monkeypatch):
+    monkeypatch.setattr(writing, "RECOVERY_SECONDS", 0.005)
+    monkeypatch.setattr(upkeep, "INTERVAL_SECONDS", 0.01)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "ledger.db"
+
+
+@pytest.fixture
+def writer(path):
+    with open_ledger(path, create=True) as database, closing(writing.Writer(database)) as writer:
+        yield writer
+
+
+def build_opening():
+    return build_record(certainty=Certainty.UNKNOWN, caveat=Caveat.STILL_OPEN, charges=())
+
+
+def read_ids(path):
+    return [record["id"] for record in read_ledger(path)]
+
+
+async def wait_for(condition):
+    await asyncio.to_thread(wait_until, condition)
+
+
+async def test_one_commit_serves_all_and_a_cancelled_waiter_harms_none(writer, path):
+    records = [build_opening(), build_record(), build_record()]
+    waiters = [writer.begin(records[0]), writer.update(records[1]), writer.update(records[2])]
+    waiters[1].cancel()
+    assert await waiters[0] and await waiters[2]
+    assert writer.commits == 1 and read_ids(path) == [record.id for record in records]
+
+
+async def test_another_writers_lock_delays_the_row_and_not_the_loop(writer, path):
+    with open_ledger(path) as other, other.transaction():
+        waiter = writer.begin(build_opening())
+        await asyncio.sleep(0.02)
+        assert not waiter.done()
+    assert await waiter
+
+
+async def test_a_failure_drops_openings_holds_the_rest_and_ends_by_itself(writer, path, monkeypatch):
+    monkeypatch.setattr(writing, "LOCK_PATIENCE_SECONDS", 0.01)
+    monkeypatch.setattr(writing, "HELD_ROWS_LIMIT", 2)
+    monkeypatch.setattr(writing, "RECOVERY_ROWS", 2)
+    first, free, dropped, costly = (
+        build_record(certainty=Certainty(one)) for one in ("exact", "free", "free", "exact")
+    )
+    with open_ledger(path) as other, other.transaction():
+        assert await asyncio.gather(writer.begin(build_opening()), writer.update(first)) == [False, False]
+        assert not writer.is_writable and not await writer.begin(build_opening())
+        assert not any([await writer.update(record) for record in (free, dropped, costly)])
+        assert (writer.count_held(), writer.dropped) == (3, 1)
+    await wait_for(lambda: writer.is_writable)
+    assert read_ids(path) == [first.id, free.id, costly.id]
+
+
+async def test_held_rows_are_written_at_exit(writer, path):
+    writer.obstacle = "the disk is full"
+    assert not await writer.update(record := build_record())
+    writer.close()
+    assert read_ids(path) == [record.id]
+
+
+async def test_rows_never_go_to_a_file_that_was_moved_away(path):
+    with run_ledger(path) as (writer, *_):
+        moved = path.rename(path.with_name("moved"))
+        await wait_for(lambda: writer.obstacle)
+        assert not await writer.begin(build_opening())
+        moved.rename(path)
+        await wait_for(lambda: writer.is_writable)
+
+
+@pytest.mark.slow
+async def test_the_write_ahead_log_stays_small_under_steady_writes_and_after_a_long_read(path, monkeypatch):
+    async def write(commits):
+        for _ in range(commits):
+            assert await writer.update(build_record(reason="x" * 30_000))
+
+    log = path.with_name("ledger.db-wal")
+    monkeypatch.setattr(upkeep, "LOG_LIMIT_PAGES", 500)
+    with run_ledger(path) as (writer, *_), open_ledger(path) as reader:
+        reader.query("BEGIN")
+        reader.query("SELECT count(*) FROM requests")
+        await write(2500)
+        assert log.stat().st_size > 100 * 2**20
+        reader.query("COMMIT")
+        deadline = time.monotonic() + 60
+        while log.stat().st_size > 64 * 2**20:
+            await write(1)
+            assert time.monotonic() < deadline
+
+
+@pytest.mark.slow
+async def test_an_open_row_is_shipped_and_completed_later_whatever_its_text(postgres):
+    url = postgres.create_database()
+    text = "\0\\u0000\"'%s\u2028\U0001f600"
+    opening = structs.replace(build_opening(), tenant=text, upstream="http://a/" + "ab" * 9000, is_fetch=True)
+    with run_ledger(LedgerSettings(ledger=url).locate_ledger()) as (writer, shipper, _):
+        await writer.begin(opening)
+        await wait_for(lambda: shipper.count_backlog() == 0)
+        assert [(one["tenant"], one["certainty"]) for one in read_ledger(url)] == [(text, "unknown")]
+        await writer.update(structs.replace(opening, certainty=Certainty.EXACT, caveat=None))
+        await wait_for(lambda: shipper.count_backlog() == 0)
+        await writer.begin(opening)
+    assert [one["certainty"] for one in read_ledger(url)] == ["exact"]
