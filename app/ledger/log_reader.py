@@ -39,7 +39,12 @@ def read_log(file: io.BufferedReader, can_cost: CanCost) -> Iterator[Record | Sk
     with closing(_Parser(can_cost)) as parser, io.TextIOWrapper(file, encoding, "surrogateescape") as text:
         number = 1
         while line := text.readline(LINE_LIMIT):
-            if content := line.strip("\0\ufeff\x1a \t\n"):
+            content = line.strip("\0\ufeff\x1a \t\n")
+            if content and len(line) == LINE_LIMIT and not line.endswith("\n"):
+                yield Skipped(number, "the line is longer than any record")
+                while line and not line.endswith("\n"):
+                    line = text.readline(LINE_LIMIT)
+            elif content:
                 yield from parser.parse_line(content, number)
             number += line.endswith("\n")
 

@@ -18,8 +18,6 @@ from .schema import to_microseconds
 # Whether a request with this method and path can cost money.
 CanCost: TypeAlias = Callable[[str, str], bool]
 
-_CAVEAT = None
-
 
 class OldLine(Struct, frozen=True):
     """Ids are made from these fields, so a change to them would import each line a second time."""
@@ -70,7 +68,7 @@ def convert(line: OldLine, record_id: str, can_cost: CanCost) -> Record:
 def _bill(line: OldLine, can_cost: CanCost) -> Bill:
     # No line is exact. A fallback to another model, a free replay and an estimate all look like any other.
     if calls := _find_calls(line):
-        return Bill(Certainty.UNVERIFIED, _CAVEAT, calls)
+        return Bill(Certainty.UNVERIFIED, Caveat.OLD_LOG, calls)
     is_answered = line.status is not None and line.status < 300
     if not can_cost(line.method, line.path) or (line.complete and not is_answered):
         return FREE

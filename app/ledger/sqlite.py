@@ -60,7 +60,8 @@ class SqliteDatabase(Database):
         return (Busy if is_busy else LedgerError)(self.name, error)
 
     def _prepare(self, create: bool) -> None:
-        if create and self._is_blank():
+        # SQLite takes a file of one byte for an empty one, and would overwrite it.
+        if create and self.path.stat().st_size != 1 and self._is_blank():
             self._create_tables()
         if self.query("PRAGMA application_id") != [(APPLICATION_ID,)]:
             raise LedgerError(self.name, "this file is not a ledger of usage-gateway")

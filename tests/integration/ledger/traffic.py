@@ -22,7 +22,8 @@ KINDS = [
 
 
 def get_truth(number):
-    return number + 1, 200, 3000, number % 50 + 2
+    # Fresh input stays below the read bucket, or the gateway would suspect that reads are now folded.
+    return number % 1000 + 1, 200, 3000, number % 50 + 2
 
 
 def build_answer(number):
@@ -87,6 +88,7 @@ class Traffic(ThreadingHTTPServer):
         number = next(self._numbers)
         path, is_stream = KINDS[number % len(KINDS)]
         connection, body = http.client.HTTPConnection(*gateway.address, timeout=30), b""
+        has_ended = False
         with suppress(OSError, http.client.HTTPException):
             connection.request("POST", path, json.dumps(wire.request(is_stream)), {"x-number": number})
             response = connection.getresponse()
@@ -94,8 +96,11 @@ class Traffic(ThreadingHTTPServer):
                 self.refused.append(number)
             while piece := response.read1():
                 body += piece
+            has_ended = True
         connection.close()
-        if (b"message_stop" if path == "/v1/messages" and is_stream else b'"usage"') in body:
+        # Clients take a stream as whole at its last event, and JSON at the end of the body.
+        last_words = b"message_stop" if path == "/v1/messages" and is_stream else b'"usage"'
+        if last_words in body and (is_stream or has_ended):
             self.received.append(number)
 
     @contextmanager
