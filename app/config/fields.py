@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, model_validator
+from pydantic import AfterValidator, Field, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from .urls import clean_base_url, clean_root_url
@@ -14,6 +14,20 @@ HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 BaseUrl = Annotated[str, AfterValidator(clean_base_url)]
 RootUrl = Annotated[str, AfterValidator(clean_root_url)]
 UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
+DEFAULT_BUDGET = 2_000_000
+MeasureBudget = Annotated[
+    int,
+    Field(
+        ge=0,
+        le=10**12,
+        title="TOKENS",
+        description="the most input tokens that probes may use in any 24 hours, on one ledger",
+    ),
+]
+
+
+def is_header_value(value: str) -> bool:
+    return value.isascii() and value.isprintable()
 
 
 class EnvironmentSettings(BaseSettings):

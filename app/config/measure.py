@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, 
 from pydantic_settings import NoDecode
 
 from .errors import SetupError
-from .fields import HEADER_NAME, EnvironmentSettings, RootUrl, UserPath
+from .fields import HEADER_NAME, EnvironmentSettings, RootUrl, UserPath, is_header_value
 
 
 def _split_variable(value: Any) -> Any:
@@ -17,13 +17,9 @@ def _split_variable(value: Any) -> Any:
 
 def _check_header(header: str) -> str:
     name, colon, value = header.partition(":")
-    if not colon or not HEADER_NAME.fullmatch(name.strip()) or not _is_header_value(value.strip()):
+    if not colon or not HEADER_NAME.fullmatch(name.strip()) or not is_header_value(value.strip()):
         raise ValueError("expected 'Name: value', in printable ASCII")
     return header
-
-
-def _is_header_value(value: str) -> bool:
-    return value.isascii() and value.isprintable()
 
 
 def _refuse_wildcard(model: str) -> str:
@@ -75,7 +71,7 @@ class MeasureSettings(EnvironmentSettings):
             ("ANTHROPIC_AUTH_TOKEN", "authorization", "Bearer "),
         ):
             if secret := os.environ.get(variable, "").strip():
-                if not _is_header_value(secret):
+                if not is_header_value(secret):
                     raise SetupError(f"{variable} holds a character that can't go in a header")
                 headers[name] = prefix + secret
         for name, _, value in (header.partition(":") for header in self.header):

@@ -1,14 +1,17 @@
 """The settings of `serve`."""
 
+import os
 import re
+from functools import cached_property
 from typing import Annotated, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, SecretStr, model_validator
 
-from .fields import HEADER_NAME, BaseUrl, RootUrl, UserPath
-from .ledger import LedgerSettings
+from .fields import DEFAULT_BUDGET, HEADER_NAME, BaseUrl, MeasureBudget, RootUrl, UserPath, is_header_value
+from .ledger import OFF, LedgerSettings
 
+MEASURE_KEY = "UGW_MEASURE_KEY"  # it has no flag, since every user of a machine can read a command line
 LOOPBACK = ("127.0.0.1", "localhost")
 _CREDENTIAL = re.compile(
     r"authoriz|authenticat|cookie|secret|passw|credential|signature|assertion|bearer|jwt"
@@ -29,7 +32,8 @@ def _check_tenant_header(name: str) -> str:
 
 class Settings(LedgerSettings):
     """Forward /v1/ to the upstream, and rewrite measured Messages usage into exclusive, marked buckets.
-    The usage log goes to standard output."""
+    The usage log goes to standard output. With a key for the upstream in the variable UGW_MEASURE_KEY,
+    it measures the routes that traffic uses by itself."""
 
     upstream: RootUrl | None = Field(None, title="URL", description="the upstream of both APIs")
     anthropic_upstream: BaseUrl | None = Field(
@@ -41,6 +45,7 @@ class Settings(LedgerSettings):
     shapes: UserPath | None = Field(
         None, title="FILE", description="the file that `measure` wrote; read again when it changes"
     )
+    measure_budget: MeasureBudget = DEFAULT_BUDGET
     host: str = Field("127.0.0.1", title="ADDRESS", description="the address to listen on")
     port: int = Field(8080, ge=0, le=65535, title="PORT", description="the port to listen on")
     metrics_port: int | None = Field(
@@ -65,6 +70,13 @@ class Settings(LedgerSettings):
         False, description="ask for the usage of a Chat stream whose caller did not"
     )
 
+    @cached_property
+    def measure_key(self) -> SecretStr | None:
+        key = os.environ.get(MEASURE_KEY, "").strip()
+        if len(key) > 2 and key[0] == key[-1] and key[0] in "'\"":  # Docker's --env-file keeps quotes
+            key = key[1:-1]
+        return SecretStr(key) if key else None
+
     @property
     def anthropic_url(self) -> str | None:
         return self.anthropic_upstream or self.upstream
@@ -83,4 +95,16 @@ class Settings(LedgerSettings):
                 raise ValueError(f"the upstream {url} is this gateway's own address; choose another --port")
         if self.metrics_port and self.metrics_port == self.port:
             raise ValueError("--metrics-port must differ from --port")
+        return self
+
+    @model_validator(mode="after")
+    def _check_measuring(self) -> Self:
+        if not self.measure_key:
+            return self
+        if not is_header_value(self.measure_key.get_secret_value()):
+            raise ValueError(f"{MEASURE_KEY} holds a character that can't go in a header")
+        if self.ledger == OFF:
+            raise ValueError(f"{MEASURE_KEY} needs a ledger to keep its budget in, and --ledger is off")
+        if not self.anthropic_url:
+            raise ValueError(f"{MEASURE_KEY} is for Messages: give --upstream or --anthropic-upstream")
         return self

@@ -13,6 +13,7 @@ from msgspec import json, structs
 from ..telemetry.log import format_line
 from ..telemetry.record import Record
 from ..usage.charges import Caveat, Charge
+from .learning_schema import define_learning_tables
 
 VERSION = 1
 
@@ -65,6 +66,7 @@ def define_tables(requests_options: str = "") -> list[str]:
         define("records"),
         f"{define('requests')} {requests_options}",
         "CREATE INDEX fetches ON requests (response_id) WHERE is_fetch = 1",
+        *define_learning_tables(),
     ]
 
 

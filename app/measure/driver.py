@@ -24,6 +24,7 @@ class Job:
     routes: Sequence[Route]  # any of one model's
     on_file: Sequence[Shape] = ()  # that model's shapes so far, for this upstream
     word: Word = Word()  # noqa: RUF009
+    in_traffic: Sequence[Deployment] = ()  # deployments that have answered callers, and are looked for
 
     @property
     def model(self) -> str:
@@ -74,7 +75,8 @@ async def measure_model(sender: Sender, job: Job) -> Measurement:
         await probe_routes(())
         # By now more of a balanced group has shown itself than any one route saw.
         seen = list_seen()
-        known = {one for one in map(get_deployment, job.on_file) if any(are_siblings(one, it) for it in seen)}
+        heard_of = (*map(get_deployment, job.on_file), *job.in_traffic)
+        known = {one for one in heard_of if any(are_siblings(one, it) for it in seen)}
         await probe_routes(sorted(known.union(seen)))
     except Stopped as error:
         stopped_by = error

@@ -47,6 +47,9 @@ class Word(NamedTuple):
     no_cache_writes: bool = False
     no_cache: bool = False
 
+    def list_given(self) -> list[str]:
+        return [name for name, is_given in self._asdict().items() if is_given]
+
     def add_earlier(self, shapes: Iterable[Shape]) -> "Word":
         """The word stays with a model, so any of its shapes repeats it."""
         treatments = {shape.treatment for shape in shapes}

@@ -44,6 +44,7 @@ class Exchange:
     headers: httpx.Headers
     body: bytes
     broken_by: str | None = None  # why the response is missing or cut short
+    was_sent: bool = True  # False if no connection could be made
 
 
 def read_answer(exchange: Exchange, quote: Quote) -> Answer:

@@ -35,6 +35,10 @@ class Unreachable(Stopped):
 class KeyRefused(Stopped):
     """The upstream answered 401 or 403."""
 
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
+
 
 class NotAllowed(Stopped):
     """`Hooks.allow` said no."""
@@ -100,7 +104,8 @@ class Sender:
         if exchange.status in (401, 403) and probe.name not in ON_CHAT:
             sent = ", ".join(self._headers) or "no key; set ANTHROPIC_API_KEY or ANTHROPIC_AUTH_TOKEN"
             refused = "the key" if exchange.status == 401 else f"the key, or its access to {route.model!r},"
-            raise KeyRefused(f"{self.url} refused {refused} with status {exchange.status} (sent: {sent})")
+            message = f"{self.url} refused {refused} with status {exchange.status} (sent: {sent})"
+            raise KeyRefused(message, exchange.status)
         return read_answer(exchange, self._make_safe)
 
     async def _post(self, route: Route, probe: Probe) -> Exchange:
@@ -115,10 +120,10 @@ class Sender:
             exchange = replace(exchange, status=response.status_code, headers=response.headers)
             self._has_answered = True
         except (httpx.HTTPError, httpx.InvalidURL, TimeoutError) as error:
-            exchange = replace(exchange, broken_by=self._make_safe(f"{type(error).__name__}: {error}"))
-            is_unreachable = not self._has_answered or isinstance(
-                error, httpx.ConnectError | httpx.ConnectTimeout
-            )
+            was_sent = not isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
+            broken_by = self._make_safe(f"{type(error).__name__}: {error}")
+            exchange = replace(exchange, broken_by=broken_by, was_sent=was_sent)
+            is_unreachable = not self._has_answered or not was_sent
         exchange = replace(exchange, body=bytes(body))
         await self._hooks.record(exchange)
         if is_unreachable:

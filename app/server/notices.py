@@ -11,14 +11,11 @@ from ..shapes.catalog import Catalog
 from ..shapes.model import Route
 from ..telemetry.record import Record
 from ..telemetry.sink import LineSink
-from ..usage.verdicts import Outcome
+from ..usage.verdicts import MENDED_BY_MEASURING, Outcome
 
 STDERR = 2
 LISTED_SHAPES = 40
 ANNOUNCED_ROUTES = 100
-_MENDED_BY_MEASURING = frozenset(
-    {Outcome.NO_SHAPE, Outcome.UPSTREAM_CHANGED, Outcome.WITHDRAWN, Outcome.CONTRADICTED}
-)
 
 logger = logging.getLogger(__name__)
 
@@ -51,7 +48,7 @@ class UnmarkedRoutes:
         self._announced: dict[bool, set[Route]] = {True: set(), False: set()}
 
     def take(self, record: Record) -> None:
-        if record.outcome not in _MENDED_BY_MEASURING or record.model is None or record.mode is None:
+        if record.outcome not in MENDED_BY_MEASURING or record.model is None or record.mode is None:
             return
         route = Route(record.model, record.mode, bool(record.thinking))
         # Made-up names must not use up the notices of routes that were measured.
@@ -59,8 +56,10 @@ class UnmarkedRoutes:
         if route in announced or len(announced) >= ANNOUNCED_ROUTES:
             return
         announced.add(route)
-        remedy = _format_remedy(self._settings, route.model)
-        logger.warning("%s", _printable(f"{route} passes unmarked: {record.reason}. To mend it: {remedy}"))
+        remedy = "Measuring is under way"
+        if not self._settings.measure_key:
+            remedy = f"To mend it: {_format_remedy(self._settings, route.model)}"
+        logger.warning("%s", make_printable(f"{route} passes unmarked: {record.reason}. {remedy}"))
         if len(announced) == ANNOUNCED_ROUTES:
             logger.warning("further unmarked routes will show only in the usage log")
 
@@ -82,6 +81,9 @@ def describe_shapes(settings: Settings, catalog: Catalog) -> list[str]:
     lines = [f"shape: {shape.name}: {shape.treatment}" for shape in shapes[:LISTED_SHAPES]]
     if len(shapes) > LISTED_SHAPES:
         lines.append(f"and {len(shapes) - LISTED_SHAPES:,} more shapes")
+    if settings.measure_key:
+        budget = f"{settings.measure_budget:,} input tokens in any 24 hours"
+        return [*lines, f"routes are measured as traffic uses them, with at most {budget}"]
     if lines or not settings.anthropic_url:
         return lines
     where = f" in {settings.shapes}" if settings.shapes else ""
@@ -89,6 +91,7 @@ def describe_shapes(settings: Settings, catalog: Catalog) -> list[str]:
         f"no shape{where} applies to {settings.anthropic_url}, so every response will pass unmarked",
         *(f"the file has shapes for {url}, which is not the same URL" for url in catalog.other_upstreams),
         f"to measure it: {_format_remedy(settings, 'MODEL')}",
+        "or set UGW_MEASURE_KEY, and the gateway measures by itself",
     ]
 
 
@@ -99,5 +102,5 @@ def _format_remedy(settings: Settings, model: str) -> str:
     return command if settings.shapes else f"{command} (then start again with --shapes {file})"
 
 
-def _printable(text: str) -> str:
+def make_printable(text: str) -> str:
     return "".join(character if character.isprintable() else "?" for character in text)

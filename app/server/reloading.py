@@ -1,15 +1,17 @@
-"""Keeps the shapes in force up to date with the shapes file."""
+"""Keeps the shapes in force up to date with the shapes file, and with what the ledger has learnt."""
 
 import asyncio
 import logging
 import signal
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 
 from ..config.errors import SetupError
 from ..config.settings import Settings
-from ..shapes.catalog import Catalog
+from ..learning.knowledge import Knowledge
+from ..ledger.learnt import Learnt
 from ..shapes.file import load_shapes
+from ..shapes.model import Shape
 from ..shapes.registry import Registry
 from .notices import describe_shapes
 
@@ -18,12 +20,19 @@ POLL_SECONDS = 1
 logger = logging.getLogger(__name__)
 
 
-class ShapesFileWatcher:
+class ShapesInForce:
     def __init__(self, settings: Settings) -> None:
         """Raises SetupError if the file is bad."""
         self._settings = settings
         self._stamp = self._read_stamp()
-        self.registry = Registry(self._load())
+        self.knowledge = Knowledge(settings.anthropic_url, self._load(), Learnt())
+        self.registry = Registry(self.knowledge.catalog)
+        self.restorations = 0  # how often SIGHUP has ended the withdrawals
+        self._changing = asyncio.Lock()
+
+    async def take_learnt(self, learnt: Learnt) -> None:
+        async with self._changing:
+            await self._replace(self.knowledge.on_file, learnt)
 
     @asynccontextmanager
     async def run(self) -> AsyncIterator[None]:
@@ -48,19 +57,27 @@ class ShapesFileWatcher:
     async def _reload(self, *, restores: bool) -> None:
         try:
             # In a thread, since a large file takes seconds.
-            catalog = await asyncio.to_thread(self._load)
+            on_file = await asyncio.to_thread(self._load)
         except SetupError as error:
             logger.error("reload failed, and the old shapes stay in force: %s", error)
             return
-        self.registry.replace(catalog)
-        if restores:
-            self.registry.restore()
-        for notice in ["reloaded the shapes", *describe_shapes(self._settings, catalog)]:
+        async with self._changing:
+            await self._replace(on_file, self.knowledge.learnt)
+            if restores:
+                self.registry.restore()
+                self.restorations += 1
+        for notice in ["reloaded the shapes", *describe_shapes(self._settings, self.registry.catalog)]:
             logger.info("%s", notice)
 
-    def _load(self) -> Catalog:
-        path = self._settings.shapes
-        return Catalog(self._settings.anthropic_url, load_shapes(path) if path else ())
+    async def _replace(self, on_file: Sequence[Shape], learnt: Learnt) -> None:
+        self.knowledge = await asyncio.to_thread(Knowledge, self._settings.anthropic_url, on_file, learnt)
+        self.registry.replace(self.knowledge.catalog)
+        for shape_id, standing in learnt.standings.items():
+            if standing.withdrawn_us:
+                self.registry.withdraw(shape_id)
+
+    def _load(self) -> Sequence[Shape]:
+        return load_shapes(self._settings.shapes) if self._settings.shapes else ()
 
     def _read_stamp(self) -> tuple[int, ...] | None:
         """It follows links, so it also changes when Kubernetes swaps a ConfigMap's folder."""

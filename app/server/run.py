@@ -4,8 +4,10 @@ import gc
 import logging
 import resource
 import signal
+from collections import Counter
 from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
+from typing import TYPE_CHECKING
 
 from prometheus_client import start_http_server
 
@@ -21,7 +23,11 @@ from ..telemetry.sink import LineSink
 from ..wire.server import Server, format_address, listen
 from .app import Service, create_app, create_gateway
 from .notices import UnmarkedRoutes, describe_shapes, describe_upstreams, send_notices_to_stderr
-from .reloading import ShapesFileWatcher
+from .reloading import ShapesInForce
+from .sharing import Sharing
+
+if TYPE_CHECKING:
+    from .measuring import Measurer
 
 STDOUT = 1
 
@@ -32,9 +38,9 @@ def serve(settings: Settings) -> None:
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until the event loop takes it over
     _raise_open_file_limit()
     with send_notices_to_stderr(), _open_standard_output() as sink, ExitStack() as stack:
-        watcher = ShapesFileWatcher(settings)
-        gateway = create_gateway(settings, watcher.registry)
-        gateway.consumers += [UsageLog(sink).take, UnmarkedRoutes(settings).take]
+        shapes, log = ShapesInForce(settings), UsageLog(sink)
+        gateway = create_gateway(settings, shapes.registry)
+        gateway.consumers += [log.take, UnmarkedRoutes(settings).take]
         listener = listen(settings.host, settings.port)
         notices = [f"listening on {format_address(listener.getsockname())}", *describe_upstreams(settings)]
         ledger = None if settings.ledger == OFF else stack.enter_context(run_ledger(settings.locate_ledger()))
@@ -43,18 +49,27 @@ def serve(settings: Settings) -> None:
             ledger.description if ledger else "the ledger is off, so `report` will have no records"
         )
 
-        services: list[Service] = [watcher.run(), _announce(notices)]
+        sharing = Sharing(settings.anthropic_url or "", shapes, settings.locate_ledger() if ledger else None)
+        gateway.consumers.append(sharing.counter.take)
+        services: list[Service] = [shapes.run(), sharing.run(), _announce(notices, settings, shapes.registry)]
+        measurer = None
+        if settings.measure_key:
+            from .measuring import Measurer
+
+            key = settings.measure_key.get_secret_value()
+            measurer = Measurer(gateway, sharing, log.take, key, lambda: server.should_exit)
+            services.append(measurer.run())
         server: Server = Server(
             create_app(gateway, services, lambda: server.should_exit), settings.drain_timeout
         )
         if settings.metrics_port is not None:
-            metrics = _create_metrics(gateway, watcher.registry, sink, server)
+            metrics = _create_metrics(gateway, shapes.registry, sink, server)
+            _add_measuring_metrics(metrics, settings, sharing, measurer)
             if ledger:
                 ledger.add_metrics(metrics)
             notices.append(
                 f"metrics on {_serve_metrics(metrics, settings.host, settings.metrics_port)}/metrics"
             )
-        notices += describe_shapes(settings, watcher.registry.catalog)
 
         for number in (signal.SIGTERM, signal.SIGINT):  # also while starting, and while flushing
             signal.signal(number, server.handle_exit)
@@ -73,8 +88,8 @@ def _open_standard_output() -> Iterator[LineSink]:
 
 
 @asynccontextmanager
-async def _announce(notices: list[str]) -> AsyncIterator[None]:
-    for notice in notices:
+async def _announce(notices: list[str], settings: Settings, shapes: Registry) -> AsyncIterator[None]:
+    for notice in [*notices, *describe_shapes(settings, shapes.catalog)]:
         logger.info("%s", notice)
     # Spare the collector what was loaded at start and most requests in flight. With that
     # little left, it can look at the older generations often, and memory stays flat.
@@ -96,6 +111,20 @@ def _create_metrics(gateway: Gateway, shapes: Registry, sink: LineSink, server: 
         "accept_failures", "Times that a connection could not be accepted.", lambda: server.accept_failures
     )
     return metrics
+
+
+def _add_measuring_metrics(
+    metrics: Metrics, settings: Settings, sharing: Sharing, measurer: "Measurer | None"
+) -> None:
+    gauge, counter = metrics.add_gauge, metrics.add_counter
+    limit, counts = (settings.measure_budget, measurer.counts) if measurer else (0, Counter[str]())
+    gauge(
+        "unmarked_routes", "Routes used in the last hour that pass unmarked.", sharing.count_unmarked_routes
+    )
+    gauge("measure_budget_tokens", "What probes may use in 24 hours; 0 without the key.", lambda: limit)
+    gauge("measure_budget_used_tokens", "What probes used in the last 24 hours.", lambda: counts["tokens"])
+    counter("measurements", "Measurements and daily checks that have ended.", lambda: counts["measurements"])
+    counter("measurement_failures", "Those that left a deployment unmeasured.", lambda: counts["failures"])
 
 
 def _serve_metrics(metrics: Metrics, host: str, port: int) -> str:

@@ -36,7 +36,7 @@ class Terms(Struct, frozen=True, gc=False):
         """The checks are in the order of the documented outcomes."""
         if self._is_under_built_in():
             return apply_treatment(counts, BUILT_IN.treatment, BUILT_IN.name)
-        shape = self._select(reported)
+        shape = self.select(reported)
         if isinstance(shape, Verdict):
             return shape
         if suspension := self.suspended.get(shape.id):
@@ -56,7 +56,7 @@ class Terms(Struct, frozen=True, gc=False):
         # Where a measured shape is, or may be, this request's, only that one counts.
         return catalog.has_built_in and not (catalog.covers(self.route) if self.route else catalog.measured)
 
-    def _select(self, reported: Reported) -> ShapeInForce | Verdict:
+    def select(self, reported: Reported) -> ShapeInForce | Verdict:
         if not self.route:
             return Verdict(Outcome.NO_SHAPE, "the request's model could not be read")
         changes = []

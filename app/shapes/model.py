@@ -1,5 +1,7 @@
 """A shape says how one route of one upstream counts. It is valid only if it explains its own evidence."""
 
+from contextlib import suppress
+from datetime import UTC, datetime
 from hashlib import sha256
 from typing import Annotated, Any, NamedTuple, Self, TypeAlias
 
@@ -90,6 +92,14 @@ class Shape(Strict):
     def pins(self) -> dict[str, str | None]:
         """The value that each pinned header must have; None where it must be absent."""
         return {**dict.fromkeys(self.absent_headers), **self.headers}
+
+    @property
+    def measured_us(self) -> int:
+        """In microseconds since 1970, or 0 if the shape has no readable date."""
+        with suppress(ValueError):
+            moment = datetime.fromisoformat(self.measured_at or "")
+            return int(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * 10**6)
+        return 0
 
     @property
     def id(self) -> str:

@@ -11,7 +11,14 @@ from .drift import SUSPICIOUS_RUN, DriftWatch
 from .judging import Terms
 from .model import Route
 
+_DRIFT = f"{SUSPICIOUS_RUN} responses in a row looked as if it were folded"
+
 logger = logging.getLogger(__name__)
+
+
+def is_about_drift(reason: str) -> bool:
+    """Whether a record's reason says that its shape was under suspicion."""
+    return reason.endswith(_DRIFT)
 
 
 class Registry:
@@ -45,8 +52,22 @@ class Registry:
         suspension = self._suspended.get(shape_id)
         return suspension is not None and suspension.outcome is Outcome.WITHDRAWN
 
+    def list_withdrawn(self) -> set[str]:
+        return set(filter(self.is_withdrawn, self._suspended))
+
     def count_withdrawn(self) -> int:
-        return sum(map(self.is_withdrawn, self._suspended))
+        return len(self.list_withdrawn())
+
+    def end_withdrawal(self, shape_id: str) -> None:
+        self._resume(shape_id)
+        self.end_suspicion(shape_id)
+
+    def end_suspicion(self, shape_id: str) -> None:
+        """For a shape that probes have borne out. What looked like drift was a change in its traffic."""
+        for bucket in (CREATION, READ):
+            self._watches.pop((shape_id, bucket), None)
+        if not self.is_withdrawn(shape_id):
+            self._resume(shape_id)
 
     def replace(self, catalog: Catalog) -> None:
         """A shape that the new catalog holds unchanged stays withdrawn if it was."""
@@ -71,10 +92,12 @@ class Registry:
                 watch.observe(fresh, counts.get(bucket, 0))
                 suspect = bucket if watch.is_suspected else suspect
         if suspect and shape.id not in self._suspended:
-            why = f"excludes {suspect}, but {SUSPICIOUS_RUN} responses in a row looked as if it were folded"
-            self._suspend(shape, Outcome.UPSTREAM_CHANGED, why)
+            self._suspend(shape, Outcome.UPSTREAM_CHANGED, f"excludes {suspect}, but {_DRIFT}")
         elif not suspect and shape.id in self._suspended:
-            self._suspended = {key: one for key, one in self._suspended.items() if key != shape.id}
+            self._resume(shape.id)
+
+    def _resume(self, shape_id: str) -> None:
+        self._suspended = {key: one for key, one in self._suspended.items() if key != shape_id}
 
     def _suspend(self, shape: ShapeInForce, outcome: Outcome, why: str) -> None:
         self._suspended = self._suspended | {

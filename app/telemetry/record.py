@@ -10,7 +10,7 @@ from msgspec import Struct, json
 
 from ..usage.buckets import COUNTS, Usage, keep_counts
 from ..usage.charges import Caveat, Certainty, Charge
-from ..usage.verdicts import Mode, Outcome
+from ..usage.verdicts import Mode, Outcome, Reported
 
 # Callers and upstreams choose most of the text in a record.
 TEXT_LIMIT = 256
@@ -60,6 +60,11 @@ class Record(Struct, frozen=True, kw_only=True, gc=False):
     double_counted_tokens: int = 0  # what the gateway took out of input_tokens
     upstream_usage: Usage | None = None
     sighting: Sighting | None = None
+
+    def recall_reported(self) -> Reported:
+        """What the upstream said, as far as a record with a sighting keeps it."""
+        start = self.sighting.start_usage if self.sighting else None
+        return Reported(self.upstream_usage, self.served_model, self.response_id, start_usage=start)
 
 
 def clip(text: str | None, limit: int = TEXT_LIMIT) -> str | None:

@@ -44,6 +44,11 @@ class Outcome(StrEnum):
     PASSTHROUGH = "passthrough"
 
 
+MENDED_BY_MEASURING = frozenset(
+    {Outcome.NO_SHAPE, Outcome.UPSTREAM_CHANGED, Outcome.WITHDRAWN, Outcome.CONTRADICTED}
+)
+
+
 class Reported(Struct, frozen=True, gc=False):
     """What the upstream has said of its answer so far."""
 
