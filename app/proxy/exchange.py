@@ -21,11 +21,11 @@ from .arrival import note_arrival
 from .failures import Failure, GatewayError, explain
 from .gateway import Gateway
 from .memory import Lease
-from .recording import Answer, record_failure, record_opening
+from .recording import record_failure, record_opening
 from .relay import Relay
 from .reply import Reply, Stage
 from .upload import Upload
-from .upstream import Upstream, check_path
+from .upstream import Answer, Upstream, check_path
 
 
 class Proxy:
@@ -139,7 +139,7 @@ class Exchange:
     async def _send_error(self, error: GatewayError) -> None:
         body, failure = error.format_body(self.api), error.failure
         head = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
-        if failure.is_passing:
+        if failure.is_temporary:
             head.append((b"retry-after", b"1"))
         # The rest of a body is normally read and dropped, so that the client gets to see the answer.
         if not self.upload.is_received and (b"expect" in self.headers or failure is Failure.CLIENT_STALLED):

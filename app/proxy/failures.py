@@ -37,10 +37,10 @@ class Failure(Enum):
     @property
     def is_refusal(self) -> bool:
         """Whether the gateway chose not to forward the request."""
-        return self.status in (400, 404, 413, 426, 431) or self.is_passing
+        return self.status in (400, 404, 413, 426, 431) or self.is_temporary
 
     @property
-    def is_passing(self) -> bool:
+    def is_temporary(self) -> bool:
         """Whether the same request is likely to be taken in a moment."""
         return self in (Failure.NO_ROOM, Failure.NO_LEDGER)
 

@@ -1,5 +1,7 @@
 """What a translation layer's headers and habits add to a bill: who really worked, and what it hides."""
 
+from collections.abc import Callable
+
 from msgspec import structs
 
 from ..shapes.catalog import Catalog
@@ -8,7 +10,9 @@ from ..usage.buckets import CREATION, READ
 from ..usage.charges import FREE, Bill, Caveat, Certainty, Charge, sum_by_model
 from ..usage.filters import Reading
 from ..usage.request import Requested
+from .apis import Kind
 from .headers import decode, make_getter
+from .upstream import Answer
 
 LITELLM = b"x-litellm-version"
 REMEMBERED_ANSWERS = 20_000
@@ -16,7 +20,7 @@ SHORTEST_RANDOM_ID = 24  # servers that give every answer the same id use a shor
 
 
 class AnswerMemory:
-    """LiteLLM replays a Message from its response cache with no header to say so, but with the old id."""
+    """LiteLLM does not always say that it replays an answer from its cache. But a replay has the old id."""
 
     def __init__(self) -> None:
         self._newer: dict[int, str] = {}
@@ -34,27 +38,39 @@ class AnswerMemory:
 
 
 def correct_bill(
-    reading: Reading, requested: Requested, headers: dict[bytes, bytes], *, is_chat_stream: bool
+    reading: Reading, kind: Kind, requested: Requested, answer: Answer, is_repeat: Callable[[], bool]
 ) -> Bill:
-    bill, usage = reading.bill, reading.reported.usage or {}
-    if b"x-litellm-cache-key" in headers:
+    """The body's own bill, made less certain by what the request and the response's headers show."""
+    bill = reading.bill
+    if answer.headers.get(b"x-litellm-cache-key"):
         return FREE
-    if bill.certainty is not Certainty.EXACT:
-        return bill
-    if "web_search_options" in requested.special_features and not bill.calls[0].web_search_requests:
+    if LITELLM in answer.headers and bill.calls:
+        if kind is not Kind.FETCH and is_repeat():
+            return Bill(Certainty.UNVERIFIED, Caveat.MAYBE_REPLAYED, bill.calls)
+        if bill.certainty is Certainty.EXACT and (
+            caveat := _find_litellm_caveat(reading, kind, requested, answer)
+        ):
+            return Bill(Certainty.UNVERIFIED, caveat, bill.calls)
+    asks_for_searches = "web_search_options" in requested.special_features
+    if asks_for_searches and bill.certainty is Certainty.EXACT and not bill.calls[0].web_search_requests:
         return Bill(Certainty.PARTIAL, Caveat.UNCOUNTED_PART, bill.calls)
-    if LITELLM not in headers:
-        return bill
+    return bill
+
+
+def _find_litellm_caveat(reading: Reading, kind: Kind, requested: Requested, answer: Answer) -> Caveat | None:
+    usage = reading.reported.usage or {}
     # Its tool loops report only their last call.
     if any(feature.startswith(("mcp", "advisor")) for feature in requested.special_features):
-        return Bill(Certainty.UNVERIFIED, Caveat.HIDDEN_CALLS, bill.calls)
+        return Caveat.HIDDEN_CALLS
     # Its own compaction names no model, and does not split its prompt into buckets.
     if any(CREATION not in one and READ not in one for one in usage.get("iterations") or ()):
-        return Bill(Certainty.UNVERIFIED, Caveat.HIDDEN_CALLS, bill.calls)
-    # If its backend reports nothing, it ends a Chat stream with an estimate, which has no details.
-    if is_chat_stream and not usage.get("prompt_tokens_details"):
-        return Bill(Certainty.UNVERIFIED, Caveat.DOUBTED, bill.calls)
-    return bill
+        return Caveat.HIDDEN_CALLS
+    # It serves single inputs from its cache, and counts them as if they had been paid for.
+    if kind is Kind.EMBEDDING:
+        return Caveat.MAYBE_REPLAYED
+    # If its backend reports nothing, it ends a stream with an estimate, which has no details.
+    has_details = usage.get("prompt_tokens_details") or usage.get("input_tokens_details")
+    return Caveat.DOUBTED if kind is Kind.COMPLETION and answer.mode == "stream" and not has_details else None
 
 
 def name_charges(

@@ -2,6 +2,7 @@
 
 from ..usage.documents import SIZE_LIMIT
 
+ALWAYS_TAKEN_BYTES = 256 * 1024  # a connection's own buffers hold as much
 SMALL_BYTES = 1024 * 1024
 LARGE_SHARE = 7 / 8  # the rest is kept for small bodies, so that large ones can't shut them out
 
@@ -23,6 +24,8 @@ class Lease:
         self._size = 0
 
     def would_fit(self, size: int) -> bool:
+        if size <= ALWAYS_TAKEN_BYTES:
+            return True
         budget = self._budget
         others = budget.used - self._size
         limit = budget.size if size <= SMALL_BYTES else budget.size * LARGE_SHARE

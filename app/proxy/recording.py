@@ -3,33 +3,24 @@
 from datetime import UTC, datetime
 from time import monotonic
 
-from msgspec import Struct, structs
+from msgspec import structs
 
 from ..shapes.model import PINNED_HEADERS
 from ..telemetry.record import TEXT_LIMIT, Record, Sighting, clip, clip_usage
 from ..usage.buckets import INPUT
-from ..usage.charges import Bill, Caveat, Certainty
+from ..usage.charges import Caveat, Certainty
 from ..usage.filters import Reading
-from ..usage.message_fields import find_fallback_model
+from ..usage.message_fields import find_answering_model
 from ..usage.request import Requested
-from ..usage.verdicts import Mode, Outcome
+from ..usage.verdicts import Outcome
 from . import layers
-from .apis import CHAT, Kind
+from .apis import Kind
 from .arrival import Arrival, find_text
 from .failures import GatewayError
 from .headers import decode
-from .upstream import Upstream
+from .upstream import Answer, Upstream
 
 _REQUEST_ID_HEADERS = (b"request-id", b"x-request-id", b"x-litellm-call-id")
-
-
-class Answer(Struct, frozen=True, gc=False):
-    """The head of an upstream's response."""
-
-    upstream: Upstream
-    status: int
-    mode: Mode | None
-    headers: dict[bytes, bytes]
 
 
 def record_opening(arrival: Arrival, upstream: Upstream | None, requested: Requested) -> Record:
@@ -83,13 +74,11 @@ def record_answer(
     memory: layers.AnswerMemory,
 ) -> Record:
     headers, verdict, reported = answer.headers, reading.verdict, reading.reported
-    is_chat_stream = arrival.endpoint == CHAT and answer.mode == "stream"
-    bill = layers.correct_bill(reading, requested, headers, is_chat_stream=is_chat_stream)
-    is_behind_litellm = arrival.kind is Kind.MESSAGE and layers.LITELLM in headers
-    if is_behind_litellm and bill.calls and memory.has_seen(reading, arrival.id):
-        bill = Bill(Certainty.UNVERIFIED, Caveat.MAYBE_REPLAYED, bill.calls)
+    bill = layers.correct_bill(
+        reading, arrival.kind, requested, answer, lambda: memory.has_seen(reading, arrival.id)
+    )
     catalog, buckets, now = answer.upstream.shapes.catalog, verdict.buckets, monotonic()
-    served_model = find_fallback_model(reported.usage) or reported.model
+    served_model = find_answering_model(reported.usage) or reported.model
     removed = 0
     if buckets and reported.usage and verdict.outcome is Outcome.NORMALIZED:
         removed = reported.usage[INPUT] - buckets.input_tokens

@@ -20,9 +20,10 @@ from .failures import GatewayError
 from .filtering import filter_message, filter_openai, leave_unread
 from .gateway import Gateway
 from .memory import Lease
-from .recording import Answer, record_answer
+from .recording import record_answer
 from .reply import Reply, Stage
 from .upload import Upload
+from .upstream import Answer
 from .watchdog import Awaited, Watchdog
 
 
@@ -38,11 +39,12 @@ class Relay:
     ) -> None:
         self._gateway, self._arrival, self._upload, self._watchdog = gateway, arrival, upload, watchdog
         self._answer, self._reply = answer, reply
-        # A JSON body claims its whole length at once, or many could each get half way and no further.
+        # Room for all of a JSON body is reserved at once. Otherwise many large ones could fill
+        # the budget with their first halves, and none of them would be read.
         length = int(answer.headers.get(b"content-length", 0)) if answer.mode == "json" else 0
         self._lease = Lease(gateway.memory, length)
         self._filter, self._may_hold_body = self._choose_filter()
-        self._has_taught_shapes = False
+        self._has_told_registry = False
         self._is_recorded = False
 
     async def run(self, scope: Scope, response: httpx.Response) -> None:
@@ -64,7 +66,7 @@ class Relay:
             return None
         reading = self._filter.close(Ending.BROKEN).reading
         self._lease.release()
-        self._teach_shapes(reading)
+        self._tell_registry(reading)
         record = self._record(reading)
         if self._reply.stage is Stage.NOT_BEGUN:  # the client gets the error in place of the response
             outcome = Outcome.ERROR if self._arrival.kind is Kind.MESSAGE else Outcome.PASSTHROUGH
@@ -98,20 +100,22 @@ class Relay:
             watchdog.wait_for(Awaited.CLIENT)
             if step.reading:
                 if step.reading.is_whole:
-                    self._teach_shapes(step.reading)
+                    self._tell_registry(step.reading)
                 if ledger:
                     await ledger.update(self._record(step.reading))
             if step.output:
                 is_first = reply.stage is not Stage.IN_BODY
-                await reply.write(step.output, is_verbatim=step.is_verbatim)
-                if is_first:
+                await reply.write(
+                    step.output, is_verbatim=step.is_verbatim, is_json=self._answer.mode == "json"
+                )
+                if is_first and self._answer.mode != "json":
                     open_shortcut(scope, response, self._can_skip)
             watchdog.wait_for(Awaited.UPSTREAM)
 
     async def _end_body(self) -> None:
         last = self._filter.close(Ending.CLEAN)
         self._watchdog.wait_for(Awaited.CLIENT)
-        self._teach_shapes(last.reading)
+        self._tell_registry(last.reading)
         record, self._is_recorded = self._record(last.reading), True
         if stored := self._gateway.close_row(record):
             await stored
@@ -122,10 +126,10 @@ class Relay:
         self._watchdog.quiet_rounds = 0
         return self._filter.can_skip(chunk)
 
-    def _teach_shapes(self, reading: Reading) -> None:
+    def _tell_registry(self, reading: Reading) -> None:
         """This comes before the client has the answer, so that its next request meets the result."""
-        if reading.verdict.shape_id and not self._has_taught_shapes:
-            self._has_taught_shapes = True
+        if reading.verdict.shape_id and not self._has_told_registry:
+            self._has_told_registry = True
             self._answer.upstream.shapes.observe(reading.verdict, reading.reported)
 
     def _record(self, reading: Reading) -> Record:

@@ -9,6 +9,7 @@ from ..wire.messages import Headers
 from . import headers
 
 LARGE_BYTES = 64 * 1024
+JSON_END_BYTES = 16  # a document ends in a brace, and perhaps a little white space
 
 
 class Stage(Enum):
@@ -35,16 +36,18 @@ class Reply:
     async def send_head(self) -> None:
         await self._send_piece(b"", Stage.HEAD_SENT)
 
-    async def write(self, data: bytes, *, is_verbatim: bool) -> None:
-        """A piece that would give the client its whole declared body is kept back for `end`."""
+    async def write(self, data: bytes, *, is_verbatim: bool, is_json: bool) -> None:
+        """A piece that may complete the body is kept back, until `end` or until more comes."""
         if self.first_byte_at is None:
             self._begin_body(is_verbatim)
         if self._unsent_length is not None:
             self._unsent_length -= len(data)
-            if self._unsent_length <= 0:
-                self._last_piece += data
-                return
-        await self._send_piece(data, Stage.IN_BODY)
+        data, self._last_piece = self._last_piece + data, b""
+        if self._unsent_length == 0 or (is_json and b"}" in data[-JSON_END_BYTES:]):
+            self._last_piece = data if len(data) <= LARGE_BYTES else data[-JSON_END_BYTES:]
+            data = data[: -len(self._last_piece)]
+        if data:
+            await self._send_piece(data, Stage.IN_BODY)
 
     async def end(self, data: bytes, *, is_verbatim: bool = True) -> None:
         if self.stage is Stage.NOT_BEGUN and self.first_byte_at is None:

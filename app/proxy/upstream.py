@@ -5,8 +5,10 @@ from functools import lru_cache
 from urllib.parse import unquote_to_bytes
 
 import httpx
+from msgspec import Struct
 
 from ..shapes.registry import Registry
+from ..usage.verdicts import Mode
 from .failures import Failure, GatewayError
 
 # Some servers also split on a backslash, or ignore what follows a semicolon.
@@ -39,6 +41,15 @@ class Upstream:
             return self._v1_url.copy_with(raw_path=target), target
         except (httpx.InvalidURL, UnicodeDecodeError):
             raise GatewayError(Failure.BAD_REQUEST, "its target is not a valid URL") from None
+
+
+class Answer(Struct, frozen=True, gc=False):
+    """The head of an upstream's response."""
+
+    upstream: Upstream
+    status: int
+    mode: Mode | None
+    headers: dict[bytes, bytes]
 
 
 @lru_cache(maxsize=64)

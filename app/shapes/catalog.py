@@ -8,7 +8,7 @@ from typing import TypeAlias
 from ..usage.buckets import CREATION, EXCLUSIVE, KNOWN_KEYS, READ, Treatment
 from ..usage.verdicts import Mode
 from .model import DEPLOYMENT_HEADER, Route, Shape, Traits
-from .rivals import identify
+from .rivals import build_identity
 
 ANTHROPIC_URL = "https://api.anthropic.com"
 BYTES_PER_TOKEN = 4  # for evidence that has no sizes
@@ -59,7 +59,7 @@ class Catalog:
         self._deployments_of: dict[str, set[str]] = {}
         self._models_of: dict[str, set[str]] = {}
         # Where two shapes cover a response, the one that says more of it comes first.
-        for shape in sorted(shapes, key=lambda shape: -len(identify(shape))):
+        for shape in sorted(shapes, key=lambda shape: -len(build_identity(shape))):
             if shape.upstream == upstream:
                 self._add(shape)
 

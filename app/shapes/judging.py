@@ -53,7 +53,7 @@ class Terms(Struct, frozen=True, gc=False):
 
     def _is_under_built_in(self) -> bool:
         catalog = self.catalog
-        # Where a measured shape is, or may be, this request's, only that one counts.
+        # A measured shape wins over the built-in one. If the model is unreadable, any of them might apply.
         return catalog.has_built_in and not (catalog.covers(self.route) if self.route else catalog.measured)
 
     def select(self, reported: Reported) -> ShapeInForce | Verdict:

@@ -11,7 +11,7 @@ from .model import Route, Shape
 Identity: TypeAlias = dict[str, str | bool | None]
 
 
-def identify(shape: Shape) -> Identity:
+def build_identity(shape: Shape) -> Identity:
     """The pins, and those traits that can have only one value in a response."""
     traits = shape.traits.model_dump(include={"model", "id_form", "start_has_counts"}) if shape.traits else {}
     return {**shape.pins, **{f"trait {name}": value for name, value in traits.items() if value is not None}}
@@ -23,7 +23,7 @@ def are_rivals(shape: Shape, other: Shape) -> bool:
 
 def find_rivals(shapes: Sequence[Shape]) -> Iterator[tuple[int, int]]:
     """Pairs of positions; at least one if there are any rivals. The time is linear in the shapes."""
-    identities = [identify(shape) for shape in shapes]
+    identities = [build_identity(shape) for shape in shapes]
     routes: dict[tuple[str, Route], dict[frozenset[str], list[int]]] = defaultdict(lambda: defaultdict(list))
     for index, shape in enumerate(shapes):
         routes[shape.upstream, shape.route][frozenset(identities[index])].append(index)

@@ -15,6 +15,7 @@ from ..usage.verdicts import Mode, Outcome, Reported
 # Callers and upstreams choose most of the text in a record.
 TEXT_LIMIT = 256
 USAGE_LIMIT = 64 * 1024
+NESTING_LIMIT = 500  # objects and lists in a usage; more could be too deep for whoever reads the record
 
 
 class Sighting(Struct, frozen=True, gc=False):
@@ -77,6 +78,7 @@ def clip(text: str | None, limit: int = TEXT_LIMIT) -> str | None:
 def clip_usage(usage: Usage | None) -> Usage | None:
     """An outsized usage, or one that can't be stored, keeps only its counts."""
     with suppress(ValueError, RecursionError, OverflowError):
-        if usage is None or len(json.encode(usage)) <= USAGE_LIMIT:
+        text = json.encode(usage)
+        if len(text) <= USAGE_LIMIT and text.count(b"{") + text.count(b"[") <= NESTING_LIMIT:
             return usage
     return {key: count for key, count in keep_counts(usage).items() if key in COUNTS}

@@ -72,11 +72,6 @@ class Buckets(NamedTuple):
         return self.input_tokens + self.cache_creation_input_tokens + self.cache_read_input_tokens
 
 
-def read_count(usage: Mapping[str, Any], key: str) -> int | None:
-    """One of the four counts, or None if it is null or absent."""
-    return read_counts(usage).get(key)
-
-
 def read_counts(usage: Mapping[str, Any], required: tuple[str, ...] = ()) -> Counts:
     """Those of the four counts that are neither null nor absent."""
     counts = {}

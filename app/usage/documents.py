@@ -18,6 +18,7 @@ SIZE_LIMIT = 64 * 1024 * 1024
 # The most that is turned into Python objects, which can take fifty times the memory of their text.
 DECODE_LIMIT = 1024 * 1024
 NAME_LIMIT = 256
+STRING_LIMIT = 16 * 1024  # the strings that are read are names and ids, and an open request keeps them
 
 Document: TypeAlias = bytes | bytearray | Raw
 Members: TypeAlias = dict[str, Any]
@@ -83,7 +84,7 @@ def read_object(value: Raw) -> dict[str, Any]:
 
 def read_string(value: Raw) -> str | None:
     try:
-        return _STRING.decode(value) if value else None
+        return _STRING.decode(value) if 0 < len(value) <= STRING_LIMIT else None
     except ValueError:
         text = read_value(value)
         return text if isinstance(text, str) else None

@@ -9,9 +9,9 @@ from typing import Protocol
 from msgspec import Struct
 
 from .buckets import Usage
-from .charges import Bill
+from .charges import Bill, Caveat, Certainty
 from .documents import Room
-from .verdicts import Mode, Reported, Verdict
+from .verdicts import Mode, Outcome, Reported, Verdict
 
 TAIL_BYTES = 16 * 1024
 
@@ -115,9 +115,17 @@ class BodyCopy:
 
 
 def find_last_usage(tail: bytearray) -> Usage | None:
-    """From the end of a JSON document. It may be a part of the content, so it is never exact."""
+    """From the end of a JSON document."""
     text = tail.rpartition(b'"usage"')[2].lstrip(b": \t\r\n").decode(errors="replace")
     with suppress(ValueError, RecursionError):
         if isinstance(usage := json.JSONDecoder().raw_decode(text)[0], dict):
             return usage
     return None
+
+
+def distrust_tail(reading: Reading, outcome: Outcome) -> Reading:
+    """What `find_last_usage` finds may be a part of the content, so it is never exact."""
+    calls = reading.bill.calls
+    bill = Bill(Certainty.UNVERIFIED if calls else Certainty.UNKNOWN, Caveat.TOO_LARGE, calls)
+    verdict = Verdict(outcome, "the body is over the size limit or --buffer-mib")
+    return Reading(verdict, bill, reading.is_whole, reading.reported)

@@ -3,7 +3,6 @@
 from msgspec import structs
 
 from .buckets import MARKER, MARKER_KEY, TOTAL, Buckets, Unreadable, has_side_iterations
-from .charges import Caveat
 from .documents import (
     ABSENT,
     Members,
@@ -13,7 +12,7 @@ from .documents import (
     read_string,
     replace_usage,
 )
-from .filters import BodyCopy, Ending, LastStep, Reading, Step, find_last_usage
+from .filters import BodyCopy, Ending, LastStep, Reading, Step, distrust_tail, find_last_usage
 from .message_bill import bill_message
 from .message_fields import CODE_RESULT, describe_message, read_message
 from .verdicts import SIDE_ITERATIONS, Judge, Outcome, Reported, Verdict, assess
@@ -68,6 +67,6 @@ def _mark(message: Members, buckets: Buckets) -> bytes:
 
 def _read_tail(tail: bytearray, is_whole: bool) -> Reading:
     reported = Reported(find_last_usage(tail))
-    verdict = Verdict(Outcome.UNREADABLE, "the body is over the size limit or --buffer-mib")
-    bill = bill_message(reported, verdict, is_whole=is_whole)
-    return Reading(verdict, structs.replace(bill, caveat=Caveat.TOO_LARGE), is_whole, reported)
+    verdict = Verdict(Outcome.UNREADABLE)
+    reading = Reading(verdict, bill_message(reported, verdict, is_whole=is_whole), is_whole, reported)
+    return distrust_tail(reading, Outcome.UNREADABLE)

@@ -53,14 +53,16 @@ def bill_message(reported: Reported, verdict: Verdict, *, is_whole: bool) -> Bil
     if not (is_whole and reported.is_final):
         return Bill(Certainty.PARTIAL, Caveat.CUT_SHORT, calls)
     tools = keep_counts(usage.get("server_tool_use"))
-    if reported.ran_code or (tools and any(n for name, n in tools.items() if name not in _COUNTED_TOOLS)):
+    if reported.has_uncounted_work or (
+        tools and any(n for name, n in tools.items() if name not in _COUNTED_TOOLS)
+    ):
         return Bill(Certainty.PARTIAL, Caveat.UNCOUNTED_PART, calls)
     return Bill(Certainty.EXACT, None, calls)
 
 
 def _is_plain(reported: Reported, usage: Usage) -> bool:
     """Most answers are one call, with no server tool and no refusal."""
-    has_extras = usage.get("iterations") or reported.ran_code or reported.stop_reason == "refusal"
+    has_extras = usage.get("iterations") or reported.has_uncounted_work or reported.stop_reason == "refusal"
     tools = usage.get("server_tool_use")
     return not has_extras and not (tools and any(keep_counts(tools).values()))
 

@@ -58,7 +58,7 @@ def describe_message(message: Members, *, ran_code: bool = False) -> Reported:
     )
 
 
-def find_fallback_model(usage: Usage | None) -> str | None:
+def find_answering_model(usage: Usage | None) -> str | None:
     """A stream's start may name the model that declined. Only `iterations` names the one that answered."""
     iterations = usage.get("iterations") if usage else None
     entries = reversed(iterations) if isinstance(iterations, list) else ()

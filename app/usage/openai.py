@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 
 import msgspec
-from msgspec import Raw, structs
+from msgspec import Raw
 
 from .buckets import Unreadable, Usage
 from .charges import FREE, NOTHING_REPORTED, Bill, Caveat, Certainty
@@ -21,7 +21,7 @@ from .documents import (
     read_string,
     read_value,
 )
-from .filters import BodyCopy, Ending, LastStep, Reading, Step, find_last_usage
+from .filters import BodyCopy, Ending, LastStep, Reading, Step, distrust_tail, find_last_usage
 from .sse import Framer, read_data
 from .verdicts import Outcome, Reported, Verdict
 
@@ -44,6 +44,7 @@ class _Fields(msgspec.Struct, gc=False):
     incomplete_details: Raw = ABSENT
     choices: Raw = ABSENT
     output: Raw = ABSENT
+    item: Raw = ABSENT
     response: Raw = ABSENT
     usage: Raw = ABSENT
     x_groq: Raw = ABSENT
@@ -62,7 +63,7 @@ _FIELDS = msgspec.json.Decoder(_Fields)
 _CHOICES = msgspec.json.Decoder(list[_Choice])
 
 
-class _Answer:
+class _Facts:
     """The facts of one answer, gathered from its JSON or from its events. Later facts win."""
 
     def __init__(self, *, has_output: bool = True, is_fetched: bool = False) -> None:
@@ -97,8 +98,9 @@ class _Answer:
         for name in ("service_tier", "timings", "tool_usage"):
             if value := getattr(fields, name):
                 self._beside[name] = read_value(value) or self._beside.get(name)
-        if fields.output and bytes(fields.output).find(b'_call"') >= 0:
-            self._paid_tools.update(_find_paid_tools(fields.output))
+        for items in (fields.output, fields.item):  # a stream's last event may leave its items out
+            if items and bytes(items).find(b'_call"') >= 0:
+                self._paid_tools.update(_find_paid_tools(items))
         return bool(usage)
 
     def read(self, *, is_whole: bool, fault: str | None = None) -> Reading:
@@ -130,7 +132,7 @@ class OpenAIJsonFilter:
     def __init__(
         self, *, has_room: Room = fits_size_limit, has_output: bool = True, is_fetched: bool = False
     ) -> None:
-        self._answer = _Answer(has_output=has_output, is_fetched=is_fetched)
+        self._facts = _Facts(has_output=has_output, is_fetched=is_fetched)
         self._copy = BodyCopy(has_room)
 
     def can_skip(self, chunk: bytes) -> bool:
@@ -145,20 +147,14 @@ class OpenAIJsonFilter:
         if not self._copy.is_whole:
             return LastStep(b"", self._read_tail(body, is_whole))
         try:
-            self._answer.take(*_read_document(body))
+            self._facts.take(*_read_document(body))
         except Unreadable as error:
-            return LastStep(b"", self._answer.read(is_whole=is_whole, fault=str(error)))
-        return LastStep(b"", self._answer.read(is_whole=is_whole))
+            return LastStep(b"", self._facts.read(is_whole=is_whole, fault=str(error)))
+        return LastStep(b"", self._facts.read(is_whole=is_whole))
 
     def _read_tail(self, tail: bytearray, is_whole: bool) -> Reading:
-        self._answer.reported = Reported(find_last_usage(tail))
-        reading = self._answer.read(is_whole=is_whole)
-        calls = reading.bill.calls
-        return structs.replace(
-            reading,
-            verdict=Verdict(Outcome.PASSTHROUGH, "the body is over the size limit or --buffer-mib"),
-            bill=Bill(Certainty.UNVERIFIED if calls else Certainty.UNKNOWN, Caveat.TOO_LARGE, calls),
-        )
+        self._facts.reported = Reported(find_last_usage(tail))
+        return distrust_tail(self._facts.read(is_whole=is_whole), Outcome.PASSTHROUGH)
 
 
 class OpenAIStreamFilter:
@@ -167,11 +163,14 @@ class OpenAIStreamFilter:
     def __init__(
         self, *, has_room: Room = fits_size_limit, is_fetched: bool = False, hides_usage: bool = False
     ) -> None:
-        self._answer = _Answer(is_fetched=is_fetched)
+        self._facts = _Facts(is_fetched=is_fetched)
         self._framer = Framer(has_room)
         self._hides_usage = hides_usage
         self._has_begun = False  # the first event names the model, so it is always read
         self._has_ended = False
+        self._may_have_ended = (
+            False  # some Chat upstreams put the usage on a choice's end, and send no [DONE]
+        )
 
     def can_skip(self, chunk: bytes) -> bool:
         return self._has_begun and self._framer.is_aligned(chunk) and not _may_matter(chunk)
@@ -181,13 +180,17 @@ class OpenAIStreamFilter:
             return Step(chunk, None, not self._hides_usage)
         pieces = self._framer.feed(chunk)
         kept = [piece.data for piece in pieces if piece.part != "whole" or self._take_event(piece.data)]
-        reading = self._answer.read(is_whole=True) if self._has_ended else None
+        reading = (
+            self._facts.read(is_whole=self._has_ended) if self._has_ended or self._may_have_ended else None
+        )
         return Step(b"".join(kept), reading, False) if self._hides_usage else Step(chunk, reading)
 
     def close(self, ending: Ending) -> LastStep:
         tail = self._framer.pending
         is_kept = self._take_event(tail)
-        reading = self._answer.read(is_whole=self._has_ended)
+        reading = self._facts.read(
+            is_whole=self._has_ended or (self._may_have_ended and ending is Ending.CLEAN)
+        )
         return LastStep(tail if self._hides_usage and is_kept else b"", reading, not self._hides_usage)
 
     def _take_event(self, event: bytes) -> bool:
@@ -201,12 +204,11 @@ class OpenAIStreamFilter:
             fields, choices = _read_document(data)
             kind = read_string(fields.type)
             self._has_ended |= kind in _LAST_EVENTS
-            self._answer.has_failed |= kind in ("error", "response.failed")
+            self._facts.has_failed |= kind in ("error", "response.failed")
             if is_set(fields.response):
-                self._answer.take(*_read_document(fields.response))
-            elif self._answer.take(fields, choices) and fields.choices:
-                # Some Chat upstreams send no [DONE].
-                self._has_ended |= not choices or self._answer.reported.stop_reason is not None
+                self._facts.take(*_read_document(fields.response))
+            elif self._facts.take(fields, choices) and fields.choices:
+                self._may_have_ended = not choices or self._facts.reported.stop_reason is not None
                 return not self._hides_usage or any(map(_says_anything, choices))
         return True
 
@@ -220,6 +222,7 @@ def _may_matter(data: bytes) -> bool:
         or data.find(b'_reason":"') >= 0
         or data.find(b'_reason": "') >= 0
         or data.find(b'"response"') >= 0
+        or data.find(b'"item"') >= 0
     )
 
 

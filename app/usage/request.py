@@ -12,6 +12,8 @@ from .buckets import Unreadable
 from .documents import ABSENT, Document, encode, is_set, read_fields, read_object, read_string, read_value
 
 TOOLS_LIMIT = 4 * 1024 * 1024
+_OPTIONS_LIMIT = 1024
+_FEATURES_KEPT = 32
 
 # Tools that the caller runs. Any other type is run on the way, and can start calls that usage leaves out.
 _is_client_tool = re.compile(r"custom$|function$|(?:bash|browser|computer|memory|text_editor|wait)_").match
@@ -115,8 +117,9 @@ def ask_for_stream_usage(body: Document) -> bytes | None:
         request = read_fields(_REQUEST, body, "the request")
     except Unreadable:
         return None
-    options = read_object(request.stream_options)
-    if read_value(request.stream) is not True or options.get("include_usage"):
+    if read_value(request.stream) is not True or len(request.stream_options) > _OPTIONS_LIMIT:
+        return None
+    if (options := read_object(request.stream_options)).get("include_usage"):
         return None
     member = b'"stream_options":' + encode(options | {"include_usage": True})
     text = bytes(body).rstrip()
@@ -134,7 +137,7 @@ def _list_server_tools(tools: Raw) -> list[str]:
         kinds = {read_string(tool.type) for tool in read_fields(_TOOLS, tools, "tools") if tool.type}
     except Unreadable:
         return ["tools that can't be read"]
-    return sorted(kind for kind in kinds if kind and not _is_client_tool(kind))
+    return sorted(kind[:80] for kind in kinds if kind and not _is_client_tool(kind))[:_FEATURES_KEPT]
 
 
 def _find_last_breakpoint(text: memoryview) -> int:

@@ -6,6 +6,7 @@
     Retracted     -> Marked      a later delta mends them; the marker goes out again
     Marked        -> Aborted     the body ends before its final counts
 
+A stream with no message_start stays in AwaitingStart, and passes unchanged.
 A retracted stream ends as the upstream ended it, unless a folded bucket can't be subtracted.
 Then an error event takes the place of message_stop.
 """
@@ -24,7 +25,6 @@ from .buckets import (
     Unreadable,
     Usage,
     count_fresh,
-    has_prompt,
     has_side_iterations,
     keep_counts,
 )
@@ -93,7 +93,7 @@ class StreamFilter:
         if self._is_verbatim():
             output = chunk if was_verbatim else output + self._framer.pending
         is_answering = self._said.progress is Progress.ANSWERING
-        return Step(output, None if is_answering else self._read(Ending.BROKEN), self._is_verbatim())
+        return Step(output, None if is_answering else self._read(), self._is_verbatim())
 
     def close(self, ending: Ending) -> LastStep:
         tail = self._framer.pending
@@ -111,7 +111,9 @@ class StreamFilter:
         must_abort = isinstance(self._state, Aborted)
         if self._is_verbatim() or must_abort:
             output = b""
-        return LastStep(output, self._read(ending), not self._inputs_sent, must_abort)
+        return LastStep(
+            output, self._read(ended_cleanly=ending is Ending.CLEAN), not self._inputs_sent, must_abort
+        )
 
     def _is_verbatim(self) -> bool:
         return not self._may_mark or isinstance(self._state, Unmarked)
@@ -173,9 +175,6 @@ class StreamFilter:
             return None
         verdict = self._assess()
         has_inputs = not own.keys().isdisjoint(INPUTS)
-        if verdict.contradicts_shape and has_inputs and not has_prompt(own):
-            # These zeros are a layer's placeholders, and say nothing of how it counts.
-            verdict = Verdict(Outcome.UNREADABLE, f"{DELTA} reports a prompt of zero tokens")
         if not (buckets := verdict.buckets):
             return self._retract(verdict, event)
 
@@ -248,11 +247,9 @@ class StreamFilter:
             ERROR, encode({"type": ERROR, "error": {"type": "api_error", "message": message}})
         )
 
-    def _read(self, ending: Ending) -> Reading:
+    def _read(self, *, ended_cleanly: bool = False) -> Reading:
         reported, progress, verdict = self._said.reported, self._said.progress, self._state.verdict
-        is_whole = progress is Progress.STOPPED or (
-            progress is Progress.FINAL_DELTA and ending is Ending.CLEAN
-        )
+        is_whole = progress is Progress.STOPPED or (progress is Progress.FINAL_DELTA and ended_cleanly)
         is_whole = is_whole and not isinstance(self._state, Aborted)
         bill = bill_message(reported, verdict, is_whole=is_whole)
         match self._state:

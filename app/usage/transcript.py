@@ -4,7 +4,7 @@ from enum import Enum, auto
 
 from msgspec import structs
 
-from .buckets import COUNTS, Usage
+from .buckets import COUNTS, INPUTS, Usage, has_prompt, has_side_iterations
 from .documents import ABSENT, Members, get_text, is_set, read_object, read_usage
 from .message_fields import CODE_RESULT, describe_message
 from .verdicts import Reported
@@ -22,7 +22,7 @@ class Transcript:
         self.reported = Reported(is_final=False)
         self.progress = Progress.ANSWERING
         self.names_events = False
-        self.gap: str | None = None  # set once an event that may hold usage could not be read
+        self.gap: str | None = None  # set once the counts are lost for good, to the reason
         self._has_delta_counts = False
 
     @property
@@ -31,7 +31,14 @@ class Transcript:
 
     def take_start(self, message: Members) -> None:
         said = describe_message(message)
-        self.reported = structs.replace(said, start_usage=said.usage, is_final=False)
+        old = self.reported
+        is_second_message = said.id != old.id and has_prompt(self.usage)
+        self.reported = structs.replace(
+            said,
+            start_usage=said.usage,
+            is_final=False,
+            has_uncounted_work=old.has_uncounted_work or is_second_message,
+        )
         self._has_delta_counts = False
         self.advance(Progress.ANSWERING)
 
@@ -44,6 +51,10 @@ class Transcript:
             self.advance(Progress.FINAL_DELTA)
         usage = read_usage(event["usage"]) if is_set(event.get("usage", ABSENT)) else {}
         own = {key: value for key, value in usage.items() if value is not None}
+        erases_input = not has_prompt(own) and any(key in own and self.usage.get(key) for key in INPUTS)
+        if erases_input and not has_side_iterations(own):
+            self.gap = "message_delta puts zeros in place of the input counts"
+            own = {key: value for key, value in own.items() if key not in INPUTS}
         self._has_delta_counts |= not own.keys().isdisjoint(COUNTS)
         self.reported = structs.replace(
             self.reported,
@@ -57,7 +68,7 @@ class Transcript:
 
     def take_block_start(self, event: bytes, data: Members | None) -> None:
         if event.find(CODE_RESULT) >= 0:
-            self.reported = structs.replace(self.reported, ran_code=True)
+            self.reported = structs.replace(self.reported, has_uncounted_work=True)
         elif data and (block := read_object(data.get("content_block", ABSENT))).get("type") == "fallback":
             categories = (*self.reported.declined_categories, get_text(block.get("trigger"), "category"))
             self.reported = structs.replace(self.reported, declined_categories=categories)

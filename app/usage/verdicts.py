@@ -58,7 +58,8 @@ class Reported(Struct, frozen=True, gc=False):
     stop_reason: str | None = None
     refusal_category: str | None = None
     declined_categories: tuple[str | None, ...] = ()  # one for each attempt that a fallback followed
-    ran_code: bool = False  # code execution is billed by time, which usage lacks
+    # Such as code execution, which is billed by time, or an earlier message in the same stream.
+    has_uncounted_work: bool = False
     start_usage: Usage | None = None  # only a Messages stream has one
     is_final: bool = True  # False while a stream's counts may still be placeholders
 

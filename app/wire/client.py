@@ -22,7 +22,7 @@ from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 from .sending import SENDER, Sender
 
 HEAD_LIMIT = 64 * 1024
-LINGER_SECONDS = 2
+LINGER_SECONDS, UPLOAD_LINGER_SECONDS = 2, 30
 LAST_CALL_SECONDS = 0.5
 CLIENT_LEFT = "the client left"  # the message with which its request is cancelled
 EXPLAINER = "explain_refusal"  # the key of an Explainer in the lifespan's state
@@ -124,7 +124,13 @@ class ClientConnection(HttpToolsProtocol):
 
     @override
     def on_response_complete(self) -> None:
-        if self.pipeline or self.transport.is_closing():
+        assert self._running
+        cycle = self._running[0]
+        if not cycle.keep_alive and cycle.more_body:
+            self._linger(UPLOAD_LINGER_SECONDS)
+        elif not cycle.keep_alive:
+            self.transport.close()
+        elif self.pipeline:
             super().on_response_complete()
         else:
             self.flow.resume_reading()
@@ -196,9 +202,14 @@ class ClientConnection(HttpToolsProtocol):
         if is_open:
             self.transport.close()  # which cancels the request, and so logs it
             return
-        # Closing on unread bytes sends a reset, which can overtake the answer.
+        self._linger(LINGER_SECONDS)
+
+    def _linger(self, seconds: float) -> None:
+        """Closing on unread bytes sends a reset, which can overtake the answer. So they are dropped first."""
+        self._refused = True
         self.transport.write_eof()
-        self._close_when_idle_for(LINGER_SECONDS)
+        self.flow.resume_reading()
+        self._close_when_idle_for(min(seconds, self._idle_seconds))
 
     def _close_when_idle_for(self, seconds: float) -> None:
         self._idle_since, self._idle_seconds = self.loop.time(), seconds

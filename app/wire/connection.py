@@ -4,9 +4,7 @@ The request's bytes go out as they are. Failures leave here as httpx errors whos
 """
 
 import asyncio
-import os
 from collections.abc import Callable
-from contextlib import suppress
 from enum import Enum, auto
 from typing import cast
 
@@ -14,7 +12,9 @@ import httptools
 import httpx
 from typing_extensions import override
 
-HEAD_LIMIT = 1024 * 1024
+from .spare_socket import SpareSocket
+
+RESPONSE_HEAD_LIMIT = 1024 * 1024
 UNREAD_LIMIT = 128 * 1024  # past this, the upstream is held back until the body is read
 SLICE_BYTES = 256 * 1024
 
@@ -39,7 +39,7 @@ class UpstreamConnection(asyncio.Protocol):
         self.status = 0
         self.headers: list[tuple[bytes, bytes]] = []  # the names are in lower case
         self.is_reusable = True
-        # It gets each chunk that nothing is queued before, and returns whether it has dealt with it.
+        # While the reader waits, this is offered each chunk first. It returns whether it has sent it on.
         self.shortcut: Callable[[bytes], bool] | None = None
         self._loop = asyncio.get_running_loop()
         self._pieces: list[bytes] = []
@@ -48,6 +48,7 @@ class UpstreamConnection(asyncio.Protocol):
         self._fault: httpx.TransportError | None = None
         self._reader: asyncio.Future[None] | None = None
         self._writer: asyncio.Future[None] | None = None
+        self._spare_socket: SpareSocket | None = None
 
     def begin(self, data: bytes, *, expects_body: bool = True) -> None:
         """Sends a request's head, or all of a small request."""
@@ -65,6 +66,8 @@ class UpstreamConnection(asyncio.Protocol):
 
     async def write(self, data: bytes) -> None:
         """In slices, so that a large body is never copied and an early answer is noticed."""
+        if not (self._spare_socket or 200 <= self.status < 300 or self.transport.is_closing()):
+            self._spare_socket = SpareSocket(self.transport)
         view = memoryview(data)
         for start in range(0, len(view), SLICE_BYTES):
             if self._writer:
@@ -96,6 +99,7 @@ class UpstreamConnection(asyncio.Protocol):
 
     def release(self) -> bool:
         """Returns whether the connection can carry another request. If it can't, it is closed."""
+        self._close_spare_socket()
         if self.state is State.ANSWERED and self.is_reusable and not self._pieces and not self._writer:
             self.state, self.status, self.shortcut = State.IDLE, 0, None
             return True
@@ -104,11 +108,15 @@ class UpstreamConnection(asyncio.Protocol):
 
     def abort(self) -> None:
         self.is_reusable, self.shortcut = False, None
+        self._close_spare_socket()
         self.transport.abort()  # close() would wait for an upstream that has stopped reading
 
     @override
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
+        # While reading is paused, uvloop reads TLS ahead, and drops those bytes if the upstream then closes.
+        if limit_read_ahead := getattr(transport, "set_read_buffer_limits", None):
+            limit_read_ahead(1, 0)
 
     @override
     def data_received(self, data: bytes) -> None:
@@ -126,7 +134,7 @@ class UpstreamConnection(asyncio.Protocol):
         if pieces or self.state is not State.IN_BODY:
             self._unread_bytes += len(data)
             if self.state is State.AWAITING_HEAD:
-                if self._unread_bytes > HEAD_LIMIT:
+                if self._unread_bytes > RESPONSE_HEAD_LIMIT:
                     self._break(httpx.RemoteProtocolError("its headers are over the limit of 1 MiB"))
                 return
             if self._unread_bytes > UNREAD_LIMIT and pieces and not self.transport.is_closing():
@@ -136,14 +144,14 @@ class UpstreamConnection(asyncio.Protocol):
     @override
     def connection_lost(self, exc: Exception | None) -> None:
         self.is_reusable = False
-        if exc and self.state is State.AWAITING_HEAD:
-            self._read_last_words()
-        names = {name for name, _ in self.headers}
-        if (
-            self.state is State.IN_BODY
-            and not exc
-            and names.isdisjoint((b"content-length", b"transfer-encoding"))
-        ):
+        if self._spare_socket and (unread := self._spare_socket.read_rest()):
+            self.data_received(unread)
+        self._close_spare_socket()
+        by_name = dict(self.headers)
+        is_framed = (
+            b"content-length" in by_name or b"chunked" in by_name.get(b"transfer-encoding", b"").lower()
+        )
+        if self.state is State.IN_BODY and not exc and not is_framed:
             self.state = State.ANSWERED  # such a body ends with its connection: RFC 9112, section 6.3
         elif self.state is State.IN_BODY:
             self._break(httpx.ReadError("the connection broke in the middle of the response"))
@@ -178,16 +186,17 @@ class UpstreamConnection(asyncio.Protocol):
         self.status, self.is_reusable = status, self._parser.should_keep_alive()
         self.state = State.IN_BODY if self._expects_body else State.ANSWERED
         self._wake_reader()
+        if status < 300:  # the upstream has taken the request, and a stream may stay open for long
+            self._close_spare_socket()
 
     def on_message_complete(self) -> None:
         if self.state is State.IN_BODY:
             self.state = State.ANSWERED
 
-    def _read_last_words(self) -> None:
-        """An upstream may answer and close in mid-upload. The failed write then hides its answer."""
-        if not self.transport.get_extra_info("ssl_object"):
-            with suppress(OSError, AttributeError):
-                self.data_received(os.read(self.transport.get_extra_info("socket").fileno(), HEAD_LIMIT))
+    def _close_spare_socket(self) -> None:
+        if self._spare_socket:
+            self._spare_socket.close()
+            self._spare_socket = None
 
     def _break(self, fault: httpx.TransportError) -> None:
         if self.state in (State.AWAITING_HEAD, State.IN_BODY):

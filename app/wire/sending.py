@@ -9,6 +9,8 @@ from collections.abc import Callable
 from starlette.types import Message
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, RequestResponseCycle
 
+from .messages import frame_chunk
+
 SENDER = "usage_gateway.sender"  # its key in a request's scope
 JOINED_BYTES = 64 * 1024  # a larger piece is not copied to join it to the head
 
@@ -32,20 +34,18 @@ class Sender:
             self._start(message["status"], message["headers"])
             return
         body, has_more = message.get("body", b"") if self._has_body else b"", message.get("more_body")
-        if self._is_chunked:
-            body = (b"%x\r\n%b\r\n" % (len(body), body) if body else b"") + (
-                b"" if has_more else b"0\r\n\r\n"
-            )
-        head, self._unsent_head = self._unsent_head, b""
+        pieces = [
+            self._unsent_head,
+            *(frame_chunk(body, is_last=not has_more) if self._is_chunked else [body]),
+        ]
+        self._unsent_head = b""
         if len(body) > JOINED_BYTES:
-            cycle.transport.writelines((head, body))
-        elif head or body:
-            cycle.transport.write(head + body)
+            cycle.transport.writelines(pieces)
+        elif data := b"".join(pieces):
+            cycle.transport.write(data)
         if not has_more:
             cycle.response_complete = True
             cycle.message_event.set()
-            if not cycle.keep_alive:
-                cycle.transport.close()
             cycle.on_response()
 
     def make_direct_writer(self, admits: Callable[[bytes], bool]) -> Callable[[bytes], bool] | None:
@@ -61,7 +61,7 @@ class Sender:
         def write_directly(chunk: bytes) -> bool:
             if flow.write_paused or is_closing() or not admits(chunk):
                 return False
-            write(b"%x\r\n%b\r\n" % (len(chunk), chunk))
+            write(b"%x\r\n%b\r\n" % (len(chunk), chunk))  # as frame_chunk, without its call
             return True
 
         return write_directly

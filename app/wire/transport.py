@@ -17,7 +17,8 @@ from typing_extensions import override
 from ..config.network import find_proxy, load_trusted_certificates
 from .connection import UpstreamConnection
 from .dialing import dial, format_proxy_login
-from .messages import get_headers, put_headers
+from .messages import frame_chunk, get_headers, put_headers
+from .spare_socket import TlsSession
 
 IDLE_SECONDS = 4  # uvicorn-based upstreams close at 5, and a POST that meets the close can't be retried
 MAX_AGE_SECONDS = 60  # so that steady traffic follows a change in DNS
@@ -39,6 +40,8 @@ class UpstreamTransport(httpx.AsyncBaseTransport):
         self._url, self._proxy = httpx.URL(url), find_proxy(url)
         is_secure = any(one and one.scheme == "https" for one in (self._url, self._proxy))
         self._tls = load_trusted_certificates() if is_secure else None
+        if self._tls:
+            self._tls.sslobject_class = TlsSession
         self._target_prefix = self._login = b""
         if self._proxy and self._url.scheme == "http":  # no tunnel: RFC 9112, section 3.2.2
             self._target_prefix, self._login = b"http://" + self._url.netloc, format_proxy_login(self._proxy)
@@ -155,11 +158,9 @@ class ResponseBody(httpx.AsyncByteStream):
         is_chunked = "transfer-encoding" in request.headers
         try:
             async for chunk in cast(httpx.AsyncByteStream, request.stream):
-                if chunk:
-                    await self.connection.write(
-                        b"%x\r\n%b\r\n" % (len(chunk), chunk) if is_chunked else chunk
-                    )
-            await self.connection.write(b"0\r\n\r\n" if is_chunked else b"")
+                await self.connection.write(b"".join(frame_chunk(chunk)) if is_chunked else chunk)
+            if is_chunked:
+                await self.connection.write(*frame_chunk(b"", is_last=True))
         except httpx.WriteError:
             return False  # the reading side meets the same fault, or an answer that came before it
         except Exception:

@@ -10,8 +10,8 @@ from tests.support.core import cut, feed, measured, pass_through
 from tests.support.wire import COUNTS, MARKER, MARKER_KEY
 from usage_gateway.proxy.arrival import note_arrival
 from usage_gateway.proxy.layers import AnswerMemory
-from usage_gateway.proxy.recording import Answer, record_answer
-from usage_gateway.proxy.upstream import Upstream
+from usage_gateway.proxy.recording import record_answer
+from usage_gateway.proxy.upstream import Answer, Upstream
 from usage_gateway.shapes.registry import Registry
 from usage_gateway.telemetry.log import format_line
 from usage_gateway.telemetry.record import Record

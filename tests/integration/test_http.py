@@ -27,6 +27,7 @@ from tests.support.sockets import (
     chunk,
     connect,
     exchange,
+    hang_up,
     head,
     response,
     scripted_upstream,
@@ -90,16 +91,33 @@ def test_an_http_1_0_client_can_tell_a_broken_body_from_a_whole_one(gateway, ups
         connection.makefile("rb").read()
 
 
-@pytest.mark.parametrize("path", [MESSAGES, CHAT])
-def test_an_upstream_that_answers_and_closes_in_mid_upload_is_heard(gateway, upstream, path):
+def assert_an_early_refusal_is_heard(gateway, upstream, path):
     def refuse(call):
-        call.rfile.read(100_000)
-        call.send(response(b"{}", status="429 Slow"))
+        call.send(head(status="429 Slow", length=2))
+        time.sleep(0.0003)
+        call.send(b"{}")
         break_off(call)
 
     upstream.play(refuse)
     request = build_request(path, bytes(5_000_000))
     assert [exchange(gateway, request).status for _ in range(10)] == [429] * 10
+
+
+@pytest.mark.parametrize("path", [MESSAGES, CHAT])
+def test_an_upstream_that_answers_and_closes_in_mid_upload_is_heard(gateway, upstream, path):
+    assert_an_early_refusal_is_heard(gateway, upstream, path)
+
+
+def test_a_client_that_wants_its_connection_closed_gets_an_early_answer_too(gateway):
+    request = build_request(
+        MESSAGES, bytes(20_000_000), "connection: close", framing="content-length: 99000000"
+    )
+    assert exchange(gateway, request).status == 413
+
+
+def test_a_body_with_the_identity_coding_ends_with_its_connection(gateway, upstream):
+    upstream.answer(b"HTTP/1.1 200 OK\r\ntransfer-encoding: identity\r\n\r\nall", then=hang_up)
+    assert exchange(gateway, build_request("/v1/files")).body == b"all"
 
 
 def test_uploads_share_one_budget_and_small_requests_are_still_served(small, upstream):

@@ -17,8 +17,10 @@ from tests.support.sockets import (
     MESSAGES,
     begin,
     build_request,
+    chunk,
     connect,
     exchange,
+    head,
     response,
 )
 
@@ -55,9 +57,11 @@ def test_a_hundred_unfinished_uploads(gateway, upstream, path):
 
 
 @pytest.mark.parametrize("path", [MESSAGES, CHAT])
-def test_fifty_unread_responses(gateway, upstream, path):
+@pytest.mark.parametrize("is_chunked", [False, True])
+def test_fifty_unread_responses(gateway, upstream, path, is_chunked):
     words = "x" * 20 * 10**6
-    large = response(json.dumps(wire.message(COLD, words)).encode())
+    body = json.dumps(wire.message(COLD, words)).encode()
+    large = head("json") + chunk(body) + chunk(b"") if is_chunked else response(body)
     upstream.answer(b"", then=lambda call: call.connection.settimeout(120) or call.send(large))
     with ExitStack() as stack:
         answers = [

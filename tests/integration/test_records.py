@@ -180,11 +180,25 @@ async def test_a_repeated_answer_behind_litellm_may_be_a_replay(answer_id, heade
 
 
 @pytest.mark.parametrize(("headers", "certainty"), [(LITELLM, "unverified"), ({}, "exact")])
-async def test_a_chat_stream_that_litellm_may_have_estimated(headers, certainty):
-    gateway = MockedGateway()
-    body = b"".join(answers.stream_completion("m", {"prompt_tokens": 9, "completion_tokens": 2}))
-    await gateway.relay(CHAT, {}, body, MEDIA_TYPES["stream"], headers=headers)
-    assert (gateway.record.certainty, gateway.record.stop_reason) == (certainty, "stop")
+@pytest.mark.parametrize("path", [CHAT, RESPONSES])
+async def test_a_stream_that_litellm_may_have_estimated(headers, certainty, path):
+    gateway, stream = MockedGateway(), answers.stream_completion if path == CHAT else answers.stream_response
+    for said, expected in ((RESPONSE_USAGE, certainty), (CHAT_USAGE, "exact")):
+        await gateway.relay(path, {}, b"".join(stream("m", said)), MEDIA_TYPES["stream"], headers=headers)
+        assert gateway.record.certainty == expected
+    assert gateway.record.stop_reason == ("stop" if path == CHAT else "completed")
+
+
+@pytest.mark.parametrize(
+    ("path", "headers", "certainty"),
+    [
+        ("/v1/embeddings", LITELLM, "unverified"),
+        ("/v1/embeddings", LITELLM | {"x-litellm-cache-key": "k"}, "free"),
+        (CHAT, LITELLM | {"x-litellm-cache-key": ""}, "exact"),
+    ],
+)
+async def test_litellms_response_cache(path, headers, certainty):
+    assert (await send_json(path, {"usage": CHAT_USAGE}, headers)).certainty == certainty
 
 
 async def test_the_facts_beside_an_openai_usage():

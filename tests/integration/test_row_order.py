@@ -40,19 +40,20 @@ class SlowLedger:
         (MESSAGES, wire.MODEL, "json", [json.dumps(wire.message(COLD)).encode()]),
         (MESSAGES, "unmeasured", "json", [json.dumps(wire.message(COLD)).encode()[:-1], b"}"]),
         (MESSAGES, wire.MODEL, "stream", [wire.start(COLD), wire.delta(COLD), wire.STOP]),
-        (CHAT, "m", "json", [json.dumps({"usage": SAID}).encode()]),
+        (CHAT, "m", "json", [json.dumps({"usage": SAID}).encode(), b"\n"]),
         (CHAT, "m", "stream", answers.stream_completion("m", SAID)),
         (RESPONSES, "m", "stream", answers.stream_response("m", SAID)),
     ],
 )
-async def test_the_ledger_is_ahead_of_the_upstream_and_of_the_client(path, model, mode, pieces):
+@pytest.mark.parametrize("has_length", [False, True])
+async def test_the_ledger_is_ahead_of_the_upstream_and_of_the_client(path, model, mode, pieces, has_length):
     async def play():
         for piece in pieces:
             yield piece
 
     gateway = MockedGateway(wire.both_modes(UPSTREAM))
     ledger = SlowLedger(gateway)
-    length = {"content-length": str(sum(map(len, pieces)))} if mode == "json" else {}
+    length = {"content-length": str(sum(map(len, pieces)))} if has_length else {}
     headers = {"content-type": MEDIA_TYPES[mode]} | length
     gateway.router.route().mock(side_effect=[httpx.Response(200, headers=headers, content=play())])
     answer = await gateway.call(path, json.dumps(wire.request(model=model)).encode())

@@ -2,14 +2,16 @@ import base64
 import socket
 import ssl
 import threading
+import time
 from contextlib import suppress
 
 import pytest
 import trustme
 
 from tests.integration.conftest import assert_clean
+from tests.integration.test_http import assert_an_early_refusal_is_heard
 from tests.support.process import run_command, serve
-from tests.support.sockets import ENDPOINTS, KEY, build_request, exchange, scripted_upstream
+from tests.support.sockets import ENDPOINTS, KEY, begin, build_request, connect, exchange, scripted_upstream
 
 AUTHORITY = trustme.CA()
 LOGIN = "Basic " + base64.b64encode(b"me:word").decode()
@@ -86,3 +88,24 @@ def test_a_bad_variable_stops_the_start(env):
     [line] = result.stderr.splitlines()
     assert (result.returncode, *env.keys() & line.split()) == (2, *env)
     assert "word" not in line
+
+
+@pytest.mark.slow
+def test_nothing_is_lost_when_the_upstream_closes(trust):
+    body = bytes(range(256)) * 20_000
+
+    def close(call):
+        call.connection.unwrap()
+
+    with serve_tls("127.0.0.1") as upstream, serve("--upstream", upstream.url, env=trust) as gateway:
+        for path in ENDPOINTS[:2]:
+            assert_an_early_refusal_is_heard(gateway, upstream, path)
+        upstream.answer(b"HTTP/1.1 200 OK\r\n\r\n" + body, then=close)
+        for _ in range(8):
+            with connect(gateway, build_request("/v1/files")) as connection:
+                answer, size = begin(connection), 0
+                while piece := answer.read(65_536):
+                    size += len(piece)
+                    time.sleep(0.002)  # slowly, so that the gateway holds the upstream back
+                assert size == len(body)
+        assert_clean(gateway)

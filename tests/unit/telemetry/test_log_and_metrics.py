@@ -31,6 +31,7 @@ def test_a_usage_that_is_outsized_or_cannot_be_stored_keeps_its_counts():
         == clip_usage(usage("9/-/-", x="\ud83d"))
         == usage("9/-/-")
     )
+    assert clip_usage(usage("9/-/-", deep=json.loads("[" * 600 + "]" * 600))) == usage("9/-/-")
     assert clip_usage(usage("9/-/-", speed="fast")) == usage("9/-/-", speed="fast")
 
 

@@ -4,6 +4,7 @@ from tests.support.core import byte_by_byte, feed, whole
 from tests.support.wire import event
 from usage_gateway.demo.answers import stream_completion, stream_response
 from usage_gateway.usage.dialects import bill_usage
+from usage_gateway.usage.filters import Ending
 from usage_gateway.usage.openai import OpenAIStreamFilter
 
 CHAT = {"prompt_tokens": 100, "completion_tokens": 7}
@@ -74,3 +75,15 @@ def test_streams_are_read_and_left_alone(split, events, buckets, is_whole):
     result = feed(OpenAIStreamFilter(), split(body))
     assert (result.output, result.verdict.buckets, result.is_whole) == (body, buckets, is_whole)
     assert result.bill.certainty == ("unknown" if not buckets else "exact" if is_whole else "partial")
+
+
+@pytest.mark.parametrize(("ending", "certainty"), [(Ending.CLEAN, "exact"), (Ending.BROKEN, "partial")])
+def test_without_done_only_a_clean_end_shows_that_every_choice_has_finished(ending, certainty):
+    chunk = event("chunk", choices=[{"finish_reason": "stop"}], usage=CHAT)
+    assert feed(OpenAIStreamFilter(), [chunk], ending).bill.certainty == certainty
+
+
+def test_a_paid_tool_that_only_an_item_event_shows():
+    first, *_, last = stream_response("m", RESPONSES)
+    item = event("response.output_item.done", item={"type": "web_search_call"})
+    assert feed(OpenAIStreamFilter(), [first, item, last]).bill.certainty == "partial"

@@ -325,3 +325,17 @@ def test_usage_over_the_limit_passes_and_is_never_left_marked(read):
 def test_a_stop_after_an_error_event_does_not_make_the_answer_whole(read):
     _, result = read(start(COLD) + OVERLOADED + delta(COLD) + STOP)
     assert (result.is_whole, result.bill.certainty) == (False, "partial")
+
+
+@pytest.mark.parametrize("zeros", ["0/-/-", "0/0/0", "-/0/0"])
+def test_zeros_in_place_of_the_starts_counts_are_not_believed(read, zeros):
+    output, result = read(stream(usage("800/0/19349"), usage(zeros)), measured("excluded"))
+    assert (merge(output)[MARKER_KEY], output.endswith(STOP)) == (None, True)
+    assert (result.bill.certainty, result.bill.calls[0].buckets[:3]) == ("unverified", (800, 0, 19349))
+
+
+def test_a_stream_of_two_messages_is_not_the_whole_bill(read):
+    _, result = read(
+        stream(COLD, OUTPUT_ONLY) + stream(usage("70/0/0"), OUTPUT_ONLY).replace(b"msg_1", b"msg_2")
+    )
+    assert result.bill.certainty == "partial"
