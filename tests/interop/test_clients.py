@@ -1,4 +1,4 @@
-"""Real clients, through the gateway, before a simulated upstream that folds cache writes."""
+"""Real clients, through the gateway, before a release of LiteLLM that folds cache writes."""
 
 import json
 from pathlib import Path
@@ -6,55 +6,105 @@ from pathlib import Path
 import pytest
 
 from tests.support.installs import find_tool
-from tests.support.wire import COUNTS, MARKER, MARKER_KEY, MODEL
+from tests.support.wire import COUNTS, MARKER, MARKER_KEY
 
+from .dialects import TEXT
+from .litellm_proxy import ANTHROPIC, BEDROCK, FOLDING, VLLM
 from .offline import run_offline
-from .peers import install_npm
-from .user import build_prompts
+from .peers import install_npm, install_python
+from .user import KEY, build_prompts
 
-pytestmark = [
-    pytest.mark.interop,
-    pytest.mark.parametrize("late_usage", [False, True], ids=["usage-in-start", "usage-in-delta"]),
-]
+pytestmark = pytest.mark.interop
 
-SDK = "@anthropic-ai/sdk@1.25.0"
+# Two have their counts only on a stream's delta, and two have them on its start as well.
+MODELS = (VLLM, BEDROCK, ANTHROPIC, FOLDING)
+SCRIPTS = Path(__file__).with_name("clients")
 CLAUDE_CODE = "@anthropic-ai/claude-code@2.1.358"
 CLAUDE_CODE_COUNTS = ("inputTokens", "cacheCreationInputTokens", "cacheReadInputTokens", "outputTokens")
+PACKAGES = {
+    "anthropic_sdk.cjs": ["@anthropic-ai/sdk@1.25.0"],
+    "vercel_ai.cjs": ["ai@7.1.5", "@ai-sdk/anthropic@4.0.119"],
+    "with_langchain.py": ["langchain-anthropic==1.7.13"],
+    "with_pydantic_ai.py": ["pydantic-ai-slim[anthropic]==2.78.0"],
+}
 
 
-def list_cache_activity(truths):
-    return [(written > 0, read > 0) for _, written, read, _ in truths]
+@pytest.fixture
+def site(measure_once):
+    with measure_once("1.88.6", *MODELS).serve() as site:
+        yield site
 
 
-def test_the_typescript_sdk_gets_the_true_counts(tmp_path, late_usage):
-    requests = [
-        {"model": MODEL, "max_tokens": 8, "stream": stream, **prompt}
-        for stream in (False, True)
-        for prompt in build_prompts().values()
+@pytest.fixture
+def run_script(site, backend, tmp_path):
+    """Sends a cold, a warm and a mixed prompt to each model. Returns the script's output and the truth."""
+
+    def run(script, stream):
+        requests = [
+            {"model": model, "max_tokens": 8, "stream": stream, **prompt}
+            for model in MODELS
+            for prompt in build_prompts().values()
+        ]
+        (tmp_path / "requests.json").write_text(json.dumps(requests))
+        specs, env = PACKAGES[script], {"ANTHROPIC_API_KEY": KEY}
+        if script.endswith(".py"):
+            program = install_python(*specs) / "python"
+        else:
+            program, env["NODE_PATH"] = find_tool("node"), str(install_npm(*specs))
+
+        before = len(backend.calls)
+        output = run_offline(
+            [program, SCRIPTS / script, tmp_path / "requests.json"], site.gateway.url, tmp_path, env
+        )
+        truths = [call.truth for call in backend.calls[before:]]
+        activity = [(truth.written > 0, truth.read > 0) for truth in truths]
+        assert activity == [(True, False), (False, True), (True, True)] * len(MODELS)
+        return output, truths
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("stream", "repeats_input"),
+    [(False, True), (True, True), (True, False)],
+    ids=["json", "stream", "brief-deltas"],
+)
+def test_the_typescript_sdk_gets_the_true_counts(run_script, backend, monkeypatch, stream, repeats_input):
+    monkeypatch.setattr(backend, "repeats_input", repeats_input)
+    usages, truths = run_script("anthropic_sdk.cjs", stream)
+    for usage, truth in zip(usages, truths, strict=True):
+        assert (tuple(usage[key] for key in COUNTS), usage.get(MARKER_KEY)) == (truth, MARKER)
+        assert usage.get("total_tokens") == (None if stream else sum(truth))
+
+
+@pytest.mark.parametrize("stream", [False, True], ids=["json", "stream"])
+@pytest.mark.parametrize("script", ["with_langchain.py", "with_pydantic_ai.py", "vercel_ai.cjs"])
+def test_a_framework_shows_the_true_counts(run_script, script, stream):
+    """In each of these, the input count is the whole prompt."""
+    shown, truths = run_script(script, stream)
+    assert shown == [
+        [fresh + written + read, written, read, output] for fresh, written, read, output in truths
     ]
-    (tmp_path / "requests.json").write_text(json.dumps(requests))
-    command = [find_tool("node"), Path(__file__).with_name("sdk_client.cjs"), tmp_path / "requests.json"]
-    run = run_offline(command, {"NODE_PATH": str(install_npm(SDK))}, late_usage=late_usage)
-
-    [usages] = run.outputs
-    assert list_cache_activity(run.truths) == [(True, False), (False, True), (True, True)] * 2
-    assert [[usage[key] for key in COUNTS] for usage in usages] == run.truths
-    assert [usage.get(MARKER_KEY) for usage in usages] == [MARKER] * 6
-    assert [usage.get("total_tokens") for usage in usages] == [*map(sum, run.truths[:3]), None, None, None]
 
 
-def test_claude_code_reports_the_true_counts(late_usage):
+@pytest.mark.parametrize(("model", "repeats_input"), [*((model, True) for model in MODELS), (FOLDING, False)])
+def test_claude_code_reports_the_true_counts(site, backend, monkeypatch, tmp_path, model, repeats_input):
+    """It reads a file, so its first request writes to the cache, and its second has a tool's result."""
+    monkeypatch.setattr(backend, "repeats_input", repeats_input)
+    (tmp_path / "note.txt").write_text("Tokens are counted once.")
+    task = "CALL Read " + json.dumps({"file_path": str(tmp_path / "note.txt")})
     claude = install_npm(CLAUDE_CODE) / ".bin" / "claude"
-    command = [claude, "-p", "Say hello", "--model", MODEL, "--output-format", "json"]
-    env = {"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}
-    run = run_offline(command, env, late_usage=late_usage, times=2)
+    command = [claude, "-p", task, "--model", model, "--output-format", "json"]
+    env = {"ANTHROPIC_API_KEY": KEY, "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}
+    before = len(backend.calls)
+    output = run_offline(command, site.gateway.url, tmp_path, env)
 
-    # The first run writes its system prompt to the cache, and the second reads it.
-    cold, warm = list_cache_activity(run.truths)
-    assert cold == (True, False) and warm[1]
-    for output, truth in zip(run.outputs, run.truths, strict=True):
-        assert (output["is_error"], output["result"]) == (False, "Simulated answer")
-        assert [output["usage"][key] for key in COUNTS] == truth
-        assert [output["modelUsage"][MODEL][key] for key in CLAUDE_CODE_COUNTS] == truth
-    served = [(line["mode"], line["outcome"]) for line in run.log if line["path"] == "/v1/messages"]
-    assert served == [("stream", "normalized")] * 2
+    assert (output["is_error"], output["result"]) == (False, TEXT)
+    first, second = backend.calls[before:]
+    assert first.truth.written and second.truth.read
+    assert "Tokens are counted once." in json.dumps(second.request)
+    totals = [sum(pair) for pair in zip(first.truth, second.truth, strict=True)]
+    assert [output["usage"][key] for key in COUNTS] == totals
+    assert [output["modelUsage"][model][key] for key in CLAUDE_CODE_COUNTS] == totals
+    records = site.list_records(2)
+    assert [(record["mode"], record["outcome"]) for record in records] == [("stream", "normalized")] * 2

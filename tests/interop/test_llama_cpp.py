@@ -14,7 +14,7 @@ from tests.support.wire import request
 from .expect import assert_marked
 from .servers import run_peer
 from .tiny_model import CONTEXT, write_tiny_model
-from .user import ADAPTIVE, BUDGETED, CASES, Measurement, ask, build_prompts, connect
+from .user import ADAPTIVE, BUDGETED, CASES, MODES, Measurement, build_prompts
 
 pytestmark = pytest.mark.interop
 
@@ -22,13 +22,17 @@ PACKAGE = "llama.cpp=9222=cpu*"
 MODEL = "tiny"
 
 
-@pytest.fixture(scope="module")
-def url(tmp_path_factory):
-    model_path = tmp_path_factory.mktemp("llama") / "tiny.gguf"
+def run_llama(folder, context):
+    model_path = folder / "tiny.gguf"
     write_tiny_model(model_path)
     # Its threads spin while they wait, so on a busy machine one is faster than two.
-    flags = f"-c {CONTEXT} -np 1 --threads 1 --offline --chat-template chatml --metrics".split()
-    with run_peer([install_conda(PACKAGE) / "llama-server", "-m", model_path, *flags], "/health") as url:
+    flags = f"-c {context} -np 1 --threads 1 --offline --chat-template chatml --metrics".split()
+    return run_peer([install_conda(PACKAGE) / "llama-server", "-m", model_path, *flags], "/health")
+
+
+@pytest.fixture(scope="module")
+def url(tmp_path_factory):
+    with run_llama(tmp_path_factory.mktemp("llama"), CONTEXT) as url:
         yield url
 
 
@@ -39,9 +43,9 @@ def measured(url, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def client(measured):
-    with measured.serve() as gateway, connect(gateway.url) as client:
-        yield client
+def site(measured):
+    with measured.serve() as site:
+        yield site
 
 
 def read_work_done(url):
@@ -54,7 +58,7 @@ def read_work_done(url):
 def test_measure_refuses_until_told_that_there_are_no_writes(url, tmp_path):
     refused = Measurement(url, tmp_path / "shapes.json", "--model", MODEL)
     assert refused.verdicts(MODEL) == {case: ["refused"] for case in CASES}, refused
-    assert all("--no-cache-writes" in case["reason"] for case in refused.cases), refused
+    assert all("--no-cache-writes" in case["remedy"] for case in refused.cases), refused
     assert refused.exit_code == 1
     assert not refused.shapes_path.exists()
 
@@ -64,16 +68,22 @@ def test_measure_accepts_once_told(measured):
     assert measured.exit_code == 0
 
 
-@pytest.mark.parametrize("mode", ["json", "stream"])
+def test_the_probes_fit_a_small_context(tmp_path):
+    with run_llama(tmp_path, 8192) as url:
+        measured = Measurement(url, tmp_path / "shapes.json", "--model", MODEL, "--no-cache-writes")
+    assert measured.verdicts(MODEL) == {case: ["unseen/excluded"] for case in CASES}, measured
+
+
+@pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("thinking", [None, BUDGETED, ADAPTIVE], ids=["plain", "budgeted", "adaptive"])
-def test_the_sdk_gets_the_true_counts(url, client, mode, thinking):
+def test_the_sdk_gets_the_true_counts(url, site, mode, thinking):
     share_read = {}
     for name, prompt in build_prompts().items():
-        size = client.messages.count_tokens(model=MODEL, **prompt).input_tokens
+        size = site.client.messages.count_tokens(model=MODEL, **prompt).input_tokens
         before = read_work_done(url)
-        usage = ask(client, MODEL, prompt, mode, thinking)
+        reply = site.ask(MODEL, prompt, mode, thinking)
         fresh, output = (now - then for now, then in zip(read_work_done(url), before, strict=True))
-        assert_marked(usage, (fresh, 0, size - fresh, output), mode)
+        assert_marked(reply, (fresh, 0, size - fresh, output), mode)
         share_read[name] = (size - fresh) / size
     # Even a cold prompt shares the chat template's first tokens.
     assert share_read["cold"] < 0.02 < share_read["mixed"] < 0.98 < share_read["warm"]

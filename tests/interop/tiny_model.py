@@ -12,6 +12,8 @@ def write_tiny_model(path):
     # Bytes cover any text. The pairs make a tokenizer that really merges.
     letters = string.ascii_lowercase
     pieces = ["▁", *letters, *(first + second for first in f"▁{letters}" for second in letters)]
+    # A real tokenizer has whole words. If every short word cost two tokens, its counts would look doubled.
+    pieces.append("▁the")
     vocabulary = [
         ("<unk>", gguf.TokenType.UNKNOWN),
         ("<s>", gguf.TokenType.CONTROL),
