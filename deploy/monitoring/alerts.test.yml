@@ -177,3 +177,37 @@ tests:
               description: &descriptors New connections must wait when none is left. Raise the hard limit on open files, or add replicas.
           - exp_labels: {instance: out, severity: warning}
             exp_annotations: {summary: out is running out of file descriptors., description: *descriptors}
+
+  - name: a budget that is nearly spent fires once for all replicas, and never without a key
+    interval: 1m
+    input_series:
+      - {series: 'usage_gateway_measure_budget_tokens{job="g", instance="a"}', values: 1000x2}
+      - {series: 'usage_gateway_measure_budget_used_tokens{job="g", instance="a"}', values: 0 700 900}
+      - {series: 'usage_gateway_measure_budget_tokens{job="g", instance="b"}', values: 1000x2}
+      - {series: 'usage_gateway_measure_budget_used_tokens{job="g", instance="b"}', values: 0 700 900}
+      - {series: 'usage_gateway_measure_budget_tokens{job="keyless"}', values: 0x2}
+      - {series: 'usage_gateway_measure_budget_used_tokens{job="keyless"}', values: 900x2}
+    alert_rule_test:
+      - {alertname: UsageGatewayMeasureBudgetNearlySpent, eval_time: 1m}
+      - alertname: UsageGatewayMeasureBudgetNearlySpent
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {job: g, severity: warning}
+            exp_annotations:
+              summary: Measuring has spent 90% of its budget for 24 hours.
+              description: New routes stay unmarked once it is spent. Run `usage-gateway shapes`, or raise UGW_MEASURE_BUDGET.
+
+  - name: routes that stay unmarked fire, and routes that get measured do not
+    interval: 1m
+    input_series:
+      - {series: 'usage_gateway_unmarked_routes{job="stuck"}', values: 2x70}
+      - {series: 'usage_gateway_unmarked_routes{job="measured"}', values: 2x5 0x55 1x10}
+    alert_rule_test:
+      - {alertname: UsageGatewayRoutesUnmarked, eval_time: 55m}
+      - alertname: UsageGatewayRoutesUnmarked
+        eval_time: 65m
+        exp_alerts:
+          - exp_labels: {job: stuck, severity: warning}
+            exp_annotations:
+              summary: "Routes left unmarked: 2."
+              description: Their requests are not exact. Run `usage-gateway shapes`, which says why and what to do.

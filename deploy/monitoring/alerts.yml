@@ -85,3 +85,20 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} is running out of file descriptors."
           description: New connections must wait when none is left. Raise the hard limit on open files, or add replicas.
+
+      # With no measuring key the budget is 0. Replicas on one ledger report the same figures, and alert once.
+      - alert: UsageGatewayMeasureBudgetNearlySpent
+        expr: max by (job) (usage_gateway_measure_budget_used_tokens / (usage_gateway_measure_budget_tokens > 0)) > 0.8
+        labels: {severity: warning}
+        annotations:
+          summary: "Measuring has spent {{ $value | humanizePercentage }} of its budget for 24 hours."
+          description: New routes stay unmarked once it is spent. Run `usage-gateway shapes`, or raise UGW_MEASURE_BUDGET.
+
+      # Measuring takes a minute or so, and an hour also covers its retries.
+      - alert: UsageGatewayRoutesUnmarked
+        expr: max by (job) (usage_gateway_unmarked_routes) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "Routes left unmarked: {{ $value }}."
+          description: Their requests are not exact. Run `usage-gateway shapes`, which says why and what to do.

@@ -1,8 +1,10 @@
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
+import sys
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
@@ -133,10 +135,14 @@ def test_the_documented_url_reaches_postgresql_through_its_socket(upstream, tmp_
     with run_on_a_socket(database["environment"]) as folder:
         env = gateway["environment"] | {"UGW_SHAPES": "", "XDG_STATE_HOME": str(tmp_path)}
         env["UGW_LEDGER"] = env["UGW_LEDGER"].replace("/run/postgresql", folder)
-        with serve("--metrics-port", 0, env=env) as running:
-            assert "spool" in running.stderr
-            ask(running.url)
+        with serve("--metrics-port", 0, env=env | {"UGW_LEDGER": ""}) as before:
+            ask(before.url)
+        with serve("--metrics-port", 0, env=env) as after:
+            ask(after.url)
             wait_until(lambda: count_billed(env) == 1)
+        copy = shlex.split(read_documented("ledger import -"))[-1].replace(STATE, f"{tmp_path}/usage-gateway")
+        run("sh", "-c", copy, env=env | {"PATH": f"{Path(sys.executable).parent}:{os.defpath}"})
+        assert count_billed(env) == 2
 
 
 def test_the_monitoring_services_point_at_each_other():
