@@ -200,12 +200,12 @@ tests:
   - name: routes that stay unmarked fire, and routes that get measured do not
     interval: 1m
     input_series:
-      - {series: 'usage_gateway_unmarked_routes{job="stuck"}', values: 2x70}
-      - {series: 'usage_gateway_unmarked_routes{job="measured"}', values: 2x5 0x55 1x10}
+      - {series: 'usage_gateway_unmarked_routes{job="stuck"}', values: 2x40}
+      - {series: 'usage_gateway_unmarked_routes{job="measured"}', values: 2x5 0x25 1x10}
     alert_rule_test:
-      - {alertname: UsageGatewayRoutesUnmarked, eval_time: 55m}
+      - {alertname: UsageGatewayRoutesUnmarked, eval_time: 25m}
       - alertname: UsageGatewayRoutesUnmarked
-        eval_time: 65m
+        eval_time: 35m
         exp_alerts:
           - exp_labels: {job: stuck, severity: warning}
             exp_annotations:

@@ -94,10 +94,10 @@ groups:
           summary: "Measuring has spent {{ $value | humanizePercentage }} of its budget for 24 hours."
           description: New routes stay unmarked once it is spent. Run `usage-gateway shapes`, or raise UGW_MEASURE_BUDGET.
 
-      # Measuring takes a minute or so, and an hour also covers its retries.
+      # The gauge counts the routes used in the last hour. The wait leaves time to measure a new one.
       - alert: UsageGatewayRoutesUnmarked
         expr: max by (job) (usage_gateway_unmarked_routes) > 0
-        for: 1h
+        for: 30m
         labels: {severity: warning}
         annotations:
           summary: "Routes left unmarked: {{ $value }}."

@@ -118,8 +118,7 @@ class Image:
             UGW_PORT=port,
             UGW_METRICS_PORT=0,
             UGW_UPSTREAM=upstream,
-            UGW_SHAPES="/etc/usage-gateway/shapes.json",
-            **env,
+            **{"UGW_SHAPES": "/etc/usage-gateway/shapes.json"} | env,
         )
         with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as runner:
             try:
@@ -186,6 +185,14 @@ def test_a_replaced_container_keeps_its_rows(image, upstream, create, monkeypatc
         ask(f"http://127.0.0.1:{port}")
         assert count_requests(run(*image.command("usage-gateway", *REPORT))) == 2
     assert (volume / "ledger.db").stat().st_mode & 0o077 == 0
+
+
+def test_with_a_key_it_measures_by_itself_and_keeps_the_shapes(image, upstream, monkeypatch):
+    monkeypatch.setattr(image, "volume", image.create_volume("learnt"))
+    with image.serve(upstream, UGW_SHAPES="", UGW_MEASURE_KEY="unchecked") as (port, *_):
+        wait_until(lambda: wire.MARKER_KEY in ask(f"http://127.0.0.1:{port}"), 60)
+    with image.serve(upstream, UGW_SHAPES="") as (port, *_):
+        assert wire.MARKER_KEY in ask(f"http://127.0.0.1:{port}")
 
 
 def test_it_has_what_postgresql_and_the_reports_page_need(image, postgres, upstream):

@@ -9,6 +9,7 @@ from pathlib import Path
 import httpx
 import pytest
 
+from tests.support import wire
 from tests.support.process import clean_environment, serve, wait_until
 
 from .chart import find_container, read_environment, render
@@ -92,6 +93,20 @@ def test_rows_left_on_a_claim_reach_postgresql_when_its_pod_returns(postgres, up
         wait_until(lambda: count_billed(cluster.describe(0)) == 1)
         with cluster.run_pod(1):
             wait_until(lambda: count_billed(cluster.describe(0)) == 2)
+
+
+def test_replicas_measure_with_the_secrets_key_and_share_the_shapes(postgres, upstream, tmp_path):
+    key = "sk-measuring-key"
+    secrets = {"both": {"UGW_LEDGER": postgres.create_database(), "UGW_MEASURE_KEY": key + "\n"}}
+    values = f"upstream={upstream},postgres.secretName=both,measure.secretName=both,measure.budget=1500000"
+    cluster = Cluster(tmp_path, values, secrets)
+    with cluster.run_pod(0) as first:
+        wait_until(lambda: wire.MARKER_KEY in ask(first.url), 60)
+        metrics = httpx.get(first.metrics_url).text
+        assert "usage_gateway_measure_budget_tokens 1.5e+06" in metrics
+        assert key not in first.stdout + first.stderr + metrics
+        with cluster.run_pod(1) as second:
+            assert wire.MARKER_KEY in ask(second.url)
 
 
 def test_a_pod_that_cannot_write_leaves_the_service_and_is_not_restarted(upstream, tmp_path):
