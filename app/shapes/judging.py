@@ -37,14 +37,15 @@ class Terms(Struct, frozen=True, gc=False):
         if self._is_under_built_in():
             return apply_treatment(counts, BUILT_IN.treatment, BUILT_IN.name)
         shape = self.select(reported)
+        if isinstance(shape, Verdict) and shape.outcome is Outcome.NO_SHAPE:
+            return shape
+        # Such a request may get an answer with other traits, and measuring again would not help.
+        if features := self.requested.special_features:
+            return Verdict(Outcome.UNMEASURED_REQUEST, f"{self.route} was measured without {features[0]!r}")
         if isinstance(shape, Verdict):
             return shape
         if suspension := self.suspended.get(shape.id):
             return suspension
-        if features := self.requested.special_features:
-            return Verdict(
-                Outcome.UNMEASURED_REQUEST, f"{shape.name} was measured without {features[0]!r:.80}"
-            )
         if key := _find_unmeasured_key(shape, reported):
             return Verdict(Outcome.UNMEASURED_USAGE, f"{shape.name} was measured without {key!r:.80}")
         if reported.is_final and (doubt := self._find_doubt(shape, reported, counts)):

@@ -90,8 +90,8 @@ async def test_a_start_unlike_the_measured_ones_is_never_marked(traits, first):
     [{"tools": [{"type": "advisor_20260301"}]}, {"reasoning_effort": "low", "tools": [{"name": "x"}]}],
 )
 async def test_a_request_that_can_hide_calls_or_switch_route_is_left_alone(mode, special):
-    gateway = MockedGateway(wire.both_modes(UPSTREAM))
-    assert await ask(gateway, mode, usage("67/-/2944"), special) is None
+    gateway = MockedGateway(wire.both_modes(UPSTREAM, traits=TRAITS))
+    assert await ask(gateway, mode, usage("67/-/2944"), special, id="chatcmpl-1") is None
     assert (gateway.record.outcome, gateway.record.sighting) == ("unmeasured_request", None)
     # What it reports says nothing of the shape either.
     assert await ask(gateway, mode, usage("8/19349/-"), special) is None

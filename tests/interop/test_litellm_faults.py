@@ -45,10 +45,7 @@ def test_litellm_answers_a_search_by_itself_with_zeros(site, backend, mode):
     assert_true_counts(site, backend, VLLM, mode)
 
 
-@pytest.mark.parametrize(
-    "mode",
-    ["json", pytest.param("stream", marks=pytest.mark.xfail(strict=True, reason="traits are judged first"))],
-)
+@pytest.mark.parametrize("mode", ["json", "stream"])
 def test_a_server_tool_is_given_as_the_reason(site, mode):
     """LiteLLM makes up this stream from JSON, so it has other traits. Measuring again would not help."""
     assert_unmarked(site.ask(VLLM, build_prompt("Be brief."), mode, tools=[ADVISOR]), "unmeasured_request")
