@@ -14,6 +14,7 @@ from ..config.ledger import ExportSettings, ImportSettings, PruneSettings
 from ..config.measure import MeasureSettings
 from ..config.report import ReportSettings
 from ..config.settings import Settings
+from ..config.shapes import ShapesSettings
 from .flags import add_flags, describe_unknown_variables, read_settings
 from .terminal import say
 
@@ -31,6 +32,7 @@ class Command(NamedTuple):
 COMMANDS = (
     Command("serve", "run the gateway", Settings),
     Command("measure", "find out how an upstream counts", MeasureSettings),
+    Command("shapes", "show which routes are marked, and why not", ShapesSettings),
     Command("report", "price the ledger: a month's bill", ReportSettings),
     Command("demo", "see it work, with no key", DemoSettings),
     Command("ledger export", "print the records as JSON lines", ExportSettings),

@@ -18,17 +18,20 @@ from ..measure.sender import Sender
 from ..shapes.file import check_writable, load_shapes, save_shapes
 from ..shapes.model import Route, Shape
 from ..wire.transport import UpstreamTransport
+from . import measure_missing
 from .measure_output import Report, describe_plan
 from .measure_progress import show_progress
 from .terminal import say
 
 
 def run(settings: MeasureSettings) -> int:
+    if settings.missing:
+        return measure_missing.run(settings)
     # Whatever can be refused is refused before any money is spent.
     jobs = _choose_jobs(settings, _load(settings))
     headers = settings.collect_headers()
     if not settings.check:
-        check_writable(settings.shapes)
+        check_writable(settings.file)
 
     routes = [route for job in jobs for route in job.routes]
     say(describe_plan(settings.upstream, routes), sys.stderr if settings.as_json else None)
@@ -87,7 +90,7 @@ def _save(settings: MeasureSettings, jobs: Sequence[Job], done: dict[str, Measur
     # The file is read again, since it may have been edited meanwhile.
     update = apply_results(_load(settings), settings.upstream, results, prune=settings.prune)
     if not settings.check and any(change.kind != "unconfirmed" for change in update.changes):
-        save_shapes(settings.shapes, update.shapes)
+        save_shapes(settings.file, update.shapes)
     # A shape with no traits is no difference in the upstream.
     outdated = [one for one in update.changes if settings.check and one.detail == GAINS_TRAITS]
     return Report(
@@ -102,7 +105,7 @@ def _save(settings: MeasureSettings, jobs: Sequence[Job], done: dict[str, Measur
 
 
 def _load(settings: MeasureSettings) -> list[Shape]:
-    return load_shapes(settings.shapes) if settings.check or settings.shapes.exists() else []
+    return load_shapes(settings.file) if settings.check or settings.file.exists() else []
 
 
 def _choose_jobs(settings: MeasureSettings, shapes: list[Shape]) -> list[Job]:
@@ -116,8 +119,6 @@ def _choose_jobs(settings: MeasureSettings, shapes: list[Shape]) -> list[Job]:
             routes[model] = [route for route in list_routes(model) if any(one.route == route for one in own)]
     if not routes:
         others = ", ".join(sorted({shape.upstream for shape in shapes})) or "nothing"
-        raise SetupError(
-            f"{settings.shapes} holds nothing to check for {settings.upstream} (it has: {others})"
-        )
+        raise SetupError(f"{settings.file} holds nothing to check for {settings.upstream} (it has: {others})")
     word = Word(settings.no_cache_writes, settings.no_cache)
     return [Job(own, by_model.get(model, []), word) for model, own in routes.items()]

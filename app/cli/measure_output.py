@@ -58,7 +58,7 @@ class Report:
 
     def build_json(self) -> dict[str, Any]:
         return {
-            "cases": [_build_result(result) for result in self.results],
+            "cases": [build_result(result) for result in self.results],
             "changes": [
                 {"kind": kind, **route._asdict(), "headers": dict(deployment), "detail": detail}
                 for kind, route, deployment, detail in self.changes
@@ -72,8 +72,8 @@ class Report:
 
     def _format_changes(self) -> str:
         if not self.changes:
-            return f"No change to {self.settings.shapes}."
-        heading = f"{'Against' if self.settings.check else 'In'} {self.settings.shapes}:"
+            return f"No change to {self.settings.file}."
+        heading = f"{'Against' if self.settings.check else 'In'} {self.settings.file}:"
         lines = (f"  {one.kind}: {_name(one.route, one.deployment)}: {one.detail}" for one in self.changes)
         return "\n".join([heading, *lines])
 
@@ -100,11 +100,11 @@ class Report:
         return commands
 
     def _format_command(self, name: str, flags: Collection[str] = ()) -> str:
-        place = ["--upstream", self.settings.upstream, "--shapes", str(self.settings.shapes)]
+        place = ["--upstream", self.settings.upstream, "--shapes", str(self.settings.file)]
         return shlex.join(["usage-gateway", name, *place, *flags])
 
 
-def _build_result(result: RouteResult) -> dict[str, Any]:
+def build_result(result: RouteResult) -> dict[str, Any]:
     return {
         **result.route._asdict(),
         "headers": dict(result.deployment or ()),

@@ -1,13 +1,15 @@
 """The settings of `measure`."""
 
 import os
+from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, model_validator
 from pydantic_settings import NoDecode
 
 from .errors import SetupError
-from .fields import HEADER_NAME, EnvironmentSettings, RootUrl, UserPath, is_header_value
+from .fields import DEFAULT_BUDGET, HEADER_NAME, MeasureBudget, RootUrl, UserPath, is_header_value
+from .ledger import LedgerSettings
 
 
 def _split_variable(value: Any) -> Any:
@@ -31,20 +33,25 @@ def _refuse_wildcard(model: str) -> str:
 ModelName = Annotated[
     str, StringConstraints(strip_whitespace=True, min_length=1), AfterValidator(_refuse_wildcard)
 ]
+ModelNames = Annotated[list[ModelName], NoDecode, BeforeValidator(_split_variable)]
 Header = Annotated[str, AfterValidator(_check_header)]
 
 
-class MeasureSettings(EnvironmentSettings):
+class MeasureSettings(LedgerSettings):
     """Send an upstream a few paid probes, and record how it counts cached tokens.
     The key comes from ANTHROPIC_API_KEY or ANTHROPIC_AUTH_TOKEN. Exit status: 0 if every route was measured,
     1 if some could not be (or --check found a difference),
     2 for a bad call, no connection or a refused key."""
 
     upstream: RootUrl = Field(title="URL", description="the Messages base URL, as given to `serve`")
-    model: Annotated[list[ModelName], NoDecode, BeforeValidator(_split_variable)] = Field(
-        [], title="NAME", description="a model as clients request it; repeat for more"
+    model: ModelNames = Field([], title="NAME", description="a model as clients request it; repeat for more")
+    shapes: UserPath | None = Field(
+        None, title="FILE", description="the file to write, or to compare with (required without --missing)"
     )
-    shapes: UserPath = Field(title="FILE", description="the file to write, or to compare with")
+    missing: bool = Field(
+        False, description="measure what the ledger shows to be unmeasured, and keep the shapes there"
+    )
+    measure_budget: MeasureBudget = DEFAULT_BUDGET
     header: Annotated[list[Header], NoDecode, BeforeValidator(_split_variable)] = Field(
         [], title="'NAME: VALUE'", description="a header for every probe; repeat for more", repr=False
     )
@@ -59,9 +66,22 @@ class MeasureSettings(EnvironmentSettings):
 
     @model_validator(mode="after")
     def _require_model(self) -> Self:
-        if not self.model and not self.check:
+        if self.missing:
+            if self.check or self.prune:
+                raise ValueError("--missing writes no file, so it does not go with --check or --prune")
+            if (self.no_cache or self.no_cache_writes) and not self.model:
+                raise ValueError("--model is required, to say which models have no cache or no writes")
+        elif not self.shapes:
+            raise ValueError("--shapes is required")
+        elif not self.model and not self.check:
             raise ValueError("--model is required, unless --check takes the models from the file")
         return self
+
+    @property
+    def file(self) -> Path:
+        """The shapes file, which only --missing can do without."""
+        assert self.shapes
+        return self.shapes
 
     def collect_headers(self) -> dict[str, str]:
         """The credentials in the environment, and each --header over them."""

@@ -71,6 +71,11 @@ class ReportSettings(LedgerSettings):
     tenants: UserPath | None = Field(
         None, title="FILE", description="a CSV file with the columns key_hash and tenant"
     )
+    shapes: UserPath | None = Field(
+        None,
+        title="FILE",
+        description="a shapes file, whose shapes settle earlier records as the ledger's do",
+    )
     format: Format = Field("table", title="table|csv|json|html", description="what to print")
 
     @model_validator(mode="after")

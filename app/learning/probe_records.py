@@ -10,16 +10,15 @@ from ..proxy.failures import Failure, GatewayError
 from ..proxy.filtering import filter_openai, leave_unread
 from ..proxy.headers import index
 from ..proxy.layers import AnswerMemory
-from ..proxy.recording import Answer, record_answer, record_failure, record_opening
-from ..proxy.upstream import Upstream
+from ..proxy.recording import record_answer, record_failure, record_opening
+from ..proxy.upstream import Answer, Upstream
 from ..shapes.model import Route
-from ..telemetry.record import Record
+from ..telemetry.record import PROBES_TENANT, Record
 from ..usage.documents import fits_size_limit
 from ..usage.filters import BodyFilter, Ending, Reading, read_mode
 from ..usage.request import Requested, read_request
 from ..usage.verdicts import Outcome, Verdict
 
-TENANT = "usage-gateway"
 # The shape in force is the very thing in question. Reports settle a probe by the shape that it bears out.
 _UNDER_NO_SHAPE = Verdict(Outcome.NO_SHAPE, "a probe is held against no shape")
 
@@ -31,7 +30,7 @@ class ProbeRecorder:
 
     def begin(self, route: Route, probe: Probe) -> tuple[Arrival, Record]:
         arrival = note_arrival("POST", probe.path, self._headers, self._upstream.host, None)
-        arrival = structs.replace(arrival, tenant=TENANT)
+        arrival = structs.replace(arrival, tenant=PROBES_TENANT)
         return arrival, record_opening(arrival, self._upstream, Requested(route.model, route.thinking))
 
     def end(self, arrival: Arrival, exchange: Exchange) -> Record:

@@ -14,6 +14,7 @@ from ..telemetry.log import format_line
 from ..telemetry.record import Record
 from ..usage.charges import Caveat, Charge
 from .learning_schema import define_learning_tables
+from .likeness import describe_sighting
 
 VERSION = 1
 
@@ -33,7 +34,11 @@ REQUESTS = {
     "caveat": "TEXT",
     "response_id": "TEXT",  # only in the Responses API, whose answers can be fetched again
     "is_fetch": "INTEGER",
-    "has_sighting": "INTEGER",
+    # These four are 0 unless a later measurement may settle the request. See likeness.py.
+    "likeness": "BIGINT",
+    "reported_input_tokens": "BIGINT",
+    "prompt_bytes": "BIGINT",
+    "cacheable_bytes": "BIGINT",
     "double_counted_tokens": "BIGINT",
     "call_count": "INTEGER",  # how many calls to a model were charged
     "calls": "TEXT",  # if there were several: all of them, as a JSON list of charges
@@ -66,6 +71,7 @@ def define_tables(requests_options: str = "") -> list[str]:
         define("records"),
         f"{define('requests')} {requests_options}",
         "CREATE INDEX fetches ON requests (response_id) WHERE is_fetch = 1",
+        "CREATE INDEX sightings ON requests (likeness, started_us) WHERE likeness <> 0",
         *define_learning_tables(),
     ]
 
@@ -107,7 +113,7 @@ def make_rows(record: Record) -> tuple[Row, Row]:
         str(record.caveat or ""),
         (record.response_id or "") if record.is_fetch or "/responses" in record.path else "",
         1 if record.is_fetch else 0,
-        1 if record.sighting else 0,
+        *describe_sighting(record),
         record.double_counted_tokens,
         len(calls),
         json.encode(calls).decode() if len(calls) > 1 else "",

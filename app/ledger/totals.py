@@ -5,13 +5,14 @@ the database sums the requests that have the same names and the same rates into 
 can't be summed come one by one: those with several calls, and those of a response that was fetched.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec import Struct, json
 
 from ..usage.buckets import COUNTS
 from .database import Database
+from .settled import Rule, format_settled
 from .sqlite import SqliteDatabase
 
 DAY_US = 86_400_000_000
@@ -74,6 +75,7 @@ class Single(Group, array_like=True, gc=False):
     id: str
     response_id: str
     is_fetch: int
+    likeness: int
     call_count: int
     calls: str
 
@@ -108,7 +110,8 @@ _SINGLE_COLUMNS = [
     {"sides": "0", "requests": "1", "prompt_tokens": _PROMPT}.get(name, name)
     for name in Single.__struct_fields__
 ]
-_IN_SPAN = "FROM requests r WHERE started_us >= ? AND started_us < ?"
+_BEGUN_IN_SPAN = "started_us >= ? AND started_us < ?"
+_IN_SPAN = f"FROM requests r WHERE {_BEGUN_IN_SPAN}"
 _WAS_FETCHED = """response_id <> '' AND certainty <> 'free' AND EXISTS (
     SELECT 1 FROM requests f
     WHERE f.is_fetch = 1 AND f.upstream = r.upstream AND f.response_id = r.response_id AND f.call_count > 0
@@ -135,9 +138,9 @@ def find_last_start(database: Database, span: Span) -> int | None:
 
 
 def read_span(
-    database: Database, span: Span, names: Collection[str], cuts: Mapping[str, Cuts]
+    database: Database, span: Span, names: Collection[str], cuts: Mapping[str, Cuts], rules: Sequence[Rule]
 ) -> tuple[list[Group], list[Single]]:
-    """`names` are the optional names to group by, and `cuts` are by model.
+    """`names` are the optional names to group by, and `cuts` are by model, and `rules` settle requests.
 
     A request's key is the JSON array of its names, since one text sorts faster than several columns.
     The key of a single is all of it, after a space. Each list comes back as one JSON text: row by row,
@@ -162,7 +165,7 @@ def read_span(
                     CASE WHEN call_count > 1 OR {_WAS_FETCHED} THEN ' ' || {array(_SINGLE_COLUMNS)}
                     ELSE {array(group_key)} END AS k,
                     started_us, {", ".join(_COUNTS)}
-                {_IN_SPAN} LIMIT {2**62}
+                FROM {format_settled(rules)} r WHERE {_BEGUN_IN_SPAN} LIMIT {2**62}
             ) keyed
             GROUP BY k
         ) summed"""

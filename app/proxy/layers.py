@@ -6,7 +6,7 @@ from msgspec import structs
 
 from ..shapes.catalog import Catalog
 from ..telemetry.record import clip
-from ..usage.buckets import CREATION, READ
+from ..usage.buckets import has_unsplit_iterations
 from ..usage.charges import FREE, Bill, Caveat, Certainty, Charge, sum_by_model
 from ..usage.filters import Reading
 from ..usage.request import Requested
@@ -62,8 +62,7 @@ def _find_litellm_caveat(reading: Reading, kind: Kind, requested: Requested, ans
     # Its tool loops report only their last call.
     if any(feature.startswith(("mcp", "advisor")) for feature in requested.special_features):
         return Caveat.HIDDEN_CALLS
-    # Its own compaction names no model, and does not split its prompt into buckets.
-    if any(CREATION not in one and READ not in one for one in usage.get("iterations") or ()):
+    if has_unsplit_iterations(usage):
         return Caveat.HIDDEN_CALLS
     # It serves single inputs from its cache, and counts them as if they had been paid for.
     if kind is Kind.EMBEDDING:

@@ -82,9 +82,6 @@ def record_answer(
     removed = 0
     if buckets and reported.usage and verdict.outcome is Outcome.NORMALIZED:
         removed = reported.usage[INPUT] - buckets.input_tokens
-    can_be_settled = (
-        bill.caveat is Caveat.NOT_MEASURED and reading.is_whole and not requested.special_features
-    )
     return structs.replace(
         record_opening(arrival, answer.upstream, requested),
         time=datetime.now(UTC),
@@ -107,16 +104,23 @@ def record_answer(
         usage=buckets._asdict() if buckets else None,
         double_counted_tokens=removed,
         upstream_usage=clip_usage(reported.usage),
-        sighting=_note_sighting(requested, reading, headers)
-        if can_be_settled and reported.is_final
-        else None,
+        sighting=_note_sighting(requested, reading, headers) if bill.caveat is Caveat.NOT_MEASURED else None,
     )
 
 
-def _note_sighting(requested: Requested, reading: Reading, headers: dict[bytes, bytes]) -> Sighting:
+def _note_sighting(requested: Requested, reading: Reading, headers: dict[bytes, bytes]) -> Sighting | None:
+    """Only for a record that keeps all that a shape would have been held against."""
+    reported = reading.reported
+    if (
+        not (reading.is_whole and reported.is_final)
+        or requested.special_features
+        or reported.has_uncounted_work
+    ):
+        return None
+    if any(clip_usage(usage) is not usage for usage in (reported.usage, reported.start_usage)):
+        return None
     pins = {name: value for name in PINNED_HEADERS if (value := clip(decode(headers, name.encode())))}
-    start_usage = clip_usage(reading.reported.start_usage)
-    return Sighting(pins, start_usage, requested.prompt_bytes, requested.cacheable_bytes)
+    return Sighting(pins, reported.start_usage, requested.prompt_bytes, requested.cacheable_bytes)
 
 
 def _milliseconds(start: float, end: float) -> float:

@@ -8,6 +8,7 @@ from ..ledger.database import Database
 from ..ledger.opening import open_database
 from ..ledger.schema import from_microseconds
 from ..ledger.totals import ALL_TIME, find_last_start, find_start, prepare_for_totals
+from ..shapes.file import load_shapes
 from .fetches import Fetches
 from .list_prices import SOURCE
 from .model import Report
@@ -15,6 +16,7 @@ from .period import Period
 from .price_file import read_prices
 from .prices import PriceBook
 from .reading import Reader
+from .settling import Settling
 from .tally import Tally
 from .tenant_file import may_be_rounded, read_tenants
 from .wording import make_printable
@@ -26,6 +28,7 @@ def build_report(settings: ReportSettings, show_progress: Callable[[float], None
     """`show_progress` is told what share of the period has been read."""
     book = PriceBook(read_prices(settings.prices) if settings.prices else {})
     tenants = read_tenants(settings.tenants) if settings.tenants else {}
+    on_file = load_shapes(settings.shapes) if settings.shapes else []
     sources = [make_printable(settings.prices.name), SOURCE] if settings.prices else [SOURCE]
     has_charts = settings.format == "html"
     needed = {*settings.groupings, *(("tenant", "day") if has_charts else ())}
@@ -44,12 +47,13 @@ def build_report(settings: ReportSettings, show_progress: Callable[[float], None
             return report
 
         columns = [column for name, column in _COLUMNS.items() if name in needed]
-        with Reader(location, columns, lambda group: tally.find_tariff(group).cuts) as reader:
+        settling = Settling(database, period.span, on_file)
+        with Reader(location, columns, lambda group: tally.find_tariff(group).cuts, settling) as reader:
             for span, groups, singles in reader.read(database, period, by_day="day" in needed):
                 day = str(period.find_day(span.start_us))
                 for group in groups:
                     tally.add_group(group, day)
-                for request in fetches.settle(singles):
+                for request in fetches.settle(list(settling.settle_singles(singles))):
                     tally.add_single(request)
                 show_progress(min(1, (span.end_us - first_us) / (last_us + 1 - first_us)))
         for request in fetches.finish(period.span):

@@ -54,6 +54,7 @@ def write_json(report: Report, out: TextIO) -> None:
             "cache_savings": format_decimal(report.cache_savings),
             "double_counted_tokens": report.double_counted_tokens,
             "double_counted_cost": format_decimal(report.double_counted_cost),
+            "settled_requests": report.settled_requests,
         },
         "not_exact": [
             {"reason": reason, "requests": requests, "cost": None if cost is None else format_decimal(cost)}

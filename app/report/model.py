@@ -29,6 +29,7 @@ class Report:
     cache_savings: Decimal = ZERO
     double_counted_tokens: int = 0
     double_counted_cost: Decimal = ZERO
+    settled_requests: int = 0  # stored as unverified, and exact by a later measurement
     notices: list[str] = field(default_factory=list)
     # These two are filled only for charts, and do not depend on `by`.
     cost_by_day_and_model: dict[tuple[str, str], Decimal] = field(

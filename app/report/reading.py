@@ -14,6 +14,7 @@ from ..ledger.database import Database
 from ..ledger.opening import open_database
 from ..ledger.totals import Cuts, Group, Single, Span, find_start, prepare_for_totals, read_span
 from .period import Period
+from .settling import Settling
 
 READERS = min(os.cpu_count() or 1, 3)
 # The first span is short: it shows which models are in use, and so where their groups must be cut.
@@ -32,10 +33,15 @@ class Reader(ExitStack):
     """`find_cuts` says where a group's rates change. A span that was summed across a cut is read again."""
 
     def __init__(
-        self, location: Location, names: Collection[str], find_cuts: Callable[[Group], Cuts]
+        self,
+        location: Location,
+        names: Collection[str],
+        find_cuts: Callable[[Group], Cuts],
+        settling: Settling,
     ) -> None:
         super().__init__()
         self._location, self._names, self._find_cuts = location, names, find_cuts
+        self._settling = settling
         self._cuts: dict[str, Cuts] = {}  # replaced and never changed, since threads read it
         self._known_terms: set[tuple[str, str, str]] = set()
         self._span_requests = FIRST_SPAN_REQUESTS
@@ -78,7 +84,7 @@ class Reader(ExitStack):
     def _read_batch(self, span: Span, cuts: dict[str, Cuts]) -> Batch:
         database = self._idle.get()
         try:
-            return Batch(span, *read_span(database, span, self._names, cuts))
+            return Batch(span, *read_span(database, span, self._names, cuts, self._settling.list_rules(span)))
         finally:
             self._idle.put(database)
 

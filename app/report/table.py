@@ -81,6 +81,8 @@ def _format_notes(report: Report) -> Iterator[str]:
     if total.cost:
         share = format_share(total.exact_cost, total.cost)
         yield f"Exact: {format_money(total.exact_cost)}, which is {share} of the cost."
+    if report.settled_requests:
+        yield f"Later measurements settled {count_things(report.settled_requests, 'unverified request')}."
     if savings:
         yield f"Caching {'saved' if savings > 0 else 'added'} {format_money(abs(savings))}."
     if report.double_counted_tokens:

@@ -5,6 +5,7 @@ from operator import itemgetter
 
 from ..config.report import GROUPINGS
 from ..ledger.schema import read_calls, read_terms
+from ..ledger.settled import SETTLED
 from ..ledger.totals import Group, Single
 from ..usage.charges import Certainty, Charge
 from .model import Report
@@ -43,6 +44,8 @@ class Tally:
             self._report.total.count_reasons(reasons, group.requests)
             if UNPRICED in reasons:
                 self._report.unpriced[group.model].requests += group.requests
+        if group.caveat == SETTLED:
+            self._report.settled_requests += group.requests
         if group.double_counted_tokens:
             self._add_double_counting(group, rates)
 
@@ -67,6 +70,7 @@ class Tally:
             row.requests += 1
             row.count_reasons(own_reasons, 1)
         report.total.requests += 1
+        report.settled_requests += request.caveat == SETTLED
         report.total.count_reasons(set[str]().union(*reasons_by_key.values()), 1)
         for model in unpriced_models:
             report.unpriced[model].requests += 1

@@ -98,10 +98,14 @@ class Terms(Struct, frozen=True, gc=False):
         if cacheable >= shape.caches_prefix_from_bytes or size >= shape.caches_prompt_from_bytes:
             return "shows no cache activity, though the probes show that such a prompt is cached"
         # It estimates only in streams, and leaves the system prompt out.
-        is_too_few = size > max(counts[INPUT] * MOST_BYTES_PER_TOKEN, SHORTEST_DOUBTED_BYTES)
-        if is_too_few and reported.start_usage is not None and self.get_header("x-litellm-version"):
+        may_be_estimate = reported.start_usage is not None and self.get_header("x-litellm-version")
+        if may_be_estimate and is_too_few(counts[INPUT], size):
             return f"is too few tokens for a prompt of {size:,} bytes"
         return None
+
+
+def is_too_few(tokens: int, prompt_bytes: int) -> bool:
+    return prompt_bytes > max(tokens * MOST_BYTES_PER_TOKEN, SHORTEST_DOUBTED_BYTES)
 
 
 def _find_unmeasured_key(shape: ShapeInForce, reported: Reported) -> str | None:

@@ -25,6 +25,8 @@ DEPLOYMENT_HEADER = "x-litellm-model-id"
 VERSION_HEADERS = ("llm_provider-x-litellm-version", "x-litellm-version")
 PINNED_HEADERS = tuple(sorted((f"llm_provider-{DEPLOYMENT_HEADER}", DEPLOYMENT_HEADER, *VERSION_HEADERS)))
 
+SETTLING_US = 7 * 86_400_000_000  # a measurement also speaks for the responses of this long before it
+
 HeaderName: TypeAlias = Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True, min_length=1)]
 HeaderValue: TypeAlias = Annotated[str, StringConstraints(strip_whitespace=True)]
 

@@ -15,6 +15,7 @@ from ..usage.verdicts import Mode, Outcome, Reported
 # Callers and upstreams choose most of the text in a record.
 TEXT_LIMIT = 256
 USAGE_LIMIT = 64 * 1024
+PROBES_TENANT = "usage-gateway"
 NESTING_LIMIT = 500  # objects and lists in a usage; more could be too deep for whoever reads the record
 
 

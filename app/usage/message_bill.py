@@ -41,7 +41,7 @@ def bill_message(reported: Reported, verdict: Verdict, *, is_whole: bool) -> Bil
     usage = reported.usage or {}
     if verdict.buckets and is_whole and reported.is_final and _is_plain(reported, usage):
         return Bill(Certainty.EXACT, None, (_describe_call(usage, verdict.buckets, usage),))
-    entries = _list_entries(usage)
+    entries = list_entries(usage)
     if not any(has_prompt(keep_counts(entry)) for entry in entries):
         return NOTHING_REPORTED
 
@@ -67,7 +67,7 @@ def _is_plain(reported: Reported, usage: Usage) -> bool:
     return not has_extras and not (tools and any(keep_counts(tools).values()))
 
 
-def _list_entries(usage: Usage) -> list[Usage]:
+def list_entries(usage: Usage) -> list[Usage]:
     """The counts of each call: `iterations` where they hold any, since the top level leaves some out."""
     iterations = usage.get("iterations")
     if not iterations:

@@ -28,6 +28,7 @@ from .buckets import (
     has_side_iterations,
     keep_counts,
 )
+from .charges import Caveat
 from .documents import ABSENT, Members, Room, encode, fits_size_limit, read_members, replace_usage
 from .events import BLOCK_START, DELTA, ERROR, START, STOP, guess_kind, identify, may_matter
 from .filters import Ending, LastStep, Reading, Step
@@ -252,6 +253,8 @@ class StreamFilter:
         is_whole = progress is Progress.STOPPED or (progress is Progress.FINAL_DELTA and ended_cleanly)
         is_whole = is_whole and not isinstance(self._state, Aborted)
         bill = bill_message(reported, verdict, is_whole=is_whole)
+        if self._said.gap and bill.caveat is Caveat.NOT_MEASURED:  # no shape could settle it later
+            bill = structs.replace(bill, caveat=Caveat.BAD_COUNTS)
         match self._state:
             case Retracted() if verdict.outcome is not Outcome.UPSTREAM_CHANGED:
                 verdict = structs.replace(verdict, outcome=Outcome.RETRACTED)

@@ -1,0 +1,37 @@
+"""The settings of `shapes`."""
+
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from .fields import RootUrl, UserPath
+from .ledger import LedgerSettings
+from .measure import ModelNames
+
+
+class ShapesSettings(LedgerSettings):
+    """Show each route that the ledger has seen: its share of the traffic, and whether it is marked.
+    With --model and a word on its cache, tell that to every gateway on the ledger."""
+
+    shapes: UserPath | None = Field(None, title="FILE", description="the file that `serve` was given, if any")
+    upstream: RootUrl | None = Field(
+        None, title="URL", description="only this Messages upstream (default: all in the ledger)"
+    )
+    anthropic_upstream: RootUrl | None = Field(None, title="URL", description="wins over --upstream")
+    model: ModelNames = Field([], title="NAME", description="only this model; repeat for more")
+    no_cache_writes: bool = Field(False, description="state that these models have no billed cache writes")
+    no_cache: bool = Field(False, description="state that these models have no cache")
+    take_back: bool = Field(False, description="take back what was stated of these models")
+    export: UserPath | None = Field(
+        None, title="FILE", description="write the learnt shapes, with those of --shapes, to a shapes file"
+    )
+    as_json: bool = Field(False, alias="ugw_json", description="print JSON")
+
+    @model_validator(mode="after")
+    def _check_word(self) -> Self:
+        has_word = self.no_cache or self.no_cache_writes
+        if has_word and self.take_back:
+            raise ValueError("give either --take-back, or --no-cache and --no-cache-writes")
+        if (has_word or self.take_back) and not self.model:
+            raise ValueError("--model is required, to say which models this is about")
+        return self
