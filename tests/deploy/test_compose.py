@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from tests.support import wire
 from tests.support.process import run_command, serve, wait_until
 from usage_gateway.config.settings import Settings
 from usage_gateway.shapes.file import load_shapes
@@ -93,6 +94,17 @@ def test_measure_and_serve_accept_their_environments(upstream, tmp_path):
     assert done.returncode == 0, done.stderr
     with serve("--metrics-port", 0, env=gateway["environment"] | here) as running:
         assert upstream in running.stderr
+
+
+def test_shapes_and_measure_work_in_the_gateways_container(upstream, tmp_path):
+    env = read_services(UGW_UPSTREAM=upstream)["gateway"]["environment"]
+    env |= {"UGW_SHAPES": str(DEPLOY / "shapes/shapes.json"), "XDG_STATE_HOME": str(tmp_path)}
+    with serve("--metrics-port", 0, env=env) as gateway:
+        assert wire.MARKER_KEY not in ask(gateway.url, model="house")
+        wait_until(lambda: "house" in run_command("shapes", env=env).stdout, 60)
+        done = run_command("measure", "--missing", env=env | {"ANTHROPIC_API_KEY": "unchecked"})
+        assert done.returncode == 0, done.stderr
+        wait_until(lambda: wire.MARKER_KEY in ask(gateway.url, model="house"))
 
 
 def test_the_ledger_is_on_a_named_volume_that_measure_does_not_need():
