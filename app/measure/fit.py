@@ -68,6 +68,10 @@ class Ambiguous(Unmeasurable):
     """More samples may tell the treatments apart."""
 
 
+class Doubled(Unmeasurable):
+    """One odd count would show that the counts are not doubled."""
+
+
 class Line(NamedTuple):
     fixed: float
     slope: float  # the tokens in a sentence
@@ -114,7 +118,7 @@ def find_treatment(samples: Sequence[Sample], word: Word) -> tuple[Treatment, Li
     # Counts that are all doubled also lie on a line.
     all_even = not any(sample.count(key) % 2 for sample in samples for key in INPUTS)
     if all_even and line.slope > 1.8 * SENTENCE_WORDS:
-        raise Unmeasurable(DOUBLED)
+        raise Doubled(DOUBLED)
     if has_reads and not has_writes and not word.no_cache_writes:
         raise Unmeasurable(NO_WRITES)
     return treatment, line

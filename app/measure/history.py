@@ -81,11 +81,12 @@ def _find_truncated_size(samples: Sequence[Sample]) -> float:
     base, medium = shorts[0].summed, mediums[0].summed
     slope = (medium - base) / (MEDIUM_SENTENCES - SHORT_SENTENCES)
     # A count below that of the prompt's own start shows cached tokens that are lost, and no cut.
+    # A count equal to the medium probe's shows that the context has cut that probe too.
     floors = {one.probe.prompt.prefix_nonce: one.summed for one in select(samples, "cold")}
     cut = [math.inf]
     for sample in (*select(samples, "cold"), *select(samples, "extended")):
         prompt = sample.probe.prompt
-        floor = max(medium + 1, floors.get(prompt.prefix_nonce, 0))
+        floor = max(medium, floors.get(prompt.prefix_nonce, 0))
         if floor <= sample.summed < TRUNCATED_BELOW * (base + slope * (prompt.sentences - SHORT_SENTENCES)):
             cut.append(sample.probe.tokens)
     return min(cut)

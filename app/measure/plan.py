@@ -10,7 +10,7 @@ from math import ceil
 from ..usage.buckets import CREATION, INPUT
 from . import probes
 from .answers import Answer, Cause, ChatAnswer, Failure, Sample, Unusable, get_deployment_id
-from .fit import Ambiguous, Unmeasurable, Word, find_treatment, grows_with_prompt, reads_prefix
+from .fit import Ambiguous, Doubled, Unmeasurable, Word, find_treatment, grows_with_prompt, reads_prefix
 from .history import History, is_overflow, select
 from .probes import ADAPTIVE, BUDGETED, PLAIN, VARIANTS, Deployment, Name, Options, Probe, Prompt, Size
 
@@ -117,6 +117,8 @@ class DeploymentPlan:
             # A cache that works in blocks and writes short prompts too can fit two treatments by chance.
             left = probes.TIEBREAK_SENTENCES[len(select(self._samples, "tiebreak")) :]
             return _build_short("tiebreak", self._options, left[0]) if left else None
+        except Doubled:
+            return None if select(self._samples, "odd") else _build_short("odd", self._options)
         except Unmeasurable:
             return None
         return probe

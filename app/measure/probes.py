@@ -37,7 +37,7 @@ class Size(NamedTuple):
 SIZES = (Size(5000, 1300), Size(2700, 600), Size(1500, 300), Size(600, 150))
 
 Name: TypeAlias = Literal[
-    "short", "medium", "cold", "warm", "extended", "tiebreak", "small", "plain",
+    "short", "medium", "cold", "warm", "extended", "tiebreak", "odd", "small", "plain",
     "tools", "adaptive", "control", "origin", "witness",
 ]  # fmt: skip
 VARIANTS = ("tools", "adaptive")  # these change the request's options, so they are off the line
@@ -120,7 +120,10 @@ class Probe:
             _build_block(prompt.prefix_nonce, prompt.prefix_sentences, prompt.is_cacheable),
             _build_block(prompt.extension_nonce, prompt.extension_sentences, prompt.extension_sentences > 0),
         ]
-        question = {"role": "user", "content": f"Ignore all that and {prompt.question_nonce}. Reply with: ok"}
+        # A full stop is one more token than the short probe has, so one of the two has an odd size.
+        reply = "ok." if self.name == "odd" else "ok"
+        text = f"Ignore all that and {prompt.question_nonce}. Reply with: {reply}"
+        question = {"role": "user", "content": text}
         request: dict[str, Any] = {"model": route.model, "max_tokens": options.max_tokens}
         if self.name in ON_CHAT:
             request |= {"stream": False, "messages": [{"role": "system", "content": system}, question]}

@@ -11,11 +11,12 @@ import httpx
 
 from ..shapes.model import Route
 from .answers import Answer, Cause, Failure
-from .probes import ON_CHAT, Probe
+from .probes import ON_CHAT, Probe, Prompt
 from .reading import Exchange, read_answer
 from .remedies import TELLING_PATHS, Product, recognize
 
 RETRIES = 5
+WAITS_AFTER_ERROR = (0.2, 1)  # seconds; a LiteLLM that has just started may answer its first requests 500
 LONGEST_WAIT_SECONDS = 300
 PROBE_SECONDS = 600
 PAGE_SECONDS = 5
@@ -90,7 +91,7 @@ class Sender:
         return None
 
     async def _ask_patiently(self, route: Route, probe: Probe) -> Answer:
-        exchange = await self._post(route, probe)
+        exchange = await self._post_past_errors(route, probe)
         for attempt in range(RETRIES):
             if exchange.status not in (429, 529):
                 break
@@ -107,6 +108,18 @@ class Sender:
             message = f"{self.url} refused {refused} with status {exchange.status} (sent: {sent})"
             raise KeyRefused(message, exchange.status)
         return read_answer(exchange, self._make_safe)
+
+    async def _post_past_errors(self, route: Route, probe: Probe) -> Exchange:
+        exchange = await self._post(route, probe)
+        for seconds in WAITS_AFTER_ERROR:
+            if exchange.status not in (500, 502, 503, 504):
+                break
+            await self._wait(route, seconds, f"the upstream answered {exchange.status}")
+            if probe.prompt.is_cacheable and not probe.is_repeat:
+                # The failed request may have filled the cache, and this probe has to find it empty.
+                probe = replace(probe, prompt=Prompt(probe.prompt.sentences, is_cacheable=True))
+            exchange = await self._post(route, probe)
+        return exchange
 
     async def _post(self, route: Route, probe: Probe) -> Exchange:
         if not await self._hooks.allow(route, probe):

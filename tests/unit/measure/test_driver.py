@@ -9,8 +9,9 @@ from starlette.responses import Response
 from tests.support import wire
 from tests.support.core import URL
 from tests.support.measuring import Front, connect, deployment, drive, dropping
-from tests.support.wire import CREATION, MODEL, READ
+from tests.support.wire import CREATION, INPUT, MODEL, OUTPUT, READ
 from usage_gateway.demo.cache import PrefixCache
+from usage_gateway.demo.products import Ollama
 from usage_gateway.demo.simulator import Simulator, refuse, send_events
 from usage_gateway.measure.changes import apply_results
 from usage_gateway.measure.driver import Job, measure_models
@@ -188,3 +189,42 @@ def test_a_group_waits_once_for_each_repeat_whoever_takes_it(waits):
     never_read = [deployment(name, cache=PrefixCache(fill_seconds=999)) for name in "abc"]
     drive(Front().put(*never_read), [JSON])
     assert waits == [1, 2, 4] * 3
+
+
+@pytest.mark.parametrize(("errors", "verdict"), [(2, "measured"), (3, "failed")])
+def test_a_server_error_is_retried_twice(errors, verdict):
+    refusals = [refuse(500, "Connection error.")] * errors
+    front = Front().put(Simulator(), intercept=lambda _: refusals and refusals.pop())
+    assert (measure(front).status, refusals) == (verdict, [])
+
+
+def test_a_cold_probe_is_still_cold_when_it_is_retried():
+    member, lost = Simulator(), []
+
+    def lose_the_first_write(request):
+        if "cache_control" in request["system"][0] and not lost:
+            lost.append(member.answer("/v1/messages", request))
+            return refuse(502, "the backend's answer was lost")
+
+    shape = measure(Front().put(member, intercept=lose_the_first_write)).shape
+    [cold] = [one.usage for one in shape.evidence if one.probe == "cold"]
+    assert lost and CREATION in cold and READ not in cold
+
+
+def test_a_context_that_cuts_even_the_medium_probe_is_named():
+    result = measure(Ollama(context=200), no_cache=True)
+    assert (result.status, result.remedy) == ("failed", "raise OLLAMA_CONTEXT_LENGTH")
+    assert "context is too short" in result.reason
+
+
+@pytest.mark.parametrize(("full_stop", "verdict"), [(1, "measured"), (2, "refused")])
+def test_an_odd_count_tells_a_costly_tokenizer_from_doubling(full_stop, verdict):
+    """Each word costs two tokens. Only where the counts are doubled does a full stop cost two as well."""
+
+    def report(truth, request):
+        ending = full_stop * request["messages"][-1]["content"].endswith(".")
+        return {INPUT: 2 * truth.prompt_tokens + ending, OUTPUT: 2}
+
+    result = measure(Simulator(report, has_writes=False, cache=PrefixCache(minimum=10**6)), no_cache=True)
+    assert result.status == verdict
+    assert result.shape or "doubled" in result.reason
