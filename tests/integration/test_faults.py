@@ -62,6 +62,7 @@ def impatient(upstream):
         assert_clean(process)
 
 
+@pytest.mark.slow
 def test_an_upstream_that_refuses_gives_502():
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
@@ -147,6 +148,7 @@ def test_a_marked_stream_that_breaks_off_before_a_delta_is_aborted(gateway, upst
 
 
 @endpoints
+@pytest.mark.slow
 def test_silence_before_the_answer_gives_504(impatient, upstream, path):
     upstream.answer(b"", then=Call.wait_for_close)
     assert_error(exchange(impatient, build_request(path)), path, 504)
@@ -155,6 +157,7 @@ def test_silence_before_the_answer_gives_504(impatient, upstream, path):
 
 @endpoints
 @modes
+@pytest.mark.slow
 def test_silence_in_the_body(impatient, upstream, path, mode):
     upstream.answer(BEGUN[mode], then=Call.wait_for_close)
     if is_held(path, mode):
@@ -166,6 +169,7 @@ def test_silence_in_the_body(impatient, upstream, path, mode):
 
 
 @endpoints
+@pytest.mark.slow
 def test_a_client_that_stalls_in_its_body_gets_408(impatient, upstream, path):
     upstream.play(Call.wait_for_close)
     assert_error(exchange(impatient, build_request(path)[:-10]), path, 408)
@@ -269,6 +273,7 @@ def test_a_broken_request_gets_400(gateway, garbage):
 
 
 @endpoints
+@pytest.mark.slow
 def test_a_slow_client_holds_the_upstream_back(impatient, upstream, path):
     event, total, sent = chunk(wire.text("x" * 65_000)), 1000, []
 
@@ -317,6 +322,7 @@ def test_a_stream_that_keeps_talking_outlasts_the_read_timeout(impatient, upstre
     assert exchange(impatient, build_request()).body.endswith(wire.STOP)
 
 
+@pytest.mark.slow
 def test_sigterm_lets_open_requests_finish():
     may_finish = threading.Event()
     with scripted_upstream() as upstream, serve("--upstream", upstream.url) as gateway:
@@ -339,6 +345,7 @@ def test_sigterm_lets_open_requests_finish():
 
 
 @pytest.mark.parametrize(("seconds", "second_signal"), [(1, signal.SIGTERM), (600, signal.SIGINT)])
+@pytest.mark.slow
 def test_the_drain_ends_at_its_timeout_or_a_second_ctrl_c(seconds, second_signal):
     with (
         scripted_upstream() as upstream,

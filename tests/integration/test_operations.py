@@ -52,12 +52,14 @@ def scrape(gateway):
     }
 
 
+@pytest.mark.slow
 def test_the_start_says_what_to_do_when_no_shape_applies(upstream):
     with serve(env={"UGW_UPSTREAM": upstream.url}, shapes=[wire.shape("http://other.test")]) as gateway:
         wait_until(lambda: f"usage-gateway measure --upstream {upstream.url}" in gateway.stderr)
         assert httpx.get(f"{gateway.url}/healthz").json() == {"status": "ok"}
 
 
+@pytest.mark.slow
 def test_a_bad_start_is_one_line(upstream, tmp_path):
     (tmp_path / "bad.json").write_text("{")
     for flags, cause in [
@@ -70,6 +72,7 @@ def test_a_bad_start_is_one_line(upstream, tmp_path):
         assert (result.returncode, cause in line) == (2, True)
 
 
+@pytest.mark.slow
 def test_sighup_reloads_without_dropping_a_request(upstream):
     def reload(text, notice):
         gateway.shapes_path.write_bytes(text)
@@ -220,6 +223,7 @@ def test_the_log_and_the_metrics_tell_one_story(upstream):
 
 
 @pytest.mark.parametrize("path", [MESSAGES, CHAT])
+@pytest.mark.slow
 def test_a_client_that_hangs_up_on_the_last_event_was_served_whole(upstream, path):
     events = wire.stream(COLD, COLD) if path == MESSAGES else b"data: [DONE]\n\n"
     upstream.answer(head("stream") + chunk(events), then=Call.wait_for_close)
@@ -229,6 +233,7 @@ def test_a_client_that_hangs_up_on_the_last_event_was_served_whole(upstream, pat
         assert gateway.log(1)[0]["complete"]
 
 
+@pytest.mark.slow
 def test_an_unread_log_stalls_nothing_and_is_flushed_at_exit(upstream):
     source, destination = os.pipe()
     upstream.answer(MESSAGE)
@@ -241,6 +246,7 @@ def test_an_unread_log_stalls_nothing_and_is_flushed_at_exit(upstream):
             assert [json.loads(line)["status"] for line in pipe] == [200] * 50
 
 
+@pytest.mark.slow
 def test_the_demo_and_the_lines_that_it_prints():
     command = [*COMMAND, "demo", "--keep"]
     with subprocess.Popen(command, env=clean_environment(), stdout=subprocess.PIPE, text=True) as demo:

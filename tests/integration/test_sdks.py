@@ -81,6 +81,7 @@ def test_the_sdks_raise_their_usual_exceptions(gateway, upstream):
         client.responses.create(model=MODEL, input="Hi")
 
 
+@pytest.mark.slow
 def test_a_retraction_raises_and_the_retry_is_unmarked(upstream):
     upstream.answer(response(wire.stream(wire.usage("0/0/0"), wire.usage("8/19349/-")), "stream"))
     with serve("--upstream", upstream.url, shapes=wire.both_modes(upstream.url)) as gateway:

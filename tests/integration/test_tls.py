@@ -13,6 +13,8 @@ from tests.integration.test_http import assert_an_early_refusal_is_heard
 from tests.support.process import run_command, serve
 from tests.support.sockets import ENDPOINTS, KEY, begin, build_request, connect, exchange, scripted_upstream
 
+pytestmark = pytest.mark.slow  # each test starts a gateway with variables of its own
+
 AUTHORITY = trustme.CA()
 LOGIN = "Basic " + base64.b64encode(b"me:word").decode()
 
@@ -90,7 +92,6 @@ def test_a_bad_variable_stops_the_start(env):
     assert "word" not in line
 
 
-@pytest.mark.slow
 def test_nothing_is_lost_when_the_upstream_closes(trust):
     body = bytes(range(256)) * 20_000
 
