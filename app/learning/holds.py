@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..ledger.routes import DAY_US, Hold
+from ..ledger.routes import DAY_US, Hold, HoldCause
 from ..measure.results import SHORT_CONTEXT, RouteResult
 from ..shapes.signatures import Signature, read_signature
 from .needs import Gap, Need
@@ -10,6 +10,7 @@ from .needs import Gap, Need
 FIRST_WAIT_US, WAIT_FACTOR = 10_000_000, 3
 # An upstream whose traits never settle must not be measured for each new one.
 TRIES_FOR_NEW_SIGNATURES = 8
+RECENT_US = 600_000_000
 
 
 def is_held(need: Need, hold: Hold | None, now_us: int) -> bool:
@@ -29,31 +30,35 @@ def compute_wait_us(tries: int) -> int:
 def decide_hold(
     need: Need, results: Sequence[RouteResult], left: Sequence[Gap], earlier: Hold | None, now_us: int
 ) -> Hold:
-    """For a measurement that left gaps, failed, or changed nothing. `left` are the gaps that remain."""
+    """`left` are those of the need's gaps that remain. `earlier` is the hold of the last fruitless try."""
     if earlier and now_us > earlier.until_us + DAY_US:
         earlier = None
-    tries = earlier.tries + 1 if earlier else 1
-    signatures = need.signatures + [gap.traffic.kind.signature for gap in left if gap.traffic.kind.signature]
-    signatures += [
-        read_signature(dict(sample.deployment), sample.reported) for one in results for sample in one.samples
-    ]
+    tries, without_shape = earlier.tries + 1 if earlier else 1, [one for one in results if not one.shape]
+    # A deployment that got its shape is not held back, so a withdrawal of that shape is mended at once.
+    signatures = need._replace(gaps=left).signatures if left or without_shape else need.signatures
+    for result in without_shape:
+        signatures += [read_signature(dict(one.deployment), one.reported) for one in result.samples]
     identities = frozenset(one.identity for one in signatures) | (earlier.identities if earlier else set())
     keys = frozenset(key for one in signatures for key in one.usage_keys)
     keys |= earlier.usage_keys if earlier else set()
-    wait_us, facts = compute_wait_us(tries), (identities, keys)
 
-    without_shape = [one for one in results if not one.shape]
+    def hold(cause: HoldCause, why: str) -> Hold:
+        wait_us = DAY_US if cause == "unmeasurable" else compute_wait_us(tries)
+        return Hold(cause, why, tries, now_us, now_us + wait_us, identities, keys)
+
     if lasting := [one for one in without_shape if _is_lasting(one)]:
-        return Hold("unmeasurable", _explain(lasting[0]), tries, now_us, now_us + DAY_US, *facts)
+        return hold("unmeasurable", _explain(lasting[0]))
     if without_shape:
-        return Hold("error", _explain(without_shape[0]), tries, now_us, now_us + wait_us, *facts)
+        return hold("error", _explain(without_shape[0]))
     answered = {one.deployment for one in results}
     for gap in left:
-        if (signature := gap.traffic.kind.signature) and signature.pins in answered and earlier:
-            why = f"its traffic is answered in another way than the probes are ({gap.why})"
-            return Hold("unmeasurable", why, tries, now_us, now_us + DAY_US, *facts)
-    why = "the probes did not meet what answered its traffic" if left else "it was measured a moment ago"
-    return Hold("no_effect", why, tries, now_us, now_us + wait_us, *facts)
+        signature = gap.traffic.kind.signature
+        goes_on = earlier and gap.traffic.last_us > max(earlier.tried_us, now_us - RECENT_US)
+        if goes_on and signature and signature.pins in answered:
+            return hold("unmeasurable", f"its traffic is not answered as the probes are ({gap.why})")
+    return hold(
+        "no_effect", "the probes did not meet what answered its traffic" if left else "it was just measured"
+    )
 
 
 def _covers(hold: Hold, signature: Signature) -> bool:

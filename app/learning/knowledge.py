@@ -16,12 +16,10 @@ from ..shapes.rivals import are_rivals
 class Knowledge:
     def __init__(self, upstream: str | None, on_file: Sequence[Shape], learnt: Learnt) -> None:
         self.on_file, self.learnt = on_file, learnt
-        own = {shape.id: shape for shape in on_file if shape.upstream == upstream}
+        own = {one.id: one for one in (*learnt.shapes.values(), *on_file) if one.upstream == upstream}
         # These include the losers of a disagreement, which the next measurement must judge too.
         self.shapes = {
-            shape_id: shape
-            for shape_id, shape in {**learnt.shapes, **own}.items()
-            if not self.get_standing(shape_id).is_replaced
+            shape_id: shape for shape_id, shape in own.items() if not self.get_standing(shape_id).is_replaced
         }
         winners: dict[Route, list[Shape]] = {}
         for shape_id in sorted(self.shapes, key=self.find_measured_us, reverse=True):

@@ -105,15 +105,13 @@ class Notebook:
                 self.shapes.note_check(database, shape.id, now_us)
 
         changes = [change for change in update.changes if change.kind != "unconfirmed"]
-        traffic = [one for one in self.routes.read_traffic(database, now_us) if one.route == route]
-        recent = [one for one in traffic if one.last_us >= now_us - self._memory_us]
-        left = list_gaps(recent, self.read_knowledge(database))
-        if changes and all(result.shape for result in results):
-            # What is left may have changed while it was measured, so it gets a try of its own.
+        # Gaps that opened meanwhile are not among these, and get a try of their own.
+        left = list_gaps([gap.traffic for gap in need.gaps], self.read_knowledge(database))
+        if changes and not left and all(result.shape for result in results):
             self.routes.drop_holds(database, [route])
             return Lesson(changes)
         earlier = self.routes.read_holds(database).get(route)
-        hold = decide_hold(need, results, left, earlier, now_us)
+        hold = decide_hold(need, results, left, None if changes else earlier, now_us)
         self.routes.put_hold(database, route, hold)
         is_same = (
             earlier and earlier.cause == hold.cause and (hold.cause == "error" or earlier.why == hold.why)

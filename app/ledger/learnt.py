@@ -1,5 +1,6 @@
 """The shapes that were learnt for one upstream, what has become of each shape, and the operator's words."""
 
+import json
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
@@ -42,7 +43,7 @@ class ShapeStore:
         """A shape from a file is kept for reports, and is in force only while the file has it."""
         changes: dict[str, object] = {"is_learnt": 1} if is_new else {}
         changes |= {"withdrawn_us": 0, "confirmed_us": now_us, "checked_us": now_us}
-        self._change(database, shape.id, body=shape.model_dump_json(exclude_unset=True), **changes)
+        self._change(database, shape.id, body=json.dumps(shape.model_dump(exclude_unset=True)), **changes)
         database.query(
             "INSERT INTO confirmations VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
             [self._upstream, shape.id, now_us],
@@ -77,7 +78,7 @@ class ShapeStore:
 
     def _read_shape(self, database: Database, shape_id: str) -> Shape:
         statement = "SELECT body FROM shapes WHERE upstream = ? AND id = ?"
-        return Shape.model_validate_json(database.query(statement, [self._upstream, shape_id])[0][0])
+        return Shape.model_validate(json.loads(database.query(statement, [self._upstream, shape_id])[0][0]))
 
     def _change(self, database: Database, shape_id: str, **changes: object) -> None:
         row = {"upstream": self._upstream, "id": shape_id, "body": "", "is_learnt": 0, "revision": 1}

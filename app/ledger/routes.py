@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from hashlib import sha256
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from msgspec import Struct, json
 
@@ -13,6 +13,8 @@ from .database import Database
 
 DAY_US = 86_400_000_000
 KEPT_ROWS = 1000  # of the busiest, and as many of the latest
+
+HoldCause: TypeAlias = Literal["error", "unmeasurable", "no_effect"]
 
 
 class Kind(Struct, frozen=True, array_like=True, gc=False):
@@ -37,7 +39,7 @@ class Traffic(Struct, frozen=True, gc=False):
 class Hold(Struct, frozen=True):
     """Why a route is not measured again yet."""
 
-    cause: Literal["error", "unmeasurable", "no_effect"]
+    cause: HoldCause
     why: str
     tries: int
     tried_us: int

@@ -1,12 +1,14 @@
 """Finds the records that may be settled, and reads `requests` as if they were."""
 
 from collections.abc import Iterator, Sequence
+from math import ceil
 from typing import NamedTuple
 
 from msgspec import json
 
 from ..shapes.model import Route
 from ..telemetry.record import Record
+from ..usage.buckets import CREATION, READ
 from ..usage.charges import Certainty
 from .database import Database
 from .likeness import OTHER_BITS, find_first_likeness
@@ -14,6 +16,7 @@ from .schema import REQUESTS
 
 SETTLED = "settled by a later measurement"  # in place of the caveat; it is never stored
 _IDS_IN_A_QUERY = 500
+_BRANCHES = 8  # SQLite's parser takes only about a dozen levels
 _decode_record = json.Decoder(Record).decode
 
 
@@ -64,29 +67,35 @@ def read_records(database: Database, ids: Sequence[str]) -> Iterator[Record]:
         yield from (_decode_record(line) for (line,) in lines)
 
 
-def format_settled(rules: Sequence[Rule]) -> str:
-    """What stands for `requests` in a query. No two rules may cover one request."""
+def format_settled(rules: Sequence[Rule], start_us: int, end_us: int) -> str:
+    """What stands for `requests` in a query about this time. No two rules may cover one request."""
     if not rules:
         return "requests"
-    values = ", ".join(f"({', '.join(f'{number:d}' for number in rule)})" for rule in rules)
-    # Both databases number the columns of VALUES. The limit makes SQLite store them once, and index them.
-    names = ", ".join(f"column{place} AS {name}" for place, name in enumerate(Rule._fields, 1))
     settled = {
-        "certainty": f"'{Certainty.EXACT}'",
-        "caveat": f"'{SETTLED}'",
-        "input_tokens": "q.reported_input_tokens"
-        " + s.for_write * q.cache_creation_input_tokens + s.for_read * q.cache_read_input_tokens",
+        "certainty": f"CASE WHEN fresh IS NULL THEN certainty ELSE '{Certainty.EXACT}' END",
+        "caveat": f"CASE WHEN fresh IS NULL THEN caveat ELSE '{SETTLED}' END",
+        "input_tokens": "coalesce(fresh, input_tokens)",
     }
-    columns = (
-        f"CASE WHEN s.likeness IS NULL THEN q.{name} ELSE {settled[name]} END AS {name}"
-        if name in settled
-        else f"q.{name} AS {name}"
-        for name in REQUESTS
-    )
-    return f"""(
-        SELECT {", ".join(columns)}
-        FROM requests q LEFT JOIN (SELECT {names} FROM (VALUES {values}) v LIMIT {len(rules)}) s
-        ON s.likeness = q.likeness AND q.call_count = 1
-            AND q.started_us > s.after_us AND q.started_us <= s.until_us
-            AND q.prompt_bytes < s.prompt_bytes AND q.cacheable_bytes < s.cacheable_bytes
-    )"""
+    columns = ", ".join(f"{settled.get(name, name)} AS {name}" for name in REQUESTS)
+    # The limit is never reached. It keeps the database from searching again for each use of the result.
+    return f"""(SELECT {columns} FROM (
+        SELECT *, CASE WHEN likeness <> 0 AND call_count = 1 THEN {_format_search(sorted(rules))} END AS fresh
+        FROM requests WHERE started_us >= {start_us:d} AND started_us < {end_us:d} LIMIT {2**62}
+    ) searched)"""
+
+
+def _format_search(rules: Sequence[Rule]) -> str:
+    """A search tree that gives a request's fresh input, or null. In a join, SQLite would try every rule."""
+    if len(rules) > 1:
+        step, branches = ceil(len(rules) / _BRANCHES), ""
+        for first in range(0, len(rules), step):
+            some = rules[first : first + step]
+            likeness, until_us = some[-1].likeness, some[-1].until_us
+            is_here = f"likeness < {likeness:d} OR (likeness = {likeness:d} AND started_us <= {until_us:d})"
+            branches += f" WHEN {is_here} THEN {_format_search(some)}"
+        return f"CASE{branches} END"
+    [rule] = rules
+    return f"""CASE WHEN likeness = {rule.likeness:d}
+        AND started_us > {rule.after_us:d} AND started_us <= {rule.until_us:d}
+        AND prompt_bytes < {rule.prompt_bytes:d} AND cacheable_bytes < {rule.cacheable_bytes:d}
+        THEN reported_input_tokens + {rule.for_write:d} * {CREATION} + {rule.for_read:d} * {READ} END"""

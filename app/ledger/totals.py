@@ -165,7 +165,7 @@ def read_span(
                     CASE WHEN call_count > 1 OR {_WAS_FETCHED} THEN ' ' || {array(_SINGLE_COLUMNS)}
                     ELSE {array(group_key)} END AS k,
                     started_us, {", ".join(_COUNTS)}
-                FROM {format_settled(rules)} r WHERE {_BEGUN_IN_SPAN} LIMIT {2**62}
+                FROM {format_settled(rules, *span)} r WHERE {_BEGUN_IN_SPAN} LIMIT {2**62}
             ) keyed
             GROUP BY k
         ) summed"""

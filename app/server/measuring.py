@@ -3,8 +3,8 @@
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 
 import httpx
 
@@ -28,7 +28,8 @@ from .sharing import Sharing
 
 SURVEY_SECONDS = 3
 PAUSE_SECONDS = 0.2  # between two surveys, however much is happening
-LONGEST_KEY_WAIT_US = 900_000_000
+LONGEST_PAUSE_US = 900_000_000
+ERROR_NOTICES = {"key": 1, "other": 100}
 
 logger = logging.getLogger(__name__)
 
@@ -56,7 +57,7 @@ class Measurer:
         self._ledger, self._is_draining = ledger, is_draining
         self._under_way: dict[str, asyncio.Task[None]] = {}  # by model
         self._key_refusals = self._paused_until_us = 0
-        self._has_told_of_budget = False
+        self._has_told_of_budget, self._error_notices = False, Counter[str]()
         self.counts = Counter[str]()  # for the metrics
 
     @asynccontextmanager
@@ -75,7 +76,7 @@ class Measurer:
         news = self._sharing.news
         while True:
             news.clear()
-            with suppress(LedgerError):  # sharing has said so
+            with self._outlast_failures():
                 await self._start_attempts()
             await asyncio.sleep(PAUSE_SECONDS)
             with suppress(TimeoutError):
@@ -105,18 +106,22 @@ class Measurer:
             self._has_told_of_budget = bool(choice.unaffordable)
 
     async def _attempt(self, need: Need) -> None:
-        try:
+        with self._outlast_failures():
             self._report(await self._prober.attempt(need, self._is_open))
+        del self._under_way[need.route.model]
+        self._sharing.hurry()
+        self._sharing.news.set()
+
+    @contextmanager
+    def _outlast_failures(self) -> Iterator[None]:
+        try:
+            yield
         except LedgerError:
             pass  # sharing has said so, and the need is found again
         except Exception:
             # Without a pause, a fault of ours would be repeated until the budget is spent.
-            self._paused_until_us = self._books.notebook.clock() + LONGEST_KEY_WAIT_US
+            self._paused_until_us = self._books.notebook.clock() + LONGEST_PAUSE_US
             logger.exception("measuring failed, and pauses for a quarter of an hour")
-        finally:
-            del self._under_way[need.route.model]
-            self._sharing.hurry()
-            self._sharing.news.set()
 
     def _is_open(self, need: Need, survey: Survey) -> bool:
         return find_open_need(need, survey, self._books.notebook.clock()) is not None
@@ -129,6 +134,12 @@ class Measurer:
             return
         if attempt.findings or any(result.samples for result in attempt.results):
             self._key_refusals = 0
+        if attempt.lesson.is_news and attempt.lesson.hold and attempt.lesson.hold.cause == "error":
+            # Errors cost no tokens, so nothing else bounds their notices. A refused key gets only one.
+            kind = "key" if isinstance(attempt.stopped_by, KeyRefused) else "other"
+            self._error_notices[kind] += 1
+            if self._error_notices[kind] > ERROR_NOTICES[kind]:
+                attempt.lesson = attempt.lesson._replace(is_news=False)
         for notice in describe_attempt(attempt):
             _tell(notice)
 
@@ -138,7 +149,7 @@ class Measurer:
         now_us = self._books.notebook.clock()
         if now_us >= self._paused_until_us:
             self._key_refusals += 1
-            self._paused_until_us = now_us + min(compute_wait_us(self._key_refusals), LONGEST_KEY_WAIT_US)
+            self._paused_until_us = now_us + min(compute_wait_us(self._key_refusals), LONGEST_PAUSE_US)
 
 
 def _tell(notice: str) -> None:

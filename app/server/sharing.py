@@ -7,6 +7,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
+from copy import copy
 from time import monotonic
 
 from ..config.ledger import Location
@@ -22,6 +23,7 @@ from .reloading import ShapesInForce
 
 ROUND_SECONDS = 0.5
 MARKED_TRAFFIC_SECONDS = 3  # it is in no hurry, and each write can make a request's commit wait
+FAULT_PAUSE_SECONDS = 10
 RECENT_US = 3_600_000_000
 PATIENCE_SECONDS = 3  # at the start and at the end
 
@@ -54,7 +56,12 @@ class Sharing:
         """Any thread may ask."""
         since_us = read_clock() - RECENT_US
         recent = [one for one in self._recent if one.last_us >= since_us]
-        return len({gap.traffic.route for gap in list_gaps(recent, self._shapes.knowledge)})
+        knowledge = self._shapes.knowledge
+        if not self.errands:  # with no ledger, only the registry knows of withdrawals
+            standings = dict.fromkeys(self._registry.list_withdrawn(), Standing(withdrawn_us=since_us))
+            knowledge = copy(knowledge)
+            knowledge.learnt = Learnt({}, standings)
+        return len({gap.traffic.route for gap in list_gaps(recent, knowledge)})
 
     @asynccontextmanager
     async def run(self) -> AsyncIterator[None]:
@@ -80,7 +87,11 @@ class Sharing:
                 async with asyncio.timeout(ROUND_SECONDS):
                     await self._hurry.wait()
             self._hurry.clear()
-            await self._share()
+            try:
+                await self._share()
+            except Exception:  # the withdrawals of other gateways must not stop coming for good
+                logger.exception("sharing with the ledger failed")
+                await asyncio.sleep(FAULT_PAUSE_SECONDS)
 
     async def _share(self) -> None:
         if traffic := self.counter.drain():

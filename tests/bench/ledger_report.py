@@ -2,7 +2,8 @@
 
     python -m tests.bench.ledger_report --rows 1000000 10000000
 
-The ledger has only the table that reports read. It takes about 300 bytes for each row.
+The ledger has only what reports read. It takes about 300 bytes for each row. With `--settled 1`, every
+Messages request with one call is stored as unverified, and a measurement on each day settles it.
 """
 
 import argparse
@@ -16,18 +17,25 @@ import threading
 import time
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
-from itertools import accumulate, islice
+from itertools import accumulate, islice, product
 from pathlib import Path
 
 import psutil
 
+from tests.support import wire
 from tests.support.ledgers import open_ledger
 from tests.support.process import COMMAND, clean_environment
 from tests.support.records import build_record
+from usage_gateway.ledger.learnt import ShapeStore
 from usage_gateway.ledger.schema import REQUESTS, format_upsert, make_rows, to_microseconds
+from usage_gateway.shapes.model import Shape
+from usage_gateway.telemetry.record import Sighting
+from usage_gateway.usage.buckets import INPUT
 from usage_gateway.usage.charges import Caveat, Certainty, Charge
+from usage_gateway.usage.verdicts import Outcome
 
 MONTH, START, LENGTH = "2026-12", datetime(2026, 12, 1, tzinfo=UTC), timedelta(days=31)
+UPSTREAM, MODES = "http://litellm.internal:4000", ("json", "stream")
 TENANTS, KEYS_OF_A_TENANT, REQUESTS_OF_A_SESSION = 500, 4, 10
 # Each model's share of the requests. Among them are long-prompt rates, rates by the hour, and no rates.
 MODELS = {
@@ -70,10 +78,26 @@ def invent_call(chance, model):
     )
 
 
-def invent_request(chance):
-    """The rows of one request, or of a background response and its two fetches."""
+def invent_sighting(chance, call):
+    """The fields of a record from a layer that folds writes, before it was measured."""
+    usage = {key: count for key, count in call.buckets._asdict().items() if count}
+    usage[INPUT] = call.input_tokens + call.cache_creation_input_tokens
+    size = 4 * call.buckets.prompt_tokens
+    return {
+        "certainty": Certainty.UNVERIFIED,
+        "caveat": Caveat.NOT_MEASURED,
+        "outcome": Outcome.NO_SHAPE,
+        "mode": chance.choice(MODES),
+        "thinking": chance.random() < 0.5,
+        "upstream_usage": usage,
+        "sighting": Sighting({}, None, size, size),
+    }
+
+
+def invent_request(chance, settled):
+    """The records of one request, or of a background response and its two fetches."""
     model, luck = chance.choices(list(MODELS), list(MODELS.values()))[0], chance.random()
-    fields = {"upstream": "http://litellm.internal:4000", "charges": (invent_call(chance, model),)}
+    fields = {"upstream": UPSTREAM, "charges": (invent_call(chance, model),)}
     if model.startswith("gpt"):
         fields |= {"path": "/v1/responses", "response_id": "resp"}
     states = [{"double_counted_tokens": fields["charges"][0].cache_creation_input_tokens}]
@@ -90,13 +114,15 @@ def invent_request(chance):
     elif luck < 0.07 and model.startswith("gpt"):
         creation = {"certainty": Certainty.UNKNOWN, "caveat": Caveat.IN_BACKGROUND, "charges": ()}
         states = [creation, {"is_fetch": True}, {"is_fetch": True}]
-    return [make_rows(build_record(model, **fields | state))[1] for state in states]
+    elif model.startswith("claude") and luck > 1 - settled:
+        states = [invent_sighting(chance, fields["charges"][0])]
+    return [make_rows(build_record(model, **fields | state)) for state in states]
 
 
-def invent_rows(count):
+def invent_rows(count, settled):
     """A tenant's share of the requests falls with its rank, and each tenant uses every model."""
     chance = random.Random(1)
-    requests = [invent_request(chance) for _ in range(min(count, 30_000))]
+    requests = [invent_request(chance, settled) for _ in range(min(count, 30_000))]
     shares = list(accumulate(1 / rank for rank in range(1, TENANTS + 1)))
     start, step, serial = to_microseconds(START), LENGTH / timedelta(microseconds=count), 0
     while True:
@@ -105,21 +131,29 @@ def invent_rows(count):
         names = {"tenant": f"team-{tenant:03}", "key_hash": f"{key:012x}"}
         names["session"] = f"{chance.getrandbits(144):036x}"
         for request in chance.choices(requests, k=REQUESTS_OF_A_SESSION):
-            response_id = request[0][COLUMN["response_id"]] and f"resp_{chance.getrandbits(192):048x}"
-            for row in map(list, request):
+            response_id = request[0][1][COLUMN["response_id"]] and f"resp_{chance.getrandbits(192):048x}"
+            for (_, revision, line), stored in request:
+                row = list(stored)
                 own = {"started_us": start + int(serial * step), "id": f"{serial:032x}"}
                 for name, value in (names | own | {"response_id": response_id}).items():
                     row[COLUMN[name]] = value
                 serial += 1
-                yield row
+                yield (own["id"], revision, line), row
 
 
-def generate_ledger(flag, count):
-    rows = islice(invent_rows(count), count)
+def generate_ledger(flag, count, settled=0):
+    rows, examples = islice(invent_rows(count, settled), count), {}
     with open_ledger(flag, create=True) as database:
         while batch := list(islice(rows, 20_000)):
             with database.transaction():
-                database.execute_many(format_upsert("requests"), batch)
+                database.execute_many(format_upsert("requests"), [row for _, row in batch])
+            examples |= {row[COLUMN["likeness"]]: record for record, row in batch}
+        database.execute_many(format_upsert("records"), list(examples.values()))
+        for model, mode, thinking in product(MODELS if settled else (), MODES, (False, True)):
+            shape = Shape.model_validate(wire.shape(UPSTREAM, mode, model=model, thinking=thinking))
+            for day in range(1, LENGTH.days + 1):
+                at_us = to_microseconds(START + timedelta(days=day))
+                ShapeStore(UPSTREAM).confirm(database, shape, at_us, is_new=True)
 
 
 @contextmanager
@@ -175,11 +209,11 @@ def time_report(flag, flags):
     }
 
 
-def measure(count, folder=None, rounds=3):
+def measure(count, folder=None, rounds=3, settled=0):
     """The round with the median time, for each case."""
     with tempfile.TemporaryDirectory(dir=folder) as name:
         path = Path(name) / "ledger.db"
-        generate_ledger(path, count)
+        generate_ledger(path, count, settled)
         os.sync()  # or the writer's first checkpoint would wait for all of this
         for case, flags in CASES.items():
             timings = sorted((time_report(path, flags) for _ in range(rounds)), key=lambda t: t["seconds"])
@@ -191,9 +225,10 @@ def main():
     parser.add_argument("--rows", type=int, nargs="+", default=[1_000_000])
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--folder", help="where to make the ledger, which is deleted afterwards")
+    parser.add_argument("--settled", type=float, default=0, help="the share of Messages to settle")
     arguments = parser.parse_args()
     for count in arguments.rows:
-        for result in measure(count, arguments.folder, arguments.rounds):
+        for result in measure(count, arguments.folder, arguments.rounds, arguments.settled):
             print(json.dumps(result), flush=True)
 
 

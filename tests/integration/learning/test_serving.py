@@ -90,14 +90,15 @@ def let_it_decide(gateway, upstream, model="other"):
     wait_for_notice(gateway, f"{model} (json) can't be measured")
 
 
-def test_a_refused_key_gives_one_notice_and_a_pause():
+@pytest.mark.parametrize(("status", "most_probes"), [(401, 4), (403, 8)])
+def test_a_refused_key_gives_one_notice_and_a_pause(status, most_probes):
     with run_upstream() as upstream, serve("--upstream", upstream.url, env=WITH_KEY) as gateway:
-        upstream.intercept = lambda request: is_probe(request) and refuse(401, f"bad key {KEY}")
+        upstream.intercept = lambda request: is_probe(request) and refuse(status, f"bad key {KEY}")
         for number in range(8):
             assert not ask(gateway, upstream, f"model-{number}")
-        wait_for_notice(gateway, "UGW_MEASURE_KEY is mended")
+        wait_for_notice(gateway, "refused the key")
         time.sleep(2)
-        assert len(upstream.probes) <= 4
+        assert len(upstream.probes) <= most_probes
         assert gateway.stderr.count("refused the key") == 1
         assert KEY not in gateway.stderr + gateway.stdout
 
@@ -145,7 +146,7 @@ def test_a_suspicion_of_drift_ends_with_a_measurement(has_changed):
 
         wait_until(lambda: not ask_suspiciously())
         wait_until(ask_suspiciously)
-        assert ("shape changed" if has_changed else "counts as before") in gateway.stderr
+        wait_for_notice(gateway, "shape changed" if has_changed else "counts as before")
         assert ask(gateway, upstream)
 
 
@@ -162,6 +163,16 @@ def test_a_measurement_wins_over_the_file_also_after_a_restart(tmp_path):
             gateway.process.send_signal(signal.SIGHUP)
             wait_for_notice(gateway, "reloaded")
             assert ask(gateway, upstream)
+
+
+def test_a_withdrawn_route_counts_as_unmarked_with_no_ledger():
+    with run_upstream(Simulator(fold())) as upstream:
+        flags = ("--upstream", upstream.url, "--ledger", "off", "--metrics-port", 0)
+        with serve(*flags, shapes=[wire.shape(upstream.url)]) as gateway:
+            assert not ask(gateway, upstream)
+            wait_until(lambda: read_metric(gateway, "unmarked_routes") == 1)
+            gateway.process.send_signal(signal.SIGHUP)
+            wait_until(lambda: read_metric(gateway, "unmarked_routes") == 0)
 
 
 def test_a_thousand_made_up_names_leave_the_budget_for_a_busy_model(tmp_path):

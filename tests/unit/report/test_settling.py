@@ -1,58 +1,31 @@
 """A settled record must come out as it would have under the shape, had that been in force."""
 
 import itertools
-import json
 import random
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 
 import pytest
-from msgspec import structs
 
 from tests.support import wire
+from tests.support.core import URL
 from tests.support.ledgers import fill_ledger, open_ledger, read_ledger
 from tests.support.reports import pick, read_report, render_report
+from tests.support.responses import NOON, PINS, record_response
 from tests.support.wire import CREATION, MODEL, READ
 from usage_gateway.demo import answers
 from usage_gateway.ledger.learnt import ShapeStore
 from usage_gateway.ledger.schema import to_microseconds
-from usage_gateway.measure.answers import replay
-from usage_gateway.proxy.arrival import note_arrival
-from usage_gateway.proxy.headers import make_getter
-from usage_gateway.proxy.layers import AnswerMemory
-from usage_gateway.proxy.recording import record_answer
-from usage_gateway.proxy.upstream import Answer, Upstream
-from usage_gateway.shapes.catalog import Catalog
+from usage_gateway.ledger.settled import Rule, format_settled
 from usage_gateway.shapes.model import Shape
-from usage_gateway.shapes.registry import Registry
-from usage_gateway.usage.request import Requested
 from usage_gateway.usage.verdicts import Outcome
 
-URL, NOON, DAY = "http://upstream.test", datetime(2027, 1, 15, 12, tzinfo=UTC), timedelta(days=1)
-PINS = {"x-litellm-version": "1.88.6"}
+DAY = timedelta(days=1)
 COLD = {"input_tokens": 5008, CREATION: 5000, "output_tokens": 2}
 PRICED = "claude-sonnet-4-5"  # its rates rise past 200,000 tokens
 
 
 def build_shape(mode="json", **fields):
     return Shape.model_validate(wire.shape(URL, mode, **{"headers": PINS} | fields))
-
-
-def serve(
-    usage, shapes=(), *, mode="json", model=MODEL, at=NOON, pins=PINS, sizes=(0, 0), body=None, **fields
-):
-    """The record that the gateway makes of a response."""
-    upstream = Upstream(f"{URL}/v1", None, Registry(Catalog(URL, shapes)))
-    headers = {name.encode(): value.encode() for name, value in pins.items()}
-    requested = Requested(model, False, (), *sizes)
-    if not body and mode == "json":
-        body = json.dumps(answers.build_message(model, usage)).encode()
-    body = body or b"".join(answers.stream_message(model, {"input_tokens": 0, "output_tokens": 0}, usage))
-    reading = replay(body, mode, upstream.shapes.match(requested, mode, make_getter(headers)).judge)
-    arrival = structs.replace(note_arrival("POST", "/v1/messages", {}, b"", None), started_at=at)
-    record = record_answer(
-        arrival, requested, Answer(upstream, 200, mode, headers), reading, None, AnswerMemory()
-    )
-    return structs.replace(record, **fields)
 
 
 def confirm(ledger, shape, at):
@@ -78,7 +51,10 @@ def invent_usage(chance):
     return usage | chance.choice(extras + [{}] * 8)
 
 
-@pytest.mark.parametrize(("creation", "read"), [("excluded", "excluded"), ("folded", "excluded")])
+@pytest.mark.parametrize(
+    ("creation", "read"),
+    [("excluded", "excluded"), pytest.param("folded", "excluded", marks=pytest.mark.slow)],
+)
 def test_settling_gives_what_live_traffic_would_have(ledger_flag, tmp_path, creation, read):
     chance, live, unmeasured = random.Random(1), [], []
     shapes = [build_shape(mode, model=PRICED, creation=creation, read=read) for mode in ("json", "stream")]
@@ -86,8 +62,8 @@ def test_settling_gives_what_live_traffic_would_have(ledger_flag, tmp_path, crea
         usage, size = invent_usage(chance), chance.choice([300, 9000, 70_000, 80_000, 400_000])
         how = {"mode": chance.choice(["json", "stream"]), "sizes": (size, chance.choice([0, size]))}
         how |= {"model": PRICED, "tenant": f"{number // 3}", "at": NOON + timedelta(seconds=number)}
-        live.append(serve(usage, shapes, **how))
-        unmeasured.append(serve(usage, **how))
+        live.append(record_response(usage, shapes, **how))
+        unmeasured.append(record_response(usage, **how))
     fill_ledger(tmp_path / "live.db", live)
     fill_ledger(ledger_flag, unmeasured)
     stored = read_ledger(ledger_flag)
@@ -116,7 +92,7 @@ def test_only_the_first_matching_measurement_of_the_next_seven_days_settles(ledg
         "other route": {"mode": "stream"},
         "other upstream": {"upstream": "http://other.test"},
     }
-    fill_ledger(ledger_flag, [serve(COLD, tenant=name, **how) for name, how in cases.items()])
+    fill_ledger(ledger_flag, [record_response(COLD, tenant=name, **how) for name, how in cases.items()])
     confirm(ledger_flag, folding, NOON)
     confirm(ledger_flag, excluding, NOON + DAY)
     counts = pick(read_report(ledger_flag, by="certainty,tenant"), "input_tokens")
@@ -130,7 +106,7 @@ def test_only_the_first_matching_measurement_of_the_next_seven_days_settles(ledg
 
 def test_a_file_settles_by_its_dates_and_traits_and_every_format_says_so(tmp_path):
     ledger, path = tmp_path / "ledger.db", tmp_path / "shapes.json"
-    fill_ledger(ledger, [serve(COLD, model=model) for model in (MODEL, "undated", "other traits")])
+    fill_ledger(ledger, [record_response(COLD, model=model) for model in (MODEL, "undated", "other traits")])
     dated = {"measured_at": "2027-01-15T12:00:00Z"}
     shapes = [
         wire.shape(URL, **dated),
@@ -144,10 +120,21 @@ def test_a_file_settles_by_its_dates_and_traits_and_every_format_says_so(tmp_pat
         assert "settled 1 unverified request." in render_report(ledger, format, shapes=str(path))
 
 
+@pytest.mark.slow
+def test_thousands_of_rules_fit_in_one_query(ledger_flag):
+    fill_ledger(ledger_flag, [record_response(COLD)])
+    with open_ledger(ledger_flag) as database:
+        [(likeness, at_us)] = database.query("SELECT likeness, started_us FROM requests")
+        others = [Rule(likeness + step, 0, 2**60, 9, 9, 0, 0) for step in range(-2500, 2500) if step]
+        own = [Rule(likeness, at_us + step - 1, at_us + step, 9, 9, -(step == 0), 0) for step in range(-9, 9)]
+        source = format_settled(others + own, 0, 2**60)
+        assert database.query(f"SELECT certainty, input_tokens FROM {source} r") == [("exact", 8)]
+
+
 def test_a_record_that_lacks_part_of_the_evidence_has_no_sighting():
     events = answers.stream_message(MODEL, COLD, COLD)
     unreadable = b'event: message_delta\ndata: {"type":"message_delta","usage":7}\n\n'
-    assert serve(None, mode="stream", body=b"".join(events)).sighting
+    assert record_response(None, mode="stream", body=b"".join(events)).sighting
     with_gap = b"".join(itertools.chain(events[:-1], [unreadable], events[-1:]))
-    assert not serve(None, mode="stream", body=with_gap).sighting
-    assert not serve(COLD | {"iterations": [{"type": "compaction", "note": "x" * 70_000}]}).sighting
+    assert not record_response(None, mode="stream", body=with_gap).sighting
+    assert not record_response(COLD | {"iterations": [{"type": "compaction", "note": "x" * 70_000}]}).sighting

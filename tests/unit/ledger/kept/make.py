@@ -6,9 +6,15 @@ Run it once for each new schema version. The files of a version that has been re
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from tests.support.ledgers import fill_ledger
+from tests.support import wire
+from tests.support.ledgers import fill_ledger, open_ledger
 from tests.support.records import build_record
-from usage_gateway.ledger.schema import VERSION
+from usage_gateway.ledger.learnt import ShapeStore
+from usage_gateway.ledger.routes import DAY_US, Hold, Kind, RouteStore, Traffic
+from usage_gateway.ledger.schema import VERSION, to_microseconds
+from usage_gateway.ledger.spending import Lease, note_spending, take_lease
+from usage_gateway.shapes.model import Route, Shape
+from usage_gateway.shapes.signatures import Signature
 from usage_gateway.telemetry.log import format_line
 from usage_gateway.telemetry.record import Sighting
 from usage_gateway.usage.charges import Caveat, Certainty, Charge, sum_by_model
@@ -55,12 +61,33 @@ CASES = [
     {"certainty": Certainty.PARTIAL, "caveat": Caveat.CUT_SHORT, "complete": False},
     {"certainty": Certainty.FREE, "outcome": Outcome.ERROR, "status": 429, "charges": ()},
     {
+        **{name: EVERYTHING[name] for name in ("upstream", "mode", "thinking")},
+        "upstream_usage": USAGE,
         "certainty": Certainty.UNVERIFIED,
         "caveat": Caveat.NOT_MEASURED,
         "outcome": Outcome.NO_SHAPE,
         "sighting": Sighting({"x-litellm-version": "1.91.0"}, USAGE, 4000, 3000),
     },
 ]
+
+
+def add_learning(path, start_us):
+    """A row in each table of what gateways learn."""
+    url, route = EVERYTHING["upstream"], Route(OPUS, "stream", True)
+    shapes, routes = ShapeStore(url), RouteStore(url)
+    signature = Signature((("x-litellm-version", "1.91.0"),), OPUS, "msg_", True, (*USAGE,), (*USAGE,))
+    traffic = Traffic(route, Kind(Outcome.NO_SHAPE, None, signature), "why", 3, 4, start_us, start_us)
+    with open_ledger(path) as database:
+        shape = Shape.model_validate(
+            wire.shape(url, "stream", model=OPUS, thinking=True, creation="excluded")
+        )
+        shapes.confirm(database, shape, start_us + DAY_US, is_new=True)
+        shapes.add_words(database, GPT, ["no_cache"])
+        routes.add_traffic(database, [traffic])
+        routes.put_hold(database, route, Hold("error", "why", 1, start_us, start_us + 1))
+        take_lease(database, Lease(url, OPUS, "a holder"), 0, 100)
+        note_spending(database, "a probe", start_us, 1, 5000)
+
 
 if __name__ == "__main__":
     start = datetime(2027, 1, 15, tzinfo=UTC)
@@ -71,4 +98,5 @@ if __name__ == "__main__":
     path = Path(__file__).with_name(f"version-{VERSION}.db")
     path.unlink(missing_ok=True)
     fill_ledger(path, records)
+    add_learning(path, to_microseconds(start))
     path.with_suffix(".jsonl").write_bytes(b"".join(map(format_line, records)))

@@ -1,0 +1,41 @@
+"""Puts a Messages response through the serving code, with no server."""
+
+import json
+from datetime import UTC, datetime
+
+from msgspec import structs
+
+from usage_gateway.demo import answers
+from usage_gateway.measure.answers import replay
+from usage_gateway.proxy.arrival import note_arrival
+from usage_gateway.proxy.headers import make_getter
+from usage_gateway.proxy.layers import AnswerMemory
+from usage_gateway.proxy.recording import record_answer
+from usage_gateway.proxy.upstream import Answer, Upstream
+from usage_gateway.shapes.catalog import Catalog
+from usage_gateway.shapes.registry import Registry
+from usage_gateway.usage.request import Requested
+
+from .core import URL
+from .wire import MODEL
+
+NOON = datetime(2027, 1, 15, 12, tzinfo=UTC)
+PINS = {"x-litellm-version": "1.88.6"}
+
+
+def record_response(
+    usage, shapes=(), *, mode="json", model=MODEL, at=NOON, pins=PINS, sizes=(0, 0), body=None, **fields
+):
+    """The record that the gateway makes of a response."""
+    upstream = Upstream(f"{URL}/v1", None, Registry(Catalog(URL, shapes)))
+    headers = {name.encode(): value.encode() for name, value in pins.items()}
+    requested = Requested(model, False, (), *sizes)
+    if not body and mode == "json":
+        body = json.dumps(answers.build_message(model, usage)).encode()
+    body = body or b"".join(answers.stream_message(model, {"input_tokens": 0, "output_tokens": 0}, usage))
+    reading = replay(body, mode, upstream.shapes.match(requested, mode, make_getter(headers)).judge)
+    arrival = structs.replace(note_arrival("POST", "/v1/messages", {}, b"", None), started_at=at)
+    record = record_answer(
+        arrival, requested, Answer(upstream, 200, mode, headers), reading, None, AnswerMemory()
+    )
+    return structs.replace(record, **fields)
