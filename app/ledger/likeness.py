@@ -41,9 +41,7 @@ def describe_sighting(record: Record) -> tuple[int, int, int, int]:
     first = find_first_likeness(
         record.upstream or "", Route(record.model, record.mode, bool(record.thinking))
     )
-    # Counts that show cache activity are never doubted.
-    has_cached = counts.get(CREATION) or counts.get(READ)
-    sizes = (0, 0) if has_cached else (sighting.prompt_bytes, sighting.cacheable_bytes)
+    sizes = (sighting.prompt_bytes, sighting.cacheable_bytes)
     reported_input = keep_counts(entries[0]).get(INPUT, 0)
     return first + _hash(features, OTHER_BITS), reported_input, min(sizes[0], 2**62), min(sizes[1], 2**62)
 

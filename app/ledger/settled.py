@@ -15,8 +15,11 @@ from .likeness import OTHER_BITS, find_first_likeness
 from .schema import REQUESTS
 
 SETTLED = "settled by a later measurement"  # in place of the caveat; it is never stored
+NO_LIMIT = 2**62 + 1
+_UNREPORTED = ("revision", "reported_input_tokens", "prompt_bytes", "cacheable_bytes")
+_PASSED_ON = [name for name in REQUESTS if name not in _UNREPORTED]
 _IDS_IN_A_QUERY = 500
-_BRANCHES = 8  # SQLite's parser takes only about a dozen levels
+_BRANCHES = 5  # SQLite's parser takes only about a dozen levels
 _decode_record = json.Decoder(Record).decode
 
 
@@ -76,26 +79,40 @@ def format_settled(rules: Sequence[Rule], start_us: int, end_us: int) -> str:
         "caveat": f"CASE WHEN fresh IS NULL THEN caveat ELSE '{SETTLED}' END",
         "input_tokens": "coalesce(fresh, input_tokens)",
     }
-    columns = ", ".join(f"{settled.get(name, name)} AS {name}" for name in REQUESTS)
+    columns = ", ".join(f"{settled.get(name, name)} AS {name}" for name in _PASSED_ON)
+    search = _format_search(sorted(rules), start_us, end_us)
     # The limit is never reached. It keeps the database from searching again for each use of the result.
     return f"""(SELECT {columns} FROM (
-        SELECT *, CASE WHEN likeness <> 0 AND call_count = 1 THEN {_format_search(sorted(rules))} END AS fresh
+        SELECT {", ".join(_PASSED_ON)}, CASE WHEN likeness <> 0 AND call_count = 1 THEN {search} END AS fresh
         FROM requests WHERE started_us >= {start_us:d} AND started_us < {end_us:d} LIMIT {2**62}
     ) searched)"""
 
 
-def _format_search(rules: Sequence[Rule]) -> str:
+def _format_search(rules: Sequence[Rule], start_us: int, end_us: int) -> str:
     """A search tree that gives a request's fresh input, or null. In a join, SQLite would try every rule."""
-    if len(rules) > 1:
-        step, branches = ceil(len(rules) / _BRANCHES), ""
-        for first in range(0, len(rules), step):
-            some = rules[first : first + step]
-            likeness, until_us = some[-1].likeness, some[-1].until_us
-            is_here = f"likeness < {likeness:d} OR (likeness = {likeness:d} AND started_us <= {until_us:d})"
-            branches += f" WHEN {is_here} THEN {_format_search(some)}"
-        return f"CASE{branches} END"
-    [rule] = rules
-    return f"""CASE WHEN likeness = {rule.likeness:d}
-        AND started_us > {rule.after_us:d} AND started_us <= {rule.until_us:d}
-        AND prompt_bytes < {rule.prompt_bytes:d} AND cacheable_bytes < {rule.cacheable_bytes:d}
-        THEN reported_input_tokens + {rule.for_write:d} * {CREATION} + {rule.for_read:d} * {READ} END"""
+    if len(rules) == 1:
+        return _format_rule(rules[0], start_us, end_us)
+    step, branches = ceil(len(rules) / _BRANCHES), ""
+    for first in range(0, len(rules), step):
+        some, later = rules[first : first + step], rules[first + step : first + step + 1]
+        last, search = some[-1], _format_search(some, start_us, end_us)
+        test = f"likeness <= {last.likeness:d}"
+        if later and later[0].likeness == last.likeness:
+            test += f" AND (likeness < {last.likeness:d} OR started_us <= {last.until_us:d})"
+        branches += f" WHEN {test} THEN {search}" if later else f" ELSE {search}"
+    return f"CASE{branches} END"
+
+
+def _format_rule(rule: Rule, start_us: int, end_us: int) -> str:
+    """It leaves out each test that can't fail, since a million requests may go through it."""
+    is_needed = {
+        f"likeness = {rule.likeness:d}": True,
+        f"started_us > {rule.after_us:d}": rule.after_us >= start_us,
+        f"started_us <= {rule.until_us:d}": rule.until_us < end_us,
+        f"prompt_bytes < {rule.prompt_bytes:d}": rule.prompt_bytes < NO_LIMIT,
+        f"cacheable_bytes < {rule.cacheable_bytes:d}": rule.cacheable_bytes < NO_LIMIT,
+    }
+    factors = {CREATION: rule.for_write, READ: rule.for_read}
+    terms = "".join(f" + {factor:d} * {bucket}" for bucket, factor in factors.items() if factor)
+    tests = " AND ".join(test for test in is_needed if is_needed[test])
+    return f"CASE WHEN {tests} THEN reported_input_tokens{terms} END"

@@ -12,16 +12,15 @@ from msgspec import json, structs
 from ..ledger.database import Database
 from ..ledger.learnt import list_confirmations
 from ..ledger.schema import read_calls
-from ..ledger.settled import SETTLED, Alike, Rule, list_alike, read_records
+from ..ledger.settled import NO_LIMIT, SETTLED, Alike, Rule, list_alike, read_records
 from ..ledger.totals import Single, Span
 from ..shapes.catalog import ShapeInForce, prepare
 from ..shapes.model import SETTLING_US, Route, Shape
-from ..usage.buckets import CREATION, READ, count_fresh
+from ..usage.buckets import CREATION, READ, count_fresh, has_cache_activity, keep_counts
 from ..usage.charges import Certainty
 from .recount import HEARING_US, Window, list_windows, recount, recount_calls
 
 SECOND_US = 1_000_000
-NO_LIMIT = 2**62 + 1
 
 
 class Settling:
@@ -75,6 +74,8 @@ def _make_rule(alike: Alike, window: Window) -> Rule | None:
     at_any_size = replace(shape, caches_prompt_from_bytes=math.inf, caches_prefix_from_bytes=math.inf)
     if after_us >= until_us or len(recount(alike.example, at_any_size)) != 1:
         return None
-    sizes = (shape.caches_prompt_from_bytes, shape.caches_prefix_from_bytes)
+    can_be_doubted = not has_cache_activity(keep_counts(alike.example.upstream_usage))
+    limited = shape if can_be_doubted else at_any_size
+    sizes = (limited.caches_prompt_from_bytes, limited.caches_prefix_from_bytes)
     factors = (count_fresh({bucket: 1}, shape.treatment) for bucket in (CREATION, READ))
     return Rule(alike.likeness, after_us, until_us, *(int(min(size, NO_LIMIT)) for size in sizes), *factors)

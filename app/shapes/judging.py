@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
-from ..usage.buckets import CREATION, INPUT, READ, Counts, format_inputs
+from ..usage.buckets import INPUT, Counts, format_inputs, has_cache_activity
 from ..usage.request import Requested
 from ..usage.verdicts import Outcome, Reported, Verdict, apply_treatment
 from .catalog import BUILT_IN, SHORTEST_DOUBTED_BYTES, Catalog, GetHeader, ShapeInForce
@@ -92,7 +92,7 @@ class Terms(Struct, frozen=True, gc=False):
 
     def _find_doubt(self, shape: ShapeInForce, reported: Reported, counts: Counts) -> str | None:
         """When its backend reports nothing, LiteLLM sends a count of its own, with no cache buckets."""
-        if counts.get(CREATION) or counts.get(READ):
+        if has_cache_activity(counts):
             return None
         size, cacheable = self.requested.prompt_bytes, self.requested.cacheable_bytes
         if cacheable >= shape.caches_prefix_from_bytes or size >= shape.caches_prompt_from_bytes:

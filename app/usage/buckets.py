@@ -122,6 +122,11 @@ def has_prompt(usage: Mapping[str, Any]) -> bool:
     return bool(usage.get(INPUT) or usage.get(CREATION) or usage.get(READ))
 
 
+def has_cache_activity(counts: Counts) -> bool:
+    """Counts that show any are never taken for an estimate."""
+    return bool(counts.get(CREATION) or counts.get(READ))
+
+
 def has_side_iterations(usage: Mapping[str, Any]) -> bool:
     """Whether `iterations` holds work that the four counts leave out, such as compaction."""
     iterations = usage.get("iterations")
