@@ -127,6 +127,15 @@ def test_a_refused_route_is_left_alone_for_a_day_or_until_it_changes(desk):
     assert list_treatments(desk) == [("unseen", "excluded")]
 
 
+def test_a_new_usage_key_ends_the_wait_of_a_refused_route(desk):
+    desk.upstream.put(Simulator(has_writes=False))
+    desk.ask()
+    desk.work()
+    desk.upstream.put(Simulator())
+    desk.ask()
+    assert desk.work() == WHOLE
+
+
 def test_traffic_of_a_deployment_that_is_gone_costs_one_measurement_and_holds_up_no_other(desk):
     for gone, now in (("a", "b"), ("c", "d")):
         desk.upstream.put(deployment(gone))

@@ -78,6 +78,27 @@ def test_settling_gives_what_live_traffic_would_have(ledger_flag, tmp_path, crea
     assert read_ledger(ledger_flag) == stored
 
 
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize(
+    ("good", "bad"),
+    [
+        ({"input_tokens": 600, CREATION: 500, READ: 900}, {"input_tokens": 480, CREATION: 500, READ: 900}),
+        ({"input_tokens": 2000}, {"input_tokens": 9}),
+    ],
+)
+def test_a_contradiction_or_an_estimate_is_not_settled_with_its_neighbours(tmp_path, good, bad, order):
+    ledger, how = tmp_path / "ledger.db", {"mode": "stream", "sizes": (9000, 0)}
+    usages = list({"good": good, "bad": bad}.items())[::order]
+    fill_ledger(
+        ledger, [record_response(one | {"output_tokens": 2}, tenant=name, **how) for name, one in usages]
+    )
+    confirm(ledger, build_shape("stream"), NOON)
+    assert pick(read_report(ledger, by="certainty,tenant"), "requests") == {
+        "exact good": 1,
+        "unverified bad": 1,
+    }
+
+
 def test_only_the_first_matching_measurement_of_the_next_seven_days_settles(ledger_flag):
     second, folding, excluding = timedelta(seconds=1), build_shape(), build_shape(creation="excluded")
     cases = {
