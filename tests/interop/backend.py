@@ -40,6 +40,10 @@ class Call(NamedTuple):
     request: dict
     truth: Counts
 
+    @property
+    def is_probe(self):
+        return "Reply with: ok" in str(self.request)
+
 
 @dataclass
 class Backend:

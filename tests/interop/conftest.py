@@ -5,7 +5,7 @@ import pytest
 
 from usage_gateway.demo.background import run_app
 
-pytest.register_assert_rewrite("tests.interop.expect", "tests.interop.user")
+pytest.register_assert_rewrite("tests.interop.documented", "tests.interop.expect", "tests.interop.user")
 
 from .backend import Backend  # noqa: E402
 from .litellm_proxy import FOLDING, ROUTES, Proxies  # noqa: E402

@@ -24,6 +24,7 @@ ROUTES = {
     "gpt-5.4": "openai/gpt-5.4",
     "primary": "hosted_vllm/primary",  # It falls back to ANTHROPIC.
     "wild/*": "hosted_vllm/*",
+    "gpt-*": "openai/gpt-*",
 }
 
 
@@ -48,6 +49,8 @@ class Proxies:
     def _run(self, version, is_reconfigured):
         url = self._backend_url
         moved = _deploy("moved", ROUTES[BEDROCK if is_reconfigured else ANTHROPIC], url)
+        # Going from the plain 1.88.6 to any other proxy rotates this key.
+        claude_key = "old" if (version, is_reconfigured) == ("1.88.6", False) else "new"
         config = {
             "model_list": [
                 *(_deploy(name, route, url) for name, route in ROUTES.items()),
@@ -58,6 +61,7 @@ class Proxies:
                     self._free_writes_url,
                     "new" if is_reconfigured else "old",
                 ),
+                _deploy("claude-*", "hosted_vllm/claude-*", url, claude_key),
                 moved | {"model_info": {"id": "fixed"}},
             ],
             # Retries and cooldowns would carry one test's fault into the next.

@@ -16,10 +16,11 @@ from tests.support.process import bare_environment
 from .relay import run_relay
 
 CLIENT_SECONDS = 180
+DOCUMENTED_PORT = 8080  # It is always free in there, so the examples in the docs work as they stand.
 
 
-def run_offline(command, url, home, env):
-    """Returns the client's JSON output. It starts in `home`, and finds `url` as ANTHROPIC_BASE_URL."""
+def run_offline(command, url, home, env, *, read=json.loads):
+    """Returns `read` of the client's output. It starts in `home`, and finds `url` as ANTHROPIC_BASE_URL."""
     # The new process namespace ends with its first process, so nothing can be left running.
     unshare = [find_tool("unshare"), "--map-root-user", "--net", "--pid", "--mount-proc", "--kill-child"]
     with tempfile.TemporaryDirectory() as folder, run_relay(url, socket_path := Path(folder, "gateway")):
@@ -33,13 +34,13 @@ def run_offline(command, url, home, env):
             timeout=CLIENT_SECONDS,
         )
     assert result.returncode == 0, result.stdout + result.stderr
-    return json.loads(result.stdout)
+    return read(result.stdout)
 
 
 def _run_inside(socket_path, *command):
     subprocess.run([find_tool("ip"), "link", "set", "lo", "up"], check=True)
-    with run_relay(Path(socket_path)) as relay:
-        return subprocess.call(command, cwd=Path.home(), env=os.environ | {"ANTHROPIC_BASE_URL": relay.url})
+    with run_relay(Path(socket_path), port=DOCUMENTED_PORT) as relay:
+        return subprocess.call(command, cwd=Path.home(), env={"ANTHROPIC_BASE_URL": relay.url} | os.environ)
 
 
 if __name__ == "__main__":

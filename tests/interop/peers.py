@@ -17,6 +17,9 @@ LITELLM_ENV = {
 }
 COMPROMISED_LITELLM = ("1.82.7", "1.82.8")
 
+CLAUDE_CODE = "@anthropic-ai/claude-code@2.1.358"
+LANGCHAIN = ("langchain-anthropic==1.7.13", "langchain-openai==1.8.1")
+
 # Peers leave some dependencies open. Ignoring later uploads gives every machine the same ones.
 RESOLVED_AS_OF = "2026-12-03T00:00:00Z"
 
@@ -28,14 +31,14 @@ def install_litellm(version: str) -> Path:
     return install_python(f"litellm[proxy]=={version}") / "litellm"
 
 
-def install_python(spec: str) -> Path:
-    """Returns the `bin` folder of an environment that holds `spec`, such as `name==1.2.3`."""
-    with claim(re.sub(r"\[.*\]", "", spec)) as (folder, is_new):
+def install_python(*specs: str) -> Path:
+    """Returns the `bin` folder of an environment that holds `specs`, such as `name==1.2.3`."""
+    with claim(re.sub(r"\[.*?\]", "", "-".join(specs))) as (folder, is_new):
         if is_new:
             uv = os.environ.get("UV") or find_tool("uv")
             run_installer(folder, uv, "venv", "--no-project", "--python", sys.executable, "venv")
             options = ["--python", "venv/bin/python", "--exclude-newer", RESOLVED_AS_OF]
-            run_installer(folder, uv, "pip", "install", *options, spec)
+            run_installer(folder, uv, "pip", "install", *options, *specs)
     return folder / "venv" / "bin"
 
 

@@ -12,6 +12,7 @@ class Relay:
 
     def __init__(self, listener, target):
         self._listener, self._target, self._connections = listener, target, []
+        self.heard = bytearray()  # All that clients have sent.
         threading.Thread(target=self._accept, daemon=True).start()
 
     @property
@@ -30,7 +31,7 @@ class Relay:
                 client, _ = self._listener.accept()
                 server = self._connect()
                 self._connections += [client, server]
-                for ends in ((client, server), (server, client)):
+                for ends in ((client, server, self.heard), (server, client)):
                     threading.Thread(target=_copy, args=ends, daemon=True).start()
 
     def _connect(self):
@@ -42,12 +43,12 @@ class Relay:
 
 
 @contextmanager
-def run_relay(target, socket_path=None):
-    """It listens on a free loopback port, or at `socket_path`."""
+def run_relay(target, socket_path=None, *, port=0):
+    """It listens on a loopback port, by default a free one, or at `socket_path`."""
     if socket_path:
         listener = socket.create_server(str(socket_path), family=socket.AF_UNIX)
     else:
-        listener = socket.create_server(("127.0.0.1", 0))
+        listener = socket.create_server(("127.0.0.1", port))
     relay = Relay(listener, target)
     try:
         yield relay
@@ -56,11 +57,13 @@ def run_relay(target, socket_path=None):
         relay.switch(None)
 
 
-def _copy(source, sink):
+def _copy(source, sink, heard=None):
     with suppress(OSError):
         if sink.family != socket.AF_UNIX:
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         while data := source.recv(65536):
+            if heard is not None:
+                heard += data
             sink.sendall(data)
         sink.shutdown(socket.SHUT_WR)
 

@@ -11,7 +11,7 @@ from tests.support.wire import COUNTS, MARKER, MARKER_KEY
 from .dialects import TEXT
 from .litellm_proxy import ANTHROPIC, BEDROCK, FOLDING, VLLM
 from .offline import run_offline
-from .peers import install_npm, install_python
+from .peers import CLAUDE_CODE, LANGCHAIN, install_npm, install_python
 from .user import KEY, build_prompts
 
 pytestmark = pytest.mark.interop
@@ -19,12 +19,11 @@ pytestmark = pytest.mark.interop
 # Two have their counts only on a stream's delta, and two have them on its start as well.
 MODELS = (VLLM, BEDROCK, ANTHROPIC, FOLDING)
 SCRIPTS = Path(__file__).with_name("clients")
-CLAUDE_CODE = "@anthropic-ai/claude-code@2.1.358"
 CLAUDE_CODE_COUNTS = ("inputTokens", "cacheCreationInputTokens", "cacheReadInputTokens", "outputTokens")
 PACKAGES = {
     "anthropic_sdk.cjs": ["@anthropic-ai/sdk@1.25.0"],
     "vercel_ai.cjs": ["ai@7.1.5", "@ai-sdk/anthropic@4.0.119"],
-    "with_langchain.py": ["langchain-anthropic==1.7.13"],
+    "with_langchain.py": LANGCHAIN,
     "with_pydantic_ai.py": ["pydantic-ai-slim[anthropic]==2.78.0"],
 }
 

@@ -55,9 +55,7 @@ def version(request):
 @pytest.fixture(scope="module")
 def measured(version, proxies, tmp_path_factory):
     flags = [f"--model={model}" for model in MODELS]
-    if version == "1.81.12":
-        # It answers 500 when the first requests of two `openai/` routes arrive together.
-        flags.append("--parallel=1")
+    # Release 1.81.12 answers 500 when the first requests of two `openai/` routes arrive together.
     return Measurement(proxies.get_url(version), tmp_path_factory.mktemp("litellm") / "shapes.json", *flags)
 
 

@@ -16,7 +16,7 @@ from .user import BUDGETED, CASES, MODES, QUESTION, Measurement, build_block, bu
 pytestmark = pytest.mark.interop
 
 PACKAGE = "ollama=0.24=cpu*"
-CONTEXTS = {"usual": 4096, "cramped": 1024}  # The probes overflow both.
+CONTEXTS = {"usual": 4096, "cramped": 1024, "tiny": 512}  # The probes overflow all three.
 MODELFILE = """FROM ./tiny.gguf
 TEMPLATE "{{{{ .System }}}} {{{{ .Prompt }}}}"
 PARAMETER num_thread 1
@@ -87,7 +87,14 @@ def test_the_sdk_gets_the_true_counts(url, measured, mode):
             assert_marked(reply, (size, 0, 0, reply.usage.output_tokens), mode)
 
 
-def test_measure_fits_a_tiny_context_or_names_it_as_the_cause(url, tmp_path):
+def test_measure_fits_a_cramped_context_or_names_it_as_the_cause(url, tmp_path):
     measured = Measurement(url, tmp_path / "shapes.json", "--model=cramped", "--no-cache")
     for case in measured.cases:
         assert case["status"] == "measured" or "context" in case["reason"], measured
+
+
+def test_a_context_that_cuts_even_the_medium_probe_is_named(url, tmp_path):
+    measured = Measurement(url, tmp_path / "shapes.json", "--model=tiny", "--no-cache")
+    assert measured.verdicts("tiny") == {case: ["failed"] for case in CASES}, measured
+    for case in measured.cases:
+        assert "context is too short" in case["reason"] and "OLLAMA_CONTEXT_LENGTH" in case["remedy"]

@@ -10,10 +10,9 @@ WIDTH, HEADS, CONTEXT = 32, 2, 16384
 
 def write_tiny_model(path):
     # Bytes cover any text. The pairs make a tokenizer that really merges.
+    # No word of the probes is one piece, so `measure` has to tell these counts from doubled ones.
     letters = string.ascii_lowercase
     pieces = ["▁", *letters, *(first + second for first in f"▁{letters}" for second in letters)]
-    # A real tokenizer has whole words. If every short word cost two tokens, its counts would look doubled.
-    pieces.append("▁the")
     vocabulary = [
         ("<unk>", gguf.TokenType.UNKNOWN),
         ("<s>", gguf.TokenType.CONTROL),

@@ -11,6 +11,7 @@ from tests.support.process import run_command, serve, wait_until
 from tests.support.wire import COUNTS, MARKER_KEY
 
 KEY = f"sk-{secrets.token_hex(32)}"  # Later releases of LiteLLM don't start without a strong one.
+WITH_MEASURE_KEY = {"UGW_MEASURE_KEY": KEY}
 MODES = ("json", "stream")
 CASES = [(mode, thinking) for thinking in (False, True) for mode in MODES]
 BUDGETED = {"type": "enabled", "budget_tokens": 1024}
@@ -95,9 +96,9 @@ class Site:
 
 
 @contextmanager
-def open_site(upstream, *flags):
+def open_site(upstream, *flags, env=None):
     with (
-        serve("--upstream", upstream, *flags) as gateway,
+        serve("--upstream", upstream, *flags, env=env) as gateway,
         _connect(gateway.url) as client,
         _connect(upstream) as direct,
     ):
