@@ -14,7 +14,7 @@ from starlette.types import Receive, Scope, Send
 
 from ..telemetry.record import Record
 from ..usage.filters import read_mode
-from ..wire.messages import get_headers, put_headers
+from ..wire.messages import build_request, get_headers
 from . import headers
 from .apis import CHAT, Kind, choose_api
 from .arrival import note_arrival
@@ -104,11 +104,7 @@ class Exchange:
         head += headers.for_upstream(scope["headers"], self.headers, reads_usage=reads_usage)
         if length is not None or b"transfer-encoding" in self.headers:
             head.append(upload.frame(length))
-        request = httpx.Request(
-            scope["method"], url, stream=upload.as_stream(), extensions={"target": target}
-        )
-        put_headers(request, head)
-        return request
+        return build_request(scope["method"], url, target, head, upload.as_stream())
 
     async def _open_row(self, upstream: Upstream) -> None:
         ledger = self.gateway.ledger

@@ -1,12 +1,9 @@
 """Picks the filter for a response, from the kind of its request, its status and its headers."""
 
-from ..shapes.judging import Terms
 from ..usage.charges import FREE, NOTHING_REPORTED, Bill, Caveat, Certainty
 from ..usage.documents import Room
 from ..usage.filters import BodyFilter, Unread, Untyped
-from ..usage.message import MessageFilter
 from ..usage.openai import OpenAIJsonFilter, OpenAIStreamFilter
-from ..usage.stream import StreamFilter
 from ..usage.verdicts import Mode, Outcome, Verdict
 from .apis import Kind
 
@@ -27,14 +24,6 @@ def leave_unread(kind: Kind, status: int, mode: Mode | None, headers: dict[bytes
     else:
         return None
     return Unread(build_verdict(kind, outcome, reason), bill)
-
-
-def filter_message(terms: Terms, mode: Mode, has_room: Room, *, output_only_deltas: bool) -> BodyFilter:
-    if mode == "json":
-        return MessageFilter(terms.judge, may_mark=terms.may_mark, has_room=has_room)
-    return StreamFilter(
-        terms.judge, may_mark=terms.may_mark, has_room=has_room, output_only_deltas=output_only_deltas
-    )
 
 
 def filter_openai(kind: Kind, mode: Mode | None, has_room: Room, *, hides_usage: bool) -> BodyFilter:

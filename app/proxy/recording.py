@@ -101,7 +101,7 @@ def record_answer(
         caveat=bill.caveat,
         charges=layers.name_charges(bill, requested.model, served_model, headers, catalog),
         is_fetch=arrival.kind is Kind.FETCH,
-        usage=buckets._asdict() if buckets else None,
+        usage=buckets.as_usage() if buckets else None,
         double_counted_tokens=removed,
         upstream_usage=clip_usage(reported.usage),
         sighting=_note_sighting(requested, reading, headers) if bill.caveat is Caveat.NOT_MEASURED else None,

@@ -11,13 +11,15 @@ from starlette.types import Scope
 
 from ..telemetry.record import Record
 from ..usage.filters import BodyFilter, Ending, Reading
+from ..usage.message import MessageFilter
+from ..usage.stream import StreamFilter
 from ..usage.verdicts import Outcome
 from ..wire.shortcut import open_shortcut
 from . import headers
 from .apis import Kind
 from .arrival import Arrival
 from .failures import GatewayError
-from .filtering import filter_message, filter_openai, leave_unread
+from .filtering import filter_openai, leave_unread
 from .gateway import Gateway
 from .memory import Lease
 from .recording import record_answer
@@ -89,8 +91,12 @@ class Relay:
             self._upload.requested, answer.mode, headers.make_getter(answer.headers)
         )
         output_only = self._gateway.settings.output_only_deltas
-        may_hold_body = answer.mode == "json" and terms.may_mark
-        return filter_message(terms, answer.mode, has_room, output_only_deltas=output_only), may_hold_body
+        may_mark = terms.may_mark
+        if answer.mode == "json":
+            return MessageFilter(terms.judge, may_mark=may_mark, has_room=has_room), may_mark
+        return StreamFilter(
+            terms.judge, may_mark=may_mark, has_room=has_room, output_only_deltas=output_only
+        ), False
 
     async def _pass_body(self, scope: Scope, response: httpx.Response) -> None:
         reply, watchdog, ledger = self._reply, self._watchdog, self._gateway.ledger

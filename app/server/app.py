@@ -1,6 +1,6 @@
 """The FastAPI app: its routes and its lifespan."""
 
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from functools import partial
 from typing import Any, TypeAlias
@@ -10,7 +10,7 @@ from fastapi import FastAPI
 from fastapi.responses import JSONResponse
 from starlette.requests import Request
 from starlette.routing import Route
-from starlette.types import ASGIApp
+from starlette.types import Receive, Scope, Send
 from typing_extensions import override
 
 from ..config.settings import Settings
@@ -29,9 +29,9 @@ Service: TypeAlias = AbstractAsyncContextManager[object]
 
 class _App(FastAPI):
     @override
-    def build_middleware_stack(self) -> ASGIApp:
-        """The proxy answers its own errors, and FastAPI's middleware would add a tenth to every request."""
-        return self.router
+    def __call__(self, scope: Scope, receive: Receive, send: Send) -> Coroutine[Any, Any, None]:
+        """Straight to the routes. They answer their own errors, so the middleware would only cost time."""
+        return self.router.app(scope, receive, send)
 
 
 def create_gateway(

@@ -3,7 +3,6 @@
 A record never holds a key, a query string, a prompt or a completion.
 """
 
-from contextlib import suppress
 from datetime import datetime
 
 from msgspec import Struct, json
@@ -78,8 +77,10 @@ def clip(text: str | None, limit: int = TEXT_LIMIT) -> str | None:
 
 def clip_usage(usage: Usage | None) -> Usage | None:
     """An outsized usage, or one that can't be stored, keeps only its counts."""
-    with suppress(ValueError, RecursionError, OverflowError):
+    try:
         text = json.encode(usage)
         if len(text) <= USAGE_LIMIT and text.count(b"{") + text.count(b"[") <= NESTING_LIMIT:
             return usage
+    except (ValueError, RecursionError, OverflowError):
+        pass
     return {key: count for key, count in keep_counts(usage).items() if key in COUNTS}

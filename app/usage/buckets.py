@@ -67,6 +67,9 @@ class Buckets(NamedTuple):
     cache_read_input_tokens: int
     output_tokens: int
 
+    def as_usage(self) -> Usage:
+        return {INPUT: self[0], CREATION: self[1], READ: self[2], OUTPUT: self[3]}
+
     @property
     def prompt_tokens(self) -> int:
         return self.input_tokens + self.cache_creation_input_tokens + self.cache_read_input_tokens

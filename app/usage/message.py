@@ -62,7 +62,7 @@ class MessageFilter:
 
 
 def _mark(message: Members, buckets: Buckets) -> bytes:
-    return encode(replace_usage(message, buckets._asdict() | {TOTAL: sum(buckets), MARKER_KEY: MARKER}))
+    return encode(replace_usage(message, buckets.as_usage() | {TOTAL: sum(buckets), MARKER_KEY: MARKER}))
 
 
 def _read_tail(tail: bytearray, is_whole: bool) -> Reading:

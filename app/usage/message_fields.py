@@ -61,10 +61,10 @@ def describe_message(message: Members, *, ran_code: bool = False) -> Reported:
 def find_answering_model(usage: Usage | None) -> str | None:
     """A stream's start may name the model that declined. Only `iterations` names the one that answered."""
     iterations = usage.get("iterations") if usage else None
-    entries = reversed(iterations) if isinstance(iterations, list) else ()
-    return next(
-        (get_text(one, "model") for one in entries if get_text(one, "type") == "fallback_message"), None
-    )
+    for entry in reversed(iterations) if isinstance(iterations, list) else ():
+        if get_text(entry, "type") == "fallback_message":
+            return get_text(entry, "model")
+    return None
 
 
 def _list_declined_categories(content: Raw) -> tuple[str | None, ...]:

@@ -183,7 +183,7 @@ class StreamFilter:
         self._state = Marked(verdict)
         self._inputs_sent.add(buckets[:3])
         if usage or len(self._inputs_sent) > 1 or (has_inputs and not self._output_only_deltas):
-            return replace_usage(event, buckets._asdict() | usage, drop=(TOTAL,))
+            return replace_usage(event, buckets.as_usage() | usage, drop=(TOTAL,))
         return replace_usage(event, {OUTPUT: buckets.output_tokens}, drop=(*COUNTS, TOTAL))
 
     def _pass_stop(self, event: bytes) -> bytes:

@@ -1,7 +1,6 @@
 """An httpx transport for one upstream, with a pool of its connections.
 
-It adds no header, and never sends a request twice. The request extension `target` is sent in place of
-the URL's own path and query, which httpx requotes.
+It adds no header, and never sends a request twice.
 """
 
 import asyncio
@@ -17,7 +16,7 @@ from typing_extensions import override
 from ..config.network import find_proxy, load_trusted_certificates
 from .connection import UpstreamConnection
 from .dialing import dial, format_proxy_login
-from .messages import frame_chunk, get_headers, put_headers
+from .messages import build_response, frame_chunk, get_headers
 from .spare_socket import TlsSession
 
 IDLE_SECONDS = 4  # uvicorn-based upstreams close at 5, and a POST that meets the close can't be retried
@@ -58,9 +57,7 @@ class UpstreamTransport(httpx.AsyncBaseTransport):
         except BaseException:
             await body.aclose()
             raise
-        response = httpx.Response(connection.status, stream=body)
-        put_headers(response, connection.headers)
-        return response
+        return build_response(connection.status, connection.headers, body)
 
     @override
     async def aclose(self) -> None:
