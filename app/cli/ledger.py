@@ -9,7 +9,9 @@ from itertools import islice
 
 from ..config.errors import SetupError
 from ..config.ledger import ExportSettings, ImportSettings, PruneSettings
+from ..ledger.database import Database
 from ..ledger.log_reader import Skipped, read_log
+from ..ledger.measurements import Measurements, export_measurements, import_measurements
 from ..ledger.opening import open_database
 from ..ledger.transfer import BATCH_ROWS, export_lines, import_records, prune
 from ..proxy.apis import Kind, classify
@@ -24,6 +26,8 @@ def run_export(settings: ExportSettings) -> int:
         try:
             for lines in export_lines(database, settings.before):
                 print("\n".join(lines), flush=True)
+            for line in export_measurements(database) if settings.with_measurements else ():
+                print(line, flush=True)
         except OSError as error:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes again at exit
             if not isinstance(error, BrokenPipeError):
@@ -39,7 +43,7 @@ def run_import(settings: ImportSettings) -> int:
     skipped: Counter[str] = Counter()
     with open_database(settings.locate_ledger(), create=True) as database:
         for name in settings.files:
-            records, read, added = _read_records(name, skipped), 0, 0
+            records, read, added = _read_records(name, skipped, database), 0, 0
             with _show_progress(name) as show:
                 while batch := list(islice(records, BATCH_ROWS)):
                     read += len(batch)
@@ -59,20 +63,27 @@ def run_prune(settings: PruneSettings) -> int:
     return 0
 
 
-def _read_records(name: str, skipped: Counter[str]) -> Iterator[Record]:
+def _read_records(name: str, skipped: Counter[str], database: Database) -> Iterator[Record]:
+    """It imports the measurements that it meets, since they need no batches."""
+    shapes = 0
     try:
         with open(sys.stdin.fileno() if name == "-" else name, "rb", closefd=name != "-") as file:
             for item in read_log(file, _can_cost):
-                if not isinstance(item, Skipped):
+                if isinstance(item, Measurements):
+                    import_measurements(database, item)
+                    shapes += 1
+                elif isinstance(item, Skipped):
+                    skipped[name] += 1
+                    if skipped[name] <= NAMED_LINES:
+                        say(f"usage-gateway: {name}, line {item.line_number}: {item.cause}", sys.stderr)
+                else:
                     yield item
-                    continue
-                skipped[name] += 1
-                if skipped[name] <= NAMED_LINES:
-                    say(f"usage-gateway: {name}, line {item.line_number}: {item.cause}", sys.stderr)
     except OSError as error:
         raise SetupError(f"can't read {name}: {error.strerror}") from None
     except UnicodeError:
         raise SetupError(f"can't read all of {name}: it is not text") from None
+    if shapes:
+        say(f"{name}: shapes whose measurements settle records here: {shapes:,}")
 
 
 def _can_cost(method: str, path: str) -> bool:

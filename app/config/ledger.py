@@ -125,6 +125,9 @@ class ExportSettings(LedgerSettings):
     """Print the ledger's records as JSON lines, oldest first."""
 
     before: Moment | None = Field(None, title="DATE", description="only requests begun before this, in UTC")
+    with_measurements: bool = Field(
+        False, description="also print the measurements that settle records, for `ledger import`"
+    )
 
 
 class ImportSettings(LedgerSettings):

@@ -43,10 +43,17 @@ class ShapeStore:
         """A shape from a file is kept for reports, and is in force only while the file has it."""
         changes: dict[str, object] = {"is_learnt": 1} if is_new else {}
         changes |= {"withdrawn_us": 0, "confirmed_us": now_us, "checked_us": now_us}
-        self._change(database, shape.id, body=json.dumps(shape.model_dump(exclude_unset=True)), **changes)
-        database.query(
+        self.add_confirmations(database, shape, [now_us], **changes)
+
+    def add_confirmations(
+        self, database: Database, shape: Shape, times_us: Iterable[int], **changes: object
+    ) -> None:
+        """Without `changes`, it only lets reports settle records by the shape."""
+        shape_id = shape.id
+        self._change(database, shape_id, body=json.dumps(shape.model_dump(exclude_unset=True)), **changes)
+        database.execute_many(
             "INSERT INTO confirmations VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
-            [self._upstream, shape.id, now_us],
+            [(self._upstream, shape_id, at_us) for at_us in times_us],
         )
 
     def note_check(self, database: Database, shape_id: str, now_us: int) -> None:

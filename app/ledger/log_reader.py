@@ -1,4 +1,4 @@
-"""Reads records from exported lines, and from the usage log of this release or of 0.1.0."""
+"""Reads exported lines, and the usage log of this release or of 0.1.0."""
 
 import io
 import re
@@ -6,12 +6,13 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import closing
 from json import detect_encoding
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from msgspec import DecodeError, Struct, ValidationError, json
 
 from ..telemetry.record import TEXT_LIMIT, Record
 from ..usage.buckets import COUNT_LIMIT
+from .measurements import Measurements, parse_measurements
 from .old_log import CanCost, OldLine, convert
 
 LINE_LIMIT = 2 * 2**20
@@ -26,14 +27,18 @@ class Skipped(NamedTuple):
     cause: str
 
 
+Item: TypeAlias = Record | Measurements | Skipped
+
+
 class _NewFields(Struct):
     """What a 0.1.0 line lacks."""
 
     started_at: Any = None
     certainty: Any = None
+    confirmed_at: Any = None
 
 
-def read_log(file: io.BufferedReader, can_cost: CanCost) -> Iterator[Record | Skipped]:
+def read_log(file: io.BufferedReader, can_cost: CanCost) -> Iterator[Item]:
     # A log that was truncated while it was written begins with NULs.
     encoding = detect_encoding(file.peek().lstrip(b"\0"))
     with closing(_Parser(can_cost)) as parser, io.TextIOWrapper(file, encoding, "surrogateescape") as text:
@@ -59,18 +64,21 @@ class _Parser:
     def close(self) -> None:
         self._given.close()
 
-    def parse_line(self, line: str, number: int) -> list[Record | Skipped]:
+    def parse_line(self, line: str, number: int) -> list[Item]:
         whole = self._parse(line, number)
-        if isinstance(whole, Record) or whole.cause != _NOT_JSON:
+        if not isinstance(whole, Skipped) or whole.cause != _NOT_JSON:
             return [whole]
         # A write that broke off has no line end, so a whole record may follow on the same line.
         parts = [self._parse(part, number) for part in _BEFORE_A_RECORD.split(line) if part]
-        records: list[Record | Skipped] = [part for part in parts if isinstance(part, Record)]
+        records: list[Item] = [part for part in parts if isinstance(part, Record)]
         return records if len(records) == len(parts) else [*records, whole]
 
-    def _parse(self, line: str, number: int) -> Record | Skipped:
+    def _parse(self, line: str, number: int) -> Item:
         try:
-            if json.decode(line, type=_NewFields) != _NewFields():
+            fields = json.decode(line, type=_NewFields)
+            if fields.confirmed_at is not None:
+                return parse_measurements(line)
+            if fields != _NewFields():
                 return _check(json.decode(line, type=Record))
             old = json.decode(line, type=OldLine)
             return _check(convert(old, self._give_id(old), self._can_cost))

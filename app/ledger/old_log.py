@@ -1,7 +1,7 @@
 """Turns a line of a 0.1.0 usage log into a record."""
 
 from collections.abc import Callable
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from hashlib import sha256
 from typing import Annotated, TypeAlias
 
@@ -45,7 +45,8 @@ class OldLine(Struct, frozen=True):
         return self.time - timedelta(milliseconds=self.duration_ms or 0)
 
     def make_id(self, earlier_copies: int) -> str:
-        digest = sha256(json.encode([self, earlier_copies], order="sorted")).hexdigest()
+        in_utc = structs.replace(self, time=self.time.astimezone(UTC))  # a log shipper may rewrite the time
+        digest = sha256(json.encode([in_utc, earlier_copies], order="sorted")).hexdigest()
         return f"{to_microseconds(self.started_at) * 1000:016x}{digest[:16]}"
 
 

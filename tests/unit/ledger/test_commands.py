@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, timezone
 from pathlib import Path
 
 import pytest
@@ -10,8 +10,10 @@ import pytest
 from tests.support import wire
 from tests.support.ledgers import fill_ledger, open_ledger, read_ledger
 from tests.support.records import build_record
+from tests.support.reports import read_report
 from usage_gateway.cli.main import main
 from usage_gateway.ledger import log_reader, transfer
+from usage_gateway.ledger.learnt import ShapeStore
 from usage_gateway.ledger.schema import VERSION
 
 KEPT = Path(__file__).with_name("kept")
@@ -110,6 +112,33 @@ def test_a_log_saved_another_way_is_the_same_log(run, path, tmp_path, encoding, 
     assert "0 imported, 12 there already" in run(path, "import", OLD_LOG, tmp_path / "log").out
 
 
+def test_an_old_log_in_another_time_zone_is_the_same_log(run, path, tmp_path):
+    lines = [json.loads(line) for line in OLD_LOG.read_text().splitlines()]
+    for line in lines:
+        line["time"] = (
+            datetime.fromisoformat(line["time"]).astimezone(timezone(timedelta(hours=-5))).isoformat()
+        )
+    (tmp_path / "log").write_text("\n".join(map(json.dumps, lines)))
+    assert "0 imported, 12 there already" in run(path, "import", OLD_LOG, tmp_path / "log").out
+
+
+def test_measurements_settle_in_another_ledger_and_put_no_shape_in_force(run, ledger_flag, tmp_path):
+    source, log = shutil.copy(KEPT / "version-1.db", tmp_path), tmp_path / "log"
+    log.write_text(run(source, "export", "--with-measurements").out)
+    assert "settle records here: 1" in run(ledger_flag, "import", log, log).out
+    report = read_report(ledger_flag)
+    assert report == read_report(source) and report["total"]["settled_requests"] == 1
+    run(source, "import", log)
+    upstream = json.loads(log.read_text().splitlines()[-1])["shape"]["upstream"]
+    for ledger, in_force in ((ledger_flag, 0), (source, 1)):
+        with open_ledger(ledger) as database:
+            assert len(ShapeStore(upstream).read(database).shapes) == in_force
+        assert (
+            run(ledger, "export", "--with-measurements").out.splitlines()[9:]
+            == log.read_text().splitlines()[9:]
+        )
+
+
 def test_a_bad_line_is_named_and_loses_nothing_else(run, ledger_flag, tmp_path, monkeypatch):
     monkeypatch.setattr(log_reader, "LINE_LIMIT", 5000)
     old, new = OLD_LOG.read_bytes().splitlines(), EXPORT.read_bytes().splitlines()
@@ -119,6 +148,7 @@ def test_a_bad_line_is_named_and_loses_nothing_else(run, ledger_flag, tmp_path, 
         b"usage-gateway: listening",
         b'{"level": "info"}',
         b"[]",
+        b'{"shape": {"model": "m"}, "confirmed_at": ["2027-01-01T00:00:00Z"]}',
         b"\xff\xfe",
         b"x" * 12_000,
         b'{"a":' * 900,
