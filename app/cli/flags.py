@@ -34,6 +34,13 @@ def add_flags(parser: argparse.ArgumentParser, settings: type[BaseSettings]) -> 
         parser.add_argument(flag, dest=name, action=action, metavar=field.title, help=meaning)
 
 
+def describe_variables(settings: type[BaseSettings]) -> str:
+    name = next(iter(settings.model_fields))
+    return (
+        f"Each flag is also a variable, such as {_name_variable(name)} for {_name_flag(name)}. The flag wins."
+    )
+
+
 def read_settings(settings: type[SomeSettings], flags: dict[str, object]) -> SomeSettings:
     given = {name: value for name, value in flags.items() if value is not None}
     try:
@@ -44,6 +51,8 @@ def read_settings(settings: type[SomeSettings], flags: dict[str, object]) -> Som
         # Only the cause is shown: the value may hold a secret.
         problem = invalid.errors()[0]
         cause = problem["msg"].removeprefix("Value error, ")
+        if problem["type"] == "int_parsing":
+            cause = "expected a whole number, in digits only"
         if not problem["loc"]:
             raise SetupError(cause) from None
         name = str(problem["loc"][0])

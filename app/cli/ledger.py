@@ -19,6 +19,11 @@ from ..telemetry.record import Record
 from .terminal import say
 
 NAMED_LINES = 100  # for each file
+# Read as text, these would give a screen of torn lines, and a SQLite file some of its rows too.
+OTHER_FORMATS = {
+    b"\x1f\x8b": "it is compressed; unpack it first, as in `zcat FILE | usage-gateway ledger import -`",
+    b"SQLite format 3\0": "it is a database; import the lines from `ledger export --ledger FILE` instead",
+}
 
 
 def run_export(settings: ExportSettings) -> int:
@@ -68,6 +73,9 @@ def _read_records(name: str, skipped: Counter[str], database: Database) -> Itera
     shapes = 0
     try:
         with open(sys.stdin.fileno() if name == "-" else name, "rb", closefd=name != "-") as file:
+            for start, remedy in OTHER_FORMATS.items():
+                if file.peek().startswith(start):
+                    raise SetupError(f"can't import {name}: {remedy}")
             for item in read_log(file, _can_cost):
                 if isinstance(item, Measurements):
                     import_measurements(database, item)

@@ -13,12 +13,10 @@ from ..config.fields import EnvironmentSettings
 from ..config.ledger import ExportSettings, ImportSettings, PruneSettings
 from ..config.measure import MeasureSettings
 from ..config.report import ReportSettings
-from ..config.settings import Settings
+from ..config.settings import MEASURE_KEY, Settings
 from ..config.shapes import ShapesSettings
-from .flags import add_flags, describe_unknown_variables, read_settings
+from .flags import add_flags, describe_unknown_variables, describe_variables, read_settings
 from .terminal import say
-
-VARIABLES = "Each flag is a variable too: UGW_UPSTREAM for --upstream, and so on. A flag wins."
 
 
 class Command(NamedTuple):
@@ -68,6 +66,10 @@ def _run(arguments: list[str] | None) -> int:
     if unknown:
         # A stray word may be a key, so only a flag's name is repeated.
         name = unknown[0].partition("=")[0] if re.match(r"--|-\w$", unknown[0]) else "value without a flag"
+        if name == "--measure-key":
+            raise SetupError(
+                f"unexpected {name}; other users can see a flag, so set {MEASURE_KEY} for `serve`"
+            )
         raise SetupError(
             f"unexpected {name}; see usage-gateway {command.name if command else 'COMMAND'} --help"
         )
@@ -100,7 +102,7 @@ def _build_parser() -> argparse.ArgumentParser:
             name,
             help=command.summary,
             description=command.settings.__doc__,
-            epilog=VARIABLES,
+            epilog=describe_variables(command.settings),
             allow_abbrev=False,
         )
         own.set_defaults(command=command)

@@ -10,6 +10,7 @@ import httpx
 
 from ..config.errors import SetupError
 from ..config.measure import MeasureSettings
+from ..config.printable import make_printable
 from ..learning.allowance import Books
 from ..learning.attempt import Attempt, Prober
 from ..learning.budget import estimate_need
@@ -30,7 +31,7 @@ from ..shapes.registry import Registry
 from ..telemetry.record import Record
 from ..wire.transport import UpstreamTransport
 from .measure_output import build_result
-from .terminal import make_printable, say
+from .terminal import say
 
 
 def run(settings: MeasureSettings) -> int:
@@ -44,7 +45,8 @@ async def _measure_missing(settings: MeasureSettings) -> int:
     with closing(Errands(settings.locate_ledger())) as errands:
         needs = await _list_needs(settings, errands, notebook)
         tokens = sum(map(estimate_need, needs))
-        say(f"{len(needs):,} routes at {settings.upstream} need probes: about {tokens:,} input tokens.", out)
+        plan = f"{len(needs):,}, for about {tokens:,} input tokens" if needs else "none"
+        say(f"Routes at {settings.upstream} that need probes: {plan}.", out)
         attempts: list[Attempt] = []
         if settings.dry_run:
             for need in needs:

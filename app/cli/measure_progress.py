@@ -9,13 +9,14 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.table import Column
 from typing_extensions import override
 
+from ..config.printable import make_printable
 from ..measure.answers import Answer, ChatAnswer, Sample
 from ..measure.driver import Job, Measurement
 from ..measure.probes import estimate_cost
 from ..measure.sender import Hooks
 from ..shapes.model import Route
 from ..usage.buckets import format_inputs
-from .terminal import make_printable, say
+from .terminal import say
 
 
 class Lines(Hooks):

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..config.errors import SetupError
+from ..config.printable import make_printable
 from ..config.shapes import ShapesSettings
 from ..learning.notebook import Notebook
 from ..learning.overview import RouteState, list_states
@@ -16,7 +17,7 @@ from ..ledger.spending import list_leased_models, sum_spending
 from ..measure.fit import Word
 from ..shapes.file import load_shapes, save_shapes
 from ..shapes.model import Shape
-from .terminal import format_table, make_printable, say
+from .terminal import format_table, say
 
 LISTED_ROUTES = 200
 
@@ -51,7 +52,7 @@ def _pass_on_word(settings: ShapesSettings, database: Database, notebooks: Seque
             notebook.give_word(database, model, Word(settings.no_cache_writes, settings.no_cache))
         is_seen = _read_states(database, notebook, [model])
         say(
-            f"Noted for {model!r} at {notebook.upstream}"
+            f"{'Taken back' if settings.take_back else 'Noted'} for {model!r} at {notebook.upstream}"
             f"{'' if is_seen else ', though no request has had exactly this name yet'}."
             " A gateway with UGW_MEASURE_KEY takes it up by itself; otherwise run `measure --missing`."
         )
@@ -92,9 +93,10 @@ def _show(settings: ShapesSettings, database: Database, notebooks: Sequence[Note
         say(json.dumps({"routes": routes, "probe_tokens_in_24_hours": used}, indent=2))
     elif routes:
         say(f"Probes used {used:,} input tokens in the last 24 hours.")
+    elif upstreams := ", ".join(list_upstreams(database)):
+        say(f"No route in the ledger has that model and upstream. Its upstreams are: {upstreams}")
     else:
-        upstreams = ", ".join(list_upstreams(database)) or "none"
-        say(f"The ledger has seen no such request to /v1/messages (its upstreams: {upstreams}).")
+        say("The ledger has no routes yet. One appears when the upstream answers a request to /v1/messages.")
 
 
 def _build_route(upstream: str, state: RouteState, total: int) -> dict[str, Any]:

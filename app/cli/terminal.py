@@ -5,6 +5,8 @@ import sys
 from collections.abc import Sequence
 from typing import TextIO
 
+from ..config.printable import make_printable
+
 
 def say(text: str = "", file: TextIO | None = None) -> None:
     """A reader that has gone, such as `head`, must not end a run that is being paid for."""
@@ -13,10 +15,6 @@ def say(text: str = "", file: TextIO | None = None) -> None:
         print(text, file=file, flush=True)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), file.fileno())
-
-
-def make_printable(text: str) -> str:
-    return "".join(character if character.isprintable() else "?" for character in text)
 
 
 def format_table(rows: Sequence[Sequence[str]], indent: str = "  ") -> str:

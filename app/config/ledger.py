@@ -90,7 +90,7 @@ class LedgerSettings(EnvironmentSettings):
         None,
         title="FILE|URL",
         description="a SQLite file or a postgresql:// URL; `serve` also takes off"
-        " (default: ledger.db in $XDG_STATE_HOME/usage-gateway)",
+        " (default: usage-gateway/ledger.db under $XDG_STATE_HOME or ~/.local/state)",
         repr=False,
     )
 
@@ -131,7 +131,7 @@ class ExportSettings(LedgerSettings):
 
 
 class ImportSettings(LedgerSettings):
-    """Add exported lines, or usage logs of any release, to the ledger. Twice is the same as once.
+    """Add exported lines, or usage logs of any release, to the ledger. No record is added twice.
     Exit status: 0, or 1 if some lines were skipped, or 2 if a file or the ledger can't be used."""
 
     files: Annotated[list[Annotated[str, AfterValidator(_check_file_name)]], POSITIONAL] = Field(

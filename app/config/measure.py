@@ -43,7 +43,7 @@ class MeasureSettings(LedgerSettings):
     1 if some could not be (or --check found a difference),
     2 for a bad call, no connection or a refused key."""
 
-    upstream: RootUrl = Field(title="URL", description="the Messages base URL, as given to `serve`")
+    upstream: RootUrl = Field(title="URL", description="the Messages base URL, spelt as for `serve`")
     model: ModelNames = Field([], title="NAME", description="a model as clients request it; repeat for more")
     shapes: UserPath | None = Field(
         None, title="FILE", description="the file to write, or to compare with (required without --missing)"
@@ -72,7 +72,7 @@ class MeasureSettings(LedgerSettings):
             if (self.no_cache or self.no_cache_writes) and not self.model:
                 raise ValueError("--model is required, to say which models have no cache or no writes")
         elif not self.shapes:
-            raise ValueError("--shapes is required")
+            raise ValueError("--shapes is required, unless --missing keeps the shapes in the ledger")
         elif not self.model and not self.check:
             raise ValueError("--model is required, unless --check takes the models from the file")
         return self

@@ -11,13 +11,15 @@ from .measure import ModelNames
 
 class ShapesSettings(LedgerSettings):
     """Show each route that the ledger has seen: its share of the traffic, and whether it is marked.
-    With --model and a word on its cache, tell that to every gateway on the ledger."""
+    --no-cache-writes and --no-cache state a fact about each --model, for every gateway on the ledger."""
 
     shapes: UserPath | None = Field(None, title="FILE", description="the file that `serve` was given, if any")
     upstream: RootUrl | None = Field(
         None, title="URL", description="only this Messages upstream (default: all in the ledger)"
     )
-    anthropic_upstream: RootUrl | None = Field(None, title="URL", description="wins over --upstream")
+    anthropic_upstream: RootUrl | None = Field(
+        None, title="URL", description="the same as --upstream, and wins over it"
+    )
     model: ModelNames = Field([], title="NAME", description="only this model; repeat for more")
     no_cache_writes: bool = Field(False, description="state that these models have no billed cache writes")
     no_cache: bool = Field(False, description="state that these models have no cache")

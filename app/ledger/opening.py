@@ -15,6 +15,7 @@ def open_database(location: Location, *, create: bool = False) -> Database:
     except ImportError:
         raise LedgerError(
             location,
-            "PostgreSQL needs psycopg; install usage-gateway with its extra, usage-gateway[postgres]",
+            "PostgreSQL needs psycopg; install the gateway again with its postgres extra,"
+            " as in `uv tool install '.[postgres]'` in a clone",
         ) from None
     return PostgresDatabase(location, create=create)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from datetime import date, datetime, tzinfo
 
+from ..config.printable import make_printable
 from ..config.report import ReportSettings
 from ..ledger.database import Database
 from ..ledger.opening import open_database
@@ -19,7 +20,6 @@ from .reading import Reader
 from .settling import Settling
 from .tally import Tally
 from .tenant_file import may_be_rounded, read_tenants
-from .wording import make_printable
 
 _COLUMNS = {"tenant": "tenant", "key": "key_hash", "session": "session", "outcome": "outcome"}
 

@@ -5,11 +5,12 @@ import json
 import re
 from typing import TextIO
 
+from ..config.printable import make_printable
 from ..usage.buckets import COUNTS
 from .model import Report
 from .price_file import suggest_entry
 from .rows import Row
-from .wording import format_decimal, make_printable
+from .wording import format_decimal
 
 _FIGURES = ("requests", *COUNTS, "cost", "exact_cost", "unknown_requests", "unpriced_requests")
 # Where a spreadsheet could take text for a formula. In many countries it splits cells at a semicolon.

@@ -7,10 +7,11 @@ from typing import TextIO
 
 from rich.cells import cell_len
 
+from ..config.printable import make_printable
 from .model import Report
 from .price_file import suggest_entry
 from .rows import Row
-from .wording import count_things, format_money, format_share, make_printable, show_name
+from .wording import count_things, format_money, format_share, show_name
 
 FIGURE_HEADINGS = ("requests", "input", "cache write", "cache read", "output", "cost")
 UNPRICED_SHOWN = 20

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from ..config.errors import SetupError
-from .wording import make_printable
+from ..config.printable import make_printable
 
 Parsed = TypeVar("Parsed")
 

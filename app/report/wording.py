@@ -1,18 +1,10 @@
 """How figures and users' text are written for people."""
 
-import unicodedata
 from decimal import ROUND_DOWN, ROUND_HALF_UP, Decimal
 
+from ..config.printable import is_hidden, make_printable
+
 CENT = Decimal("0.01")
-# Some scripts and emoji can't be written without these two.
-_JOINERS = "\u200c\u200d"
-
-
-def make_printable(text: str) -> str:
-    """Writes out the characters that could move a cursor, begin a line or reverse the text after them."""
-    if text.isprintable():
-        return text
-    return "".join(ascii(one)[1:-1] if _is_hidden(one) else one for one in text)
 
 
 def show_name(name: str) -> str:
@@ -21,7 +13,7 @@ def show_name(name: str) -> str:
 
 def quote_toml(text: str) -> str:
     escaped = text.replace("\\", "\\\\").replace('"', '\\"')
-    return '"' + "".join(f"\\U{ord(one):08x}" if _is_hidden(one) else one for one in escaped) + '"'
+    return '"' + "".join(f"\\U{ord(one):08x}" if is_hidden(one) else one for one in escaped) + '"'
 
 
 def format_money(amount: Decimal) -> str:
@@ -45,7 +37,3 @@ def format_share(part: Decimal, whole: Decimal) -> str:
 
 def count_things(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def _is_hidden(character: str) -> bool:
-    return unicodedata.category(character) in ("Cc", "Cf", "Cs", "Zl", "Zp") and character not in _JOINERS

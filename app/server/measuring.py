@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 
 import httpx
 
+from ..config.printable import make_printable
 from ..learning.allowance import Books
 from ..learning.attempt import Attempt, Prober
 from ..learning.choosing import choose_needs, find_open_need
@@ -23,7 +24,6 @@ from ..proxy.apis import Api
 from ..proxy.gateway import Consumer, Gateway
 from ..telemetry.record import Record
 from ..wire.transport import UpstreamTransport
-from .notices import make_printable
 from .sharing import Sharing
 
 SURVEY_SECONDS = 3

@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from ..config.printable import make_printable
 from ..config.settings import Settings
 from ..config.urls import clean_root_url
 from ..shapes.catalog import Catalog
@@ -100,7 +101,3 @@ def _format_remedy(settings: Settings, model: str) -> str:
     flags = ["--upstream", settings.anthropic_url or "", f"--model={model}", "--shapes", file]
     command = shlex.join(["usage-gateway", "measure", *flags])
     return command if settings.shapes else f"{command} (then start again with --shapes {file})"
-
-
-def make_printable(text: str) -> str:
-    return "".join(character if character.isprintable() else "?" for character in text)

@@ -49,6 +49,15 @@ def test_a_misspelt_variable_is_named_and_its_value_is_not(monkeypatch, capsys):
     assert notice == "usage-gateway: UGW_SHAPE is not a setting, and is ignored; did you mean UGW_SHAPES?"
 
 
+@pytest.mark.parametrize(
+    ("command", "example"), [("demo", "UGW_KEEP for --keep"), ("report", "UGW_LEDGER for --ledger")]
+)
+def test_help_names_a_variable_that_the_command_reads(command, example, capsys):
+    with pytest.raises(SystemExit):
+        main([command, "--help"])
+    assert example in " ".join(capsys.readouterr().out.split())
+
+
 def test_measures_flags_are_variables_too(monkeypatch):
     for name, value in {"UPSTREAM": URL, "SHAPES": "s.json", "MODEL": "a\nb\n", "JSON": "1"}.items():
         monkeypatch.setenv(f"UGW_{name}", value)
@@ -75,7 +84,7 @@ def test_measures_flags_are_variables_too(monkeypatch):
         (f"serve --upstream {URL} --buffer-mib 0", "--buffer-mib"),
         (f"serve --upstream {URL} --key=SECRET", "unexpected --key"),
         (f"measure --upstream {URL} --shapes s.json", "--model is required"),
-        (f"measure --upstream {URL} --model m", "--shapes is required"),
+        (f"measure --upstream {URL} --model m", "--shapes is required, unless --missing"),
         (f"measure --upstream {URL} --model m --shapes s.json --header SECRET", "Name: value"),
         (f"measure --upstream {URL} --model m --shapes s.json --header x-api-key: SECRET", "without a flag"),
         (f"measure --upstream {URL} --model m --shapes no/such/folder.json", "folder"),

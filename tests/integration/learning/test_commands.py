@@ -33,6 +33,7 @@ def test_without_the_key_nothing_is_probed_until_the_operator_asks(run, ledger_f
         run_upstream(Simulator(has_writes=False)) as upstream,
         serve("--upstream", upstream.url, "--ledger", ledger_flag, "--metrics-port", 0) as gateway,
     ):
+        assert "no routes yet" in run("shapes")
         for model in (MODEL, MODEL, MODEL, ODD_NAME):
             assert not ask(gateway, upstream, model)
         wait_until(lambda: sum(one["requests"] for one in run("shapes", "--json")["routes"]) == 4)
@@ -44,11 +45,13 @@ def test_without_the_key_nothing_is_probed_until_the_operator_asks(run, ledger_f
         table = run("shapes")
         assert "nothing is measured for" in table
         assert table.replace("\n", "").isprintable()
+        assert r"\x1b[2J\x00 [b]odd" in table
+        assert f"Its upstreams are: {upstream.url}" in run("shapes", "--model", "mistyped")
         assert read_metric(gateway, "unmarked_routes") == 2
         assert read_metric(gateway, "measure_budget_tokens") == 0
 
         missing = ("measure", "--missing", "--upstream", upstream.url)
-        assert "1 routes" in run(*missing, "--dry-run")
+        assert "need probes: 1, for about" in run(*missing, "--dry-run")
         assert "left out" in run(*missing, "--measure-budget", 20_000, status=1)
         assert len(upstream.requests) == 4
 
@@ -60,7 +63,7 @@ def test_without_the_key_nothing_is_probed_until_the_operator_asks(run, ledger_f
         wait_until(lambda: read_metric(gateway, "shapes") == 1)
         assert ask(gateway, upstream)
         assert run("shapes", "--json")["routes"][0]["marked"]
-        assert "0 routes" in run(*missing)
+        assert "need probes: none" in run(*missing)
 
         run("shapes", "--export", tmp_path / "learnt.json")
         assert [str(one.treatment) for one in load_shapes(tmp_path / "learnt.json")] == [
@@ -80,7 +83,7 @@ def test_without_the_key_nothing_is_probed_until_the_operator_asks(run, ledger_f
         }
         assert report["total"]["input_tokens"] == sum(truth.input_tokens for truth in upstream.truths)
 
-        run("shapes", "--model", MODEL, "--take-back")
+        assert run("shapes", "--model", MODEL, "--take-back").startswith("Taken back")
         wait_until(lambda: read_metric(gateway, "shapes") == 0)
         assert advice in run(*missing, status=1)
 
@@ -91,8 +94,12 @@ def test_without_the_key_nothing_is_probed_until_the_operator_asks(run, ledger_f
         ("serve --upstream http://127.0.0.1:9 --ledger off", KEY, "--ledger is off"),
         ("serve --openai-upstream http://127.0.0.1:9/v1", KEY, "--anthropic-upstream"),
         ("serve --upstream http://127.0.0.1:9", f"{KEY}\nmore", "can't go in a header"),
-        (f"serve --upstream http://127.0.0.1:9 --measure-key {KEY}", "", "unexpected --measure-key"),
-        ("serve --upstream http://127.0.0.1:9 --measure-budget lots", KEY, "--measure-budget"),
+        (f"serve --upstream http://127.0.0.1:9 --measure-key {KEY}", "", "so set UGW_MEASURE_KEY"),
+        (
+            "serve --upstream http://127.0.0.1:9 --measure-budget lots",
+            KEY,
+            "--measure-budget: expected a whole",
+        ),
         ("shapes --no-cache", "", "--model is required"),
         ("shapes", "", "no such file"),
         ("measure --upstream http://127.0.0.1:9 --missing", "", "no such file"),

@@ -1,5 +1,6 @@
 """kept/usage-0.1.0.jsonl is the standard output of release 0.1.0. Each line's tenant names its case."""
 
+import gzip
 import json
 import shutil
 from datetime import UTC, datetime, timedelta, timezone
@@ -57,6 +58,14 @@ def test_an_export_imported_twice_comes_back_the_same(run, ledger_flag):
     exported = [json.loads(line) for line in run(ledger_flag, "export").out.splitlines()]
     expected = [json.loads(line) for line in EXPORT.read_text().splitlines()]
     assert [new | old for new, old in zip(exported, expected, strict=True)] == exported
+
+
+def test_a_compressed_log_or_a_database_is_refused_in_one_line(run, path, tmp_path):
+    (tmp_path / "log.gz").write_bytes(gzip.compress(EXPORT.read_bytes()))
+    for file, remedy in ((tmp_path / "log.gz", "zcat"), (EXPORT.with_suffix(".db"), "ledger export")):
+        [line] = run(path, "import", file, status=2).err.splitlines()
+        assert remedy in line
+    assert not read_requests(path)
 
 
 def test_a_log_completes_an_open_row_also_with_a_rounded_time(run, path, tmp_path):

@@ -116,5 +116,5 @@ def test_a_url_in_the_wrong_place_is_not_repeated(words, capsys):
 def test_a_missing_driver_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "psycopg", None)
     monkeypatch.delitem(sys.modules, "usage_gateway.ledger.postgres", raising=False)
-    with pytest.raises(LedgerError, match=r"usage-gateway\[postgres\]"):
+    with pytest.raises(LedgerError, match=r"uv tool install '\.\[postgres\]'"):
         open_ledger("postgresql://127.0.0.1:9/d")
