@@ -64,6 +64,13 @@ class MeasureSettings(LedgerSettings):
     # BaseModel has a `json` of its own.
     as_json: bool = Field(False, alias="ugw_json", description="print the report as JSON")
 
+    @model_validator(mode="before")
+    @classmethod
+    def _default_to_the_gateways_upstream(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """Inside the gateway's container, this may be the only upstream that is set."""
+        own = os.environ.get("UGW_ANTHROPIC_UPSTREAM", "").strip()
+        return values | {"upstream": own} if own and not str(values.get("upstream", "")).strip() else values
+
     @model_validator(mode="after")
     def _require_model(self) -> Self:
         if self.missing:

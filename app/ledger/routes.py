@@ -31,7 +31,7 @@ class Traffic(Struct, frozen=True, gc=False):
     kind: Kind
     reason: str
     requests: int
-    weight: int  # how busy it is; it halves each day
+    weight: int  # how busy it is; older requests count for less
     first_us: int
     last_us: int
 

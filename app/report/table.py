@@ -82,6 +82,8 @@ def _format_notes(report: Report) -> Iterator[str]:
     if total.cost:
         share = format_share(total.exact_cost, total.cost)
         yield f"Exact: {format_money(total.exact_cost)}, which is {share} of the cost."
+        if total.unpriced_requests or total.unknown_requests:
+            yield "The cost is incomplete: it leaves out the unpriced and unknown requests below."
     if report.settled_requests:
         yield f"Later measurements settled {count_things(report.settled_requests, 'unverified request')}."
     if savings:

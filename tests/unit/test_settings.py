@@ -58,6 +58,13 @@ def test_help_names_a_variable_that_the_command_reads(command, example, capsys):
     assert example in " ".join(capsys.readouterr().out.split())
 
 
+def test_measure_takes_the_gateways_anthropic_upstream_if_it_has_no_other(monkeypatch):
+    monkeypatch.setenv("UGW_ANTHROPIC_UPSTREAM", "http://a.test")
+    monkeypatch.setenv("UGW_UPSTREAM", "")
+    assert MeasureSettings(missing=True).upstream == "http://a.test"
+    assert MeasureSettings(missing=True, upstream=URL).upstream == URL
+
+
 def test_measures_flags_are_variables_too(monkeypatch):
     for name, value in {"UPSTREAM": URL, "SHAPES": "s.json", "MODEL": "a\nb\n", "JSON": "1"}.items():
         monkeypatch.setenv(f"UGW_{name}", value)

@@ -45,6 +45,7 @@ def test_the_table_lines_up_and_shows_no_zero_for_an_unpriced_model(ledger):
     lines = {line.split()[0]: line for line in text.splitlines() if line}
     assert lines["cut"].split() == ["cut", "1", "246,913,000", "0", "0", "0", "$1,234.57", "1", "partial"]
     assert lines["lab"].split()[-3:] == ["unpriced", "1", "unpriced"]
+    assert "of the cost.\nThe cost is incomplete" in text
     assert (
         len(lines["研究"]) + 2 == len(lines["@a"]) == len(lines["total"])
     )  # each of the two takes two cells
