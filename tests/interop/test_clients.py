@@ -99,7 +99,11 @@ def test_claude_code_reports_the_true_counts(site, backend, monkeypatch, tmp_pat
     output = run_offline(command, site.gateway.url, tmp_path, env)
 
     assert (output["is_error"], output["result"]) == (False, TEXT)
-    first, second = backend.calls[before:]
+    calls = backend.calls[before:]
+    assert len(calls) == 2, "\n".join(
+        [*(f"{call.model} {call.path} {call.truth}" for call in calls), site.gateway.stdout]
+    )
+    first, second = calls
     assert first.truth.written and second.truth.read
     assert "Tokens are counted once." in json.dumps(second.request)
     totals = [sum(pair) for pair in zip(first.truth, second.truth, strict=True)]
