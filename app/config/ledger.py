@@ -140,6 +140,6 @@ class ImportSettings(LedgerSettings):
 
 
 class PruneSettings(LedgerSettings):
-    """Delete old records for good. `ledger export --before DATE` prints the same ones."""
+    """Delete old records for good. `ledger export --before DATE` prints them."""
 
     before: Moment = Field(title="DATE", description="delete the requests begun before this, in UTC")

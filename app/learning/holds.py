@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from ..ledger.routes import DAY_US, Hold, HoldCause
+from ..ledger.routes import Hold, HoldCause
+from ..ledger.schema import DAY_US
 from ..measure.results import SHORT_CONTEXT, RouteResult
 from ..shapes.signatures import Signature, read_signature
 from .needs import Gap, Need

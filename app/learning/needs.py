@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from ..ledger.routes import DAY_US, Traffic
+from ..ledger.routes import Traffic
+from ..ledger.schema import DAY_US
 from ..shapes.model import Route, Shape
 from ..shapes.signatures import Signature
 from ..usage.verdicts import MENDED_BY_MEASURING, Verdict

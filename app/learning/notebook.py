@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 from ..ledger import spending
 from ..ledger.database import Database
-from ..ledger.learnt import Learnt, ShapeStore
-from ..ledger.routes import DAY_US, Hold, RouteStore
+from ..ledger.learnt import Learnt, ShapeStore, list_confirmations
+from ..ledger.routes import Hold, RouteStore
+from ..ledger.schema import DAY_US
+from ..ledger.totals import ALL_TIME
 from ..measure.answers import get_deployment
 from ..measure.changes import Change, apply_results
 from ..measure.check import Finding
@@ -81,6 +83,10 @@ class Notebook:
         for shape in self.read_knowledge(database).list_shapes(model):
             if "unseen" in shape.treatment:
                 self.shapes.retire(database, shape.id)
+        # The shapes that were replaced earlier rested on the word too, and would go on settling records.
+        for shape, _ in list_confirmations(database, *ALL_TIME):
+            if (shape.upstream, shape.model) == (self.upstream, model) and "unseen" in shape.treatment:
+                self.shapes.drop_confirmations(database, shape.id)
         self.shapes.drop_words(database, model)
         self._drop_holds(database, model)
 
@@ -119,13 +125,16 @@ class Notebook:
         return Lesson(changes, hold, not is_same)
 
     def note_check(self, database: Database, shape: Shape, finding: Finding) -> None:
+        now_us = self.clock()
         if finding.status == "same":
-            self.shapes.confirm(database, shape, self.clock(), is_new=False)
-            return
-        if finding.status == "differs":
-            self.shapes.withdraw(database, shape.id, self.clock())
+            # A response may have contradicted the shape meanwhile, and that withdrawal stands.
+            self.shapes.add_confirmations(database, shape, [now_us], confirmed_us=now_us, checked_us=now_us)
+        elif finding.status == "differs":
+            # It stays due, so that it is checked again at once if SIGHUP restores it.
+            self.shapes.withdraw(database, shape.id, now_us)
             self.routes.drop_holds(database, [shape.route])
-        self.shapes.note_check(database, shape.id, self.clock())
+        else:
+            self.shapes.note_check(database, shape.id, now_us)
 
     def _drop_holds(self, database: Database, model: str) -> None:
         self.routes.drop_holds(

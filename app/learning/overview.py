@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from ..ledger.routes import DAY_US, Hold, Traffic
+from ..ledger.routes import Hold, Traffic
+from ..ledger.schema import DAY_US
 from ..shapes.catalog import ShapeInForce
 from ..shapes.model import Route
 from ..usage.verdicts import MENDED_BY_MEASURING, Outcome

@@ -7,8 +7,9 @@ from typing import Self
 
 from ..config.errors import SetupError
 from ..telemetry.record import Record
-from .schema import VERSION, Row, format_upsert, make_rows
+from .schema import VERSION, Row, format_marks, format_upsert, make_rows
 
+_IDS_IN_A_QUERY = 500
 _UPSERT_RECORDS = format_upsert("records")
 _UPSERT_REQUESTS = format_upsert("requests")
 
@@ -59,6 +60,12 @@ class Database(ABC):
             with suppress(LedgerError):  # some failures end the transaction themselves
                 self.query("ROLLBACK")
             raise
+
+    def query_ids(self, start: str, ids: Sequence[str], parameters: Sequence[object] = ()) -> Iterator[Row]:
+        """Runs `start IN (ids)`, for a slice of the ids at a time."""
+        for first in range(0, len(ids), _IDS_IN_A_QUERY):
+            some = ids[first : first + _IDS_IN_A_QUERY]
+            yield from self.query(f"{start} IN ({format_marks(some)})", [*parameters, *some])
 
     def store(self, records: Iterable[Record]) -> None:
         self.store_rows([make_rows(record) for record in records])

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from ..shapes.model import Shape
 from .database import Database
+from .schema import format_marks
 
 
 class Standing(NamedTuple):
@@ -56,6 +57,10 @@ class ShapeStore:
             [(self._upstream, shape_id, at_us) for at_us in times_us],
         )
 
+    def drop_confirmations(self, database: Database, shape_id: str) -> None:
+        statement = "DELETE FROM confirmations WHERE upstream = ? AND shape_id = ?"
+        database.query(statement, [self._upstream, shape_id])
+
     def note_check(self, database: Database, shape_id: str, now_us: int) -> None:
         self._change(database, shape_id, checked_us=now_us)
 
@@ -91,7 +96,7 @@ class ShapeStore:
         row = {"upstream": self._upstream, "id": shape_id, "body": "", "is_learnt": 0, "revision": 1}
         row |= Standing()._asdict() | changes
         database.query(
-            f"INSERT INTO shapes ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})"
+            f"INSERT INTO shapes ({', '.join(row)}) VALUES ({format_marks(row)})"
             " ON CONFLICT (upstream, id) DO UPDATE SET revision = shapes.revision + 1, "
             + ", ".join(f"{name} = excluded.{name}" for name in changes),
             list(row.values()),

@@ -17,6 +17,7 @@ from .old_log import CanCost, OldLine, convert
 
 LINE_LIMIT = 2 * 2**20
 _DURATION_LIMIT_MS = 10**10
+_FIRST_YEAR, _LAST_YEAR = 1970, 2554  # an id begins with the time, in 64 bits of nanoseconds
 _NOT_JSON = "torn, or not a line of JSON"
 _ID = re.compile("[0-9a-f]{32}")
 _BEFORE_A_RECORD = re.compile(r'(?=\{"(?:id|time)":")')
@@ -101,6 +102,8 @@ def _check(record: Record) -> Record:
     """Refuses what no gateway writes and a ledger can't hold."""
     if not (record.started_at.tzinfo and record.time.tzinfo):
         raise ValidationError("a time has no time zone")
+    if not _FIRST_YEAR <= record.started_at.year <= _LAST_YEAR:
+        raise ValidationError("started_at is out of range")
     if not _ID.fullmatch(record.id):
         raise ValidationError("the id is not 32 hex digits")
     if len(record.response_id or "") > TEXT_LIMIT:

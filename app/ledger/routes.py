@@ -10,8 +10,8 @@ from ..shapes.model import Route
 from ..shapes.signatures import Signature
 from ..usage.verdicts import Outcome
 from .database import Database
+from .schema import DAY_US
 
-DAY_US = 86_400_000_000
 KEPT_ROWS = 1000  # of the busiest, and as many of the latest
 
 HoldCause: TypeAlias = Literal["error", "unmeasurable", "no_effect"]

@@ -4,6 +4,7 @@
 rows that are stored in order of time. No column is null: absent text is '', and an absent count is 0.
 """
 
+from collections.abc import Sized
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from typing import Any, TypeAlias
@@ -17,6 +18,7 @@ from .learning_schema import define_learning_tables
 from .likeness import describe_sighting
 
 VERSION = 1
+DAY_US = 86_400_000_000
 
 Row: TypeAlias = tuple[Any, ...]
 
@@ -76,10 +78,14 @@ def define_tables(requests_options: str = "") -> list[str]:
     ]
 
 
+def format_marks(parameters: Sized) -> str:
+    return ", ".join("?" * len(parameters))
+
+
 def format_upsert(table: str, source: str | None = None) -> str:
     """Adds rows, from parameters or from a SELECT. A stored row gives way only to a later revision."""
     columns, key = TABLES[table], KEYS[table]
-    source = source or f"VALUES ({', '.join('?' * len(columns))})"
+    source = source or f"VALUES ({format_marks(columns)})"
     changes = ", ".join(f"{name} = excluded.{name}" for name in columns if name not in key)
     return (
         f"INSERT INTO {table} {source} ON CONFLICT ({', '.join(key)})"

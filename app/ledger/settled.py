@@ -18,7 +18,6 @@ SETTLED = "settled by a later measurement"  # in place of the caveat; it is neve
 NO_LIMIT = 2**62 + 1
 _UNREPORTED = ("revision", "reported_input_tokens", "prompt_bytes", "cacheable_bytes")
 _PASSED_ON = [name for name in REQUESTS if name not in _UNREPORTED]
-_IDS_IN_A_QUERY = 500
 _BRANCHES = 5  # SQLite's parser takes only about a dozen levels
 _decode_record = json.Decoder(Record).decode
 
@@ -64,10 +63,7 @@ def list_alike(
 
 
 def read_records(database: Database, ids: Sequence[str]) -> Iterator[Record]:
-    for first in range(0, len(ids), _IDS_IN_A_QUERY):
-        some = ids[first : first + _IDS_IN_A_QUERY]
-        lines = database.query(f"SELECT line FROM records WHERE id IN ({', '.join('?' * len(some))})", some)
-        yield from (_decode_record(line) for (line,) in lines)
+    return (_decode_record(line) for (line,) in database.query_ids("SELECT line FROM records WHERE id", ids))
 
 
 def format_settled(rules: Sequence[Rule], start_us: int, end_us: int) -> str:

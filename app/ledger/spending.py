@@ -8,7 +8,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from .database import Database
-from .routes import DAY_US
+from .schema import DAY_US
 from .sqlite import SqliteDatabase
 
 LEASE_US = 6_000_000

@@ -12,10 +12,9 @@ from msgspec import Struct, json
 
 from ..usage.buckets import COUNTS
 from .database import Database
+from .schema import DAY_US
 from .settled import Rule, format_settled
 from .sqlite import SqliteDatabase
-
-DAY_US = 86_400_000_000
 
 
 class Span(NamedTuple):
@@ -116,7 +115,6 @@ _WAS_FETCHED = """response_id <> '' AND certainty <> 'free' AND EXISTS (
     SELECT 1 FROM requests f
     WHERE f.is_fetch = 1 AND f.upstream = r.upstream AND f.response_id = r.response_id AND f.call_count > 0
 )"""
-_IDS_IN_A_QUERY = 500
 _decode_groups = json.Decoder(list[Group]).decode
 _decode_singles = json.Decoder(list[Single]).decode
 
@@ -176,13 +174,10 @@ def read_span(
 def read_fetches(database: Database, upstream: str, response_ids: list[str]) -> Iterator[Single]:
     """The fetches of these responses that have charges, from any time."""
     dialect = _get_dialect(database)
-    for first in range(0, len(response_ids), _IDS_IN_A_QUERY):
-        some = response_ids[first : first + _IDS_IN_A_QUERY]
-        statement = f"""
-            SELECT {dialect.join}({dialect.format_array(_SINGLE_COLUMNS)}, ',') FROM requests
-            WHERE is_fetch = 1 AND call_count > 0 AND upstream = ?
-            AND response_id IN ({", ".join("?" * len(some))})"""
-        [(fetches,)] = database.query(statement, [upstream, *some])
+    start = f"""
+        SELECT {dialect.join}({dialect.format_array(_SINGLE_COLUMNS)}, ',') FROM requests
+        WHERE is_fetch = 1 AND call_count > 0 AND upstream = ? AND response_id"""
+    for (fetches,) in database.query_ids(start, response_ids, [upstream]):
         yield from _decode_singles(f"[{fetches or ''}]")
 
 

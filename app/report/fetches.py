@@ -12,7 +12,8 @@ from itertools import chain
 from msgspec import structs
 
 from ..ledger.database import Database
-from ..ledger.totals import DAY_US, Single, Span, find_last_start, list_fetched_creations, read_fetches
+from ..ledger.schema import DAY_US
+from ..ledger.totals import Single, Span, find_last_start, list_fetched_creations, read_fetches
 from ..usage.buckets import COUNTS
 from ..usage.charges import Certainty
 

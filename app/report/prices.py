@@ -6,8 +6,8 @@ from datetime import UTC, date, datetime, time
 
 from genai_prices.types import ConditionalPrice, StartDateConstraint, TieredPrices, TimeOfDateConstraint
 
-from ..ledger.schema import from_microseconds, to_microseconds
-from ..ledger.totals import DAY_US, Cuts
+from ..ledger.schema import DAY_US, from_microseconds, to_microseconds
+from ..ledger.totals import Cuts
 from ..usage.charges import Charge
 from .list_prices import Listing, find_listing
 from .rates import RATE_KEYS, WAIVED, Rates, find_rates
@@ -23,7 +23,7 @@ class Tariff:
         self.listing = listing
         self.cuts = _list_cuts(listing) if listing else Cuts()
         self.terms = terms
-        self._may_be_waived = terms.refusal is not None and terms.refusal not in BILLED_REFUSALS
+        self._may_be_waived = _may_be_waived(listing, terms)
         if self._may_be_waived:
             self.cuts = self.cuts.merge(Cuts(counts=("output_tokens",)))
         self._rates: dict[tuple[int, int, int], Rates | None] = {}
@@ -77,6 +77,13 @@ class PriceBook:
         """Each model that was priced, with the listing that priced it."""
         used = (one for one in self._tariffs.values() if one.was_used)
         return sorted({(one.terms.model or "", one.listing.name) for one in used if one.listing})
+
+
+def _may_be_waived(listing: Listing | None, terms: Charge) -> bool:
+    """The rule is Anthropic's. A layer can report another vendor's filter as a refusal with no category."""
+    if terms.refusal == "uncategorized":
+        return "claude" in f"{terms.model} {listing.model.id if listing else ''}".lower()
+    return terms.refusal is not None and terms.refusal not in BILLED_REFUSALS
 
 
 def _list_cuts(listing: Listing) -> Cuts:

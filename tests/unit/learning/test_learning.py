@@ -11,6 +11,7 @@ from usage_gateway.demo.simulator import Simulator, fold, refuse
 from usage_gateway.learning import budget
 from usage_gateway.learning.knowledge import Knowledge
 from usage_gateway.ledger.learnt import Learnt, Standing
+from usage_gateway.measure.check import Finding
 from usage_gateway.measure.fit import Word
 from usage_gateway.shapes.model import Shape
 
@@ -88,6 +89,28 @@ def test_a_failed_check_withdraws_at_once_though_the_budget_allows_no_measuremen
     desk.upstream.put(Simulator(fold(CREATION, READ)))
     desk.limit = 10_000
     assert desk.work(SECOND) == 2
+    assert list_treatments(desk) == []
+
+
+def test_a_shape_that_failed_its_check_is_checked_again_as_soon_as_it_is_restored(desk):
+    desk.ask()
+    desk.work()
+    desk.now += DAY
+    desk.ask()
+    desk.upstream.put(Simulator(fold(CREATION, READ)))
+    desk.limit = 10_000
+    desk.work(SECOND)
+    desk.notebook.shapes.end_withdrawals(desk.database)
+    desk.work(SECOND)
+    assert list_treatments(desk) == []
+
+
+def test_a_check_that_passes_does_not_end_a_withdrawal_that_came_meanwhile(desk):
+    desk.ask()
+    desk.work()
+    [shape] = desk.knowledge.shapes.values()
+    desk.notebook.shapes.withdraw(desk.database, shape.id, desk.now)
+    desk.notebook.note_check(desk.database, shape, Finding("same", ""))
     assert list_treatments(desk) == []
 
 

@@ -76,6 +76,22 @@ def test_a_log_completes_an_open_row_also_with_a_rounded_time(run, path, tmp_pat
     assert read_ledger(path)[5]["certainty"] == "free" and len(read_requests(path)) == 9
 
 
+def test_two_states_of_a_request_in_one_file_are_one_row(run, path, tmp_path):
+    opened = json.loads(EXPORT.read_text().splitlines()[5])
+    ended = opened | {"certainty": "free", "caveat": None, "started_at": "2027-01-15T05:00:00.001Z"}
+    (tmp_path / "log").write_text(f"{json.dumps(opened)}\n{json.dumps(ended)}")
+    run(path, "import", tmp_path / "log")
+    assert len(read_requests(path)) == 1
+
+
+def test_an_old_request_that_got_no_answer_is_not_free(run, path, tmp_path):
+    line = json.loads(OLD_LOG.read_text().splitlines()[0])
+    line |= {"status": 502, "complete": False, "outcome": "error", "usage": None, "upstream_usage": None}
+    (tmp_path / "log").write_text(json.dumps(line))
+    run(path, "import", tmp_path / "log")
+    assert read_ledger(path)[0]["certainty"] == "unknown"
+
+
 def test_an_old_log_gets_charges_and_is_never_exact(run, path):
     run(path, "import", OLD_LOG)
     records = {record["tenant"]: record for record in read_ledger(path)}
@@ -157,6 +173,8 @@ def test_a_bad_line_is_named_and_loses_nothing_else(run, ledger_flag, tmp_path, 
         b"usage-gateway: listening",
         b'{"level": "info"}',
         b"[]",
+        new[0].replace(b'"2027-01', b'"9999-12'),
+        new[0].replace(b'"2027-01', b'"0001-01'),
         b'{"shape": {"model": "m"}, "confirmed_at": ["2027-01-01T00:00:00Z"]}',
         b"\xff\xfe",
         b"x" * 12_000,
@@ -193,3 +211,18 @@ def test_prune_deletes_what_export_prints_for_the_same_date(run, ledger_flag):
         == left
         == [one[1] for one in read_requests(ledger_flag)]
     )
+
+
+def test_prune_does_not_make_a_later_fetch_bear_the_charges_again(run, ledger_flag):
+    december, january = datetime(2026, 12, 31, tzinfo=UTC), datetime(2027, 1, 1, tzinfo=UTC)
+    steps = [("a", december, False), ("a", january, True), ("b", december, False), ("b", december, True)]
+    fill_ledger(
+        ledger_flag,
+        [
+            build_record(path="/v1/responses", response_id=name, started_at=moment, is_fetch=is_fetch)
+            for name, moment, is_fetch in steps
+        ],
+    )
+    deleted = run(ledger_flag, "prune", "--before", "2027-01-01").out
+    assert read_report(ledger_flag)["total"]["input_tokens"] == 0
+    assert ": 2, begun before" in deleted

@@ -1,11 +1,14 @@
 import json
 from datetime import timedelta
 
+import pytest
 from msgspec import structs
 
 from tests.support.ledgers import fill_ledger, open_ledger, read_ledger
 from tests.support.records import build_record
-from usage_gateway.ledger.schema import read_calls, read_terms
+from usage_gateway.ledger import spending
+from usage_gateway.ledger.database import LedgerError
+from usage_gateway.ledger.schema import make_rows, read_calls, read_terms
 from usage_gateway.telemetry.log import format_line
 from usage_gateway.usage.charges import Caveat, Certainty, Charge, sum_by_model
 
@@ -52,3 +55,22 @@ def test_an_older_state_never_replaces_a_newer_one(ledger_flag):
         assert [one["certainty"] for one in read_ledger(ledger_flag)] == [certainty]
         seen.append(certainty)
     assert seen == ["unknown", "partial", "partial", "exact", "exact", "exact"]
+
+
+def test_a_record_is_in_both_tables_or_in_neither(ledger_flag):
+    record, request = make_rows(build_record())
+    with open_ledger(ledger_flag, create=True) as database, pytest.raises(LedgerError):
+        database.store_rows([(record, (*request[:-1], None))])
+    assert read_ledger(ledger_flag) == []
+
+
+def test_a_lease_keeps_its_model_and_its_tokens_until_it_lapses(ledger_flag):
+    first, second = (spending.Lease("http://a", "model", holder) for holder in "12")
+    with open_ledger(ledger_flag, create=True) as database:
+        assert spending.take_lease(database, first, 0, 500)
+        assert not spending.take_lease(database, second, 0, 70)
+        assert spending.sum_spending(database, 0, with_claims=True).total() == 500
+        database.query("UPDATE leases SET until_us = 1")
+        assert spending.take_lease(database, second, 0, 70)
+        assert not spending.renew_lease(database, first, 500)
+        assert spending.sum_spending(database, 0, with_claims=True).total() == 70

@@ -118,3 +118,10 @@ def test_a_missing_driver_is_named(monkeypatch):
     monkeypatch.delitem(sys.modules, "usage_gateway.ledger.postgres", raising=False)
     with pytest.raises(LedgerError, match=r"uv tool install '\.\[postgres\]'"):
         open_ledger("postgresql://127.0.0.1:9/d")
+
+
+def test_an_empty_file_becomes_a_ledger_for_its_owner_alone(tmp_path):
+    (path := tmp_path / "ledger.db").touch()
+    path.chmod(0o644)
+    fill_ledger(path, [])
+    assert path.stat().st_mode & 0o777 == 0o600

@@ -5,10 +5,11 @@ from contextlib import closing
 import pytest
 from msgspec import structs
 
-from tests.support.ledgers import open_ledger, read_ledger
+from tests.support.ledgers import fill_ledger, open_ledger, read_ledger
 from tests.support.process import wait_until
 from tests.support.records import build_record
 from usage_gateway.config.ledger import LedgerSettings
+from usage_gateway.ledger import shipper as shipping
 from usage_gateway.ledger import upkeep
 from usage_gateway.ledger import writer as writing
 from usage_gateway.ledger.serving import run_ledger
@@ -85,9 +86,12 @@ async def test_held_rows_are_written_at_exit(writer, path):
     assert read_ids(path) == [record.id]
 
 
-async def test_rows_never_go_to_a_file_that_was_moved_away(path):
+@pytest.mark.parametrize("is_replaced", [False, True])
+async def test_rows_never_go_to_a_file_that_was_moved_away(path, is_replaced):
     with run_ledger(path) as (writer, *_):
         moved = path.rename(path.with_name("moved"))
+        if is_replaced:
+            path.touch()
         await wait_for(lambda: writer.obstacle)
         assert not await writer.begin(build_opening())
         moved.rename(path)
@@ -126,4 +130,20 @@ async def test_an_open_row_is_shipped_and_completed_later_whatever_its_text(post
         await writer.update(structs.replace(opening, certainty=Certainty.EXACT, caveat=None))
         await wait_for(lambda: shipper.count_backlog() == 0)
         await writer.begin(opening)
+    assert [one["certainty"] for one in read_ledger(url)] == ["exact"]
+
+
+@pytest.mark.slow
+async def test_a_row_that_ends_while_it_is_shipped_is_shipped_again(postgres, monkeypatch):
+    url, opening = postgres.create_database(), build_opening()
+
+    def end_and_connect(location, create):
+        ended = structs.replace(opening, certainty=Certainty.EXACT, caveat=None)
+        fill_ledger(shipping.locate_spool(location), [ended])
+        return open_ledger(url, create)
+
+    monkeypatch.setattr(shipping, "open_database", end_and_connect)
+    with run_ledger(LedgerSettings(ledger=url).locate_ledger()) as (writer, shipper, _):
+        await writer.begin(opening)
+        await wait_for(lambda: shipper.count_backlog() == 0)
     assert [one["certainty"] for one in read_ledger(url)] == ["exact"]

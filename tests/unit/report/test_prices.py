@@ -84,7 +84,14 @@ def test_the_rules_that_the_list_lacks():
     assert price("gpt-6.2-sol", 0, 3000, 0, 0, cache_write_12h_tokens=1000) == (Decimal("0.009"), None)
     assert price("claude-opus-4-8", MILLION, 0, 0, 0, service_tier="batch") == (Decimal("2.5"), None)
     assert price("claude-opus-4-8", MILLION, 0, 0, 0, inference_geo="not_available") == (5, None)
-    assert price("no-such-model", MILLION, 0, 0, 0, refusal="uncategorized") == (0, None)
+
+
+def test_only_anthropic_waives_a_refusal():
+    assert price("claude-opus-4-8", MILLION, 0, 0, 0, refusal="uncategorized") == (0, None)
+    assert price("no-such-model", MILLION, 0, 0, 0, refusal="cyber") == (0, None)
+    assert price("gpt-5.3-codex", MILLION, 0, 0, 0, refusal="uncategorized") == (Decimal("1.75"), None)
+    call = Charge("no-such-model", MILLION, 0, 0, 0, refusal="uncategorized")
+    assert PriceBook({}).find_tariff("", call).get_rates(0, MILLION, 0) is None
 
 
 def test_a_missing_rate_makes_only_the_calls_that_need_it_inexact():

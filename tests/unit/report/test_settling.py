@@ -13,6 +13,8 @@ from tests.support.reports import pick, read_report, render_report
 from tests.support.responses import NOON, PINS, record_response
 from tests.support.wire import CREATION, MODEL, READ
 from usage_gateway.demo import answers
+from usage_gateway.learning.notebook import Notebook
+from usage_gateway.ledger import likeness
 from usage_gateway.ledger.learnt import ShapeStore
 from usage_gateway.ledger.schema import to_microseconds
 from usage_gateway.ledger.settled import Rule, format_settled
@@ -159,3 +161,26 @@ def test_a_record_that_lacks_part_of_the_evidence_has_no_sighting():
     with_gap = b"".join(itertools.chain(events[:-1], [unreadable], events[-1:]))
     assert not record_response(None, mode="stream", body=with_gap).sighting
     assert not record_response(COLD | {"iterations": [{"type": "compaction", "note": "x" * 70_000}]}).sighting
+
+
+def test_a_route_is_not_settled_by_another_that_shares_its_number(tmp_path, monkeypatch):
+    monkeypatch.setattr(likeness, "ROUTE_BITS", 0)
+    fill_ledger(ledger := tmp_path / "ledger.db", [record_response(COLD, model=one) for one in (MODEL, "b")])
+    confirm(ledger, build_shape(), NOON)
+    assert pick(read_report(ledger, by="certainty,model"), "requests") == {
+        f"exact {MODEL}": 1,
+        "unverified b": 1,
+    }
+
+
+def test_a_word_that_was_taken_back_settles_nothing(ledger_flag):
+    fill_ledger(ledger_flag, [record_response({"input_tokens": 8, READ: 5000, "output_tokens": 2})])
+    for date, is_replaced in (("2027-01-15", True), ("2027-01-16", False)):
+        confirm(ledger_flag, shape := build_shape(creation="unseen", measured_at=date), NOON)
+        if is_replaced:
+            with open_ledger(ledger_flag) as database:
+                ShapeStore(URL).retire(database, shape.id)
+    assert read_report(ledger_flag)["total"]["settled_requests"] == 1
+    with open_ledger(ledger_flag) as database:
+        Notebook(URL, list).take_word_back(database, MODEL)
+    assert read_report(ledger_flag)["total"]["settled_requests"] == 0

@@ -65,6 +65,12 @@ def test_caching_saves_on_reads_and_costs_on_writes(ledger_flag):
     assert (total["cost"], total["cache_savings"], total["double_counted_cost"]) == ("21.25", "38.75", "10")
 
 
+def test_prompts_at_a_threshold_and_just_past_it_are_not_summed(ledger_flag):
+    calls = [Charge("claude-sonnet-4-5", size, 0, 0, 0) for size in (200_000, 200_001)]
+    fill_ledger(ledger_flag, [build_record(charges=(call,)) for call in calls])
+    assert read_report(ledger_flag)["total"]["cost"] == "1.800006"
+
+
 def test_a_fetched_response_is_charged_once_whatever_the_period(ledger_flag):
     december, january, later = "2026-12-02", "2027-01-01", "2027-01-02"
     histories = {

@@ -10,8 +10,8 @@ from tests.support import wire
 from tests.support.ledgers import fill_ledger, open_ledger
 from tests.support.records import build_record
 from usage_gateway.ledger.learnt import ShapeStore
-from usage_gateway.ledger.routes import DAY_US, Hold, Kind, RouteStore, Traffic
-from usage_gateway.ledger.schema import VERSION, to_microseconds
+from usage_gateway.ledger.routes import Hold, Kind, RouteStore, Traffic
+from usage_gateway.ledger.schema import DAY_US, VERSION, to_microseconds
 from usage_gateway.ledger.spending import Lease, note_spending, take_lease
 from usage_gateway.shapes.model import Route, Shape
 from usage_gateway.shapes.signatures import Signature
