@@ -6,7 +6,7 @@ from msgspec import structs
 
 from ..shapes.catalog import Catalog
 from ..telemetry.record import clip
-from ..usage.buckets import has_unsplit_iterations
+from ..usage.buckets import COUNTS, has_unsplit_iterations
 from ..usage.charges import FREE, Bill, Caveat, Certainty, Charge, sum_by_model
 from ..usage.filters import Reading
 from ..usage.request import Requested
@@ -15,6 +15,7 @@ from .headers import decode, make_getter
 from .upstream import Answer
 
 LITELLM = b"x-litellm-version"
+_MAIN_COUNTS = (*COUNTS, "prompt_tokens", "completion_tokens")
 REMEMBERED_ANSWERS = 20_000
 SHORTEST_RANDOM_ID = 24  # servers that give every answer the same id use a short one
 
@@ -33,7 +34,9 @@ class AnswerMemory:
             return False
         if len(self._newer) >= REMEMBERED_ANSWERS:
             self._newer, self._older = {}, self._newer
-        key = hash((answer_id, reading.bill.calls))
+        # The upstream's own counts, since our reading of them changes when a shape is learnt.
+        usage = reading.reported.usage or {}
+        key = hash((answer_id, *[str(usage.get(name)) for name in _MAIN_COUNTS]))
         return self._newer.setdefault(key, self._older.get(key, record_id)) != record_id
 
 

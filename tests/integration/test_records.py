@@ -367,3 +367,11 @@ async def test_no_probe_shows_how_a_layer_that_folds_counts_a_compaction():
     gateway = MockedGateway(wire.both_modes(UPSTREAM))
     record = await send_message(gateway, "json", usage("50/20/0", iterations=iterations))
     assert (record.certainty, add_up(record)) == ("unverified", [430, 520, 0, 4])
+
+
+async def test_a_replay_of_an_answer_from_before_the_measurement_is_noticed_too():
+    gateway, said, answer_id = MockedGateway(), usage("90/-/50"), "msg_" + "a" * 24
+    await send_message(gateway, "json", said, LITELLM, id=answer_id)
+    gateway.shapes.replace(MockedGateway(wire.both_modes(UPSTREAM)).shapes.catalog)
+    record = await send_message(gateway, "json", said, LITELLM, id=answer_id)
+    assert (record.outcome, record.certainty) == ("normalized", "unverified")
