@@ -353,7 +353,10 @@ def test_an_interrupted_run_saves_what_it_finished_and_says_so(listening, front,
     front.put(Simulator(), intercept=interrupt)
     flags = ["--upstream", front.url, "--shapes", path, "--model", MODEL, "--model", "second", "--json"]
     with subprocess.Popen(
-        [*COMMAND, "measure", *flags, "--parallel=1"], stdout=subprocess.PIPE, stderr=subprocess.PIPE
+        [*COMMAND, "measure", *flags, "--parallel=1"],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(number, signal.SIG_DFL),  # a shell's background job ignores SIGINT
     ) as run:
         run.stderr.close()  # as `head` would
         report = json.load(run.stdout)
