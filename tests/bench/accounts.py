@@ -42,7 +42,10 @@ class Accounts:
         Up to `abandoned` further requests were left in flight. Their records may be true or not exact.
         """
         with suppress(AssertionError):
-            wait_until(lambda: self._read_new_lines().count(b"\n") >= len(outputs), self._patience_seconds)
+            # The line of an abandoned request must not be taken for the last answer's.
+            wait_until(
+                lambda: self._read_new_lines().count(b'"exact"') >= len(outputs), self._patience_seconds
+            )
         lines = self._read_new_lines()
         self._checked_bytes += len(lines)
         records = _read_records(lines)
