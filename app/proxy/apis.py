@@ -4,6 +4,8 @@ import re
 from collections.abc import Container
 from enum import Enum, StrEnum, auto
 
+from ..usage.verdicts import Outcome
+
 MESSAGES, CHAT, RESPONSES, OTHER = "/v1/messages", "/v1/chat/completions", "/v1/responses", "other"
 ENDPOINTS = (MESSAGES, CHAT, RESPONSES)
 
@@ -56,6 +58,11 @@ def classify(method: str, path: str) -> Kind:
     if _is_fetch(f"{method} {path}"):
         return Kind.FETCH
     return Kind.UNCOUNTED if method == "POST" else Kind.FREE
+
+
+def choose_outcome(kind: Kind, for_messages: Outcome) -> Outcome:
+    """Only Messages has outcomes of its own."""
+    return for_messages if kind is Kind.MESSAGE else Outcome.PASSTHROUGH
 
 
 def name_endpoint(method: str, path: str) -> str:

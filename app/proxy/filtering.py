@@ -5,7 +5,7 @@ from ..usage.documents import Room
 from ..usage.filters import BodyFilter, Unread, Untyped
 from ..usage.openai import OpenAIJsonFilter, OpenAIStreamFilter
 from ..usage.verdicts import Mode, Outcome, Verdict
-from .apis import Kind
+from .apis import Kind, choose_outcome
 
 _UNCOUNTED = Bill(Certainty.UNKNOWN, Caveat.UNREAD_ENDPOINT)
 
@@ -23,7 +23,7 @@ def leave_unread(kind: Kind, status: int, mode: Mode | None, headers: dict[bytes
         outcome, reason = Outcome.UNREADABLE, "the body is not JSON or an event stream"
     else:
         return None
-    return Unread(build_verdict(kind, outcome, reason), bill)
+    return Unread(Verdict(choose_outcome(kind, outcome), reason), bill)
 
 
 def filter_openai(kind: Kind, mode: Mode | None, has_room: Room, *, hides_usage: bool) -> BodyFilter:
@@ -35,8 +35,3 @@ def filter_openai(kind: Kind, mode: Mode | None, has_room: Room, *, hides_usage:
             has_room=has_room, is_fetched=is_fetched, has_output=kind is not Kind.EMBEDDING
         )
     return Untyped(lambda found: filter_openai(kind, found, has_room, hides_usage=hides_usage))
-
-
-def build_verdict(kind: Kind, outcome: Outcome, reason: str) -> Verdict:
-    """Only Messages has outcomes of its own."""
-    return Verdict(outcome if kind is Kind.MESSAGE else Outcome.PASSTHROUGH, reason)

@@ -14,7 +14,7 @@ from ..usage.message_fields import find_answering_model
 from ..usage.request import Requested
 from ..usage.verdicts import Outcome
 from . import layers
-from .apis import Kind
+from .apis import Kind, choose_outcome
 from .arrival import Arrival, find_text
 from .failures import GatewayError
 from .headers import decode
@@ -38,7 +38,7 @@ def record_opening(arrival: Arrival, upstream: Upstream | None, requested: Reque
         key_hash=arrival.key_hash,
         tenant=arrival.tenant,
         session=arrival.session,
-        outcome=Outcome.ERROR if arrival.kind is Kind.MESSAGE else Outcome.PASSTHROUGH,
+        outcome=choose_outcome(arrival.kind, Outcome.ERROR),
         certainty=Certainty.UNKNOWN,
         caveat=Caveat.STILL_OPEN,
     )

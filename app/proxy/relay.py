@@ -16,7 +16,7 @@ from ..usage.stream import StreamFilter
 from ..usage.verdicts import Outcome
 from ..wire.shortcut import open_shortcut
 from . import headers
-from .apis import Kind
+from .apis import Kind, choose_outcome
 from .arrival import Arrival
 from .failures import GatewayError
 from .filtering import filter_openai, leave_unread
@@ -71,7 +71,7 @@ class Relay:
         self._tell_registry(reading)
         record = self._record(reading)
         if self._reply.stage is Stage.NOT_BEGUN:  # the client gets the error in place of the response
-            outcome = Outcome.ERROR if self._arrival.kind is Kind.MESSAGE else Outcome.PASSTHROUGH
+            outcome = choose_outcome(self._arrival.kind, Outcome.ERROR)
             record = structs.replace(record, status=error.failure.status, outcome=outcome, complete=False)
         if self._reply.first_byte_at is None:
             record = structs.replace(record, ttfb_ms=None)

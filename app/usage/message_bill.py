@@ -53,9 +53,7 @@ def bill_message(reported: Reported, verdict: Verdict, *, is_whole: bool) -> Bil
     if not (is_whole and reported.is_final):
         return Bill(Certainty.PARTIAL, Caveat.CUT_SHORT, calls)
     tools = keep_counts(usage.get("server_tool_use"))
-    if reported.has_uncounted_work or (
-        tools and any(n for name, n in tools.items() if name not in _COUNTED_TOOLS)
-    ):
+    if reported.has_uncounted_work or any(n for name, n in tools.items() if name not in _COUNTED_TOOLS):
         return Bill(Certainty.PARTIAL, Caveat.UNCOUNTED_PART, calls)
     return Bill(Certainty.EXACT, None, calls)
 
