@@ -27,7 +27,7 @@ OTHER_FORMATS = {
 
 
 def run_export(settings: ExportSettings) -> int:
-    with open_database(settings.locate_ledger()) as database:
+    with open_database(settings.locate_ledger(), only_reads=True) as database:
         try:
             for lines in export_lines(database, settings.before):
                 print("\n".join(lines), flush=True)

@@ -7,7 +7,7 @@ from typing import Self
 
 from ..config.errors import SetupError
 from ..telemetry.record import Record
-from .schema import VERSION, Row, format_marks, format_upsert, make_rows
+from .schema import Row, format_marks, format_upsert, make_rows
 
 _IDS_IN_A_QUERY = 500
 _UPSERT_RECORDS = format_upsert("records")
@@ -51,6 +51,14 @@ class Database(ABC):
         self.close()
 
     @contextmanager
+    def close_on_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            self.close()
+            raise
+
+    @contextmanager
     def transaction(self) -> Iterator[None]:
         self.query(self._begin)
         try:
@@ -72,12 +80,16 @@ class Database(ABC):
 
     def store_rows(self, pairs: Sequence[tuple[Row, Row]]) -> None:
         with self.transaction():
-            self.execute_many(_UPSERT_RECORDS, [pair[0] for pair in pairs])
-            self.execute_many(_UPSERT_REQUESTS, [pair[1] for pair in pairs])
+            self.upsert(pairs)
 
-    def _check_version(self, version: int) -> None:
-        if version != VERSION:
+    def upsert(self, pairs: Sequence[tuple[Row, Row]]) -> None:
+        """Call it in a transaction."""
+        self.execute_many(_UPSERT_RECORDS, [pair[0] for pair in pairs])
+        self.execute_many(_UPSERT_REQUESTS, [pair[1] for pair in pairs])
+
+    def _check_version(self, version: int, newest: int) -> None:
+        if not 1 <= version <= newest:
             raise LedgerError(
                 self.name,
-                f"its schema is version {version}, and this release knows {VERSION}; upgrade usage-gateway",
+                f"its schema is version {version}, and this release knows {newest}; upgrade usage-gateway",
             )

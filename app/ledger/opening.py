@@ -4,12 +4,14 @@ from pathlib import Path
 
 from ..config.ledger import Location
 from .database import Database, LedgerError
+from .inbox import file_inbox, show_inbox
 from .sqlite import SqliteDatabase
 
 
-def open_database(location: Location, *, create: bool = False) -> Database:
+def open_database(location: Location, *, create: bool = False, only_reads: bool = False) -> Database:
+    """Its tables have every record that was committed before."""
     if isinstance(location, Path):
-        return SqliteDatabase(location, create=create)
+        return open_file(location, create=create, only_reads=only_reads)
     try:
         from .postgres import PostgresDatabase
     except ImportError:
@@ -19,3 +21,10 @@ def open_database(location: Location, *, create: bool = False) -> Database:
             " as in `uv tool install '.[postgres]'` in a clone",
         ) from None
     return PostgresDatabase(location, create=create)
+
+
+def open_file(path: Path, *, create: bool = False, only_reads: bool = False) -> SqliteDatabase:
+    database = SqliteDatabase(path, create=create)
+    with database.close_on_failure():
+        (show_inbox if only_reads else file_inbox)(database)
+    return database

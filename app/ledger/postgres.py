@@ -12,9 +12,9 @@ from psycopg.types.numeric import IntLoader
 
 from ..config.ledger import PostgresUrl
 from .database import Database, LedgerError, Unreachable
-from .schema import VERSION, Row, define_tables
+from .schema import Row, define_tables
 
-SCHEMA = "usage_gateway"
+SCHEMA, VERSION = "usage_gateway", 1
 # The URL can override these. Without them, a server that vanishes holds a connection for a quarter hour.
 _DEFAULTS = {
     "application_name": "usage-gateway",
@@ -32,11 +32,8 @@ class PostgresDatabase(Database):
         self._connection = _connect(url)
         # PostgreSQL sums whole numbers into decimals, where SQLite keeps them whole.
         self._connection.adapters.register_loader("numeric", IntLoader)
-        try:
+        with self.close_on_failure():
             self._prepare(create)
-        except BaseException:
-            self.close()
-            raise
 
     def query(self, statement: str, parameters: Sequence[object] = ()) -> list[Row]:
         with self._open_cursor() as cursor:
@@ -71,7 +68,7 @@ class PostgresDatabase(Database):
                     self.name, "this database has no ledger; `serve` and `ledger import` make one"
                 )
             self._create_tables()
-        self._check_version(self.query("SELECT max(version) FROM schema_version")[0][0])
+        self._check_version(self.query("SELECT max(version) FROM schema_version")[0][0], VERSION)
 
     def _has_tables(self) -> bool:
         statement = "SELECT 1 FROM pg_tables WHERE schemaname = ? AND tablename = 'schema_version'"

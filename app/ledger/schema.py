@@ -17,7 +17,6 @@ from ..usage.charges import Caveat, Charge
 from .learning_schema import define_learning_tables
 from .likeness import describe_sighting
 
-VERSION = 1
 DAY_US = 86_400_000_000
 
 Row: TypeAlias = tuple[Any, ...]
@@ -101,9 +100,9 @@ def from_microseconds(microseconds: int) -> datetime:
     return _EPOCH + microseconds * _MICROSECOND
 
 
-def make_rows(record: Record) -> tuple[Row, Row]:
-    """The record's row in `records`, and its row in `requests`."""
-    line, revision = format_line(record)[:-1].decode(), compute_revision(record)
+def make_rows(record: Record, formatted: bytes = b"") -> tuple[Row, Row]:
+    """The record's row in `records`, and its row in `requests`. `formatted` is its line, if at hand."""
+    line, revision = (formatted or format_line(record)[:-1]).decode(), compute_revision(record)
     calls = [call for charge in record.charges for call in charge.calls or (charge,)]
     call = calls[0] if len(calls) == 1 else _NO_CALL
     request: Row = (

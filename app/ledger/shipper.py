@@ -76,9 +76,9 @@ class Shipper:
                 logger.warning("rows not shipped: %.0f; they wait in %s for the next start", left, self._path)
 
     def count_backlog(self) -> float:
-        """Any thread may ask."""
+        """Any thread may ask. A commit that is still in the inbox counts as one row."""
         with suppress(LedgerError), SqliteDatabase(self._path) as spool:
-            return float(spool.query("SELECT count(*) FROM records")[0][0])
+            return float(spool.query("SELECT (SELECT count(*) FROM records) + count(*) FROM inbox")[0][0])
         return float("nan")
 
     def _ship_until_stopped(self, spool: SqliteDatabase) -> None:

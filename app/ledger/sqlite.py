@@ -3,13 +3,14 @@
 import os
 import sqlite3
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from .database import Busy, Database, LedgerError
-from .schema import VERSION, Row, define_tables
+from .schema import Row, define_tables
 
+VERSION = 2  # version 1 lacks the table of `inbox.py`
 APPLICATION_ID = int.from_bytes(b"UGWL")
 PATIENCE_SECONDS = 30
 LOG_KEPT_BYTES = 64 * 2**20  # the write-ahead log grows during a long read, and is cut back to this
@@ -30,11 +31,8 @@ class SqliteDatabase(Database):
             raise LedgerError(path, error.strerror) from None
         except sqlite3.Error as error:
             raise self._explain(error) from None
-        try:
+        with self.close_on_failure():
             self._prepare(create)
-        except BaseException:
-            self.close()
-            raise
 
     def query(self, statement: str, parameters: Sequence[object] = ()) -> list[Row]:
         try:
@@ -47,6 +45,20 @@ class SqliteDatabase(Database):
             self._connection.executemany(statement, rows)
         except sqlite3.Error as error:
             raise self._explain(error) from None
+
+    @property
+    def has_inbox(self) -> bool:
+        return self._read_version() >= 2
+
+    @contextmanager
+    def limit_patience(self, seconds: float) -> Iterator[None]:
+        """How long to wait for another connection's lock."""
+        [(usual,)] = self.query("PRAGMA busy_timeout")
+        self.query(f"PRAGMA busy_timeout = {seconds * 1000:.0f}")
+        try:
+            yield
+        finally:
+            self.query(f"PRAGMA busy_timeout = {usual}")
 
     def touch(self) -> None:
         """Makes the smallest possible write."""
@@ -65,11 +77,23 @@ class SqliteDatabase(Database):
             self._create_tables()
         if self.query("PRAGMA application_id") != [(APPLICATION_ID,)]:
             raise LedgerError(self.name, "this file is not a ledger of usage-gateway")
-        self._check_version(self.query("PRAGMA user_version")[0][0])
+        self._check_version(self._read_version(), VERSION)
         if create:
             self._use_write_ahead_log()
+            self._add_inbox()
         self.query("PRAGMA synchronous = NORMAL")
         self.query(f"PRAGMA journal_size_limit = {LOG_KEPT_BYTES}")
+
+    def _read_version(self) -> int:
+        return int(self.query("PRAGMA user_version")[0][0])
+
+    def _add_inbox(self) -> None:
+        if not self.has_inbox:
+            with self.transaction():
+                self.query(
+                    "CREATE TABLE IF NOT EXISTS inbox (serial INTEGER PRIMARY KEY, lines BLOB NOT NULL)"
+                )
+                self.query("PRAGMA user_version = 2")
 
     def _is_blank(self) -> bool:
         return not self.query("SELECT 1 FROM sqlite_master LIMIT 1")
@@ -82,7 +106,7 @@ class SqliteDatabase(Database):
                 for statement in define_tables("WITHOUT ROWID"):
                     self.query(statement)
                 self.query(f"PRAGMA application_id = {APPLICATION_ID}")
-                self.query(f"PRAGMA user_version = {VERSION}")
+                self.query("PRAGMA user_version = 1")
 
     def _use_write_ahead_log(self) -> None:
         """SQLite does not wait for the lock that this change needs."""

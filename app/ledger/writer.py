@@ -9,10 +9,11 @@ import logging
 from itertools import islice
 from time import monotonic
 
+from ..telemetry.log import format_line
 from ..telemetry.record import Record
 from ..usage.charges import Certainty
 from .database import Busy, LedgerError
-from .schema import Row, make_rows
+from .inbox import Inbox
 from .sqlite import SqliteDatabase
 
 LOCK_RETRY_SECONDS = 0.001
@@ -27,11 +28,12 @@ logger = logging.getLogger(__name__)
 
 class Writer:
     def __init__(self, database: SqliteDatabase) -> None:
-        self._database = database
+        self._database, self._inbox = database, Inbox(database)
         database.query("PRAGMA busy_timeout = 0")
         database.query("PRAGMA wal_autocheckpoint = 0")
-        self._openings: dict[str, tuple[Row, Row]] = {}  # dropped if their commit fails
-        self._updates: dict[str, tuple[Row, Row]] = {}  # held if it fails
+        database.query("PRAGMA secure_delete = FAST")  # some builds would overwrite each page that is filed
+        self._openings: dict[str, bytes] = {}  # dropped if their commit fails
+        self._updates: dict[str, bytes] = {}  # held if it fails
         self._waiters: list[asyncio.Future[bool]] = []
         self.obstacle: str | None = (
             None  # a reason not to write that SQLite can't see; another thread sets it
@@ -41,12 +43,12 @@ class Writer:
 
     def begin(self, record: Record) -> asyncio.Future[bool]:
         if self.is_writable:
-            self._openings[record.id] = make_rows(record)
+            self._openings[record.id] = format_line(record)
         return self._await_commit()
 
     def update(self, record: Record) -> asyncio.Future[bool]:
         if self.is_writable or self.count_held() < HELD_ROWS_LIMIT or record.certainty is not Certainty.FREE:
-            self._updates[record.id] = make_rows(record)
+            self._updates[record.id] = format_line(record)
         else:
             self.dropped += 1
         return self._await_commit()
@@ -57,9 +59,8 @@ class Writer:
     def close(self) -> None:
         """Call it when the loop has stopped."""
         try:
-            if self._updates:
-                self._database.query(f"PRAGMA busy_timeout = {LOCK_PATIENCE_SECONDS * 1000:.0f}")
-                self._database.store_rows(list(self._updates.values()))
+            with self._database.limit_patience(LOCK_PATIENCE_SECONDS):
+                self._inbox.close(list(self._updates.values()))
         except LedgerError as error:
             self.dropped += len(self._updates)
             logger.warning("%s", error)
@@ -103,8 +104,7 @@ class Writer:
         loop = asyncio.get_running_loop()
         batch = dict(islice(self._updates.items(), RECOVERY_ROWS))
         try:
-            self._store(list(batch.values()))
-            self._database.touch()  # with no row held, only this shows that writing works
+            self._store(list(batch.values()))  # also with no row held, to see that writing works
         except LedgerError:
             self.failures += 1
             loop.call_later(RECOVERY_SECONDS, self._recover)
@@ -117,8 +117,8 @@ class Writer:
             self.is_writable = True
             logger.info("the ledger can be written again")
 
-    def _store(self, rows: list[tuple[Row, Row]]) -> None:
+    def _store(self, lines: list[bytes]) -> None:
         if self.obstacle:
             raise LedgerError(self._database.name, self.obstacle)
-        self._database.store_rows(rows)
+        self._inbox.add(lines)
         self.commits += 1

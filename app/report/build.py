@@ -36,7 +36,7 @@ def build_report(settings: ReportSettings, show_progress: Callable[[float], None
         needed.add("key")
 
     location = settings.locate_ledger()
-    with open_database(location) as database:
+    with open_database(location, only_reads=True) as database:
         prepare_for_totals(database)
         period = _choose_period(settings, database)
         report = Report(period, settings.groupings, sources)

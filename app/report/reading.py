@@ -51,7 +51,7 @@ class Reader(ExitStack):
         """With `by_day`, each span lies within one day."""
         spans = self._list_spans(database, period, by_day)
         for _ in range(READERS + 1):
-            connection = self.enter_context(open_database(self._location))
+            connection = self.enter_context(open_database(self._location, only_reads=True))
             prepare_for_totals(connection)
             self._idle.put(connection)
         pool = ThreadPoolExecutor(READERS)

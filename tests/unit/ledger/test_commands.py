@@ -15,7 +15,7 @@ from tests.support.reports import read_report
 from usage_gateway.cli.main import main
 from usage_gateway.ledger import log_reader, transfer
 from usage_gateway.ledger.learnt import ShapeStore
-from usage_gateway.ledger.schema import VERSION
+from usage_gateway.ledger.sqlite import VERSION
 
 KEPT = Path(__file__).with_name("kept")
 OLD_LOG, EXPORT = KEPT / "usage-0.1.0.jsonl", KEPT / "version-1.jsonl"
@@ -46,7 +46,9 @@ def read_requests(ledger):
 def test_a_ledger_of_each_release_opens_whole(version, run, path, tmp_path):
     kept, lines = tmp_path / "kept.db", KEPT / f"version-{version}.jsonl"
     shutil.copy(lines.with_suffix(".db"), kept)
-    open_ledger(kept, create=True).close()
+    assert run(kept, "export").out == lines.read_text()
+    with open_ledger(kept, create=True) as database:
+        assert database.query("PRAGMA user_version") == [(VERSION,)]
     assert run(kept, "export").out == lines.read_text()
     run(path, "import", lines)
     assert read_requests(kept) == read_requests(path)

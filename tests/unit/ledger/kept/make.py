@@ -7,12 +7,13 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from tests.support import wire
-from tests.support.ledgers import fill_ledger, open_ledger
+from tests.support.ledgers import fill_ledger, leave_in_inbox, open_ledger
 from tests.support.records import build_record
 from usage_gateway.ledger.learnt import ShapeStore
 from usage_gateway.ledger.routes import Hold, Kind, RouteStore, Traffic
-from usage_gateway.ledger.schema import DAY_US, VERSION, to_microseconds
+from usage_gateway.ledger.schema import DAY_US, to_microseconds
 from usage_gateway.ledger.spending import Lease, note_spending, take_lease
+from usage_gateway.ledger.sqlite import VERSION
 from usage_gateway.shapes.model import Route, Shape
 from usage_gateway.shapes.signatures import Signature
 from usage_gateway.telemetry.log import format_line
@@ -97,6 +98,7 @@ if __name__ == "__main__":
     ]
     path = Path(__file__).with_name(f"version-{VERSION}.db")
     path.unlink(missing_ok=True)
-    fill_ledger(path, records)
+    fill_ledger(path, records[:-3])
     add_learning(path, to_microseconds(start))
+    leave_in_inbox(path, records[-3:-1], records[-1:])
     path.with_suffix(".jsonl").write_bytes(b"".join(map(format_line, records)))
