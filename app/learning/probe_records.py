@@ -30,7 +30,7 @@ class ProbeRecorder:
 
     def begin(self, route: Route, probe: Probe) -> tuple[Arrival, Record]:
         arrival = note_arrival("POST", probe.path, self._headers, self._upstream.host, None)
-        arrival = structs.replace(arrival, tenant=PROBES_TENANT)
+        arrival = structs.replace(arrival, record=structs.replace(arrival.record, tenant=PROBES_TENANT))
         return arrival, record_opening(arrival, self._upstream, Requested(route.model, route.thinking))
 
     def end(self, arrival: Arrival, exchange: Exchange) -> Record:

@@ -46,9 +46,9 @@ class Writer:
             self._openings[record.id] = format_line(record)
         return self._await_commit()
 
-    def update(self, record: Record) -> asyncio.Future[bool]:
+    def update(self, record: Record, line: bytes = b"") -> asyncio.Future[bool]:
         if self.is_writable or self.count_held() < HELD_ROWS_LIMIT or record.certainty is not Certainty.FREE:
-            self._updates[record.id] = format_line(record)
+            self._updates[record.id] = line or format_line(record)
         else:
             self.dropped += 1
         return self._await_commit()

@@ -8,8 +8,10 @@ from time import monotonic, time_ns
 
 from msgspec import Struct
 
-from ..telemetry.record import clip
-from .apis import Kind, classify, name_endpoint
+from ..telemetry.record import Record, clip
+from ..usage.charges import Caveat, Certainty
+from ..usage.verdicts import Outcome
+from .apis import Kind, choose_outcome, classify, name_endpoint
 from .headers import decode
 
 # Where an upstream looks for the caller's key, in its order. The default is LiteLLM's.
@@ -25,33 +27,30 @@ _serials = count(int.from_bytes(os.urandom(8)) >> 1)
 
 
 class Arrival(Struct, frozen=True, gc=False):
-    id: str
-    started_at: datetime
+    record: Record  # of a request that is still open; each later record adds to it
     clock: float  # monotonic, for durations
-    method: str
-    path: str
-    endpoint: str
     kind: Kind
-    key_hash: str | None
-    tenant: str | None
-    session: str | None
 
 
 def note_arrival(
     method: str, path: str, headers: dict[bytes, bytes], upstream_host: bytes, tenant_header: bytes | None
 ) -> Arrival:
-    return Arrival(
-        f"{time_ns():016x}{next(_serials):016x}",
-        datetime.now(UTC),
-        monotonic(),
-        method,
-        clip(path) or "",
-        name_endpoint(method, path),
-        classify(method, path),
-        _hash_key(headers, _VENDORS_KEY_HEADERS.get(upstream_host, _KEY_HEADERS)),
-        clip(decode(headers, tenant_header)) if tenant_header else None,
-        find_text(headers, _SESSION_HEADERS),
+    now, kind = datetime.now(UTC), classify(method, path)
+    record = Record(
+        id=f"{time_ns():016x}{next(_serials):016x}",
+        started_at=now,
+        time=now,
+        method=method,
+        path=clip(path) or "",
+        endpoint=name_endpoint(method, path),
+        key_hash=_hash_key(headers, _VENDORS_KEY_HEADERS.get(upstream_host, _KEY_HEADERS)),
+        tenant=clip(decode(headers, tenant_header)) if tenant_header else None,
+        session=find_text(headers, _SESSION_HEADERS),
+        outcome=choose_outcome(kind, Outcome.ERROR),
+        certainty=Certainty.UNKNOWN,
+        caveat=Caveat.STILL_OPEN,
     )
+    return Arrival(record, monotonic(), kind)
 
 
 def find_text(headers: dict[bytes, bytes], names: tuple[bytes, ...]) -> str | None:

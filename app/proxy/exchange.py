@@ -93,7 +93,7 @@ class Exchange:
         length = self.headers.get(b"content-length")
         if kind is Kind.MESSAGE:
             await upload.read_whole(int(length or 0), is_messages=True)
-        elif self.arrival.endpoint == CHAT and self.gateway.settings.request_stream_usage:
+        elif self.arrival.record.endpoint == CHAT and self.gateway.settings.request_stream_usage:
             await upload.read_whole(int(length or 0), is_messages=False)
             upload.ask_for_stream_usage()
         else:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Protocol, TypeAlias
 
 from ..config.settings import Settings
+from ..telemetry.log import UsageLog, format_line
 from ..telemetry.record import Record
 from .apis import Api
 from .layers import AnswerMemory
@@ -24,8 +25,11 @@ class Ledger(Protocol):
     def begin(self, record: Record) -> Awaitable[bool]:
         """If it fails, the row is dropped, since the request will not be forwarded."""
 
-    def update(self, record: Record) -> Awaitable[bool]:
-        """Adds the row, or replaces the one with its id. If it fails, the row is written later."""
+    def update(self, record: Record, line: bytes = b"") -> Awaitable[bool]:
+        """Adds the row, or replaces the one with its id. If it fails, the row is written later.
+
+        `line` is the record's log line, if that has been made already.
+        """
 
 
 @dataclass
@@ -33,6 +37,7 @@ class Gateway:
     settings: Settings
     upstreams: dict[Api, Upstream]
     ledger: Ledger | None = None
+    log: UsageLog | None = None
     consumers: list[Consumer] = field(default_factory=list)  # each gets every request's last record
     open_streams: int = 0
 
@@ -44,7 +49,14 @@ class Gateway:
 
     def close_row(self, record: Record) -> Awaitable[bool] | None:
         """Hands on a request's last record. The result, if there is a ledger, waits for its commit."""
-        stored = self.ledger.update(record) if self.ledger else None
+        stored = self.write_last(record)
         for consume in self.consumers:
             consume(record)
         return stored
+
+    def write_last(self, record: Record) -> Awaitable[bool] | None:
+        """Only to the log and the ledger. The consumers count traffic, and a probe is none."""
+        line = format_line(record)
+        if self.log:
+            self.log.write(line)
+        return self.ledger.update(record, line) if self.ledger else None

@@ -14,7 +14,7 @@ from ..usage.message_fields import find_answering_model
 from ..usage.request import Requested
 from ..usage.verdicts import Outcome
 from . import layers
-from .apis import Kind, choose_outcome
+from .apis import Kind
 from .arrival import Arrival, find_text
 from .failures import GatewayError
 from .headers import decode
@@ -25,22 +25,11 @@ _REQUEST_ID_HEADERS = (b"request-id", b"x-request-id", b"x-litellm-call-id")
 
 def record_opening(arrival: Arrival, upstream: Upstream | None, requested: Requested) -> Record:
     """What stays in the ledger if the gateway is killed. The other two records add to it."""
-    return Record(
-        id=arrival.id,
-        started_at=arrival.started_at,
-        time=arrival.started_at,
-        method=arrival.method,
-        path=arrival.path,
-        endpoint=arrival.endpoint,
+    return structs.replace(
+        arrival.record,
         upstream=upstream.url if upstream else None,
         model=clip(requested.model),
         thinking=requested.thinking if arrival.kind is Kind.MESSAGE else None,
-        key_hash=arrival.key_hash,
-        tenant=arrival.tenant,
-        session=arrival.session,
-        outcome=choose_outcome(arrival.kind, Outcome.ERROR),
-        certainty=Certainty.UNKNOWN,
-        caveat=Caveat.STILL_OPEN,
     )
 
 
@@ -75,7 +64,7 @@ def record_answer(
 ) -> Record:
     headers, verdict, reported = answer.headers, reading.verdict, reading.reported
     bill = layers.correct_bill(
-        reading, arrival.kind, requested, answer, lambda: memory.has_seen(reading, arrival.id)
+        reading, arrival.kind, requested, answer, lambda: memory.has_seen(reading, arrival.record.id)
     )
     catalog, buckets, now = answer.upstream.shapes.catalog, verdict.buckets, monotonic()
     served_model = find_answering_model(reported.usage) or reported.model

@@ -1,6 +1,6 @@
 """The FastAPI app: its routes and its lifespan."""
 
-from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from functools import partial
 from typing import Any, TypeAlias
@@ -9,7 +9,7 @@ import httpx
 from fastapi import FastAPI
 from fastapi.responses import JSONResponse
 from starlette.requests import Request
-from starlette.routing import Route
+from starlette.routing import Match, Route
 from starlette.types import Receive, Scope, Send
 from typing_extensions import override
 
@@ -32,6 +32,18 @@ class _App(FastAPI):
     def __call__(self, scope: Scope, receive: Receive, send: Send) -> Coroutine[Any, Any, None]:
         """Straight to the routes. They answer their own errors, so the middleware would only cost time."""
         return self.router.app(scope, receive, send)
+
+
+class _Endpoint(Route):
+    """A fixed path, for any method. Starlette's general matching would take a twentieth of a request."""
+
+    @override
+    def matches(self, scope: Scope) -> tuple[Match, Scope]:
+        return Match.FULL if scope["path"] == self.path else Match.NONE, {}
+
+    @override
+    def handle(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:  # type: ignore[override]
+        return self.app(scope, receive, send)
 
 
 def create_gateway(
@@ -76,10 +88,10 @@ def create_app(
     )
     # These are raw ASGI routes, so that bodies stream and no header is added or joined.
     proxy = Proxy(gateway)
-    app.router.routes += [Route(path, proxy) for path in (*ENDPOINTS, "/v1/{rest:path}")]
+    app.router.routes += [_Endpoint(path, proxy) for path in ENDPOINTS]
     app.router.routes += [
         Route("/healthz", report_health, methods=()),
         Route("/readyz", report_readiness, methods=()),
     ]
-    app.router.default = proxy  # it gives any other path a 404 with a hint, and a record
+    app.router.default = proxy  # it forwards the rest of /v1/, and gives other paths a 404 and a record
     return app

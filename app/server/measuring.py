@@ -21,7 +21,7 @@ from ..ledger.database import LedgerError
 from ..ledger.spending import sum_spending
 from ..measure.sender import KeyRefused
 from ..proxy.apis import Api
-from ..proxy.gateway import Consumer, Gateway
+from ..proxy.gateway import Gateway
 from ..telemetry.record import Record
 from ..wire.transport import UpstreamTransport
 from .sharing import Sharing
@@ -35,17 +35,14 @@ logger = logging.getLogger(__name__)
 
 
 class Measurer:
-    def __init__(
-        self, gateway: Gateway, sharing: Sharing, log: Consumer, key: str, is_draining: Callable[[], bool]
-    ) -> None:
+    def __init__(self, gateway: Gateway, sharing: Sharing, key: str, is_draining: Callable[[], bool]) -> None:
         ledger, upstream = gateway.ledger, gateway.upstreams[Api.ANTHROPIC]
         assert ledger
         assert sharing.errands
 
         async def close_row(record: Record) -> None:
-            # The gateway's other consumers count traffic, and a probe is none.
-            log(record)
-            await ledger.update(record)
+            if stored := gateway.write_last(record):
+                await stored
 
         # Upstreams differ in which of the two they read.
         headers = {"x-api-key": key, "authorization": f"Bearer {key}"}

@@ -38,9 +38,10 @@ def serve(settings: Settings) -> None:
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until the event loop takes it over
     _raise_open_file_limit()
     with send_notices_to_stderr(), _open_standard_output() as sink, ExitStack() as stack:
-        shapes, log = ShapesInForce(settings), UsageLog(sink)
+        shapes = ShapesInForce(settings)
         gateway = create_gateway(settings, shapes.registry)
-        gateway.consumers += [log.take, UnmarkedRoutes(settings).take]
+        gateway.log = UsageLog(sink)
+        gateway.consumers.append(UnmarkedRoutes(settings).take)
         listener = listen(settings.host, settings.port)
         notices = [f"listening on {format_address(listener.getsockname())}", *describe_upstreams(settings)]
         ledger = None if settings.ledger == OFF else stack.enter_context(run_ledger(settings.locate_ledger()))
@@ -57,7 +58,7 @@ def serve(settings: Settings) -> None:
             from .measuring import Measurer
 
             key = settings.measure_key.get_secret_value()
-            measurer = Measurer(gateway, sharing, log.take, key, lambda: server.should_exit)
+            measurer = Measurer(gateway, sharing, key, lambda: server.should_exit)
             services.append(measurer.run())
         server: Server = Server(
             create_app(gateway, services, lambda: server.should_exit), settings.drain_timeout

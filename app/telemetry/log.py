@@ -16,8 +16,8 @@ class UsageLog:
         self._sink = sink
         self._told_of_drops = False
 
-    def take(self, record: Record) -> None:
-        self._sink.write(format_line(record))
+    def write(self, line: bytes) -> None:
+        self._sink.write(line)
         if self._sink.dropped and not self._told_of_drops:
             self._told_of_drops = True
             logger.warning("standard output is not taking the usage log, and lines are being dropped")

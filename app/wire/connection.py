@@ -49,16 +49,14 @@ class UpstreamConnection(asyncio.Protocol):
         self._reader: asyncio.Future[None] | None = None
         self._writer: asyncio.Future[None] | None = None
         self._spare_socket: SpareSocket | None = None
+        self._parser, self._expects_body = self._create_parser(), True
 
     def begin(self, data: bytes, *, expects_body: bool = True) -> None:
         """Sends a request's head, or all of a small request."""
         self.state, self.shortcut, self._unread_bytes = State.AWAITING_HEAD, None, 0
+        if not self._expects_body:  # the parser would still wait for the body that the last head described
+            self._parser = self._create_parser()
         self._expects_body = expects_body
-        self._parser = httptools.HttpResponseParser(self)
-        # As lenient as the clients that the gateway stands in for.
-        self._parser.set_dangerous_leniencies(
-            lenient_headers=True, lenient_optional_cr_before_lf=True, lenient_spaces_after_chunk_size=True
-        )
         if self.transport.is_closing():
             self._break(httpx.ReadError("the connection ended before an answer"))
         else:
@@ -84,12 +82,12 @@ class UpstreamConnection(asyncio.Protocol):
             raise self._fault
 
     async def read_chunk(self) -> bytes:
-        """Empty at the body's end."""
+        """Raises StopAsyncIteration at the body's end."""
         while not self._pieces and self.state is State.IN_BODY:
             self._reader = self._loop.create_future()
             await self._reader
-        if not self._pieces and self._fault:
-            raise self._fault
+        if not self._pieces:
+            raise self._fault or StopAsyncIteration
         chunk = b"".join(self._pieces)
         self._pieces.clear()
         if self._unread_bytes > UNREAD_LIMIT and not self.transport.is_closing():
@@ -192,6 +190,14 @@ class UpstreamConnection(asyncio.Protocol):
     def on_message_complete(self) -> None:
         if self.state is State.IN_BODY:
             self.state = State.ANSWERED
+
+    def _create_parser(self) -> httptools.HttpResponseParser:
+        parser = httptools.HttpResponseParser(self)
+        # As lenient as the clients that the gateway stands in for.
+        parser.set_dangerous_leniencies(
+            lenient_headers=True, lenient_optional_cr_before_lf=True, lenient_spaces_after_chunk_size=True
+        )
+        return parser
 
     def _close_spare_socket(self) -> None:
         if self._spare_socket:

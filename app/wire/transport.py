@@ -6,9 +6,9 @@ It adds no header, and never sends a request twice.
 import asyncio
 import re
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import Awaitable
 from time import monotonic
-from typing import NamedTuple, TypeVar, cast
+from typing import NamedTuple, Self, TypeVar, cast
 
 import httpx
 from typing_extensions import override
@@ -130,9 +130,11 @@ class ResponseBody(httpx.AsyncByteStream):
         return reading if self._patience is None else self._wait_patiently(reading)
 
     @override
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        while chunk := await self.wait(self.connection.read_chunk()):
-            yield chunk
+    def __aiter__(self) -> Self:
+        return self
+
+    def __anext__(self) -> Awaitable[bytes]:
+        return self.wait(self.connection.read_chunk())
 
     @override
     async def aclose(self) -> None:

@@ -234,7 +234,9 @@ class TestTransport:
             await asyncio.sleep(0)
             connection.data_received(chunk(b"third"))
             connection.data_received(chunk(b""))
-            assert (await waiting, taken) == (b"", [b"third"])
+            with pytest.raises(StopAsyncIteration):
+                await waiting
+            assert taken == [b"third"]
 
     async def test_its_sockets_use_tcp_keep_alive(self, client, upstream):
         upstream.answer(response(b"{}"))

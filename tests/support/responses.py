@@ -34,8 +34,8 @@ def record_response(
         body = json.dumps(answers.build_message(model, usage)).encode()
     body = body or b"".join(answers.stream_message(model, {"input_tokens": 0, "output_tokens": 0}, usage))
     reading = replay(body, mode, upstream.shapes.match(requested, mode, make_getter(headers)).judge)
-    arrival = structs.replace(note_arrival("POST", "/v1/messages", {}, b"", None), started_at=at)
+    arrival = note_arrival("POST", "/v1/messages", {}, b"", None)
     record = record_answer(
         arrival, requested, Answer(upstream, 200, mode, headers), reading, None, AnswerMemory()
     )
-    return structs.replace(record, **fields)
+    return structs.replace(record, **{"started_at": at} | fields)
