@@ -33,7 +33,7 @@ def is_header_value(value: str) -> bool:
 class EnvironmentSettings(BaseSettings):
     """Each field is a flag, and a variable with the prefix UGW_."""
 
-    model_config = SettingsConfigDict(env_prefix="UGW_")
+    model_config = SettingsConfigDict(env_prefix="UGW_", defer_build=True)
 
     @model_validator(mode="before")
     @classmethod

@@ -60,6 +60,7 @@ class PostgresDatabase(Database):
         if self.query("SHOW server_encoding")[0][0] not in ("UTF8", "SQL_ASCII"):
             raise LedgerError(self.name, "the database can't hold all text; create it with ENCODING 'UTF8'")
         self.query(f"SET search_path = {SCHEMA}")
+        self.query("SET jit = off")  # compiling a report's query would take longer than running it
         if self.query("SHOW synchronous_commit") == [("off",)]:
             self.query("SET synchronous_commit = on")  # a committed row is deleted from the spool
         if not self._has_tables():

@@ -82,17 +82,19 @@ class Single(Group, array_like=True, gc=False):
 class _Dialect(NamedTuple):
     array: str  # makes the text of a JSON array
     join: str
-    settings: tuple[str, ...]
+    widen_sort: str  # lets a span be sorted in memory; a container may have nowhere to write a file
+    narrow_sort: str
 
     def format_array(self, values: Iterable[str]) -> str:
         return self.array.format(", ".join(values))
 
 
-# A span's sort is small, and a container may have nowhere to write a temporary file.
-_SQLITE = _Dialect("json_array({})", "group_concat", ("PRAGMA temp_store = MEMORY",))
-# Compiling a span's query would take longer than running it.
+# With `temp_store = MEMORY`, SQLite would allocate each row by itself, under a lock that all threads share.
+_SQLITE = _Dialect(
+    "json_array({})", "group_concat", "PRAGMA cache_size = -500000", "PRAGMA cache_size = -2000"
+)
 _POSTGRES = _Dialect(
-    "CAST(json_build_array({}) AS TEXT)", "string_agg", ("SET work_mem = '64MB'", "SET jit = off")
+    "CAST(json_build_array({}) AS TEXT)", "string_agg", "SET work_mem = '64MB'", "RESET work_mem"
 )
 
 OPTIONAL_NAMES = ("tenant", "key_hash", "session", "outcome")
@@ -117,11 +119,6 @@ _WAS_FETCHED = """response_id <> '' AND certainty <> 'free' AND EXISTS (
 )"""
 _decode_groups = json.Decoder(list[Group]).decode
 _decode_singles = json.Decoder(list[Single]).decode
-
-
-def prepare_for_totals(database: Database) -> None:
-    for statement in _get_dialect(database).settings:
-        database.query(statement)
 
 
 def find_start(database: Database, span: Span, skipped: int = 0) -> int | None:
@@ -167,7 +164,9 @@ def read_span(
             ) keyed
             GROUP BY k
         ) summed"""
+    database.query(dialect.widen_sort)
     [(groups, singles)] = database.query(statement, [*cuts, *span])
+    database.query(dialect.narrow_sort)
     return _decode_groups(f"[{groups or ''}]"), _decode_singles(f"[{singles or ''}]")
 
 

@@ -8,7 +8,7 @@ from ..config.report import ReportSettings
 from ..ledger.database import Database
 from ..ledger.opening import open_database
 from ..ledger.schema import from_microseconds
-from ..ledger.totals import ALL_TIME, find_last_start, find_start, prepare_for_totals
+from ..ledger.totals import ALL_TIME, find_last_start, find_start
 from ..shapes.file import load_shapes
 from .fetches import Fetches
 from .list_prices import SOURCE
@@ -37,7 +37,6 @@ def build_report(settings: ReportSettings, show_progress: Callable[[float], None
 
     location = settings.locate_ledger()
     with open_database(location, only_reads=True) as database:
-        prepare_for_totals(database)
         period = _choose_period(settings, database)
         report = Report(period, settings.groupings, sources)
         tally, fetches = Tally(report, book, tenants, has_charts), Fetches(database)
