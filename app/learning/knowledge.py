@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from ..ledger.learnt import Learnt, Standing
 from ..shapes.catalog import Catalog
 from ..shapes.model import Route, Shape
-from ..shapes.rivals import are_rivals
+from ..shapes.rivals import drop_later_rivals
 
 
 class Knowledge:
@@ -21,14 +21,12 @@ class Knowledge:
         self.shapes = {
             shape_id: shape for shape_id, shape in own.items() if not self.get_standing(shape_id).is_replaced
         }
-        winners: dict[Route, list[Shape]] = {}
+        by_route: dict[Route, list[Shape]] = {}
         for shape_id in sorted(self.shapes, key=self.find_measured_us, reverse=True):
-            shape = self.shapes[shape_id]
-            later = winners.setdefault(shape.route, [])
-            # A file has no rivals within itself.
-            if not (learnt.shapes and any(are_rivals(shape, other) for other in later)):
-                later.append(shape)
-        kept = {id(shape) for shapes in winners.values() for shape in shapes}
+            by_route.setdefault(self.shapes[shape_id].route, []).append(self.shapes[shape_id])
+        # A file has no rivals within itself.
+        winners = map(drop_later_rivals, by_route.values()) if learnt.shapes else by_route.values()
+        kept = {id(shape) for shapes in winners for shape in shapes}
         in_force = [shape for shape in self.shapes.values() if id(shape) in kept]
         self.catalog = Catalog(upstream, in_force + [one for one in on_file if one.upstream != upstream])
 

@@ -1,10 +1,12 @@
 """Keeps the shapes in force up to date with the shapes file, and with what the ledger has learnt."""
 
 import asyncio
+import gc
 import logging
 import signal
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
+from typing import TypeVar
 
 from ..config.errors import SetupError
 from ..config.settings import Settings
@@ -16,6 +18,9 @@ from ..shapes.registry import Registry
 from .notices import describe_shapes
 
 POLL_SECONDS = 1
+MANY_OBJECTS = 50_000  # about 2,000 shapes
+
+Built = TypeVar("Built")
 
 logger = logging.getLogger(__name__)
 
@@ -56,8 +61,7 @@ class ShapesInForce:
 
     async def _reload(self, *, restores: bool) -> None:
         try:
-            # In a thread, since a large file takes seconds.
-            on_file = await asyncio.to_thread(self._load)
+            on_file = await _build_aside(self._load)
         except SetupError as error:
             logger.error("reload failed, and the old shapes stay in force: %s", error)
             return
@@ -70,7 +74,7 @@ class ShapesInForce:
             logger.info("%s", notice)
 
     async def _replace(self, on_file: Sequence[Shape], learnt: Learnt) -> None:
-        self.knowledge = await asyncio.to_thread(Knowledge, self._settings.anthropic_url, on_file, learnt)
+        self.knowledge = await _build_aside(lambda: Knowledge(self._settings.anthropic_url, on_file, learnt))
         self.registry.replace(self.knowledge.catalog)
         for shape_id, standing in learnt.standings.items():
             if standing.withdrawn_us:
@@ -88,3 +92,19 @@ class ShapesInForce:
         except OSError:
             return None
         return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+async def _build_aside(build: Callable[[], Built]) -> Built:
+    """In a thread, since many shapes take seconds.
+
+    The collector would stop the event loop for as long as it searches them, so it never gets to see them.
+    They have no cycles, and are freed all the same.
+    """
+    gc.disable()
+    try:
+        before, built = gc.get_count()[0], await asyncio.to_thread(build)
+        if gc.get_count()[0] - before > MANY_OBJECTS:
+            gc.freeze()
+        return built
+    finally:
+        gc.enable()

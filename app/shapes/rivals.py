@@ -21,6 +21,14 @@ def are_rivals(shape: Shape, other: Shape) -> bool:
     return any(find_rivals([shape, other]))
 
 
+def drop_later_rivals(shapes: list[Shape]) -> list[Shape]:
+    """Each shape that stays puts out its rivals further down the list. Without any, this is one pass."""
+    while pair := min(find_rivals(shapes), default=None):
+        winner, rest = shapes[pair[0]], shapes[pair[0] + 1 :]
+        shapes = [*shapes[: pair[0] + 1], *(shape for shape in rest if not are_rivals(winner, shape))]
+    return shapes
+
+
 def find_rivals(shapes: Sequence[Shape]) -> Iterator[tuple[int, int]]:
     """Pairs of positions; at least one if there are any rivals. The time is linear in the shapes."""
     identities = [build_identity(shape) for shape in shapes]

@@ -1,0 +1,30 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.support.wire import shape
+from usage_gateway.shapes import rivals
+from usage_gateway.shapes.model import Shape
+
+
+def build_shape(headers, creation="folded"):
+    return Shape.model_validate(shape("http://llm.test", creation=creation, headers=headers))
+
+
+pins = st.dictionaries(st.sampled_from(["x-a", "x-b"]), st.sampled_from("12"))
+
+
+@given(st.lists(st.builds(build_shape, pins, st.sampled_from(["folded", "excluded"])), max_size=6))
+def test_a_shape_stays_unless_one_that_stays_before_it_is_its_rival(shapes):
+    expected = []
+    for one in shapes:
+        if not any(rivals.are_rivals(one, other) for other in expected):
+            expected.append(one)
+    assert list(map(id, rivals.drop_later_rivals(shapes))) == list(map(id, expected))
+
+
+def test_many_deployments_of_one_model_are_not_compared_in_pairs(monkeypatch):
+    shapes = [build_shape({"x-litellm-model-id": str(number)}) for number in (0, *range(200))]
+    looks, build_identity = [], rivals.build_identity
+    monkeypatch.setattr(rivals, "build_identity", lambda one: looks.append(one) or build_identity(one))
+    assert rivals.drop_later_rivals(shapes) == shapes[1:]
+    assert len(looks) < 5 * len(shapes)
