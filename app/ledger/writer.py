@@ -35,9 +35,9 @@ class Writer:
         self._openings: dict[str, bytes] = {}  # dropped if their commit fails
         self._updates: dict[str, bytes] = {}  # held if it fails
         self._waiters: list[asyncio.Future[bool]] = []
-        self.obstacle: str | None = (
-            None  # a reason not to write that SQLite can't see; another thread sets it
-        )
+        self._is_quiet = False  # the last commit served one request, and none came in the same turn
+        # A reason not to write that SQLite can't see. Another thread sets it.
+        self.obstacle: str | None = None
         self.is_writable = True
         self.commits = self.failures = self.dropped = 0
 
@@ -76,9 +76,12 @@ class Writer:
         if not self.is_writable:
             waiter.set_result(False)
             return waiter
-        if not self._waiters:
-            loop.call_soon(self._commit, monotonic() + LOCK_PATIENCE_SECONDS)
         self._waiters.append(waiter)
+        if self._is_quiet:  # waiting for others to share the commit would only add a turn of the loop
+            self._is_quiet = False
+            self._commit(monotonic() + LOCK_PATIENCE_SECONDS)
+        elif len(self._waiters) == 1:
+            loop.call_soon(self._commit, monotonic() + LOCK_PATIENCE_SECONDS)
         return waiter
 
     def _commit(self, deadline: float) -> None:
@@ -98,6 +101,11 @@ class Writer:
         for waiter in waiters:
             if not waiter.cancelled():
                 waiter.set_result(self.is_writable)
+        if len(waiters) == 1:
+            waiters[0].get_loop().call_soon(self._note_quiet)
+
+    def _note_quiet(self) -> None:
+        self._is_quiet = not self._waiters
 
     def _recover(self) -> None:
         """Writes the held rows a few at a time, and takes requests again when none is left."""

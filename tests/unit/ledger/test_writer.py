@@ -55,6 +55,23 @@ async def test_one_commit_serves_all_and_a_cancelled_waiter_harms_none(writer, p
     assert writer.commits == 1 and read_ids(path) == [record.id for record in records]
 
 
+async def test_a_quiet_gateway_commits_at_once_and_a_busy_one_together(writer, path):
+    async def begin_together(count):
+        waiters = [writer.begin(build_opening()) for _ in range(count)]
+        at_once = [waiter.done() for waiter in waiters]
+        assert all(await asyncio.gather(*waiters))
+        await asyncio.sleep(0)
+        return at_once
+
+    assert [await begin_together(count) for count in (1, 1, 3, 3)] == [
+        [False],
+        [True],
+        [True, False, False],
+        [False] * 3,
+    ]
+    assert (writer.commits, len(read_ids(path))) == (5, 8)
+
+
 async def test_another_writers_lock_delays_the_row_and_not_the_loop(writer, path):
     with open_ledger(path) as other, other.transaction():
         waiter = writer.begin(build_opening())
