@@ -1,4 +1,4 @@
-"""Commits the gateway's rows from the event loop: all that one turn of the loop has queued, together.
+"""Commits the gateway's rows from the event loop, to `inbox.py`. Rows that come together share a commit.
 
 A commit only appends to SQLite's write-ahead log, which is quicker than waking a thread. It never waits for
 a lock or for the disk: a timer retries the first, and `upkeep.py` does the second.
@@ -16,6 +16,7 @@ from .database import Busy, LedgerError
 from .inbox import Inbox
 from .sqlite import SqliteDatabase
 
+GATHERING_TURNS = 6
 LOCK_RETRY_SECONDS = 0.001
 LOCK_PATIENCE_SECONDS = 5
 RECOVERY_SECONDS = 0.1
@@ -81,8 +82,15 @@ class Writer:
             self._is_quiet = False
             self._commit(monotonic() + LOCK_PATIENCE_SECONDS)
         elif len(self._waiters) == 1:
-            loop.call_soon(self._commit, monotonic() + LOCK_PATIENCE_SECONDS)
+            loop.call_soon(self._gather, 1, GATHERING_TURNS)
         return waiter
+
+    def _gather(self, seen: int, turns_left: int) -> None:
+        """Waits while each turn brings more rows. Their requests then go on in step, which spares the CPU."""
+        if len(self._waiters) > seen and turns_left:
+            asyncio.get_running_loop().call_soon(self._gather, len(self._waiters), turns_left - 1)
+        else:
+            self._commit(monotonic() + LOCK_PATIENCE_SECONDS)
 
     def _commit(self, deadline: float) -> None:
         try:

@@ -72,6 +72,14 @@ async def test_a_quiet_gateway_commits_at_once_and_a_busy_one_together(writer, p
     assert (writer.commits, len(read_ids(path))) == (5, 8)
 
 
+async def test_rows_that_keep_coming_share_a_commit_and_cannot_put_it_off_for_ever(writer):
+    waiters = [writer.begin(build_opening())]
+    while not waiters[0].done() and len(waiters) < 100:
+        waiters.append(writer.begin(build_opening()))
+        await asyncio.sleep(0)
+    assert (len(waiters), writer.commits) == (writing.GATHERING_TURNS + 2, 1)
+
+
 async def test_another_writers_lock_delays_the_row_and_not_the_loop(writer, path):
     with open_ledger(path) as other, other.transaction():
         waiter = writer.begin(build_opening())
