@@ -17,6 +17,9 @@ from ..ledger.totals import Single, Span, find_last_start, list_fetched_creation
 from ..usage.buckets import COUNTS
 from ..usage.charges import Certainty
 
+# That request may have been pruned, or may stand in the ledger of another gateway.
+NO_CREATION = "the request that created the response is not in the ledger, and may be on another bill"
+
 _BEST_FIRST = (Certainty.EXACT, Certainty.PARTIAL, Certainty.UNVERIFIED)
 _INCOMPLETE = (Certainty.UNKNOWN, Certainty.PARTIAL)
 _PARTS = ("cache_write_1h_tokens", "cache_write_12h_tokens", "web_search_requests")
@@ -66,7 +69,8 @@ class Fetches:
                 if fetch := self._first_fetches.pop(response, None):
                     yield _make_free(fetch)
         for response, fetch in self._first_fetches.items():
-            yield _take_charges(fetch, fetches.get(response, [fetch]))
+            charged = _take_charges(fetch, fetches.get(response, [fetch]))
+            yield structs.replace(charged, certainty=Certainty.UNVERIFIED.value, caveat=NO_CREATION)
 
     def _walk_back(self, end_us: int) -> Iterator[Span]:
         while (last := find_last_start(self._database, Span(0, end_us))) is not None:

@@ -93,9 +93,13 @@ def test_a_fetched_response_is_charged_once_whatever_the_period(ledger_flag):
     ]
     fill_ledger(ledger_flag, records)
     reports = [read_report(ledger_flag, by="tenant", month=month) for month in ("2026-12", "2027-01")]
-    charged = [
-        {name: cost for name, cost in pick(one, "exact_cost").items() if cost != "0"} for one in reports
+    charged = [{name: cost for name, cost in pick(one, "cost").items() if cost != "0"} for one in reports]
+    not_exact = [
+        {name for name in costs if pick(one, "exact_cost")[name] == "0"}
+        for one, costs in zip(reports, charged, strict=True)
     ]
+    assert not_exact == [{"orphan 0"}, {"orphan now 0", "same id elsewhere 1"}]
+    assert "not in the ledger" in "".join(pick(reports[0], "not_exact")["orphan 0"])
     assert charged[0] == dict.fromkeys(["queued 0", "whole 0", "orphan 0"], "5")
     firsts = ["cut", "whole now", "orphan now", "skewed", "skewed at midnight", "same id elsewhere"]
     assert charged[1] == dict.fromkeys([*(f"{name} 0" for name in firsts), "same id elsewhere 1"], "5")
