@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 from msgspec import structs
 
-from ..shapes.catalog import Catalog
+from ..shapes.catalog import GROUP_HEADER, Catalog
+from ..shapes.model import DEPLOYMENT_HEADER, VERSION_HEADER
 from ..telemetry.record import clip
 from ..usage.buckets import COUNTS, has_unsplit_iterations
 from ..usage.charges import FREE, Bill, Caveat, Certainty, Charge, sum_by_model
@@ -14,7 +15,7 @@ from .apis import Kind
 from .headers import decode, make_getter
 from .upstream import Answer
 
-LITELLM = b"x-litellm-version"
+LITELLM, DEPLOYMENT, GROUP = VERSION_HEADER.encode(), DEPLOYMENT_HEADER.encode(), GROUP_HEADER.encode()
 _MAIN_COUNTS = (*COUNTS, "prompt_tokens", "completion_tokens")
 REMEMBERED_ANSWERS = 20_000
 SHORTEST_RANDOM_ID = 24  # servers that give every answer the same id use a short one
@@ -87,7 +88,7 @@ def name_charges(
     if len(bill.calls) > 1 and bill.calls[-1].model == served_model:
         # The response names the fallback that answered, and the unnamed calls came before that one.
         model = requested_model or served_model
-    if model == requested_model and (b"x-litellm-model-id" in headers or b"x-litellm-model-group" in headers):
+    if model == requested_model and (DEPLOYMENT in headers or GROUP in headers):
         model = catalog.find_fallback_model(requested_model, make_getter(headers)) or model
     if (real_name := decode(headers, b"x-litellm-model-name")) and real_name != model:
         model, alias = real_name, model

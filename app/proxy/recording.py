@@ -81,7 +81,7 @@ def record_answer(
         ttfb_ms=_milliseconds(arrival.clock, first_byte_at or now),
         request_id=find_text(headers, _REQUEST_ID_HEADERS),
         response_id=clip(reported.id),
-        deployment=clip(decode(headers, b"x-litellm-model-id")),
+        deployment=clip(decode(headers, layers.DEPLOYMENT)),
         outcome=verdict.outcome,
         reason=clip(verdict.reason, 2 * TEXT_LIMIT),
         complete=reading.is_whole,

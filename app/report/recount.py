@@ -7,7 +7,7 @@ from msgspec import Struct, structs
 from ..ledger.likeness import awaits_shape
 from ..shapes.catalog import Catalog, ShapeInForce
 from ..shapes.judging import Terms
-from ..shapes.model import SETTLING_US, Route
+from ..shapes.model import SETTLING_US, VERSION_HEADER, Route
 from ..telemetry.record import Record
 from ..usage.buckets import has_unsplit_iterations
 from ..usage.charges import Certainty, Charge
@@ -61,7 +61,7 @@ def recount(record: Record, shape: ShapeInForce) -> tuple[Charge, ...]:
     bill = bill_message(reported, assess(reported, terms.judge), is_whole=True)
     if bill.certainty is not Certainty.EXACT:
         return ()
-    hides_calls = terms.get_header("x-litellm-version") and has_unsplit_iterations(reported.usage or {})
+    hides_calls = terms.get_header(VERSION_HEADER) and has_unsplit_iterations(reported.usage or {})
     return () if hides_calls else bill.calls
 
 

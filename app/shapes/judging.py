@@ -8,7 +8,7 @@ from ..usage.buckets import INPUT, Counts, format_inputs, has_cache_activity
 from ..usage.request import Requested
 from ..usage.verdicts import Outcome, Reported, Verdict, apply_treatment
 from .catalog import BUILT_IN, SHORTEST_DOUBTED_BYTES, Catalog, GetHeader, ShapeInForce
-from .model import Route
+from .model import VERSION_HEADER, Route
 from .traits import list_differences
 
 MOST_BYTES_PER_TOKEN = 20  # real text has about 4
@@ -98,7 +98,7 @@ class Terms(Struct, frozen=True, gc=False):
         if cacheable >= shape.caches_prefix_from_bytes or size >= shape.caches_prompt_from_bytes:
             return "shows no cache activity, though the probes show that such a prompt is cached"
         # It estimates only in streams, and leaves the system prompt out.
-        may_be_estimate = reported.start_usage is not None and self.get_header("x-litellm-version")
+        may_be_estimate = reported.start_usage is not None and self.get_header(VERSION_HEADER)
         if may_be_estimate and is_too_few(counts[INPUT], size):
             return f"is too few tokens for a prompt of {size:,} bytes"
         return None

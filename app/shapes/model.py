@@ -22,7 +22,8 @@ from ..usage.verdicts import Mode
 # A pin is a response header that tells which release or deployment answered.
 # A LiteLLM behind another LiteLLM shows under the prefixed names.
 DEPLOYMENT_HEADER = "x-litellm-model-id"
-VERSION_HEADERS = ("llm_provider-x-litellm-version", "x-litellm-version")
+VERSION_HEADER = "x-litellm-version"
+VERSION_HEADERS = (f"llm_provider-{VERSION_HEADER}", VERSION_HEADER)
 PINNED_HEADERS = tuple(sorted((f"llm_provider-{DEPLOYMENT_HEADER}", DEPLOYMENT_HEADER, *VERSION_HEADERS)))
 
 SETTLING_US = 7 * 86_400_000_000  # a measurement also speaks for the responses of this long before it

@@ -15,7 +15,7 @@ _FIGURES = {
 }
 REPORT = {
     (rows, case, key): Quantity(
-        f"A report over {rows:,} rows, while the ledger is written (one run)", f"{case}: {title}", unit
+        f"A report over {rows:,} rows, while the ledger is written", f"{case}: {title}", unit
     )
     for rows in (MILLION, TEN_MILLION)
     for case in ledger_report.CASES
@@ -24,9 +24,9 @@ REPORT = {
 
 
 def measure_report(results, rows):
-    """One run of each case, which keeps this measure under a minute. `ledger_report` can repeat them."""
+    """The median of three runs of each case, or one run for a larger ledger."""
     # The writer stands for a gateway, which has a core of its own.
     os.sched_setaffinity(0, CORES)
-    for timing in ledger_report.measure(rows, rounds=1):
+    for timing in ledger_report.measure(rows, rounds=3 if rows <= MILLION else 1):
         for key in _FIGURES:
             results.add(REPORT[rows, timing["case"], key], GATEWAY, 1, timing[key])
