@@ -12,7 +12,7 @@ from ..config.ledger import ExportSettings, ImportSettings, PruneSettings
 from ..ledger.database import Database
 from ..ledger.log_reader import Skipped, read_log
 from ..ledger.measurements import Measurements, export_measurements, import_measurements
-from ..ledger.opening import open_database
+from ..ledger.opening import open_records
 from ..ledger.transfer import BATCH_ROWS, export_lines, import_records, prune
 from ..proxy.apis import Kind, classify
 from ..telemetry.record import Record
@@ -27,7 +27,7 @@ OTHER_FORMATS = {
 
 
 def run_export(settings: ExportSettings) -> int:
-    with open_database(settings.locate_ledger(), only_reads=True) as database:
+    with open_records(settings.locate_ledger(), only_reads=True) as database:
         try:
             for lines in export_lines(database, settings.before):
                 print("\n".join(lines), flush=True)
@@ -46,7 +46,7 @@ def run_import(settings: ImportSettings) -> int:
         if name != "-" and not os.path.exists(name):
             raise SetupError(f"can't read {name}: there is no such file")
     skipped: Counter[str] = Counter()
-    with open_database(settings.locate_ledger(), create=True) as database:
+    with open_records(settings.locate_ledger(), create=True) as database:
         for name in settings.files:
             records, read, added = _read_records(name, skipped, database), 0, 0
             with _show_progress(name) as show:
@@ -60,7 +60,7 @@ def run_import(settings: ImportSettings) -> int:
 
 def run_prune(settings: PruneSettings) -> int:
     deleted = 0
-    with open_database(settings.locate_ledger()) as database, _show_progress("deleting") as show:
+    with open_records(settings.locate_ledger()) as database, _show_progress("deleting") as show:
         for count in prune(database, settings.before):
             deleted += count
             show(deleted)

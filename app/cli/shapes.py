@@ -24,7 +24,7 @@ LISTED_ROUTES = 200
 
 def run(settings: ShapesSettings) -> int:
     on_file = load_shapes(settings.shapes) if settings.shapes else []
-    with open_database(settings.locate_ledger(), only_reads=True) as database:
+    with open_database(settings.locate_ledger()) as database:
         only = settings.anthropic_upstream or settings.upstream
         notebooks = [Notebook(url, lambda: on_file) for url in ([only] if only else list_upstreams(database))]
         if settings.no_cache or settings.no_cache_writes or settings.take_back:

@@ -1,7 +1,7 @@
 """Where a gateway commits its records: one row of a SQLite ledger's `inbox` for each commit, as log lines.
 
 That writes one page, where a record in the two tables and their indexes writes three or more. The lines are
-filed into those tables a moment later, many at once. Whoever opens the ledger files what is left, so a
+filed into those tables a moment later, many at once. Whoever reads the records files what is left, so a
 killed gateway's records are seen like any others.
 """
 
@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 
 
 class Inbox:
-    """A gateway's side, on the event loop."""
+    """A gateway's side, on the event loop. If filing fails, the next commit or `upkeep.py` tries again."""
 
     def __init__(self, database: SqliteDatabase) -> None:
         self._database = database
@@ -35,24 +35,18 @@ class Inbox:
         self._is_failing = False
 
     def add(self, lines: list[bytes]) -> None:
-        self._commit(lines)
+        commit_lines(self._database, lines)
         self._new_lines += len(lines)
-        if self._new_lines >= FILING_LINES and not self._is_failing:
+        if self._new_lines >= FILING_LINES:
             self._plan_filing(0)
         elif not self._timer:
             self._plan_filing(FILING_SECONDS)
 
-    def close(self, last_lines: list[bytes]) -> None:
-        """It needs no event loop, and fails only if these lines can't be committed."""
+    def close(self) -> None:
         if self._timer:
             self._timer.cancel()
-        if last_lines:
-            self._commit(last_lines)
         with suppress(LedgerError):
             file_inbox(self._database)
-
-    def _commit(self, lines: list[bytes]) -> None:
-        self._database.query("INSERT INTO inbox (lines) VALUES (?)", (b"".join(lines),))
 
     def _plan_filing(self, seconds: float) -> None:
         if self._timer:
@@ -66,12 +60,15 @@ class Inbox:
                 self._plan_filing(0)
             self._is_failing = False
         except Busy:
-            self._plan_filing(FILING_SECONDS)
+            pass
         except LedgerError as error:
             if not self._is_failing:
                 logger.warning("committed records wait in the ledger's inbox: %s", error)
             self._is_failing = True
-            self._plan_filing(FILING_SECONDS)
+
+
+def commit_lines(database: SqliteDatabase, lines: list[bytes]) -> None:
+    database.query("INSERT INTO inbox (lines) VALUES (?)", (b"".join(lines),))
 
 
 def file_inbox(database: SqliteDatabase) -> None:
@@ -86,7 +83,7 @@ def show_inbox(database: SqliteDatabase) -> None:
         with database.limit_patience(READERS_PATIENCE_SECONDS):
             file_inbox(database)
     except LedgerError:
-        pairs = _parse(database, database.query("SELECT serial, lines FROM inbox ORDER BY 1"))
+        pairs, _ = _parse(database, database.query("SELECT serial, lines FROM inbox ORDER BY 1"))
         database.query("PRAGMA temp_store = MEMORY")
         for place, (table, columns) in enumerate(TABLES.items()):
             late = f"unfiled_{table}"
@@ -106,15 +103,23 @@ def _file_oldest(database: SqliteDatabase) -> bool:
     with database.transaction():
         commits = database.query(f"SELECT serial, lines FROM inbox ORDER BY 1 LIMIT {FILING_LINES + 1}")
         if commits:
-            database.upsert(_parse(database, commits))
+            pairs, unreadable = _parse(database, commits)
+            database.upsert(pairs)
+            database.execute_many("INSERT INTO unreadable VALUES (?)", unreadable)
             database.query("DELETE FROM inbox WHERE serial <= ?", commits[-1][:1])
     return len(commits) > FILING_LINES
 
 
-def _parse(database: SqliteDatabase, commits: list[Row]) -> list[tuple[Row, Row]]:
-    # A line begins with its request's id, and only the last line of each request counts.
-    latest = {line[: line.find(b",")]: line for _, lines in commits for line in lines.split(b"\n")[:-1]}
-    try:
-        return [make_rows(_decode_record(line), line) for line in latest.values()]
-    except DecodeError as error:
-        raise LedgerError(database.name, f"its inbox has a line that is not a record ({error})") from None
+def _parse(database: SqliteDatabase, commits: list[Row]) -> tuple[list[tuple[Row, Row]], list[Row]]:
+    """The rows for each request's last readable line, and the lines after those, which must block nothing."""
+    pairs, unreadable = {}, []
+    for line in reversed([line for _, lines in commits for line in lines.splitlines()]):
+        if (start := line[: line.find(b",")]) not in pairs:  # a line starts with its request's id
+            try:
+                pairs[start] = make_rows(_decode_record(line), line)
+            except (DecodeError, UnicodeError, RecursionError):
+                logger.warning(
+                    "a damaged record in %s is left out; see its table `unreadable`", database.name
+                )
+                unreadable.append((line,))
+    return [*reversed(pairs.values())], unreadable

@@ -8,10 +8,9 @@ from .inbox import file_inbox, show_inbox
 from .sqlite import SqliteDatabase
 
 
-def open_database(location: Location, *, create: bool = False, only_reads: bool = False) -> Database:
-    """Its tables have every record that was committed before."""
+def open_database(location: Location, *, create: bool = False) -> Database:
     if isinstance(location, Path):
-        return open_file(location, create=create, only_reads=only_reads)
+        return SqliteDatabase(location, create=create)
     try:
         from .postgres import PostgresDatabase
     except ImportError:
@@ -23,8 +22,10 @@ def open_database(location: Location, *, create: bool = False, only_reads: bool 
     return PostgresDatabase(location, create=create)
 
 
-def open_file(path: Path, *, create: bool = False, only_reads: bool = False) -> SqliteDatabase:
-    database = SqliteDatabase(path, create=create)
-    with database.close_on_failure():
-        (show_inbox if only_reads else file_inbox)(database)
+def open_records(location: Location, *, create: bool = False, only_reads: bool = False) -> Database:
+    """With every record that was committed before in `records` and `requests`."""
+    database = open_database(location, create=create)
+    if isinstance(database, SqliteDatabase):
+        with database.close_on_failure():
+            (show_inbox if only_reads else file_inbox)(database)
     return database

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ..config.ledger import Location, PostgresUrl
 from ..telemetry.metrics import Metrics
 from .database import Unreachable
-from .opening import open_database, open_file
+from .opening import open_database
 from .shipper import Shipper, locate_spool
 from .sqlite import SqliteDatabase
 from .upkeep import keep_up
@@ -45,7 +45,7 @@ def run_ledger(location: Location) -> Iterator[RunningLedger]:
         description = f"ledger: {location}, through the spool {path}"
         _check_database(location, is_known=path.exists())
     with ExitStack() as stack:
-        writer = Writer(stack.enter_context(open_file(path, create=True)))
+        writer = Writer(stack.enter_context(SqliteDatabase(path, create=True)))
         stack.enter_context(keep_up(stack.enter_context(SqliteDatabase(path)), writer))
         if shipper:
             stack.enter_context(shipper.run())

@@ -10,7 +10,7 @@ from pathlib import Path
 from .database import Busy, Database, LedgerError
 from .schema import Row, define_tables
 
-VERSION = 2  # version 1 lacks the table of `inbox.py`
+VERSION = 2  # version 1 lacks the tables of `inbox.py`
 APPLICATION_ID = int.from_bytes(b"UGWL")
 PATIENCE_SECONDS = 30
 LOG_KEPT_BYTES = 64 * 2**20  # the write-ahead log grows during a long read, and is cut back to this
@@ -93,6 +93,7 @@ class SqliteDatabase(Database):
                 self.query(
                     "CREATE TABLE IF NOT EXISTS inbox (serial INTEGER PRIMARY KEY, lines BLOB NOT NULL)"
                 )
+                self.query("CREATE TABLE IF NOT EXISTS unreadable (line BLOB NOT NULL)")
                 self.query("PRAGMA user_version = 2")
 
     def _is_blank(self) -> bool:

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from .database import LedgerError
+from .inbox import file_inbox
 from .sqlite import SqliteDatabase
 from .writer import Writer
 
@@ -34,6 +35,8 @@ def keep_up(database: SqliteDatabase, writer: Writer) -> Iterator[None]:
                 if (commits := writer.commits) != saved_commits or not writer.is_writable:
                     _checkpoint(database)
                     saved_commits = commits
+                else:  # an idle writer files nothing, and a gateway that was killed may have left lines
+                    file_inbox(database)
 
     thread = threading.Thread(target=run, name="ledger-upkeep", daemon=True)
     thread.start()

@@ -13,7 +13,7 @@ from ..telemetry.log import format_line
 from ..telemetry.record import Record
 from ..usage.charges import Certainty
 from .database import Busy, LedgerError
-from .inbox import Inbox
+from .inbox import Inbox, commit_lines
 from .sqlite import SqliteDatabase
 
 GATHERING_TURNS = 6
@@ -61,7 +61,9 @@ class Writer:
         """Call it when the loop has stopped."""
         try:
             with self._database.limit_patience(LOCK_PATIENCE_SECONDS):
-                self._inbox.close(list(self._updates.values()))
+                if self._updates:
+                    commit_lines(self._database, list(self._updates.values()))
+                self._inbox.close()
         except LedgerError as error:
             self.dropped += len(self._updates)
             logger.warning("%s", error)

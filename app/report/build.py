@@ -6,7 +6,7 @@ from datetime import date, datetime, tzinfo
 from ..config.printable import make_printable
 from ..config.report import ReportSettings
 from ..ledger.database import Database
-from ..ledger.opening import open_database
+from ..ledger.opening import open_records
 from ..ledger.schema import from_microseconds
 from ..ledger.totals import ALL_TIME, find_last_start, find_start
 from ..shapes.file import load_shapes
@@ -36,7 +36,7 @@ def build_report(settings: ReportSettings, show_progress: Callable[[float], None
         needed.add("key")
 
     location = settings.locate_ledger()
-    with open_database(location, only_reads=True) as database:
+    with open_records(location, only_reads=True) as database:
         period = _choose_period(settings, database)
         report = Report(period, settings.groupings, sources)
         tally, fetches = Tally(report, book, tenants, has_charts), Fetches(database)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ..config.ledger import Location
 from ..ledger.database import Database
-from ..ledger.opening import open_database
+from ..ledger.opening import open_records
 from ..ledger.totals import Cuts, Group, Single, Span, find_start, read_span
 from .period import Period
 from .settling import Settling
@@ -51,7 +51,7 @@ class Reader(ExitStack):
         """With `by_day`, each span lies within one day."""
         spans = self._list_spans(database, period, by_day)
         for _ in range(READERS + 1):
-            self._idle.put(self.enter_context(open_database(self._location, only_reads=True)))
+            self._idle.put(self.enter_context(open_records(self._location, only_reads=True)))
         pool = ThreadPoolExecutor(READERS)
         self.callback(pool.shutdown, cancel_futures=True)
         under_way: deque[tuple[dict[str, Cuts], Future[Batch]]] = deque()

@@ -100,6 +100,7 @@ async def _build_aside(build: Callable[[], Built]) -> Built:
     The collector would stop the event loop for as long as it searches them, so it never gets to see them.
     They have no cycles, and are freed all the same.
     """
+    gc.collect(0)  # or the latest garbage would be spared too
     gc.disable()
     try:
         before, built = gc.get_count()[0], await asyncio.to_thread(build)

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import product
 from typing import TypeAlias
 
 from ..usage.buckets import Treatment
@@ -22,30 +21,33 @@ def are_rivals(shape: Shape, other: Shape) -> bool:
 
 
 def drop_later_rivals(shapes: list[Shape]) -> list[Shape]:
-    """Each shape that stays puts out its rivals further down the list. Without any, this is one pass."""
-    while pair := min(find_rivals(shapes), default=None):
-        winner, rest = shapes[pair[0]], shapes[pair[0] + 1 :]
-        shapes = [*shapes[: pair[0] + 1], *(shape for shape in rest if not are_rivals(winner, shape))]
-    return shapes
+    losers = {loser for _, loser in find_rivals(shapes)}
+    return [shape for place, shape in enumerate(shapes) if place not in losers]
 
 
 def find_rivals(shapes: Sequence[Shape]) -> Iterator[tuple[int, int]]:
-    """Pairs of positions; at least one if there are any rivals. The time is linear in the shapes."""
-    identities = [build_identity(shape) for shape in shapes]
-    routes: dict[tuple[str, Route], dict[frozenset[str], list[int]]] = defaultdict(lambda: defaultdict(list))
-    for index, shape in enumerate(shapes):
-        routes[shape.upstream, shape.route][frozenset(identities[index])].append(index)
+    """The positions of a winner and a loser. A shape loses to an earlier rival, unless that has lost too.
 
-    # Shapes are grouped by the names that identify them. A route has few such groups.
-    for groups in routes.values():
-        for names, other_names in product(groups, repeat=2):
-            shared = sorted(names & other_names)
-            seen: dict[tuple[object, ...], dict[Treatment, int]] = defaultdict(dict)
-            for index in groups[names]:
-                values = tuple(identities[index][name] for name in shared)
-                seen[values].setdefault(shapes[index].treatment, index)
-            for index in groups[other_names]:
-                values = tuple(identities[index][name] for name in shared)
-                for treatment, other in seen[values].items():
-                    if other != index and (names == other_names or treatment != shapes[index].treatment):
-                        yield min(index, other), max(index, other)
+    The time is linear in the shapes, since those of one route have only a few sets of identifying names.
+    """
+    identities = [build_identity(shape) for shape in shapes]
+    name_sets: dict[tuple[str, Route], set[frozenset[str]]] = defaultdict(set)
+    for shape, identity in zip(shapes, identities, strict=True):
+        name_sets[shape.upstream, shape.route].add(frozenset(identity))
+
+    # By route, the winner's names, another shape's names, and the values of the names that both have.
+    winners: dict[tuple[object, ...], dict[Treatment, int]] = defaultdict(dict)
+    for place, (shape, identity) in enumerate(zip(shapes, identities, strict=True)):
+        route, own = (shape.upstream, shape.route), frozenset(identity)
+        shared = {names: tuple(map(identity.get, sorted(own & names))) for names in name_sets[route]}
+        rivals = [
+            winner
+            for names, values in shared.items()
+            for treatment, winner in winners.get((route, names, own, values), {}).items()
+            if names == own or treatment != shape.treatment
+        ]
+        if rivals:
+            yield min(rivals), place
+            continue
+        for names, values in shared.items():
+            winners[route, own, names, values].setdefault(shape.treatment, place)

@@ -80,6 +80,7 @@ def clip_usage(usage: Usage | None) -> Usage | None:
     try:
         text = json.encode(usage)
         if len(text) <= USAGE_LIMIT and text.count(b"{") + text.count(b"[") <= NESTING_LIMIT:
+            json.decode(text)  # the longest numbers can be written, and not read back
             return usage
     except (ValueError, RecursionError, OverflowError):
         pass

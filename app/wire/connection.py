@@ -157,6 +157,7 @@ class UpstreamConnection(asyncio.Protocol):
             self._break(httpx.ReadError("the connection ended before an answer"))
         self._wake_reader()
         self.resume_writing()
+        del self._parser  # it is a part of a reference cycle
 
     @override
     def pause_writing(self) -> None:
@@ -190,6 +191,7 @@ class UpstreamConnection(asyncio.Protocol):
     def on_message_complete(self) -> None:
         if self.state is State.IN_BODY:
             self.state = State.ANSWERED
+            self.is_reusable &= self._parser.should_keep_alive()  # a trailer may have said `close`
 
     def _create_parser(self) -> httptools.HttpResponseParser:
         parser = httptools.HttpResponseParser(self)

@@ -205,6 +205,16 @@ class TestTransport:
         assert (await client.post(MESSAGES, content=pieces())).text == "in pieces"
         assert upstream.requests[0] == "POST /v1/messages?a=b HTTP/1.1"
 
+    async def test_no_answer_spoils_the_next_one_on_its_connection(self, client, upstream):
+        answers = [
+            ("POST", head("stream") + chunk(b"ok") + b"0\r\nconnection: close\r\n\r\n"),
+            ("HEAD", response(b"ok").removesuffix(b"ok")),
+            ("POST", response(b"ok")),
+        ]
+        for method, answer in answers * 2:
+            upstream.answer(answer)
+            assert (await client.request(method, MESSAGES)).text == ("" if method == "HEAD" else "ok")
+
     async def test_it_keeps_the_clients_read_timeout(self, client, upstream):
         upstream.answer(b"", then=Call.wait_for_close)
         with pytest.raises(httpx.ReadTimeout):

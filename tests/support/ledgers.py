@@ -3,12 +3,13 @@
 import json
 
 from usage_gateway.config.ledger import LedgerSettings
-from usage_gateway.ledger.opening import open_database
+from usage_gateway.ledger.inbox import commit_lines
+from usage_gateway.ledger.opening import open_records
 from usage_gateway.telemetry.log import format_line
 
 
 def open_ledger(flag, create=False, only_reads=False):
-    return open_database(
+    return open_records(
         LedgerSettings(ledger=str(flag)).locate_ledger(), create=create, only_reads=only_reads
     )
 
@@ -22,7 +23,7 @@ def leave_in_inbox(path, *commits):
     """As a gateway does that is killed before it files them."""
     with open_ledger(path, create=True) as database:
         for records in commits:
-            database.query("INSERT INTO inbox (lines) VALUES (?)", [b"".join(map(format_line, records))])
+            commit_lines(database, [*map(format_line, records)])
 
 
 def read_ledger(flag):

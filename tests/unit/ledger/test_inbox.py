@@ -1,5 +1,6 @@
 import asyncio
 import shutil
+from contextlib import ExitStack, closing
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -11,10 +12,11 @@ from tests.support.process import wait_until
 from tests.support.records import build_record
 from tests.support.reports import read_report
 from usage_gateway.cli.main import main
-from usage_gateway.ledger import inbox
-from usage_gateway.ledger.database import LedgerError
+from usage_gateway.ledger import inbox, upkeep
 from usage_gateway.ledger.serving import run_ledger
 from usage_gateway.ledger.sqlite import SqliteDatabase
+from usage_gateway.ledger.writer import Writer
+from usage_gateway.telemetry.log import format_line
 from usage_gateway.usage.charges import Caveat, Certainty
 
 KEPT = Path(__file__).with_name("kept")
@@ -24,6 +26,7 @@ KEPT = Path(__file__).with_name("kept")
 def _hurry(monkeypatch):
     monkeypatch.setattr(inbox, "FILING_SECONDS", 0.005)
     monkeypatch.setattr(inbox, "FILING_LINES", 2)
+    monkeypatch.setattr(upkeep, "INTERVAL_SECONDS", 0.01)
     monkeypatch.setattr(inbox, "READERS_PATIENCE_SECONDS", 0)
 
 
@@ -88,22 +91,33 @@ def test_pruning_reaches_what_was_left(path):
     assert count_rows(path) == (0, 0)
 
 
-def test_a_damaged_line_is_named_and_kept(path):
+def test_a_damaged_line_is_set_aside_and_blocks_nothing(path, caplog):
+    first, second = build_record(), build_record()
+    damaged = format_line(first).replace(b"exact", b"\xff")
     with open_ledger(path, create=True) as database:
-        database.query("INSERT INTO inbox (lines) VALUES (?)", [b'{"id":"1",\n'])
-    with pytest.raises(LedgerError, match="its inbox has a line that is not a record"):
-        read_ledger(path)
-    assert count_rows(path) == (1, 0)
+        inbox.commit_lines(database, [format_line(as_opening(first)), damaged, format_line(second)])
+    assert [one["certainty"] for one in read_ledger(path)] == ["unknown", "exact"]
+    assert "a damaged record" in caplog.text
+    with open_ledger(path) as database:
+        assert database.query("SELECT line FROM unreadable") == [(damaged.rstrip(),)]
+
+
+def test_a_gateway_starts_though_it_cannot_file_and_files_what_others_left_while_idle(left_by_a_kill):
+    with SqliteDatabase(left_by_a_kill) as other, ExitStack() as lock:
+        lock.enter_context(other.transaction())
+        with run_ledger(left_by_a_kill):
+            assert count_rows(left_by_a_kill) == (6, 3)
+            lock.close()
+            wait_until(lambda: count_rows(left_by_a_kill) == (0, 6))
 
 
 @pytest.mark.anyio
-async def test_a_gateway_files_at_its_start_while_it_runs_and_at_its_end(left_by_a_kill):
-    with run_ledger(left_by_a_kill) as (writer, *_):
-        assert count_rows(left_by_a_kill) == (0, 6)
+async def test_a_gateway_files_after_a_commit_and_at_its_end(path):
+    with SqliteDatabase(path, create=True) as database, closing(Writer(database)) as writer:
         assert await writer.update(build_record())
-        await asyncio.to_thread(wait_until, lambda: count_rows(left_by_a_kill) == (0, 7))
+        await asyncio.to_thread(wait_until, lambda: count_rows(path) == (0, 1))
         assert await writer.update(build_record())
-    assert count_rows(left_by_a_kill) == (0, 8)
+    assert count_rows(path) == (0, 2)
 
 
 @pytest.mark.anyio

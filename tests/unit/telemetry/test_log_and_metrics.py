@@ -29,6 +29,7 @@ def test_a_usage_that_is_outsized_or_cannot_be_stored_keeps_its_counts():
     assert (
         clip_usage(usage("9/-/-", junk="x" * 10**6))
         == clip_usage(usage("9/-/-", x="\ud83d"))
+        == clip_usage(usage("9/-/-", x=1 - 10**4300))
         == usage("9/-/-")
     )
     assert clip_usage(usage("9/-/-", deep=json.loads("[" * 600 + "]" * 600))) == usage("9/-/-")
