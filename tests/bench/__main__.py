@@ -62,7 +62,7 @@ def parse_options():
         "A failed check exits with 1; a missed target does not.",
     )
     add = parser.add_argument
-    add("--rounds", type=positive, default=5, help="default: 5; slow peers and long tables get fewer")
+    add("--rounds", type=positive, default=9, help="default: 9; slow peers and long tables get fewer")
     add("--seconds", type=positive, default=2, help="the length of one load (default: 2)")
     add("--only", **subset_of(CONTENDERS, "; direct is the baseline, and always runs"))
     add("--measures", **subset_of([*MEASURES, "report"], "; throughput includes memory"))
