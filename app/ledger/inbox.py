@@ -111,7 +111,7 @@ def _file_oldest(database: SqliteDatabase) -> bool:
 
 
 def _parse(database: SqliteDatabase, commits: list[Row]) -> tuple[list[tuple[Row, Row]], list[Row]]:
-    """The rows for each request's last readable line, and the lines after those, which must block nothing."""
+    """The rows for each request's last readable line, and the damaged lines, which must block nothing."""
     pairs, unreadable = {}, []
     for line in reversed([line for _, lines in commits for line in lines.splitlines()]):
         if (start := line[: line.find(b",")]) not in pairs:  # a line starts with its request's id

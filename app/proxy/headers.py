@@ -27,7 +27,7 @@ BODY_HEADERS = frozenset(
     {b"content-digest", b"content-length", b"content-md5", b"digest", b"etag", b"repr-digest"}
 )
 
-# Deleting these leaves only what is invalid, ten times sooner than a pattern finds it.
+# Deleting these leaves only what is invalid, and is quicker than searching with a pattern.
 _NAME_BYTES = b"!#$%&'*+.^_`|~-0123456789abcdefghijklmnopqrstuvwxyz"
 _VALUE_BYTES = bytes([0x09, *range(0x20, 0x7F), *range(0x80, 0x100)])
 

@@ -35,7 +35,7 @@ class _App(FastAPI):
 
 
 class _Endpoint(Route):
-    """A fixed path, for any method. Starlette's general matching would take a twentieth of a request."""
+    """A fixed path, for any method. Starlette's general matching is slower."""
 
     @override
     def matches(self, scope: Scope) -> tuple[Match, Scope]:
