@@ -6,6 +6,7 @@ The request's bytes go out as they are. Failures leave here as httpx errors whos
 import asyncio
 from collections.abc import Callable
 from enum import Enum, auto
+from functools import partial
 from typing import cast
 
 import httptools
@@ -45,7 +46,8 @@ class UpstreamConnection(asyncio.Protocol):
         self._pieces: list[bytes] = []
         self.on_body = self._pieces.append  # the parser's callback, with no Python frame
         self._unread_bytes = 0
-        self._fault: httpx.TransportError | None = None
+        # Makes the error. A stored one would keep the frames that it passed, and their bodies, in a cycle.
+        self._fault: Callable[[], httpx.TransportError] | None = None
         self._reader: asyncio.Future[None] | None = None
         self._writer: asyncio.Future[None] | None = None
         self._spare_socket: SpareSocket | None = None
@@ -58,7 +60,7 @@ class UpstreamConnection(asyncio.Protocol):
             self._parser = self._create_parser()
         self._expects_body = expects_body
         if self.transport.is_closing():
-            self._break(httpx.ReadError("the connection ended before an answer"))
+            self._break(httpx.ReadError, "the connection ended before an answer")
         else:
             self.transport.write(data)
 
@@ -79,7 +81,7 @@ class UpstreamConnection(asyncio.Protocol):
             self._reader = self._loop.create_future()
             await self._reader
         if self._fault and not self.status:
-            raise self._fault
+            raise self._fault()
 
     async def read_chunk(self) -> bytes:
         """Raises StopAsyncIteration at the body's end."""
@@ -87,7 +89,7 @@ class UpstreamConnection(asyncio.Protocol):
             self._reader = self._loop.create_future()
             await self._reader
         if not self._pieces:
-            raise self._fault or StopAsyncIteration
+            raise self._fault() if self._fault else StopAsyncIteration
         chunk = b"".join(self._pieces)
         self._pieces.clear()
         if self._unread_bytes > UNREAD_LIMIT and not self.transport.is_closing():
@@ -124,7 +126,7 @@ class UpstreamConnection(asyncio.Protocol):
         try:
             self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
-            self._break(httpx.RemoteProtocolError("it sent broken HTTP"))
+            self._break(httpx.RemoteProtocolError, "it sent broken HTTP")
             self.abort()
         pieces, reader = self._pieces, self._reader
         if self.shortcut and reader and pieces and self.shortcut(b"".join(pieces)):
@@ -133,7 +135,7 @@ class UpstreamConnection(asyncio.Protocol):
             self._unread_bytes += len(data)
             if self.state is State.AWAITING_HEAD:
                 if self._unread_bytes > RESPONSE_HEAD_LIMIT:
-                    self._break(httpx.RemoteProtocolError("its headers are over the limit of 1 MiB"))
+                    self._break(httpx.RemoteProtocolError, "its headers are over the limit of 1 MiB")
                 return
             if self._unread_bytes > UNREAD_LIMIT and pieces and not self.transport.is_closing():
                 self.transport.pause_reading()
@@ -152,9 +154,9 @@ class UpstreamConnection(asyncio.Protocol):
         if self.state is State.IN_BODY and not exc and not is_framed:
             self.state = State.ANSWERED  # such a body ends with its connection: RFC 9112, section 6.3
         elif self.state is State.IN_BODY:
-            self._break(httpx.ReadError("the connection broke in the middle of the response"))
+            self._break(httpx.ReadError, "the connection broke in the middle of the response")
         else:
-            self._break(httpx.ReadError("the connection ended before an answer"))
+            self._break(httpx.ReadError, "the connection ended before an answer")
         self._wake_reader()
         self.resume_writing()
         del self._parser  # it is a part of a reference cycle
@@ -206,9 +208,9 @@ class UpstreamConnection(asyncio.Protocol):
             self._spare_socket.close()
             self._spare_socket = None
 
-    def _break(self, fault: httpx.TransportError) -> None:
+    def _break(self, kind: type[httpx.TransportError], message: str) -> None:
         if self.state in (State.AWAITING_HEAD, State.IN_BODY):
-            self.state, self._fault = State.BROKEN, fault
+            self.state, self._fault = State.BROKEN, partial(kind, message)
             self._wake_reader()
 
     def _wake_reader(self) -> None:

@@ -138,7 +138,8 @@ class ResponseBody(httpx.AsyncByteStream):
 
     @override
     async def aclose(self) -> None:
-        pool, self._pool, sender = self._pool, None, self._sender
+        pool, sender = self._pool, self._sender
+        self._pool = self._sender = None  # a cancelled sender's frames refer back to this
         if not pool:
             return
         if sender and not (sender.done() and not sender.cancelled() and sender.result()):
