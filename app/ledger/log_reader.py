@@ -2,12 +2,12 @@
 
 import io
 import re
-import sqlite3
 from collections.abc import Iterator
 from contextlib import closing
 from json import detect_encoding
 from typing import Any, NamedTuple, TypeAlias
 
+import apsw
 from msgspec import DecodeError, Struct, ValidationError, json
 
 from ..telemetry.record import TEXT_LIMIT, Record
@@ -59,8 +59,8 @@ class _Parser:
     def __init__(self, can_cost: CanCost) -> None:
         self._can_cost = can_cost
         # The ids given to this file's 0.1.0 lines. A temporary database keeps them out of memory.
-        self._given = sqlite3.connect("")
-        self._given.execute("CREATE TABLE ids (id PRIMARY KEY, copies) WITHOUT ROWID")
+        self._given = apsw.Connection("")
+        self._given.execute("CREATE TABLE ids (id PRIMARY KEY, copies) WITHOUT ROWID; BEGIN")
 
     def close(self) -> None:
         self._given.close()

@@ -18,7 +18,7 @@ SETTLED = "settled by a later measurement"  # in place of the caveat; it is neve
 NO_LIMIT = 2**62 + 1
 _UNREPORTED = ("revision", "reported_input_tokens", "prompt_bytes", "cacheable_bytes")
 _PASSED_ON = [name for name in REQUESTS if name not in _UNREPORTED]
-_BRANCHES = 5  # SQLite's parser takes only about a dozen levels
+_BRANCHES = 5  # at each level of the search tree
 _decode_record = json.Decoder(Record).decode
 
 

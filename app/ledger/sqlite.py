@@ -1,11 +1,16 @@
-"""A ledger in one file, which several processes may share."""
+"""A ledger in one file, which several processes may share.
+
+APSW brings its own SQLite. A system's may be older than 3.51.3, and those can lose a commit that meets a
+checkpoint on another connection: https://sqlite.org/wal.html#walresetbug
+"""
 
 import os
-import sqlite3
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import apsw
 
 from .database import Busy, Database, LedgerError
 from .schema import Row, define_tables
@@ -14,6 +19,12 @@ VERSION = 2  # version 1 lacks the tables of `inbox.py`
 APPLICATION_ID = int.from_bytes(b"UGWL")
 PATIENCE_SECONDS = 30
 LOG_KEPT_BYTES = 64 * 2**20  # the write-ahead log grows during a long read, and is cut back to this
+
+# SQLite counts its memory under one lock, for which a report's threads would keep waiting.
+with suppress(apsw.MisuseError):  # the program that imports us has a connection open
+    apsw.shutdown()
+    apsw.config(apsw.SQLITE_CONFIG_MEMSTATUS, False)
+    apsw.initialize()
 
 
 class SqliteDatabase(Database):
@@ -29,7 +40,7 @@ class SqliteDatabase(Database):
             raise LedgerError(path, "there is no such file; `serve` and `ledger import` make one") from None
         except OSError as error:
             raise LedgerError(path, error.strerror) from None
-        except sqlite3.Error as error:
+        except apsw.Error as error:
             raise self._explain(error) from None
         with self.close_on_failure():
             self._prepare(create)
@@ -37,13 +48,13 @@ class SqliteDatabase(Database):
     def query(self, statement: str, parameters: Sequence[object] = ()) -> list[Row]:
         try:
             return self._connection.execute(statement, parameters).fetchall()
-        except sqlite3.Error as error:
+        except apsw.Error as error:
             raise self._explain(error) from None
 
     def execute_many(self, statement: str, rows: Sequence[Row]) -> None:
         try:
             self._connection.executemany(statement, rows)
-        except sqlite3.Error as error:
+        except apsw.Error as error:
             raise self._explain(error) from None
 
     @property
@@ -67,9 +78,8 @@ class SqliteDatabase(Database):
     def close(self) -> None:
         self._connection.close()
 
-    def _explain(self, error: sqlite3.Error) -> LedgerError:
-        is_busy = getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
-        return (Busy if is_busy else LedgerError)(self.name, error)
+    def _explain(self, error: apsw.Error) -> LedgerError:
+        return (Busy if isinstance(error, apsw.BusyError) else LedgerError)(self.name, error)
 
     def _prepare(self, create: bool) -> None:
         # SQLite takes a file of one byte for an empty one, and would overwrite it.
@@ -131,7 +141,7 @@ def _create_file(path: Path) -> None:
         path.resolve().touch(mode=0o600, exist_ok=False)
 
 
-def _connect(path: Path, *, must_write: bool) -> sqlite3.Connection:
+def _connect(path: Path, *, must_write: bool) -> apsw.Connection:
     path = path.resolve(strict=True)
     if not path.is_file():
         raise LedgerError(path, f"this is not a file; name one, such as {path}/ledger.db")
@@ -140,10 +150,7 @@ def _connect(path: Path, *, must_write: bool) -> sqlite3.Connection:
         raise LedgerError(path, "the file or its folder is read-only for this user")
     # A reader normally makes a -wal file. Where it can't and there is none, no gateway has the ledger open.
     is_archived = not is_writable and not Path(f"{path}-wal").exists()
-    return sqlite3.connect(
-        f"{path.as_uri()}?{'immutable=1&mode=ro' if is_archived else 'mode=rw'}",
-        uri=True,
-        timeout=PATIENCE_SECONDS,
-        isolation_level=None,
-        check_same_thread=False,
-    )
+    uri = path.as_uri() + ("?immutable=1&mode=ro" if is_archived else "")
+    connection = apsw.Connection(uri, apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_URI)
+    connection.set_busy_timeout(int(PATIENCE_SECONDS * 1000))
+    return connection

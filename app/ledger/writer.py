@@ -32,7 +32,6 @@ class Writer:
         self._database, self._inbox = database, Inbox(database)
         database.query("PRAGMA busy_timeout = 0")
         database.query("PRAGMA wal_autocheckpoint = 0")
-        database.query("PRAGMA secure_delete = FAST")  # some builds would overwrite each page that is filed
         self._openings: dict[str, bytes] = {}  # dropped if their commit fails
         self._updates: dict[str, bytes] = {}  # held if it fails
         self._waiters: list[asyncio.Future[bool]] = []

@@ -2,10 +2,11 @@
 
 import platform
 import re
-import sqlite3
 import subprocess
 from importlib.metadata import version
 from pathlib import Path
+
+import apsw
 
 from . import nginx
 from .contenders import LITELLM, LITELLM_VERSION, PORTKEY, PORTKEY_VERSION
@@ -22,7 +23,7 @@ def describe_machine():
 def describe_versions(names):
     versions = [f"Python {platform.python_version()}", *(f"{name} {version(name)}" for name in PACKAGES)]
     versions += [
-        f"SQLite {sqlite3.sqlite_version}",
+        f"SQLite {apsw.sqlite_lib_version()}",
         f"nginx {_ask_version(nginx.EXECUTABLE)}",
         f"wrk {_ask_version('wrk')}",
     ]

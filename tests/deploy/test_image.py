@@ -92,7 +92,7 @@ def test_it_has_what_postgresql_and_the_reports_page_need(image, postgres, upstr
 def test_sqlite_finds_a_place_for_a_large_sort(image):
     numbers = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT 20000)"
     query = f"{numbers} SELECT count(*) FROM (SELECT 1 FROM n GROUP BY randomblob(1000))"
-    program = f"import sqlite3; print(*sqlite3.connect(':memory:').execute({query!r}).fetchone())"
+    program = f"import apsw; print(*apsw.Connection(':memory:').execute({query!r}).fetchone())"
     assert run(*image.command("python3", "-c", program)) == "20000\n"
 
 

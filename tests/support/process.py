@@ -28,8 +28,8 @@ def name_state_folder():
 
 
 def clean_environment(extra=None):
-    """Without the developer's own settings, keys, proxies and ledger."""
-    unwanted = re.compile(r"UGW_|ANTHROPIC_|OPENAI_|\w+_PROXY$", re.IGNORECASE)
+    """Without the developer's own settings, keys, proxies and ledger, and with bytecode cached as usual."""
+    unwanted = re.compile(r"UGW_|ANTHROPIC_|OPENAI_|PYTHONDONTWRITEBYTECODE|\w+_PROXY$", re.IGNORECASE)
     kept = {name: value for name, value in os.environ.items() if not unwanted.match(name)}
     return kept | {"XDG_STATE_HOME": name_state_folder()} | (extra or {})
 

@@ -1,8 +1,8 @@
-import sqlite3
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
+import apsw
 import pytest
 
 from tests.support.ledgers import fill_ledger, open_ledger
@@ -12,7 +12,7 @@ from usage_gateway.ledger.database import LedgerError
 
 
 def run_sql(path, statement):
-    with closing(sqlite3.connect(path)) as connection:
+    with closing(apsw.Connection(str(path))) as connection:
         connection.execute(statement)
 
 
