@@ -50,6 +50,8 @@ class SqliteDatabase(Database):
             return self._connection.execute(statement, parameters).fetchall()
         except apsw.Error as error:
             raise self._explain(error) from None
+        except UnicodeDecodeError:
+            raise LedgerError(self.name, "a row is damaged: its text is not UTF-8") from None
 
     def execute_many(self, statement: str, rows: Sequence[Row]) -> None:
         try:

@@ -6,6 +6,7 @@ import apsw
 import pytest
 
 from tests.support.ledgers import fill_ledger, open_ledger
+from tests.support.records import build_record
 from usage_gateway.cli.main import main
 from usage_gateway.config.ledger import LedgerSettings
 from usage_gateway.ledger.database import LedgerError
@@ -38,6 +39,14 @@ def test_another_file_is_refused_untouched(tmp_path, make, cause):
     with pytest.raises(LedgerError, match=f"--ledger .*{cause}"):
         open_ledger(path, create=True)
     assert (path.read_bytes(), path.stat().st_mode) == before and list(tmp_path.iterdir()) == [path]
+
+
+def test_damaged_text_in_a_row_is_an_error_that_names_the_ledger(tmp_path, capsys):
+    path = tmp_path / "file"
+    fill_ledger(path, [build_record()])
+    run_sql(path, "UPDATE records SET line = CAST(x'ff' AS TEXT)")
+    assert main(["ledger", "export", "--ledger", str(path)]) == 2
+    assert f"--ledger {path}: a row is damaged" in capsys.readouterr().err
 
 
 @pytest.mark.slow
