@@ -1,7 +1,7 @@
 """A ledger in one file, which several processes may share.
 
 APSW brings its own SQLite. A system's may be older than 3.51.3, and those can lose a commit that meets a
-checkpoint on another connection: https://sqlite.org/wal.html#walresetbug
+checkpoint on another connection (the "WAL-reset bug").
 """
 
 import os
