@@ -59,6 +59,7 @@ class _Parser:
     def __init__(self, can_cost: CanCost) -> None:
         self._can_cost = can_cost
         # The ids given to this file's 0.1.0 lines. A temporary database keeps them out of memory.
+        # Its one transaction stays open, since a commit for each line would be slow.
         self._given = apsw.Connection("")
         self._given.execute("CREATE TABLE ids (id PRIMARY KEY, copies) WITHOUT ROWID; BEGIN")
 

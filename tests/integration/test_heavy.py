@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from tests.integration.conftest import read_memory
-from tests.support import process, wire
+from tests.support import wire
 from tests.support.process import serve, wait_until
 from tests.support.sockets import (
     ENDPOINTS,
@@ -111,17 +111,16 @@ def test_open_streams_do_not_hold_their_prompts(gateway, upstream, path):
 
 
 @pytest.mark.parametrize("mode", ["json", "stream"])
-def test_a_client_that_has_stopped_reading_is_dropped(upstream, monkeypatch, mode):
+def test_a_client_that_has_stopped_reading_is_dropped(upstream, mode):
     hasty = (
         "import usage_gateway.wire.server as s; s.STOPPED_READER_SECONDS = 2; import usage_gateway.__main__"
     )
-    monkeypatch.setattr(process, "COMMAND", [process.COMMAND[0], "-c", hasty])
     words = "x" * 30 * MB
     body = (
         json.dumps(wire.message(COLD, words)).encode() if mode == "json" else wire.stream(COLD, COLD, words)
     )
     upstream.answer(response(body, mode))
-    with serve("--upstream", upstream.url, shapes=wire.both_modes(upstream.url)) as gateway:
+    with serve("--upstream", upstream.url, shapes=wire.both_modes(upstream.url), script=hasty) as gateway:
         watched = psutil.Process(gateway.process.pid)
         with connect(gateway, build_request()) as connection:
             begin(connection)

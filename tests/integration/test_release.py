@@ -1,9 +1,8 @@
 """A failed request is freed at once. The collector runs seldom, and what waits for it is in no budget."""
 
 import json
-import signal
 import socket
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from http.client import HTTPException
 
 import pytest
@@ -52,13 +51,9 @@ FAULTS = {
 }
 
 
-@contextmanager
 def serve(url):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(process, "COMMAND", [process.COMMAND[0], "-c", COMMAND])
-        with process.serve("--upstream", url, "--read-timeout", 0.1, shapes=wire.both_modes(url)) as gateway:
-            patch.undo()
-            yield gateway
+    flags = ["--upstream", url, "--read-timeout", 0.1]
+    return process.serve(*flags, shapes=wire.both_modes(url), script=COMMAND)
 
 
 @pytest.fixture(scope="module")
@@ -77,10 +72,7 @@ def ask_everywhere(gateway):
 
 
 def list_garbage(gateway):
-    reports = gateway.stderr.count("garbage:")
-    gateway.process.send_signal(signal.SIGUSR1)
-    process.wait_until(lambda: gateway.stderr.count("garbage:") > reports)
-    return set(gateway.stderr.rpartition("garbage:")[2].split())
+    return set(gateway.ask_script("garbage:").split())
 
 
 @pytest.mark.parametrize("fault", FAULTS)

@@ -7,7 +7,6 @@ import asyncio
 import json
 import os
 import random
-import signal
 import socket
 import struct
 from collections import Counter
@@ -128,15 +127,12 @@ async def load(gateway, numbers):
 async def settle(gateway):
     """Memory in MB, open descriptors, and what is alive, once idle upstream connections have expired."""
     await asyncio.sleep(10)
-    reports = gateway.stderr.count("alive")
-    gateway.process.send_signal(signal.SIGUSR1)
-    process.wait_until(lambda: gateway.stderr.count("alive") > reports)
+    alive = gateway.ask_script("alive")
     watched = psutil.Process(gateway.process.pid)
-    return watched.memory_info().rss / 2**20, watched.num_fds(), gateway.stderr.splitlines()[-1]
+    return watched.memory_info().rss / 2**20, watched.num_fds(), alive
 
 
-async def test_soak(monkeypatch, tmp_path):
-    monkeypatch.setattr(process, "COMMAND", [process.COMMAND[0], "-c", COUNTING_COMMAND])
+async def test_soak(tmp_path):
     async with await asyncio.start_server(play_upstream, "127.0.0.1", 0) as upstream:
         url = f"http://127.0.0.1:{upstream.sockets[0].getsockname()[1]}"
         flags = [
@@ -149,7 +145,7 @@ async def test_soak(monkeypatch, tmp_path):
             "--ledger",
             tmp_path / "ledger",
         ]
-        with process.serve(*flags, shapes=wire.both_modes(url)) as gateway:
+        with process.serve(*flags, shapes=wire.both_modes(url), script=COUNTING_COMMAND) as gateway:
             await load(gateway, range(WARM_UP))
             memory_before, *before = await settle(gateway)
             await load(gateway, range(WARM_UP, WARM_UP + REQUESTS))

@@ -4,6 +4,7 @@ import atexit
 import json
 import os
 import re
+import signal
 import socket
 import subprocess
 import sys
@@ -87,13 +88,24 @@ class GatewayProcess:
         wait_until(lambda: self.stdout.count("\n") >= at_least)
         return [json.loads(line) for line in self.stdout.split("\n")[:-1]]
 
+    def ask_script(self, label):
+        """Sends SIGUSR1, and returns what the script then writes to standard error after `label`."""
+        reports = self.stderr.count(label)
+        self.process.send_signal(signal.SIGUSR1)
+        wait_until(lambda: self.stderr.count(label) > reports)
+        return self.stderr.rpartition(label)[2].strip()
+
 
 @contextmanager
-def serve(*flags, shapes=None, env=None, stdout=None):
-    """`shapes` is a list of shapes; `stdout` replaces the file that `log()` reads."""
+def serve(*flags, shapes=None, env=None, stdout=None, script=None):
+    """`shapes` is a list of shapes; `stdout` replaces the file that `log()` reads.
+
+    `script` is Python code that starts the command in its own way.
+    """
+    launcher = [sys.executable, "-c", script] if script else COMMAND
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        command = [*COMMAND, "serve", "--port", "0", *map(str, flags)]
+        command = [*launcher, "serve", "--port", "0", *map(str, flags)]
         if shapes is not None:
             (folder / "shapes.json").write_bytes(shapes_file(shapes))
             command += ["--shapes", str(folder / "shapes.json")]
