@@ -57,5 +57,5 @@ def waits(monkeypatch):
     async def note(seconds):
         noted.append(seconds)
 
-    monkeypatch.setattr("usage_gateway.measure.sender.sleep", note)
+    monkeypatch.setattr("usage_gateway.measuring.probes.sender.sleep", note)
     return noted

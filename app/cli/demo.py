@@ -22,17 +22,18 @@ from ..config.settings import Settings
 from ..demo.background import run_app, run_server
 from ..demo.simulator import Simulator
 from ..ledger.opening import open_database
-from ..measure.driver import Job, list_routes, measure_model
-from ..measure.sender import Sender
+from ..ledger.records import store_records
+from ..measuring.probes.driver import Job, list_routes, run_job
+from ..measuring.probes.sender import ProbeSender
 from ..proxy.apis import CHAT, MESSAGES, RESPONSES
-from ..report.build import build_report
-from ..report.table import write_table
+from ..records.log import format_line
+from ..records.record import Record
+from ..reports.build import build_report
+from ..reports.formats.table import write_table
 from ..server.app import create_app, create_gateway
 from ..shapes.catalog import Catalog
 from ..shapes.model import Shape
 from ..shapes.registry import Registry
-from ..telemetry.log import format_line
-from ..telemetry.record import Record
 from ..usage.buckets import COUNTS, INPUT, MARKER_KEY, TOTAL, Usage, format_inputs
 from ..usage.sse import Framer, read_data
 from ..wire.server import Server
@@ -89,7 +90,7 @@ def run(settings: DemoSettings) -> int:
 
 async def _measure(url: str) -> list[Shape]:
     async with httpx.AsyncClient(transport=UpstreamTransport(url), trust_env=False) as client:
-        results = (await measure_model(Sender(client, url, {}), Job(list_routes(MODEL)))).results
+        results = (await run_job(ProbeSender(client, url, {}), Job(list_routes(MODEL)))).results
     say(f"1. Measured it with {sum(len(result.samples) for result in results)} probes:\n")
     rows = [(str(one.route), str(one.shape.treatment if one.shape else one.reason)) for one in results]
     say(format_table(rows, "   ") + "\n")
@@ -140,8 +141,8 @@ def _show_report(records: list[Record]) -> None:
     with tempfile.TemporaryDirectory() as folder:
         ledger, prices = Path(folder, "ledger.db"), Path(folder, "prices.toml")
         prices.write_text(f'[models.{UNMEASURED_MODEL}]\nlike = "{MODEL}"')
-        with open_database(ledger, create=True) as database:
-            database.store(records)
+        with open_database(ledger, "create") as database:
+            store_records(database, records)
         # Built this way, the settings take nothing from the user's variables.
         settings = ReportSettings.model_construct(
             ledger=str(ledger), prices=prices, by=["model"], since=records[0].started_at.date()

@@ -53,6 +53,8 @@ def read_settings(settings: type[SomeSettings], flags: dict[str, object]) -> Som
         cause = problem["msg"].removeprefix("Value error, ")
         if problem["type"] == "int_parsing":
             cause = "expected a whole number, in digits only"
+        if problem["type"] == "float_parsing":
+            cause = "expected a number, such as 2.5"
         if not problem["loc"]:
             raise SetupError(cause) from None
         name = str(problem["loc"][0])

@@ -9,13 +9,18 @@ from itertools import islice
 
 from ..config.errors import SetupError
 from ..config.ledger import ExportSettings, ImportSettings, PruneSettings
-from ..ledger.database import Database
-from ..ledger.log_reader import Skipped, read_log
-from ..ledger.measurements import Measurements, export_measurements, import_measurements
-from ..ledger.opening import open_records
-from ..ledger.transfer import BATCH_ROWS, export_lines, import_records, prune
-from ..proxy.apis import Kind, classify
-from ..telemetry.record import Record
+from ..ledger.database import Database, LedgerError
+from ..ledger.merging import merge_records
+from ..ledger.opening import open_database
+from ..ledger.pruning import prune
+from ..ledger.records import END_OF_TIME, PAGE_ROWS, read_pages
+from ..ledger.shapes import ShapesTable, list_confirmations
+from ..proxy.apis import RequestKind, classify
+from ..records.log import format_line
+from ..records.log_reader import Skipped, read_log
+from ..records.measurements import Measurements, format_measurements
+from ..records.record import Record
+from ..usage.charges import Caveat
 from .terminal import say
 
 NAMED_LINES = 100  # for each file
@@ -27,17 +32,22 @@ OTHER_FORMATS = {
 
 
 def run_export(settings: ExportSettings) -> int:
-    with open_records(settings.locate_ledger(), only_reads=True) as database:
+    damaged = []
+    with open_database(settings.locate_ledger(), "read") as database:
         try:
-            for lines in export_lines(database, settings.before):
-                print("\n".join(lines), flush=True)
-            for line in export_measurements(database) if settings.with_measurements else ():
-                print(line, flush=True)
+            for page in read_pages(database, end=settings.before or END_OF_TIME):
+                damaged += [record.id for record in page if record.caveat is Caveat.DAMAGED_ROW]
+                print(b"".join(map(format_line, page)).decode(), end="", flush=True)
+            for shape, times_us in list_confirmations(database) if settings.with_measurements else ():
+                print(format_measurements(shape, times_us), flush=True)
         except OSError as error:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes again at exit
             if not isinstance(error, BrokenPipeError):
                 raise SetupError(f"the export is incomplete: {error.strerror}") from None
             return 1
+    if damaged:
+        cause = f"a row is damaged, and its line says `unknown`: {damaged[0]} ({len(damaged):,} such in all)"
+        raise LedgerError(database.name, f"{cause}; import the usage log to mend it")
     return 0
 
 
@@ -46,13 +56,14 @@ def run_import(settings: ImportSettings) -> int:
         if name != "-" and not os.path.exists(name):
             raise SetupError(f"can't read {name}: there is no such file")
     skipped: Counter[str] = Counter()
-    with open_records(settings.locate_ledger(), create=True) as database:
+    with open_database(settings.locate_ledger(), "create") as database:
         for name in settings.files:
             records, read, added = _read_records(name, skipped, database), 0, 0
             with _show_progress(name) as show:
-                while batch := list(islice(records, BATCH_ROWS)):
+                while batch := list(islice(records, PAGE_ROWS)):
                     read += len(batch)
-                    added += import_records(database, batch)
+                    with database.transaction():
+                        added += merge_records(database, batch)
                     show(read)
             say(f"{name}: {added:,} imported, {read - added:,} there already, {skipped[name]:,} skipped")
     return 1 if skipped else 0
@@ -60,7 +71,7 @@ def run_import(settings: ImportSettings) -> int:
 
 def run_prune(settings: PruneSettings) -> int:
     deleted = 0
-    with open_records(settings.locate_ledger()) as database, _show_progress("deleting") as show:
+    with open_database(settings.locate_ledger()) as database, _show_progress("deleting") as show:
         for count in prune(database, settings.before):
             deleted += count
             show(deleted)
@@ -78,7 +89,8 @@ def _read_records(name: str, skipped: Counter[str], database: Database) -> Itera
                     raise SetupError(f"can't import {name}: {remedy}")
             for item in read_log(file, _can_cost):
                 if isinstance(item, Measurements):
-                    import_measurements(database, item)
+                    # It only settles, since it may have been disproved in the meantime.
+                    ShapesTable(item.shape.upstream).add_confirmations(database, *item)
                     shapes += 1
                 elif isinstance(item, Skipped):
                     skipped[name] += 1
@@ -95,7 +107,7 @@ def _read_records(name: str, skipped: Counter[str], database: Database) -> Itera
 
 
 def _can_cost(method: str, path: str) -> bool:
-    return classify(method, path) not in (Kind.FREE, Kind.FETCH)
+    return classify(method, path) not in (RequestKind.FREE, RequestKind.FETCH)
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """The `usage-gateway` command. It imports a subcommand's module only to run it."""
 
 import argparse
+import logging
 import re
 import sys
 from importlib import import_module
@@ -40,7 +41,7 @@ COMMANDS = (
 GROUPS = {"ledger": "export, import or prune the ledger's records"}
 
 
-class _Parser(argparse.ArgumentParser):
+class _ArgumentParser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         # A stray word may be a key or a URL with a password, so only a plain word is repeated.
         message = re.sub(r"(invalid choice): (?!'[a-z]+' \().* (\(choose from)", r"\1 \2", message)
@@ -48,6 +49,8 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(arguments: list[str] | None = None) -> int:
+    logging.basicConfig(format="usage-gateway: %(message)s")
+    logging.getLogger(__name__.partition(".")[0]).setLevel(logging.INFO)
     try:
         return _run(arguments)
     except SetupError as error:
@@ -85,7 +88,7 @@ def _run(arguments: list[str] | None) -> int:
 
 
 def _build_parser() -> argparse.ArgumentParser:
-    parser = _Parser(
+    parser = _ArgumentParser(
         prog="usage-gateway",
         description="A reverse proxy for LLM APIs whose token counts can be billed from.",
         epilog="New here? Run: usage-gateway demo",

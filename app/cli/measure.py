@@ -5,21 +5,26 @@ import json
 import signal
 import sys
 from collections.abc import Sequence
-
-import httpx
+from contextlib import closing
 
 from ..config.errors import SetupError
 from ..config.measure import MeasureSettings
-from ..measure.changes import GAINS_TRAITS, apply_results
-from ..measure.driver import Job, Measurement, list_routes, measure_models
-from ..measure.fit import Word
-from ..measure.probes import estimate_cost
-from ..measure.sender import Sender
+from ..ledger.opening import open_in_memory
+from ..ledger.spending import Amount
+from ..ledger.thread import LedgerThread
+from ..measuring.budget import Claim, read_limit
+from ..measuring.changes import apply_results
+from ..measuring.costs import estimate_measuring, find_model_rates
+from ..measuring.file_store import FileStore
+from ..measuring.measurer import open_measurer
+from ..measuring.probes.driver import Job, list_routes
+from ..measuring.probes.fit import Declaration
+from ..measuring.probes.prompts import estimate_cost
+from ..measuring.probes.sender import NotAllowed
 from ..shapes.file import check_writable, load_shapes, save_shapes
 from ..shapes.model import Route, Shape
-from ..wire.transport import UpstreamTransport
 from . import measure_missing
-from .measure_output import Report, describe_plan
+from .measure_output import MeasureOutput, describe_plan
 from .measure_progress import show_progress
 from .terminal import say
 
@@ -34,38 +39,50 @@ def run(settings: MeasureSettings) -> int:
         check_writable(settings.file)
 
     routes = [route for job in jobs for route in job.routes]
-    say(describe_plan(settings.upstream, routes), sys.stderr if settings.as_json else None)
+    claims = [_make_claim(settings.upstream, job) for job in jobs]
+    total = sum((claim.amount for claim in claims), Amount())
+    say(describe_plan(settings, routes, total), sys.stderr if settings.as_json else None)
     requests, tokens = estimate_cost(routes)
-    summary = {"upstream": settings.upstream, "plan": {"requests": requests, "input_tokens": tokens}}
+    plan = {"requests": requests, "input_tokens": tokens, "dollars": total.microdollars / 10**6}
+    summary = {"upstream": settings.upstream, "plan": plan}
     if settings.dry_run:
         if settings.as_json:
             say(json.dumps(summary, indent=2))
         return 0
 
-    done: dict[str, Measurement] = {}
+    stores = [FileStore(job) for job in jobs]
     try:
-        asyncio.run(_measure(settings, jobs, headers, done))
+        asyncio.run(_measure(settings, headers, claims, stores))
     except asyncio.CancelledError:
         raise KeyboardInterrupt from None
     finally:
         # Models that were finished are paid for, so they are saved even if the run was stopped.
-        report = _save(settings, jobs, done)
+        report = _save(settings, stores)
         if settings.as_json:
             say(json.dumps(summary | report.build_json(), indent=2))
         elif report.results:
             say("\n" + report.format_text())
 
-    for measurement in done.values():
-        if measurement.stopped_by:
-            raise SetupError(str(measurement.stopped_by))
+    for store in stores:
+        if (stop := store.measurement and store.measurement.stopped_by) and not isinstance(stop, NotAllowed):
+            raise SetupError(str(stop))
+    if report.unfinished:
+        over = ", ".join(map(repr, report.unfinished))
+        say(f"usage-gateway: --measure-dollars or --measure-budget has no room for {over}", sys.stderr)
+        return 1
     statuses = {result.status for result in report.results}
     if settings.check:
         return int(bool(report.changes) or "failed" in statuses or not all(job.on_file for job in jobs))
     return int("refused" in statuses or "failed" in statuses)
 
 
+def _make_claim(upstream: str, job: Job) -> Claim:
+    rates = find_model_rates(upstream, job.model)
+    return Claim(job.model, rates, estimate_measuring(job.routes, rates))
+
+
 async def _measure(
-    settings: MeasureSettings, jobs: Sequence[Job], headers: dict[str, str], done: dict[str, Measurement]
+    settings: MeasureSettings, headers: dict[str, str], claims: Sequence[Claim], stores: Sequence[FileStore]
 ) -> None:
     # So that a timeout or a lost terminal also saves what was paid for.
     task = asyncio.current_task()
@@ -73,27 +90,29 @@ async def _measure(
         if task and signal.getsignal(number) != signal.SIG_IGN:  # nohup
             asyncio.get_running_loop().add_signal_handler(number, task.cancel)
 
-    async with httpx.AsyncClient(transport=UpstreamTransport(settings.upstream), trust_env=False) as client:
-        with show_progress(jobs) as progress:
+    # This command needs no ledger, so its budget is that of one run.
+    with (
+        closing(LedgerThread(open_in_memory)) as ledger,
+        show_progress([one.job for one in stores]) as progress,
+    ):
+        async with open_measurer(
+            settings.upstream, headers, ledger, read_limit(settings), progress
+        ) as measurer:
+            await measurer.measure_all([*zip(claims, stores, strict=True)], at_once=settings.parallel)
 
-            def deliver(measurement: Measurement) -> None:
-                done[measurement.model] = measurement
-                progress.show_end(measurement)
 
-            sender = Sender(client, settings.upstream, headers, progress)
-            await measure_models(sender, jobs, deliver, at_once=settings.parallel)
-
-
-def _save(settings: MeasureSettings, jobs: Sequence[Job], done: dict[str, Measurement]) -> Report:
-    finished = {model for model, measurement in done.items() if not measurement.stopped_by}
-    results = [result for job in jobs if job.model in finished for result in done[job.model].results]
+def _save(settings: MeasureSettings, stores: Sequence[FileStore]) -> MeasureOutput:
+    jobs, done = [store.job for store in stores], [store.measurement for store in stores if store.measurement]
+    finished = {one.model for one in done if not one.stopped_by}
+    kept = [one for one in done if one.model in finished or isinstance(one.stopped_by, NotAllowed)]
+    results = [result for one in kept for result in one.results]
     # The file is read again, since it may have been edited meanwhile.
     update = apply_results(_load(settings), settings.upstream, results, prune=settings.prune)
     if not settings.check and any(change.kind != "unconfirmed" for change in update.changes):
         save_shapes(settings.file, update.shapes)
     # A shape with no traits is no difference in the upstream.
-    outdated = [one for one in update.changes if settings.check and one.detail == GAINS_TRAITS]
-    return Report(
+    outdated = [one for one in update.changes if settings.check and one.only_gains_traits]
+    return MeasureOutput(
         settings,
         jobs,
         results,
@@ -120,5 +139,5 @@ def _choose_jobs(settings: MeasureSettings, shapes: list[Shape]) -> list[Job]:
     if not routes:
         others = ", ".join(sorted({shape.upstream for shape in shapes})) or "nothing"
         raise SetupError(f"{settings.file} holds nothing to check for {settings.upstream} (it has: {others})")
-    word = Word(settings.no_cache_writes, settings.no_cache)
-    return [Job(own, by_model.get(model, []), word) for model, own in routes.items()]
+    declared = Declaration(settings.no_cache_writes, settings.no_cache)
+    return [Job(own, by_model.get(model, []), declared) for model, own in routes.items()]

@@ -7,29 +7,31 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..config.measure import MeasureSettings
-from ..measure.answers import Sample, get_deployment
-from ..measure.changes import Change
-from ..measure.driver import Job
-from ..measure.fit import Word, split
-from ..measure.plan import REQUEST_LIMIT
-from ..measure.probes import Deployment, estimate_cost
-from ..measure.remedies import LITELLM_ADVICE
-from ..measure.results import RouteResult
+from ..ledger.spending import Amount
+from ..measuring.changes import Change
+from ..measuring.notices import format_dollars
+from ..measuring.probes.answers import Sample, get_deployment
+from ..measuring.probes.driver import Job
+from ..measuring.probes.fit import Declaration, split
+from ..measuring.probes.prompts import Deployment, estimate_cost
+from ..measuring.probes.remedies import LITELLM_ADVICE
+from ..measuring.probes.results import RouteResult
 from ..shapes.model import Route, Shape
 from ..usage.buckets import format_inputs
 from .terminal import format_table
 
 
-def describe_plan(upstream: str, routes: Sequence[Route]) -> str:
+def describe_plan(settings: MeasureSettings, routes: Sequence[Route], total: Amount) -> str:
     requests, tokens = estimate_cost(routes)
     return (
-        f"{len(routes)} routes at {upstream}: about {requests} requests and {tokens:,} input tokens.\n"
-        f"Some caches and balanced groups take more, up to {REQUEST_LIMIT} requests for each route."
+        f"{len(routes)} routes at {settings.upstream}: about {requests} requests and {tokens:,} input tokens,"
+        f" for about {format_dollars(total.microdollars)}.\n"
+        f"Some caches and groups take more, up to --measure-dollars (${settings.measure_dollars:,.2f})."
     )
 
 
 @dataclass(frozen=True)
-class Report:
+class MeasureOutput:
     settings: MeasureSettings
     jobs: Sequence[Job]
     results: Sequence[RouteResult]
@@ -61,7 +63,7 @@ class Report:
             "cases": [build_result(result) for result in self.results],
             "changes": [
                 {"kind": kind, **route._asdict(), "headers": dict(deployment), "detail": detail}
-                for kind, route, deployment, detail in self.changes
+                for kind, route, deployment, detail, _ in self.changes
             ],
             "idle": [{**shape.route._asdict(), "headers": shape.headers} for shape in self.idle],
             "advice": self._list_advice(),
@@ -84,17 +86,19 @@ class Report:
         return advice
 
     def _list_repair_commands(self) -> list[str]:
-        """One for each word of the operator, so that no model gets the word of another."""
+        """One for each declaration, so that no model gets that of another."""
         if not self.settings.check:
             return []
         models = {change.route.model for change in self.changes if change.kind != "unconfirmed"}
-        by_word: dict[Word, list[str]] = {}
+        by_declaration: dict[Declaration, list[str]] = {}
         for job in self.jobs:
             if job.model in models or job.model in self.without_traits:
-                by_word.setdefault(job.word.add_earlier(job.on_file), []).append(f"--model={job.model}")
+                by_declaration.setdefault(job.declared.add_earlier(job.on_file), []).append(
+                    f"--model={job.model}"
+                )
         commands = []
-        for word, flags in by_word.items():
-            switches = {**word._asdict(), "prune": self.settings.prune}
+        for declared, flags in by_declaration.items():
+            switches = {**declared._asdict(), "prune": self.settings.prune}
             flags += [f"--{name.replace('_', '-')}" for name, is_on in switches.items() if is_on]
             commands.append(self._format_command("measure", flags))
         return commands

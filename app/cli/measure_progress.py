@@ -10,26 +10,27 @@ from rich.table import Column
 from typing_extensions import override
 
 from ..config.printable import make_printable
-from ..measure.answers import Answer, ChatAnswer, Sample
-from ..measure.driver import Job, Measurement
-from ..measure.probes import estimate_cost
-from ..measure.sender import Hooks
+from ..measuring.probes.answers import ChatAnswer, ProbeAnswer, Sample
+from ..measuring.probes.driver import Job
+from ..measuring.probes.prompts import estimate_cost
+from ..measuring.probes.sender import ProbeProgress
 from ..shapes.model import Route
 from ..usage.buckets import format_inputs
 from .terminal import say
 
 
-class Lines(Hooks):
+class Lines(ProbeProgress):
     @override
-    def show_answer(self, route: Route, answer: Answer) -> None:
+    def show_answer(self, route: Route, answer: ProbeAnswer) -> None:
         self._show(route, _describe(answer), probes=1)
 
     @override
     def show_wait(self, route: Route, seconds: float, why: str) -> None:
         self._show(route, f"waiting {seconds:.3g} s: {why}", probes=0)
 
-    def show_end(self, measurement: Measurement) -> None:
-        say(make_printable(f"  {measurement.model}: {_describe_end(measurement)}"), sys.stderr)
+    @override
+    def show_end(self, model: str, summary: str) -> None:
+        say(make_printable(f"  {model}: {summary}"), sys.stderr)
 
     def _show(self, route: Route, text: str, probes: int) -> None:
         say(f"  {route}: {text}", sys.stderr)
@@ -46,9 +47,8 @@ class Bars(Lines):
         }
 
     @override
-    def show_end(self, measurement: Measurement) -> None:
-        model = measurement.model
-        self._progress.update(self._bars[model], total=self._sent[model], latest=_describe_end(measurement))
+    def show_end(self, model: str, summary: str) -> None:
+        self._progress.update(self._bars[model], total=self._sent[model], latest=summary)
 
     @override
     def _show(self, route: Route, text: str, probes: int) -> None:
@@ -80,7 +80,7 @@ def show_progress(jobs: Sequence[Job]) -> Iterator[Lines]:
         yield Bars(progress, jobs)
 
 
-def _describe(answer: Answer) -> str:
+def _describe(answer: ProbeAnswer) -> str:
     name = answer.probe.name
     if isinstance(answer, Sample):
         return f"{name} {format_inputs(answer.usage)}"
@@ -88,8 +88,3 @@ def _describe(answer: Answer) -> str:
         source = "a fallback" if answer.is_fallback else "the model"
         return f"{name}: on Chat Completions, {source} wrote {answer.written} and read {answer.read}"
     return f"{name}: {answer.reason}"
-
-
-def _describe_end(measurement: Measurement) -> str:
-    measured = sum(result.status == "measured" for result in measurement.results)
-    return "stopped" if measurement.stopped_by else f"{measured} of {len(measurement.results)} measured"

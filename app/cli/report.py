@@ -3,7 +3,7 @@
 import gc
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from typing import TextIO
 
 from ..config.errors import SetupError
@@ -14,10 +14,10 @@ from .terminal import say
 def run(settings: ReportSettings) -> int:
     # The price list is large. The collector would search it again and again, while it loads and afterwards.
     gc.disable()
-    from ..report.build import build_report
-    from ..report.exports import write_csv, write_json
-    from ..report.page import write_page
-    from ..report.table import describe_unpriced, write_table
+    from ..reports.build import build_report
+    from ..reports.formats.csv_json import write_csv, write_json
+    from ..reports.formats.page import write_page
+    from ..reports.formats.table import describe_unpriced, write_table
 
     gc.freeze()
     gc.enable()
@@ -28,7 +28,6 @@ def run(settings: ReportSettings) -> int:
     is_table = settings.format == "table"
     try:
         with (
-            closing(report.rows),
             suppress(BrokenPipeError),
             _open_output(sys.stdout.encoding if is_table else "utf-8") as out,
         ):
@@ -48,9 +47,9 @@ def _open_output(encoding: str) -> TextIO:
 
 
 @contextmanager
-def _show_progress() -> Iterator[Callable[[float], None]]:
+def _show_progress() -> Iterator[Callable[[float], None] | None]:
     if not sys.stderr.isatty():
-        yield lambda _: None
+        yield None
         return
     from rich.console import Console
     from rich.progress import Progress

@@ -1,4 +1,4 @@
-"""`usage-gateway shapes`: the routes seen, the export of what was learnt, and the operator's word."""
+"""`usage-gateway shapes`: the routes seen, the export of what was learnt, and what the operator declares."""
 
 import json
 import sys
@@ -8,13 +8,17 @@ from typing import Any
 from ..config.errors import SetupError
 from ..config.printable import make_printable
 from ..config.shapes import ShapesSettings
-from ..learning.notebook import Notebook
-from ..learning.overview import RouteState, list_states
 from ..ledger.database import Database
-from ..ledger.learnt import list_upstreams
 from ..ledger.opening import open_database
-from ..ledger.spending import list_leased_models, sum_spending
-from ..measure.fit import Word
+from ..ledger.shapes import list_upstreams
+from ..ledger.spending import sum_spending
+from ..measuring.budget import read_limit
+from ..measuring.ledger_store import MeasuringTables
+from ..measuring.notices import describe_amount
+from ..measuring.probes.fit import Declaration
+from ..measuring.queue import build_queue
+from ..measuring.status import RouteState, list_states
+from ..records.clock import read_clock
 from ..shapes.file import load_shapes, save_shapes
 from ..shapes.model import Shape
 from .terminal import format_table, say
@@ -24,75 +28,81 @@ LISTED_ROUTES = 200
 
 def run(settings: ShapesSettings) -> int:
     on_file = load_shapes(settings.shapes) if settings.shapes else []
-    with open_database(settings.locate_ledger()) as database:
+    declares = settings.no_cache or settings.no_cache_writes or settings.take_back
+    with open_database(settings.locate_ledger(), "write" if declares else "read") as database:
         only = settings.anthropic_upstream or settings.upstream
-        notebooks = [Notebook(url, lambda: on_file) for url in ([only] if only else list_upstreams(database))]
-        if settings.no_cache or settings.no_cache_writes or settings.take_back:
-            _pass_on_word(settings, database, notebooks)
+        all_tables = [
+            MeasuringTables(url, lambda: on_file) for url in ([only] if only else list_upstreams(database))
+        ]
+        if declares:
+            _declare(settings, database, all_tables)
         elif settings.export:
-            shapes = _collect_shapes(database, notebooks, on_file)
+            shapes = _collect_shapes(database, all_tables, on_file)
             save_shapes(settings.export, shapes)
             say(f"Shapes written to {settings.export}: {len(shapes):,}", sys.stderr)
         else:
-            _show(settings, database, notebooks)
+            _show(settings, database, all_tables)
     return 0
 
 
-def _pass_on_word(settings: ShapesSettings, database: Database, notebooks: Sequence[Notebook]) -> None:
+def _declare(settings: ShapesSettings, database: Database, all_tables: Sequence[MeasuringTables]) -> None:
     for model in settings.model:
         # A model of this name at another upstream may well have a cache.
-        knowing = [one for one in notebooks if _read_states(database, one, [model])] or notebooks
+        knowing = [one for one in all_tables if _has_seen(database, one, model)] or all_tables
         if len(knowing) != 1:
             known = ", ".join(one.upstream for one in knowing) or "none"
             raise SetupError(f"give --upstream, to say where {model!r} is (the ledger has: {known})")
-        [notebook] = knowing
+        [tables] = knowing
         if settings.take_back:
-            notebook.take_word_back(database, model)
+            tables.take_declaration_back(database, model)
         else:
-            notebook.give_word(database, model, Word(settings.no_cache_writes, settings.no_cache))
-        is_seen = _read_states(database, notebook, [model])
+            tables.declare(database, model, Declaration(settings.no_cache_writes, settings.no_cache))
+        is_seen = _has_seen(database, tables, model)
         say(
-            f"{'Taken back' if settings.take_back else 'Noted'} for {model!r} at {notebook.upstream}"
+            f"{'Taken back' if settings.take_back else 'Noted'} for {model!r} at {tables.upstream}"
             f"{'' if is_seen else ', though no request has had exactly this name yet'}."
             " A gateway with UGW_MEASURE_KEY takes it up by itself; otherwise run `measure --missing`."
         )
 
 
-def _collect_shapes(database: Database, notebooks: Sequence[Notebook], on_file: list[Shape]) -> list[Shape]:
+def _collect_shapes(
+    database: Database, all_tables: Sequence[MeasuringTables], on_file: list[Shape]
+) -> list[Shape]:
     """Those in force. A file's shapes for other upstreams stay, so it can be exported onto itself."""
-    urls = {notebook.upstream for notebook in notebooks}
+    urls = {tables.upstream for tables in all_tables}
     shapes = [shape for shape in on_file if shape.upstream not in urls]
-    for notebook in notebooks:
-        knowledge = notebook.read_knowledge(database)
-        in_force = (key for key in knowledge.catalog.measured if not knowledge.get_standing(key).withdrawn_us)
-        shapes += [knowledge.shapes[key] for key in in_force]
+    for tables in all_tables:
+        shapes += tables.read_known(database).list_in_force()
     return shapes
 
 
-def _read_states(database: Database, notebook: Notebook, models: Sequence[str] = ()) -> list[RouteState]:
-    states = list_states(
-        notebook.routes.read_traffic(database, notebook.clock()),
-        notebook.read_knowledge(database),
-        notebook.routes.read_holds(database),
-        list_leased_models(database, notebook.upstream),
-    )
-    return [state for state in states if not models or state.route.model in models]
+def _read_states(settings: ShapesSettings, database: Database, tables: MeasuringTables) -> list[RouteState]:
+    queue = build_queue(tables.read_demand(database), read_limit(settings))
+    return list_states(tables.traffic.read_traffic(database), tables.read_known(database), queue)
 
 
-def _show(settings: ShapesSettings, database: Database, notebooks: Sequence[Notebook]) -> None:
+def _has_seen(database: Database, tables: MeasuringTables, model: str) -> bool:
+    return any(one.route.model == model for one in tables.traffic.read_traffic(database))
+
+
+def _show(settings: ShapesSettings, database: Database, all_tables: Sequence[MeasuringTables]) -> None:
     routes: list[dict[str, Any]] = []
-    for notebook in notebooks:
-        states = _read_states(database, notebook)
+    for tables in all_tables:
+        states = _read_states(settings, database, tables)
         total = sum(state.requests for state in states)
         states = [state for state in states if not settings.model or state.route.model in settings.model]
-        routes += [_build_route(notebook.upstream, state, total) for state in states]
+        routes += [_build_route(tables.upstream, state, total) for state in states]
         if states and not settings.as_json:
-            say(_format_states(notebook.upstream, states, total))
-    used = sum_spending(database, notebooks[0].clock(), with_claims=False).total() if notebooks else 0
+            say(_format_states(tables.upstream, states, total))
+    used = sum_spending(database, read_clock()).total
     if settings.as_json:
-        say(json.dumps({"routes": routes, "probe_tokens_in_24_hours": used}, indent=2))
+        spent = {
+            "probe_tokens_in_24_hours": used.tokens,
+            "probe_dollars_in_24_hours": used.microdollars / 10**6,
+        }
+        say(json.dumps({"routes": routes} | spent, indent=2))
     elif routes:
-        say(f"Probes used {used:,} input tokens in the last 24 hours.")
+        say(f"Probes used {describe_amount(used)} in the last 24 hours.")
     elif upstreams := ", ".join(list_upstreams(database)):
         say(f"No route in the ledger has that model and upstream. Its upstreams are: {upstreams}")
     else:

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from .urls import clean_base_url, clean_root_url
@@ -14,16 +14,6 @@ HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 BaseUrl = Annotated[str, AfterValidator(clean_base_url)]
 RootUrl = Annotated[str, AfterValidator(clean_root_url)]
 UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
-DEFAULT_BUDGET = 2_000_000
-MeasureBudget = Annotated[
-    int,
-    Field(
-        ge=0,
-        le=10**12,
-        title="TOKENS",
-        description="the most input tokens that probes may use in any 24 hours, on one ledger",
-    ),
-]
 
 
 def is_header_value(value: str) -> bool:
@@ -41,3 +31,20 @@ class EnvironmentSettings(BaseSettings):
         """Compose files and Secrets leave stray white space, and empty values for what is unset."""
         trimmed = {name: value.strip() if isinstance(value, str) else value for name, value in values.items()}
         return {name: value for name, value in trimmed.items() if value != ""}
+
+
+class BudgetSettings(EnvironmentSettings):
+    measure_dollars: Annotated[float, BeforeValidator(lambda text: str(text).strip("$ "))] = Field(
+        5,
+        ge=0,
+        le=10**6,
+        title="DOLLARS",
+        description="the most that probes may cost in any 24 hours, on one ledger",
+    )
+    measure_budget: int = Field(
+        2_000_000,
+        ge=0,
+        le=10**12,
+        title="TOKENS",
+        description="the most input tokens that they may use in that time",
+    )

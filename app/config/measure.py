@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, 
 from pydantic_settings import NoDecode
 
 from .errors import SetupError
-from .fields import DEFAULT_BUDGET, HEADER_NAME, MeasureBudget, RootUrl, UserPath, is_header_value
+from .fields import HEADER_NAME, BudgetSettings, RootUrl, UserPath, is_header_value
 from .ledger import LedgerSettings
 
 
@@ -37,7 +37,7 @@ ModelNames = Annotated[list[ModelName], NoDecode, BeforeValidator(_split_variabl
 Header = Annotated[str, AfterValidator(_check_header)]
 
 
-class MeasureSettings(LedgerSettings):
+class MeasureSettings(BudgetSettings, LedgerSettings):
     """Send an upstream a few paid probes, and record how it counts cached tokens.
     The key comes from ANTHROPIC_API_KEY or ANTHROPIC_AUTH_TOKEN. Exit status: 0 if every route was measured,
     1 if some could not be (or --check found a difference),
@@ -51,7 +51,6 @@ class MeasureSettings(LedgerSettings):
     missing: bool = Field(
         False, description="measure what the ledger shows to be unmeasured, and keep the shapes there"
     )
-    measure_budget: MeasureBudget = DEFAULT_BUDGET
     header: Annotated[list[Header], NoDecode, BeforeValidator(_split_variable)] = Field(
         [], title="'NAME: VALUE'", description="a header for every probe; repeat for more", repr=False
     )

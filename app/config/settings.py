@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, SecretStr, model_validator
 
-from .fields import DEFAULT_BUDGET, HEADER_NAME, BaseUrl, MeasureBudget, RootUrl, UserPath, is_header_value
+from .fields import HEADER_NAME, BaseUrl, BudgetSettings, RootUrl, UserPath, is_header_value
 from .ledger import OFF, LedgerSettings
 
 MEASURE_KEY = "UGW_MEASURE_KEY"  # it has no flag, since every user of a machine can read a command line
@@ -30,7 +30,7 @@ def _check_tenant_header(name: str) -> str:
     return name.lower()
 
 
-class Settings(LedgerSettings):
+class Settings(BudgetSettings, LedgerSettings):
     """Forward /v1/ to the upstream, and rewrite measured Messages usage into exclusive, marked buckets.
     The usage log goes to standard output. With a key for the upstream in the variable UGW_MEASURE_KEY,
     it measures the routes that traffic uses by itself."""
@@ -45,7 +45,6 @@ class Settings(LedgerSettings):
     shapes: UserPath | None = Field(
         None, title="FILE", description="the file that `measure` wrote; read again when it changes"
     )
-    measure_budget: MeasureBudget = DEFAULT_BUDGET
     host: str = Field("127.0.0.1", title="ADDRESS", description="the address to listen on")
     port: int = Field(8080, ge=0, le=65535, title="PORT", description="the port to listen on")
     metrics_port: int | None = Field(

@@ -4,12 +4,12 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from .fields import RootUrl, UserPath
+from .fields import BudgetSettings, RootUrl, UserPath
 from .ledger import LedgerSettings
 from .measure import ModelNames
 
 
-class ShapesSettings(LedgerSettings):
+class ShapesSettings(BudgetSettings, LedgerSettings):
     """Show each route that the ledger has seen: its share of the traffic, and whether it is marked.
     --no-cache-writes and --no-cache state a fact about each --model, for every gateway on the ledger."""
 
@@ -30,10 +30,10 @@ class ShapesSettings(LedgerSettings):
     as_json: bool = Field(False, alias="ugw_json", description="print JSON")
 
     @model_validator(mode="after")
-    def _check_word(self) -> Self:
-        has_word = self.no_cache or self.no_cache_writes
-        if has_word and self.take_back:
+    def _check_declaration(self) -> Self:
+        declares = self.no_cache or self.no_cache_writes
+        if declares and self.take_back:
             raise ValueError("give either --take-back, or --no-cache and --no-cache-writes")
-        if (has_word or self.take_back) and not self.model:
+        if (declares or self.take_back) and not self.model:
             raise ValueError("--model is required, to say which models this is about")
         return self

@@ -9,10 +9,10 @@ from ..usage.sse import format_event
 
 WORDS = ("Simulated", " answer")
 
-Document: TypeAlias = dict[str, Any]
+JsonObject: TypeAlias = dict[str, Any]
 
 
-def build_message(model: str, usage: Usage) -> Document:
+def build_message(model: str, usage: Usage) -> JsonObject:
     return {
         "id": _make_id("msg_"),
         "type": "message",
@@ -26,7 +26,7 @@ def build_message(model: str, usage: Usage) -> Document:
 
 
 def stream_message(model: str, start_usage: Usage, delta_usage: Usage) -> list[bytes]:
-    message: Document = build_message(model, start_usage) | {"content": [], "stop_reason": None}
+    message: JsonObject = build_message(model, start_usage) | {"content": [], "stop_reason": None}
     return [
         _name_event("message_start", message=message),
         _name_event("content_block_start", index=0, content_block={"type": "text", "text": ""}),
@@ -53,7 +53,7 @@ def spread_usage(usage: Usage, *, late: bool) -> tuple[Usage, Usage]:
     return usage | {OUTPUT: 1}, {OUTPUT: usage[OUTPUT]}
 
 
-def build_completion(model: str, usage: Usage) -> Document:
+def build_completion(model: str, usage: Usage) -> JsonObject:
     message = {"role": "assistant", "content": "".join(WORDS)}
     choice = {"index": 0, "message": message, "finish_reason": "stop"}
     return _start_completion(model, "chat.completion") | {"choices": [choice], "usage": usage}
@@ -71,7 +71,7 @@ def stream_completion(model: str, usage: Usage | None) -> list[bytes]:
     return [*(f"data: {json.dumps(chunk)}\n\n".encode() for chunk in chunks), b"data: [DONE]\n\n"]
 
 
-def build_response(model: str, usage: Usage) -> Document:
+def build_response(model: str, usage: Usage) -> JsonObject:
     part = {"type": "output_text", "text": "".join(WORDS), "annotations": []}
     item = {
         "id": _make_id("msg_"),
@@ -111,7 +111,7 @@ def _make_id(form: str) -> str:
     return form + secrets.token_hex(12)
 
 
-def _start_completion(model: str, kind: str) -> Document:
+def _start_completion(model: str, kind: str) -> JsonObject:
     return {"id": _make_id("chatcmpl-"), "object": kind, "created": 0, "model": model}
 
 

@@ -6,9 +6,9 @@ from starlette.responses import JSONResponse, PlainTextResponse, Response
 from typing_extensions import override
 
 from ..usage.buckets import INPUT, OUTPUT, TOTAL, Buckets, Usage
-from .answers import WORDS, Document, stream_error
+from .answers import WORDS, JsonObject, stream_error
 from .cache import PrefixCache
-from .simulator import Report, Simulator, fold, read_prompt, refuse, send_events
+from .simulator import Reporter, Simulator, fold, read_prompt, refuse, send_events
 
 
 @dataclass
@@ -30,7 +30,7 @@ class Vllm(Simulator):
         return JSONResponse({"object": "list", "data": [{"id": "m", "object": "model", "owned_by": "vllm"}]})
 
     @override
-    def answer(self, path: str, request: Document) -> Response:
+    def answer(self, path: str, request: JsonObject) -> Response:
         if _count_tokens(request) + request.get("max_tokens", 0) > self.context:
             return refuse(400, f"This model's maximum context length is {self.context} tokens.")
         if "budget_tokens" in request.get("thinking", {}):
@@ -38,7 +38,7 @@ class Vllm(Simulator):
             return send_events(stream_error(why), self.headers) if request.get("stream") else refuse(400, why)
         return super().answer(path, request)
 
-    def _report_on_messages(self, truth: Buckets, _: Document) -> Usage:
+    def _report_on_messages(self, truth: Buckets, _: JsonObject) -> Usage:
         if self.has_details:
             return truth._asdict()
         return {INPUT: truth.prompt_tokens, OUTPUT: truth.output_tokens}
@@ -53,7 +53,7 @@ class Vllm(Simulator):
 class Ollama(Simulator):
     """It reports no cache, and cuts a prompt to its context in silence."""
 
-    report: Report = field(default_factory=fold)
+    report: Reporter = field(default_factory=fold)
     context: int = 4096
 
     @override
@@ -61,12 +61,12 @@ class Ollama(Simulator):
         return PlainTextResponse("Ollama is running") if path == "/" else super().show(path)
 
     @override
-    def _count(self, request: Document) -> Buckets:
+    def _count(self, request: JsonObject) -> Buckets:
         self.last_truth = Buckets(min(_count_tokens(request), self.context), 0, 0, len(WORDS))
         return self.last_truth
 
     @override
-    def _spread(self, usage: Usage, request: Document) -> tuple[Usage, Usage]:
+    def _spread(self, usage: Usage, request: JsonObject) -> tuple[Usage, Usage]:
         """A stream starts with an estimate, and ends with the true count."""
         characters = sum(len(token) + 1 for block in read_prompt(request) for token in block.tokens)
         return {INPUT: characters // 4, OUTPUT: 0}, usage
@@ -76,7 +76,7 @@ class Ollama(Simulator):
         return _report_totals(truth)
 
 
-def _count_tokens(request: Document) -> int:
+def _count_tokens(request: JsonObject) -> int:
     return sum(len(block.tokens) for block in read_prompt(request))
 
 

@@ -10,19 +10,19 @@ from starlette.types import Receive, Scope, Send
 
 from ..usage.buckets import CREATION, INPUT, OUTPUT, READ, TOTAL, Buckets, Usage
 from . import answers
-from .answers import Document
+from .answers import JsonObject
 from .cache import Block, PrefixCache
 
 FRAMING_TOKENS = ["<end>", "<assistant>", "<start>"]
 
 # From the true counts and the request, to what the upstream says.
-Report: TypeAlias = Callable[[Buckets, Document], Usage]
+Reporter: TypeAlias = Callable[[Buckets, JsonObject], Usage]
 
 
-def fold(*folded: str) -> Report:
+def fold(*folded: str) -> Reporter:
     """Leave these buckets inside `input_tokens`, and omit a cache count of zero, as LiteLLM does."""
 
-    def report(truth: Buckets, _: Document) -> Usage:
+    def report(truth: Buckets, _: JsonObject) -> Usage:
         usage = {key: count for key, count in truth._asdict().items() if count or key in (INPUT, OUTPUT)}
         return usage | {INPUT: truth.input_tokens + sum(usage.get(key, 0) for key in folded)}
 
@@ -31,7 +31,7 @@ def fold(*folded: str) -> Report:
 
 @dataclass
 class Simulator:
-    report: Report = field(default_factory=lambda: fold(CREATION))
+    report: Reporter = field(default_factory=lambda: fold(CREATION))
     cache: PrefixCache = field(default_factory=PrefixCache)
     has_writes: bool = True  # if not, filling the cache is free, and those tokens are fresh input
     late_usage: bool = True
@@ -54,7 +54,7 @@ class Simulator:
         """Answers a GET."""
         return refuse(404, "the simulated upstream has no such page")
 
-    def answer(self, path: str, request: Document) -> Response:
+    def answer(self, path: str, request: JsonObject) -> Response:
         if path not in ("/v1/messages", "/v1/chat/completions", "/v1/responses"):
             return refuse(404, "the simulated upstream has no such endpoint")
         model, truth = request["model"], self._count(request)
@@ -74,7 +74,7 @@ class Simulator:
             return send_events(events, self.headers)
         return JSONResponse(document, headers=self.headers)
 
-    def _spread(self, usage: Usage, request: Document) -> tuple[Usage, Usage]:
+    def _spread(self, usage: Usage, request: JsonObject) -> tuple[Usage, Usage]:
         return answers.spread_usage(usage, late=self.late_usage)
 
     def _report_on_chat(self, truth: Buckets) -> Usage:
@@ -82,7 +82,7 @@ class Simulator:
         usage = _report_inclusive(truth, "prompt_tokens", "completion_tokens")
         return usage | {CREATION: truth.cache_creation_input_tokens, READ: truth.cache_read_input_tokens}
 
-    def _count(self, request: Document) -> Buckets:
+    def _count(self, request: JsonObject) -> Buckets:
         blocks = read_prompt(request)
         written, read = self.cache.use(request["model"], blocks)
         written *= self.has_writes
@@ -91,7 +91,7 @@ class Simulator:
         return self.last_truth
 
 
-def read_prompt(request: Document) -> list[Block]:
+def read_prompt(request: JsonObject) -> list[Block]:
     parts = [request.get(key) for key in ("system", "instructions", "messages", "input")]
     return [*_read_blocks(parts), Block(FRAMING_TOKENS)]
 

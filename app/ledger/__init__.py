@@ -1,1 +1,4 @@
-"""Keeps every request's record, in SQLite or PostgreSQL."""
+"""Stores and returns rows, in SQLite or PostgreSQL. It knows no rule of billing.
+
+`rows.py` has the form of a record's row, and `migrations/` has every table.
+"""

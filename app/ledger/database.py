@@ -1,17 +1,16 @@
 """What SQLite and PostgreSQL have in common, so that each query is written once."""
 
+import logging
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from typing import Self
+from collections.abc import Iterator, Sequence, Sized
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from typing import Any, TypeAlias
 
 from ..config.errors import SetupError
-from ..telemetry.record import Record
-from .schema import Row, format_marks, format_upsert, make_rows
 
-_IDS_IN_A_QUERY = 500
-_UPSERT_RECORDS = format_upsert("records")
-_UPSERT_REQUESTS = format_upsert("requests")
+Row: TypeAlias = tuple[Any, ...]
+
+logger = logging.getLogger(__name__)
 
 
 class LedgerError(SetupError):
@@ -28,27 +27,48 @@ class Unreachable(LedgerError):
     """The server is down or out of reach, which may pass. It has not refused us."""
 
 
-class Database(ABC):
+class DamagedText(LedgerError):
+    """A row of the result holds text that is not UTF-8."""
+
+
+class Database(ExitStack, ABC):
     """One connection. Statements mark their parameters with `?`, and every failure is a LedgerError."""
 
-    name: str  # safe to print
-    _begin = "BEGIN"
+    # Where the two dialects differ.
+    BEGIN: str
+    BYTES_TYPE: str
+    SORTED_TEXT_TYPE: str  # it is compared byte by byte
+    AS_BYTES: str  # a text column's bytes, which can be read even if they are damaged
+    NOW_US: str  # the database's own clock
+
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self.name = name  # safe to print
+        self._damaged_rows: set[tuple[str, str]] = set()
 
     @abstractmethod
     def query(self, statement: str, parameters: Sequence[object] = ()) -> list[Row]:
-        """Runs any statement. The whole result is held in memory, so ask for a large one in slices."""
+        """Runs any statement. The whole result is held in memory, so ask for a large one in pages."""
 
     @abstractmethod
     def execute_many(self, statement: str, rows: Sequence[Row]) -> None: ...
 
     @abstractmethod
-    def close(self) -> None: ...
+    def read_version(self) -> int:
+        """The number of the last migration, or 0 where there is no ledger yet."""
 
-    def __enter__(self) -> Self:
-        return self
+    @abstractmethod
+    def write_version(self, version: int) -> None: ...
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    @abstractmethod
+    def lock_schema(self) -> AbstractContextManager[None]:
+        """A transaction beside which no other connection migrates."""
+
+    def notice_damage(self, table: str, row: str) -> None:
+        """Once for each row, however often it is read."""
+        if (table, row) not in self._damaged_rows:
+            self._damaged_rows.add((table, row))
+            logger.warning("%s: the row of `%s` with %s is damaged, and is left out", self.name, table, row)
 
     @contextmanager
     def close_on_failure(self) -> Iterator[None]:
@@ -60,7 +80,7 @@ class Database(ABC):
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        self.query(self._begin)
+        self.query(self.BEGIN)
         try:
             yield
             self.query("COMMIT")
@@ -69,27 +89,6 @@ class Database(ABC):
                 self.query("ROLLBACK")
             raise
 
-    def query_ids(self, start: str, ids: Sequence[str], parameters: Sequence[object] = ()) -> Iterator[Row]:
-        """Runs `start IN (ids)`, for a slice of the ids at a time."""
-        for first in range(0, len(ids), _IDS_IN_A_QUERY):
-            some = ids[first : first + _IDS_IN_A_QUERY]
-            yield from self.query(f"{start} IN ({format_marks(some)})", [*parameters, *some])
 
-    def store(self, records: Iterable[Record]) -> None:
-        self.store_rows([make_rows(record) for record in records])
-
-    def store_rows(self, pairs: Sequence[tuple[Row, Row]]) -> None:
-        with self.transaction():
-            self.upsert(pairs)
-
-    def upsert(self, pairs: Sequence[tuple[Row, Row]]) -> None:
-        """Call it in a transaction."""
-        self.execute_many(_UPSERT_RECORDS, [pair[0] for pair in pairs])
-        self.execute_many(_UPSERT_REQUESTS, [pair[1] for pair in pairs])
-
-    def _check_version(self, version: int, newest: int) -> None:
-        if not 1 <= version <= newest:
-            raise LedgerError(
-                self.name,
-                f"its schema is version {version}, and this release knows {newest}; upgrade usage-gateway",
-            )
+def format_marks(parameters: Sized) -> str:
+    return ", ".join("?" * len(parameters))

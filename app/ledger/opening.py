@@ -1,16 +1,29 @@
-"""Opens a ledger of either kind."""
+"""Opens a ledger of either kind and of any release."""
 
+import logging
+import random
+import tempfile
+import time
+from contextlib import ExitStack
 from pathlib import Path
+from typing import Literal, TypeAlias
 
 from ..config.ledger import Location
-from .database import Database, LedgerError
-from .inbox import file_inbox, show_inbox
-from .sqlite import SqliteDatabase
+from .database import Busy, Database, LedgerError
+from .migrations import VERSION, migrate
+from .sqlite import IN_MEMORY, SqliteDatabase
+
+# "write" and "create" upgrade an older ledger. "read" leaves it as it is, for the gateways that still use it.
+Access: TypeAlias = Literal["read", "write", "create"]
+
+UPGRADE_PATIENCE_SECONDS = 5
+
+logger = logging.getLogger(__name__)
 
 
-def open_database(location: Location, *, create: bool = False) -> Database:
+def open_database(location: Location, access: Access = "write") -> Database:
     if isinstance(location, Path):
-        return SqliteDatabase(location, create=create)
+        return open_file(location, access)
     try:
         from .postgres import PostgresDatabase
     except ImportError:
@@ -19,13 +32,80 @@ def open_database(location: Location, *, create: bool = False) -> Database:
             "PostgreSQL needs psycopg; install the gateway again with its postgres extra,"
             " as in `uv tool install '.[postgres]'` in a clone",
         ) from None
-    return PostgresDatabase(location, create=create)
+    database = PostgresDatabase(location)
+    with database.close_on_failure():
+        if (version := _check_version(database, access)) == VERSION:
+            return database
+        if access != "read":
+            migrate(database)
+            return database
+    with database, ExitStack() as stack:
+        with SqliteDatabase(path := _make_room_for_copy(stack, database), create=True) as copy:
+            migrate(copy, version)
+            database.copy_tables(copy)
+        return _upgrade_copy(path, database.name, stack)
 
 
-def open_records(location: Location, *, create: bool = False, only_reads: bool = False) -> Database:
-    """With every record that was committed before in `records` and `requests`."""
-    database = open_database(location, create=create)
-    if isinstance(database, SqliteDatabase):
+def open_file(path: Path, access: Access = "write") -> SqliteDatabase:
+    deadline = time.monotonic() + UPGRADE_PATIENCE_SECONDS
+    while True:
+        database = SqliteDatabase(path, create=access == "create")
         with database.close_on_failure():
-            (show_inbox if only_reads else file_inbox)(database)
+            version = _check_version(database, access)
+            if version == 0:
+                migrate(database)
+            if version in (0, VERSION) or (access != "read" and _upgrade_alone(database)):
+                return database
+        with database, ExitStack() as stack:
+            if access == "read":
+                database.copy_to(copy := _make_room_for_copy(stack, database))
+                return _upgrade_copy(copy, database.name, stack)
+        if time.monotonic() > deadline:
+            raise LedgerError(
+                path, "it must be upgraded, and another process has it open; stop that one first"
+            )
+        time.sleep(random.uniform(0, 0.1))  # two that start together must not keep meeting
+
+
+def open_in_memory() -> Database:
+    """A ledger that ends with its connection."""
+    migrate(database := SqliteDatabase(IN_MEMORY))
     return database
+
+
+def _check_version(database: Database, access: Access) -> int:
+    version = database.read_version()
+    if version > VERSION:
+        cause = f"its schema is version {version}, and this release knows {VERSION}; upgrade usage-gateway"
+        raise LedgerError(database.name, cause)
+    if version == 0 and access != "create":
+        raise LedgerError(database.name, "it holds no ledger; `serve` and `ledger import` make one")
+    return version
+
+
+def _upgrade_alone(database: SqliteDatabase) -> bool:
+    """A gateway of an earlier release could not store its open requests in a file that has been upgraded."""
+    try:
+        with database.keep_others_out():
+            migrate(database)
+    except Busy:
+        return False
+    return True
+
+
+def _make_room_for_copy(stack: ExitStack, original: Database) -> Path:
+    logger.info("%s is of an earlier release, so a temporary copy of it is upgraded and read", original.name)
+    try:
+        return Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="usage-gateway-")), "ledger.db")
+    except OSError as error:
+        raise LedgerError(
+            original.name, f"there is no room for a copy ({error.strerror}); set TMPDIR"
+        ) from None
+
+
+def _upgrade_copy(path: Path, name: str, stack: ExitStack) -> SqliteDatabase:
+    """The copy is deleted when it is closed."""
+    copy = open_file(path)
+    copy.name = name
+    copy.enter_context(stack.pop_all())
+    return copy

@@ -11,10 +11,12 @@ from psycopg.pq import PGconn, Ping
 from psycopg.types.numeric import IntLoader
 
 from ..config.ledger import PostgresUrl
-from .database import Database, LedgerError, Unreachable
-from .schema import Row, define_tables
+from .database import Database, LedgerError, Row, Unreachable, format_marks
+from .sqlite import SqliteDatabase
 
-SCHEMA, VERSION = "usage_gateway", 1
+SCHEMA = "usage_gateway"
+COPIED_ROWS = 5000
+
 # The URL can override these. Without them, a server that vanishes holds a connection for a quarter hour.
 _DEFAULTS = {
     "application_name": "usage-gateway",
@@ -27,13 +29,19 @@ _NO_FREE_CONNECTION = re.compile("too many (clients|connections)|connection slot
 
 
 class PostgresDatabase(Database):
-    def __init__(self, url: PostgresUrl, *, create: bool = False) -> None:
-        self.name = url.name
+    BEGIN = "BEGIN"
+    BYTES_TYPE, SORTED_TEXT_TYPE, AS_BYTES = "BYTEA", 'TEXT COLLATE "C"', "convert_to({}, 'UTF8')"
+    NOW_US = "CAST(extract(epoch FROM clock_timestamp()) * 1000000 AS BIGINT)"
+
+    def __init__(self, url: PostgresUrl) -> None:
+        """It only connects. `opening.py` sees to the tables."""
+        super().__init__(url.name)
         self._connection = _connect(url)
+        self.callback(self._connection.close)
         # PostgreSQL sums whole numbers into decimals, where SQLite keeps them whole.
         self._connection.adapters.register_loader("numeric", IntLoader)
         with self.close_on_failure():
-            self._prepare(create)
+            self._prepare()
 
     def query(self, statement: str, parameters: Sequence[object] = ()) -> list[Row]:
         with self._open_cursor() as cursor:
@@ -44,8 +52,33 @@ class PostgresDatabase(Database):
         with self._open_cursor() as cursor:
             cursor.executemany(_mark_parameters(statement), rows)
 
-    def close(self) -> None:
-        self._connection.close()
+    def read_version(self) -> int:
+        statement = "SELECT 1 FROM pg_tables WHERE schemaname = ? AND tablename = 'schema_version'"
+        if not self.query(statement, [SCHEMA]):
+            return 0
+        return int(self.query("SELECT coalesce(max(version), 0) FROM schema_version")[0][0])
+
+    def write_version(self, version: int) -> None:
+        self.query("CREATE TABLE IF NOT EXISTS schema_version AS SELECT 0 AS version")
+        self.query("UPDATE schema_version SET version = ?", [version])
+
+    @contextmanager
+    def lock_schema(self) -> Iterator[None]:
+        with self.transaction():
+            self.query("SELECT pg_advisory_xact_lock(hashtext(?))", [SCHEMA])  # replicas start together
+            # An administrator may have made the schema for a user who has no right to.
+            if not self.query("SELECT 1 FROM pg_namespace WHERE nspname = ?", [SCHEMA]):
+                self.query(f"CREATE SCHEMA {SCHEMA}")
+            yield
+
+    def copy_tables(self, copy: SqliteDatabase) -> None:
+        """Fills the empty tables of a file that has the same version, as they stand at one moment."""
+        with self.transaction(), copy.transaction():
+            self.query("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+            for (table,) in copy.query("SELECT name FROM sqlite_master WHERE type = 'table'"):
+                self.query(f"DECLARE copied_{table} CURSOR FOR SELECT * FROM {table}")
+                while rows := self.query(f"FETCH {COPIED_ROWS} FROM copied_{table}"):
+                    copy.execute_many(f"INSERT INTO {table} VALUES ({format_marks(rows[0])})", rows)
 
     @contextmanager
     def _open_cursor(self) -> Iterator[psycopg.Cursor[Row]]:
@@ -56,36 +89,12 @@ class PostgresDatabase(Database):
             kind = Unreachable if self._connection.broken else LedgerError
             raise kind(self.name, error.diag.message_primary or error) from None
 
-    def _prepare(self, create: bool) -> None:
+    def _prepare(self) -> None:
         if self.query("SHOW server_encoding")[0][0] not in ("UTF8", "SQL_ASCII"):
             raise LedgerError(self.name, "the database can't hold all text; create it with ENCODING 'UTF8'")
         self.query(f"SET search_path = {SCHEMA}")
-        self.query("SET jit = off")  # compiling a report's query would take longer than running it
         if self.query("SHOW synchronous_commit") == [("off",)]:
             self.query("SET synchronous_commit = on")  # a committed row is deleted from the spool
-        if not self._has_tables():
-            if not create:
-                raise LedgerError(
-                    self.name, "this database has no ledger; `serve` and `ledger import` make one"
-                )
-            self._create_tables()
-        self._check_version(self.query("SELECT max(version) FROM schema_version")[0][0], VERSION)
-
-    def _has_tables(self) -> bool:
-        statement = "SELECT 1 FROM pg_tables WHERE schemaname = ? AND tablename = 'schema_version'"
-        return bool(self.query(statement, [SCHEMA]))
-
-    def _create_tables(self) -> None:
-        with self.transaction():
-            self.query("SELECT pg_advisory_xact_lock(hashtext(?))", [SCHEMA])  # replicas start together
-            if self._has_tables():
-                return
-            # An administrator may have made the schema for a user who has no right to.
-            if not self.query("SELECT 1 FROM pg_namespace WHERE nspname = ?", [SCHEMA]):
-                self.query(f"CREATE SCHEMA {SCHEMA}")
-            for statement in define_tables():
-                self.query(statement)
-            self.query(f"CREATE TABLE schema_version AS SELECT {VERSION} AS version")
 
 
 def _connect(url: PostgresUrl) -> psycopg.Connection[Row]:

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..config.ledger import Location, PostgresUrl
-from ..telemetry.metrics import Metrics
+from ..records.metrics import Metrics
+from .checkpoints import run_checkpoints
 from .database import Unreachable
-from .opening import open_database
+from .opening import open_database, open_file
 from .shipper import Shipper, locate_spool
 from .sqlite import SqliteDatabase
-from .upkeep import keep_up
 from .writer import Writer
 
 logger = logging.getLogger(__name__)
@@ -45,8 +45,8 @@ def run_ledger(location: Location) -> Iterator[RunningLedger]:
         description = f"ledger: {location}, through the spool {path}"
         _check_database(location, is_known=path.exists())
     with ExitStack() as stack:
-        writer = Writer(stack.enter_context(SqliteDatabase(path, create=True)))
-        stack.enter_context(keep_up(stack.enter_context(SqliteDatabase(path)), writer))
+        writer = Writer(stack.enter_context(open_file(path, "create")))
+        stack.enter_context(run_checkpoints(stack.enter_context(SqliteDatabase(path)), writer))
         if shipper:
             stack.enter_context(shipper.run())
         stack.enter_context(closing(writer))  # its last rows are written before the last are shipped
@@ -56,7 +56,7 @@ def run_ledger(location: Location) -> Iterator[RunningLedger]:
 def _check_database(url: PostgresUrl, *, is_known: bool) -> None:
     """Only a database that has answered before can be having an outage. Any other may be a typing error."""
     try:
-        open_database(url, create=True).close()
+        open_database(url, "create").close()
     except Unreachable as error:
         if not is_known:
             raise

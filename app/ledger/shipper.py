@@ -15,7 +15,8 @@ from pathlib import Path
 from ..config.ledger import PostgresUrl, find_state_folder
 from .database import Database, LedgerError
 from .opening import open_database
-from .schema import REQUESTS, TABLES, format_upsert
+from .records import format_upsert
+from .rows import COLUMNS
 from .sqlite import SqliteDatabase
 
 BATCH_ROWS = 250
@@ -26,21 +27,16 @@ EXIT_PATIENCE_SECONDS = 5
 # A batch travels as one JSON text. Python never handles its rows, and so leaves the event loop alone.
 _READ_BATCH = f"""
     SELECT count(*),
-        json_group_array(json_object({", ".join(f"'{name}', {name}" for name in (*REQUESTS, "line"))})),
-        json_group_array(json_array(started_us, id, revision))
-    FROM (SELECT * FROM requests JOIN records USING (id, revision) ORDER BY started_us, id LIMIT {BATCH_ROWS})
+        json_group_array(json_object({", ".join(f"'{name}', {name}" for name in COLUMNS)})),
+        json_group_array(json_array(started_at, id, revision))
+    FROM (SELECT * FROM records ORDER BY started_at, id LIMIT {BATCH_ROWS})
 """
-_STORE_BATCH = [
-    format_upsert(table, f"SELECT * FROM json_populate_recordset(NULL::{table}, ?::json)") for table in TABLES
-]
-# With the trigger, deleting is one statement. So this thread never holds the write lock while it runs Python.
-_DELETE_RECORDS_TOO = """
-    CREATE TEMP TRIGGER shipped AFTER DELETE ON requests BEGIN DELETE FROM records WHERE id = old.id; END
-"""
+_STORE_BATCH = format_upsert(
+    f"SELECT {', '.join(COLUMNS)} FROM json_populate_recordset(NULL::records, ?::json)"
+)
 _DELETE_BATCH = """
-    DELETE FROM requests WHERE (started_us, id, revision) IN (
-        SELECT json_extract(value, '$[0]'), json_extract(value, '$[1]'), json_extract(value, '$[2]')
-        FROM json_each(?)
+    DELETE FROM records WHERE (started_at, id, revision) IN (
+        SELECT value ->> 0, value ->> 1, value ->> 2 FROM json_each(?)
     )
 """
 
@@ -64,7 +60,6 @@ class Shipper:
         spool = SqliteDatabase(self._path)
         spool.query("PRAGMA temp_store = MEMORY")  # a read-only container has no folder for temporary files
         spool.query("PRAGMA wal_autocheckpoint = 0")
-        spool.query(_DELETE_RECORDS_TOO)
         thread = threading.Thread(target=self._ship_until_stopped, args=[spool], name="shipper", daemon=True)
         thread.start()
         try:
@@ -76,9 +71,9 @@ class Shipper:
                 logger.warning("rows not shipped: %.0f; they wait in %s for the next start", left, self._path)
 
     def count_backlog(self) -> float:
-        """Any thread may ask. A commit that is still in the inbox counts as one row."""
+        """Any thread may ask."""
         with suppress(LedgerError), SqliteDatabase(self._path) as spool:
-            return float(spool.query("SELECT (SELECT count(*) FROM records) + count(*) FROM inbox")[0][0])
+            return float(spool.query("SELECT count(*) FROM records")[0][0])
         return float("nan")
 
     def _ship_until_stopped(self, spool: SqliteDatabase) -> None:
@@ -108,10 +103,8 @@ class Shipper:
     def _ship_batch(self, spool: SqliteDatabase) -> int:
         [(count, rows, keys)] = spool.query(_READ_BATCH)
         if count:
-            self._remote = self._remote or open_database(self._url, create=True)
-            with self._remote.transaction():
-                for statement in _STORE_BATCH:
-                    self._remote.query(statement, [rows])
+            self._remote = self._remote or open_database(self._url, "create")
+            self._remote.query(_STORE_BATCH, [rows])
             spool.query(_DELETE_BATCH, [keys])
         return int(count)
 

@@ -1,20 +1,45 @@
 """What probes have cost, and who is measuring which model.
 
-Whoever wants tokens writes that down first, and then reads what everyone has written. Of two replicas that
+Whoever wants to spend writes that down first, and then reads what everyone has written. Of two replicas that
 do so at once, at least one sees the other, so neither needs a lock.
 """
 
-from collections import Counter
+from dataclasses import dataclass
 from typing import NamedTuple
 
+from ..records.clock import DAY_US
 from .database import Database
-from .schema import DAY_US
-from .sqlite import SqliteDatabase
 
 LEASE_US = 6_000_000
 
 
-class Lease(NamedTuple):
+@dataclass(frozen=True)
+class Amount:
+    """Probes are bounded in two ways at once."""
+
+    tokens: int = 0  # of input
+    microdollars: int = 0
+
+    def __add__(self, other: "Amount") -> "Amount":
+        return Amount(self.tokens + other.tokens, self.microdollars + other.microdollars)
+
+    def __sub__(self, other: "Amount") -> "Amount":
+        """What is left, which is never below zero."""
+        return Amount(max(self.tokens - other.tokens, 0), max(self.microdollars - other.microdollars, 0))
+
+    def is_within(self, limit: "Amount") -> bool:
+        return self.tokens <= limit.tokens and self.microdollars <= limit.microdollars
+
+
+class Spent(NamedTuple):
+    total: Amount = Amount()
+    early: Amount = Amount()  # the part for models whose traffic had not yet cost as much as their probes
+
+    def add(self, amount: Amount, is_early: bool) -> "Spent":
+        return Spent(self.total + amount, self.early + amount if is_early else self.early)
+
+
+class ModelLease(NamedTuple):
     """The sole right to measure a model. It lapses unless it is renewed."""
 
     upstream: str
@@ -22,55 +47,55 @@ class Lease(NamedTuple):
     holder: str
 
 
-def take_lease(database: Database, lease: Lease, tier: int, claim: int) -> bool:
+# Leases go by the database's clock, since those of two replicas may be seconds apart.
+def take_lease(database: Database, lease: ModelLease, claim: Amount, is_early: bool) -> bool:
     """`claim` is what its holder still expects to spend."""
-    now = _format_now(database)
-    database.query(f"DELETE FROM leases WHERE until_us < {now}")
-    statement = f"INSERT INTO leases VALUES (?, ?, ?, {now} + {LEASE_US}, ?, ?) ON CONFLICT DO NOTHING"
-    database.query(statement, [*lease, tier, claim])
+    database.query(f"DELETE FROM leases WHERE until_us < {database.NOW_US}")
+    database.query(
+        f"INSERT INTO leases VALUES (?, ?, ?, {database.NOW_US} + {LEASE_US}, ?, ?, ?)"
+        " ON CONFLICT DO NOTHING",
+        [*lease, int(is_early), claim.tokens, claim.microdollars],
+    )
     return renew_lease(database, lease, claim)
 
 
-def renew_lease(database: Database, lease: Lease, claim: int) -> bool:
-    own = "WHERE upstream = ? AND model = ? AND holder = ?"
-    until = f"{_format_now(database)} + {LEASE_US}"
-    database.query(f"UPDATE leases SET until_us = {until}, claim = ? {own}", [claim, *lease])
-    return bool(database.query(f"SELECT 1 FROM leases {own}", lease))
+def renew_lease(database: Database, lease: ModelLease, claim: Amount) -> bool:
+    statement = (
+        f"UPDATE leases SET until_us = {database.NOW_US} + {LEASE_US}, tokens = ?, microdollars = ?"
+        " WHERE upstream = ? AND model = ? AND holder = ? RETURNING 1"
+    )
+    return bool(database.query(statement, [claim.tokens, claim.microdollars, *lease]))
 
 
-def end_lease(database: Database, lease: Lease) -> None:
+def end_lease(database: Database, lease: ModelLease) -> None:
     database.query("DELETE FROM leases WHERE upstream = ? AND model = ? AND holder = ?", lease)
 
 
 def list_leased_models(database: Database, upstream: str) -> set[str]:
-    statement = f"SELECT model FROM leases WHERE upstream = ? AND until_us >= {_format_now(database)}"
+    statement = f"SELECT model FROM leases WHERE upstream = ? AND until_us >= {database.NOW_US}"
     return {model for (model,) in database.query(statement, [upstream])}
 
 
-def note_spending(database: Database, probe_id: str, now_us: int, tier: int, tokens: int) -> None:
-    """Noting a probe again corrects its tokens."""
-    database.query(
-        "DELETE FROM spending WHERE id = ? OR at_us < ?", ["" if tokens else probe_id, now_us - DAY_US]
-    )
-    if tokens:
+def note_spending(database: Database, probe_id: str, now_us: int, amount: Amount, is_early: bool) -> None:
+    """Noting a probe again corrects its amount."""
+    is_free = amount == Amount()
+    database.query("DELETE FROM spending WHERE id = ? OR at_us < ?", [probe_id * is_free, now_us - DAY_US])
+    if not is_free:
         database.query(
-            "INSERT INTO spending VALUES (?, ?, ?, ?)"
-            " ON CONFLICT (id) DO UPDATE SET tokens = excluded.tokens",
-            [probe_id, now_us, tier, tokens],
+            "INSERT INTO spending (id, at_us, is_early, tokens, microdollars) VALUES (?, ?, ?, ?, ?)"
+            " ON CONFLICT (id) DO UPDATE SET tokens = excluded.tokens, microdollars = excluded.microdollars",
+            [probe_id, now_us, int(is_early), amount.tokens, amount.microdollars],
         )
 
 
-def sum_spending(database: Database, now_us: int, *, with_claims: bool) -> Counter[int]:
-    """The tokens of the last 24 hours by tier, for all the upstreams that share the ledger."""
-    rows = "SELECT tier, tokens FROM spending WHERE at_us >= ?"
+def sum_spending(database: Database, now_us: int, *, with_claims: bool = False) -> Spent:
+    """Of the last 24 hours, for all the upstreams that share the ledger."""
+    rows = "SELECT is_early, tokens, microdollars FROM spending WHERE at_us >= ?"
     if with_claims:
-        rows += f" UNION ALL SELECT tier, claim FROM leases WHERE until_us >= {_format_now(database)}"
-    statement = f"SELECT tier, sum(tokens) FROM ({rows}) spent GROUP BY tier"
-    return Counter(dict(database.query(statement, [now_us - DAY_US])))
-
-
-def _format_now(database: Database) -> str:
-    """Leases go by the database's clock, since those of two replicas may be seconds apart."""
-    if isinstance(database, SqliteDatabase):
-        return f"CAST((julianday('now') - 2440587.5) * {DAY_US} AS INTEGER)"
-    return "CAST(extract(epoch FROM clock_timestamp()) * 1000000 AS BIGINT)"
+        rows += " UNION ALL SELECT is_early, tokens, microdollars FROM leases"
+        rows += f" WHERE until_us >= {database.NOW_US}"
+    statement = f"SELECT is_early, sum(tokens), sum(microdollars) FROM ({rows}) spent GROUP BY is_early"
+    spent = Spent()
+    for is_early, *amount in database.query(statement, [now_us - DAY_US]):
+        spent = spent.add(Amount(*amount), is_early)
+    return spent

@@ -7,43 +7,47 @@ checkpoint on another connection (the "WAL-reset bug").
 import os
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 import apsw
 
-from .database import Busy, Database, LedgerError
-from .schema import Row, define_tables
+from ..records.clock import DAY_US
+from .database import Busy, DamagedText, Database, LedgerError, Row
 
-VERSION = 2  # version 1 lacks the tables of `inbox.py`
 APPLICATION_ID = int.from_bytes(b"UGWL")
 PATIENCE_SECONDS = 30
 LOG_KEPT_BYTES = 64 * 2**20  # the write-ahead log grows during a long read, and is cut back to this
 
-# SQLite counts its memory under one lock, for which a report's threads would keep waiting.
-with suppress(apsw.MisuseError):  # the program that imports us has a connection open
-    apsw.shutdown()
-    apsw.config(apsw.SQLITE_CONFIG_MEMSTATUS, False)
-    apsw.initialize()
+
+IN_MEMORY = Path(":memory:")
 
 
 class SqliteDatabase(Database):
-    _begin = "BEGIN IMMEDIATE"
+    BEGIN = "BEGIN IMMEDIATE"
+    BYTES_TYPE, SORTED_TEXT_TYPE, AS_BYTES = "BLOB", "TEXT", "CAST({} AS BLOB)"
+    NOW_US = f"CAST((julianday('now') - 2440587.5) * {DAY_US} AS INTEGER)"
 
     def __init__(self, path: Path, *, create: bool = False) -> None:
-        self.path, self.name = path, str(path)
+        """It only connects. `opening.py` sees to the tables."""
+        super().__init__(str(path))
+        self.path = path
         try:
             if create:
                 _create_file(path)
-            self._connection = _connect(path, must_write=create)
+            self._connection = (
+                apsw.Connection(str(path)) if path is IN_MEMORY else _connect(path, must_write=create)
+            )
         except FileNotFoundError:
             raise LedgerError(path, "there is no such file; `serve` and `ledger import` make one") from None
         except OSError as error:
             raise LedgerError(path, error.strerror) from None
         except apsw.Error as error:
             raise self._explain(error) from None
-        with self.close_on_failure():
-            self._prepare(create)
+        self.callback(self._connection.close)
+        if path is not IN_MEMORY:
+            with self.close_on_failure():
+                self._prepare(create)
 
     def query(self, statement: str, parameters: Sequence[object] = ()) -> list[Row]:
         try:
@@ -51,7 +55,7 @@ class SqliteDatabase(Database):
         except apsw.Error as error:
             raise self._explain(error) from None
         except UnicodeDecodeError:
-            raise LedgerError(self.name, "a row is damaged: its text is not UTF-8") from None
+            raise DamagedText(self.name, "a row is damaged: its text is not UTF-8") from None
 
     def execute_many(self, statement: str, rows: Sequence[Row]) -> None:
         try:
@@ -59,9 +63,28 @@ class SqliteDatabase(Database):
         except apsw.Error as error:
             raise self._explain(error) from None
 
-    @property
-    def has_inbox(self) -> bool:
-        return self._read_version() >= 2
+    def read_version(self) -> int:
+        return int(self.query("PRAGMA user_version")[0][0])
+
+    def write_version(self, version: int) -> None:
+        self.query(f"PRAGMA user_version = {version}")
+        self.touch()
+
+    def lock_schema(self) -> AbstractContextManager[None]:
+        return self.transaction()
+
+    @contextmanager
+    def keep_others_out(self) -> Iterator[None]:
+        """Raises Busy if any other connection has the file open."""
+        self.query("PRAGMA locking_mode = EXCLUSIVE")
+        with self.limit_patience(0), self.transaction():
+            pass
+        yield
+        self.query("PRAGMA locking_mode = NORMAL")
+        self.touch()  # the lock is given up with the next use of the file
+
+    def copy_to(self, path: Path) -> None:
+        self.query("VACUUM INTO ?", [str(path)])
 
     @contextmanager
     def limit_patience(self, seconds: float) -> Iterator[None]:
@@ -77,49 +100,23 @@ class SqliteDatabase(Database):
         """Makes the smallest possible write."""
         self.query(f"PRAGMA application_id = {APPLICATION_ID}")
 
-    def close(self) -> None:
-        self._connection.close()
-
     def _explain(self, error: apsw.Error) -> LedgerError:
         return (Busy if isinstance(error, apsw.BusyError) else LedgerError)(self.name, error)
 
     def _prepare(self, create: bool) -> None:
+        statement = "SELECT application_id, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id"
+        [(application_id, tables)] = self.query(statement)
         # SQLite takes a file of one byte for an empty one, and would overwrite it.
-        if create and self.path.stat().st_size != 1 and self._is_blank():
-            self._create_tables()
-        if self.query("PRAGMA application_id") != [(APPLICATION_ID,)]:
+        is_blank = not tables and self.path.stat().st_size != 1
+        if application_id != APPLICATION_ID and not is_blank:
             raise LedgerError(self.name, "this file is not a ledger of usage-gateway")
-        self._check_version(self._read_version(), VERSION)
+        if create and is_blank:
+            with suppress(PermissionError):  # the file may have been made beforehand, by someone else
+                self.path.chmod(0o600)  # SQLite gives its -wal and -shm files the same mode
         if create:
             self._use_write_ahead_log()
-            self._add_inbox()
         self.query("PRAGMA synchronous = NORMAL")
         self.query(f"PRAGMA journal_size_limit = {LOG_KEPT_BYTES}")
-
-    def _read_version(self) -> int:
-        return int(self.query("PRAGMA user_version")[0][0])
-
-    def _add_inbox(self) -> None:
-        if not self.has_inbox:
-            with self.transaction():
-                self.query(
-                    "CREATE TABLE IF NOT EXISTS inbox (serial INTEGER PRIMARY KEY, lines BLOB NOT NULL)"
-                )
-                self.query("CREATE TABLE IF NOT EXISTS unreadable (line BLOB NOT NULL)")
-                self.query("PRAGMA user_version = 2")
-
-    def _is_blank(self) -> bool:
-        return not self.query("SELECT 1 FROM sqlite_master LIMIT 1")
-
-    def _create_tables(self) -> None:
-        with suppress(PermissionError):  # the file may have been made beforehand, by someone else
-            self.path.chmod(0o600)  # SQLite gives its -wal and -shm files the same mode
-        with self.transaction():
-            if self._is_blank():  # another process may have been quicker
-                for statement in define_tables("WITHOUT ROWID"):
-                    self.query(statement)
-                self.query(f"PRAGMA application_id = {APPLICATION_ID}")
-                self.query("PRAGMA user_version = 1")
 
     def _use_write_ahead_log(self) -> None:
         """SQLite does not wait for the lock that this change needs."""

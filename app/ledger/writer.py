@@ -1,7 +1,7 @@
-"""Commits the gateway's rows from the event loop, to `inbox.py`. Rows that come together share a commit.
+"""Commits the gateway's rows from the event loop. Rows that come together share a commit.
 
 A commit only appends to SQLite's write-ahead log, which is quicker than waking a thread. It never waits for
-a lock or for the disk: a timer retries the first, and `upkeep.py` does the second.
+a lock or for the disk: a timer retries the first, and `checkpoints.py` does the second.
 """
 
 import asyncio
@@ -9,11 +9,10 @@ import logging
 from itertools import islice
 from time import monotonic
 
-from ..telemetry.log import format_line
-from ..telemetry.record import Record
+from ..records.record import Record
 from ..usage.charges import Certainty
 from .database import Busy, LedgerError
-from .inbox import Inbox, commit_lines
+from .records import store_records
 from .sqlite import SqliteDatabase
 
 GATHERING_TURNS = 6
@@ -29,11 +28,11 @@ logger = logging.getLogger(__name__)
 
 class Writer:
     def __init__(self, database: SqliteDatabase) -> None:
-        self._database, self._inbox = database, Inbox(database)
+        self._database = database
         database.query("PRAGMA busy_timeout = 0")
         database.query("PRAGMA wal_autocheckpoint = 0")
-        self._openings: dict[str, bytes] = {}  # dropped if their commit fails
-        self._updates: dict[str, bytes] = {}  # held if it fails
+        self._openings: dict[str, Record] = {}  # dropped if their commit fails
+        self._updates: dict[str, Record] = {}  # held if it fails
         self._waiters: list[asyncio.Future[bool]] = []
         self._is_quiet = False  # the last commit served one request, and none came in the same turn
         # A reason not to write that SQLite can't see. Another thread sets it.
@@ -43,12 +42,12 @@ class Writer:
 
     def begin(self, record: Record) -> asyncio.Future[bool]:
         if self.is_writable:
-            self._openings[record.id] = format_line(record)
+            self._openings[record.id] = record
         return self._await_commit()
 
-    def update(self, record: Record, line: bytes = b"") -> asyncio.Future[bool]:
+    def update(self, record: Record) -> asyncio.Future[bool]:
         if self.is_writable or self.count_held() < HELD_ROWS_LIMIT or record.certainty is not Certainty.FREE:
-            self._updates[record.id] = line or format_line(record)
+            self._updates[record.id] = record
         else:
             self.dropped += 1
         return self._await_commit()
@@ -61,8 +60,7 @@ class Writer:
         try:
             with self._database.limit_patience(LOCK_PATIENCE_SECONDS):
                 if self._updates:
-                    commit_lines(self._database, list(self._updates.values()))
-                self._inbox.close()
+                    store_records(self._database, self._updates.values())
         except LedgerError as error:
             self.dropped += len(self._updates)
             logger.warning("%s", error)
@@ -134,8 +132,11 @@ class Writer:
             self.is_writable = True
             logger.info("the ledger can be written again")
 
-    def _store(self, lines: list[bytes]) -> None:
+    def _store(self, records: list[Record]) -> None:
         if self.obstacle:
             raise LedgerError(self._database.name, self.obstacle)
-        self._inbox.add(lines)
+        if records:
+            store_records(self._database, records)
+        else:
+            self._database.touch()
         self.commits += 1

@@ -15,7 +15,7 @@ class Api(StrEnum):
     OPENAI = "openai"
 
 
-class Kind(Enum):
+class RequestKind(Enum):
     """How the cost of a request is found."""
 
     MESSAGE = auto()
@@ -27,16 +27,16 @@ class Kind(Enum):
 
 
 _POSTS = {
-    MESSAGES: Kind.MESSAGE,
-    CHAT: Kind.COMPLETION,
-    RESPONSES: Kind.COMPLETION,
-    "/v1/responses/compact": Kind.COMPLETION,
-    "/v1/completions": Kind.COMPLETION,
-    "/v1/embeddings": Kind.EMBEDDING,
-    "/v1/messages/count_tokens": Kind.FREE,
-    "/v1/responses/input_tokens": Kind.FREE,
-    "/v1/moderations": Kind.FREE,
-    "/v1/files": Kind.FREE,
+    MESSAGES: RequestKind.MESSAGE,
+    CHAT: RequestKind.COMPLETION,
+    RESPONSES: RequestKind.COMPLETION,
+    "/v1/responses/compact": RequestKind.COMPLETION,
+    "/v1/completions": RequestKind.COMPLETION,
+    "/v1/embeddings": RequestKind.EMBEDDING,
+    "/v1/messages/count_tokens": RequestKind.FREE,
+    "/v1/responses/input_tokens": RequestKind.FREE,
+    "/v1/moderations": RequestKind.FREE,
+    "/v1/files": RequestKind.FREE,
 }
 _is_fetch = re.compile(r"GET /v1/responses/[^/]+|POST /v1/responses/[^/]+/cancel").fullmatch
 
@@ -52,17 +52,17 @@ def choose_api(path: str, header_names: Container[bytes]) -> Api:
     )
 
 
-def classify(method: str, path: str) -> Kind:
+def classify(method: str, path: str) -> RequestKind:
     if method == "POST" and path in _POSTS:
         return _POSTS[path]
     if _is_fetch(f"{method} {path}"):
-        return Kind.FETCH
-    return Kind.UNCOUNTED if method == "POST" else Kind.FREE
+        return RequestKind.FETCH
+    return RequestKind.UNCOUNTED if method == "POST" else RequestKind.FREE
 
 
-def choose_outcome(kind: Kind, for_messages: Outcome) -> Outcome:
+def choose_outcome(kind: RequestKind, for_messages: Outcome) -> Outcome:
     """Only Messages has outcomes of its own."""
-    return for_messages if kind is Kind.MESSAGE else Outcome.PASSTHROUGH
+    return for_messages if kind is RequestKind.MESSAGE else Outcome.PASSTHROUGH
 
 
 def name_endpoint(method: str, path: str) -> str:

@@ -8,14 +8,15 @@ from time import monotonic, time_ns
 
 from msgspec import Struct
 
-from ..telemetry.record import Record, clip
+from ..records.record import Record, clip
 from ..usage.charges import Caveat, Certainty
+from ..usage.litellm import KEY_HEADER
 from ..usage.verdicts import Outcome
-from .apis import Kind, choose_outcome, classify, name_endpoint
+from .apis import RequestKind, choose_outcome, classify, name_endpoint
 from .headers import decode
 
 # Where an upstream looks for the caller's key, in its order. The default is LiteLLM's.
-_KEY_HEADERS = (b"x-litellm-api-key", b"authorization", b"api-key", b"x-api-key", b"x-goog-api-key")
+_KEY_HEADERS = (KEY_HEADER.encode(), b"authorization", b"api-key", b"x-api-key", b"x-goog-api-key")
 _VENDORS_KEY_HEADERS = {
     b"api.anthropic.com": (b"x-api-key", b"authorization"),
     b"api.openai.com": (b"authorization",),
@@ -29,7 +30,7 @@ _serials = count(int.from_bytes(os.urandom(8)) >> 1)
 class Arrival(Struct, frozen=True, gc=False):
     record: Record  # of a request that is still open; each later record adds to it
     clock: float  # monotonic, for durations
-    kind: Kind
+    kind: RequestKind
 
 
 def note_arrival(

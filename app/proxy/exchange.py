@@ -12,11 +12,11 @@ from typing import cast
 import httpx
 from starlette.types import Receive, Scope, Send
 
-from ..telemetry.record import Record
+from ..records.record import Record
 from ..usage.filters import read_mode
 from ..wire.messages import build_request, get_headers
 from . import headers
-from .apis import CHAT, Kind, choose_api
+from .apis import CHAT, RequestKind, choose_api
 from .arrival import note_arrival
 from .failures import Failure, GatewayError, explain
 from .gateway import Gateway
@@ -91,15 +91,15 @@ class Exchange:
         scope, upload, kind = self.scope, self.upload, self.arrival.kind
         url, target = upstream.locate(scope["raw_path"], scope["query_string"])
         length = self.headers.get(b"content-length")
-        if kind is Kind.MESSAGE:
+        if kind is RequestKind.MESSAGE:
             await upload.read_whole(int(length or 0), is_messages=True)
         elif self.arrival.record.endpoint == CHAT and self.gateway.settings.request_stream_usage:
             await upload.read_whole(int(length or 0), is_messages=False)
             upload.ask_for_stream_usage()
         else:
-            await upload.read_start(names_model=kind in (Kind.COMPLETION, Kind.EMBEDDING))
+            await upload.read_start(names_model=kind in (RequestKind.COMPLETION, RequestKind.EMBEDDING))
 
-        reads_usage = kind not in (Kind.FREE, Kind.UNCOUNTED)
+        reads_usage = kind not in (RequestKind.FREE, RequestKind.UNCOUNTED)
         head = [(b"host", upstream.host)]
         head += headers.for_upstream(scope["headers"], self.headers, reads_usage=reads_usage)
         if length is not None or b"transfer-encoding" in self.headers:
@@ -125,7 +125,7 @@ class Exchange:
         may_have_cost = (
             is_forwarded
             and self.upload.is_received
-            and self.arrival.kind not in (Kind.FREE, Kind.FETCH)
+            and self.arrival.kind not in (RequestKind.FREE, RequestKind.FETCH)
             and error.failure not in (Failure.UNREACHABLE, Failure.NO_CONNECTION)
         )
         return record_failure(

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from typing import Protocol, TypeAlias
 
 from ..config.settings import Settings
-from ..telemetry.log import UsageLog, format_line
-from ..telemetry.record import Record
+from ..records.log import UsageLog
+from ..records.record import Record
+from ..usage.litellm import ReplayDetector
 from .apis import Api
-from .layers import AnswerMemory
 from .memory import MemoryBudget
 from .upstream import Upstream
 from .watchdog import Watchdogs
@@ -25,11 +25,8 @@ class Ledger(Protocol):
     def begin(self, record: Record) -> Awaitable[bool]:
         """If it fails, the row is dropped, since the request will not be forwarded."""
 
-    def update(self, record: Record, line: bytes = b"") -> Awaitable[bool]:
-        """Adds the row, or replaces the one with its id. If it fails, the row is written later.
-
-        `line` is the record's log line, if that has been made already.
-        """
+    def update(self, record: Record) -> Awaitable[bool]:
+        """Adds the row, or replaces the one with its id. If it fails, the row is written later."""
 
 
 @dataclass
@@ -45,7 +42,7 @@ class Gateway:
         self.tenant_header = self.settings.tenant_header.encode() if self.settings.tenant_header else None
         self.memory = MemoryBudget(self.settings.buffer_mib * 2**20)
         self.watchdogs = Watchdogs(self.settings.read_timeout)
-        self.answers = AnswerMemory()
+        self.replays = ReplayDetector()
 
     def close_row(self, record: Record) -> Awaitable[bool] | None:
         """Hands on a request's last record. The result, if there is a ledger, waits for its commit."""
@@ -56,7 +53,6 @@ class Gateway:
 
     def write_last(self, record: Record) -> Awaitable[bool] | None:
         """Only to the log and the ledger. The consumers count traffic, and a probe is none."""
-        line = format_line(record)
         if self.log:
-            self.log.write(line)
-        return self.ledger.update(record, line) if self.ledger else None
+            self.log.write(record)
+        return self.ledger.update(record) if self.ledger else None

@@ -1,6 +1,6 @@
 """Which headers cross the gateway. They are byte pairs with lower-case names, repeats kept apart."""
 
-from ..shapes.catalog import GetHeader
+from ..usage.litellm import GetHeader
 from ..wire.messages import Headers
 from .failures import Failure, GatewayError
 

@@ -5,22 +5,21 @@ from time import monotonic
 
 from msgspec import structs
 
-from ..shapes.model import PINNED_HEADERS
-from ..telemetry.record import TEXT_LIMIT, Record, Sighting, clip, clip_usage
-from ..usage.buckets import INPUT
+from ..records.record import TEXT_LIMIT, Record, SettlingFacts, clip, clip_usage
 from ..usage.charges import Caveat, Certainty
 from ..usage.filters import Reading
+from ..usage.litellm import CALL_ID_HEADER, PINNED_HEADERS, ReplayDetector, read_cost
 from ..usage.message_fields import find_answering_model
 from ..usage.request import Requested
-from ..usage.verdicts import Outcome
-from . import layers
-from .apis import Kind
+from ..usage.verdicts import count_removed
+from . import litellm
+from .apis import RequestKind
 from .arrival import Arrival, find_text
 from .failures import GatewayError
 from .headers import decode
 from .upstream import Answer, Upstream
 
-_REQUEST_ID_HEADERS = (b"request-id", b"x-request-id", b"x-litellm-call-id")
+_REQUEST_ID_HEADERS = (b"request-id", b"x-request-id", CALL_ID_HEADER.encode())
 
 
 def record_opening(arrival: Arrival, upstream: Upstream | None, requested: Requested) -> Record:
@@ -29,7 +28,7 @@ def record_opening(arrival: Arrival, upstream: Upstream | None, requested: Reque
         arrival.record,
         upstream=upstream.url if upstream else None,
         model=clip(requested.model),
-        thinking=requested.thinking if arrival.kind is Kind.MESSAGE else None,
+        thinking=requested.thinking if arrival.kind is RequestKind.MESSAGE else None,
     )
 
 
@@ -60,17 +59,18 @@ def record_answer(
     answer: Answer,
     reading: Reading,
     first_byte_at: float | None,
-    memory: layers.AnswerMemory,
+    replays: ReplayDetector,
 ) -> Record:
     headers, verdict, reported = answer.headers, reading.verdict, reading.reported
-    bill = layers.correct_bill(
-        reading, arrival.kind, requested, answer, lambda: memory.has_seen(reading, arrival.record.id)
+    bill = litellm.correct_bill(
+        reading,
+        arrival.kind,
+        requested,
+        answer,
+        lambda: replays.is_replay(arrival.record.id, reported.id, reported.usage),
     )
     catalog, buckets, now = answer.upstream.shapes.catalog, verdict.buckets, monotonic()
     served_model = find_answering_model(reported.usage) or reported.model
-    removed = 0
-    if buckets and reported.usage and verdict.outcome is Outcome.NORMALIZED:
-        removed = reported.usage[INPUT] - buckets.input_tokens
     return structs.replace(
         record_opening(arrival, answer.upstream, requested),
         time=datetime.now(UTC),
@@ -81,23 +81,30 @@ def record_answer(
         ttfb_ms=_milliseconds(arrival.clock, first_byte_at or now),
         request_id=find_text(headers, _REQUEST_ID_HEADERS),
         response_id=clip(reported.id),
-        deployment=clip(decode(headers, layers.DEPLOYMENT)),
+        deployment=clip(decode(headers, litellm.DEPLOYMENT)),
+        litellm_version=clip(decode(headers, litellm.VERSION)),
         outcome=verdict.outcome,
+        shape_id=verdict.shape_id,
         reason=clip(verdict.reason, 2 * TEXT_LIMIT),
         complete=reading.is_whole,
         stop_reason=clip(reported.stop_reason),
         certainty=bill.certainty,
         caveat=bill.caveat,
-        charges=layers.name_charges(bill, requested.model, served_model, headers, catalog),
-        is_fetch=arrival.kind is Kind.FETCH,
+        charges=litellm.name_charges(bill, requested.model, served_model, headers, catalog),
+        is_fetch=arrival.kind is RequestKind.FETCH,
         usage=buckets.as_usage() if buckets else None,
-        double_counted_tokens=removed,
+        double_counted_tokens=count_removed(reported, verdict),
+        stated_cost=read_cost(decode(headers, litellm.COST)) if litellm.COST in headers else None,
         upstream_usage=clip_usage(reported.usage),
-        sighting=_note_sighting(requested, reading, headers) if bill.caveat is Caveat.NOT_MEASURED else None,
+        settling_facts=_collect_settling_facts(requested, reading, headers)
+        if bill.caveat is Caveat.NOT_MEASURED
+        else None,
     )
 
 
-def _note_sighting(requested: Requested, reading: Reading, headers: dict[bytes, bytes]) -> Sighting | None:
+def _collect_settling_facts(
+    requested: Requested, reading: Reading, headers: dict[bytes, bytes]
+) -> SettlingFacts | None:
     """Only for a record that keeps all that a shape would have been held against."""
     reported = reading.reported
     if (
@@ -109,7 +116,7 @@ def _note_sighting(requested: Requested, reading: Reading, headers: dict[bytes, 
     if any(clip_usage(usage) is not usage for usage in (reported.usage, reported.start_usage)):
         return None
     pins = {name: value for name in PINNED_HEADERS if (value := clip(decode(headers, name.encode())))}
-    return Sighting(pins, reported.start_usage, requested.prompt_bytes, requested.cacheable_bytes)
+    return SettlingFacts(pins, reported.start_usage, requested.prompt_bytes, requested.cacheable_bytes)
 
 
 def _milliseconds(start: float, end: float) -> float:

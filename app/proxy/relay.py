@@ -9,14 +9,14 @@ import httpx
 from msgspec import structs
 from starlette.types import Scope
 
-from ..telemetry.record import Record
+from ..records.record import Record
 from ..usage.filters import BodyFilter, Ending, Reading
 from ..usage.message import MessageFilter
 from ..usage.stream import StreamFilter
 from ..usage.verdicts import Outcome
 from ..wire.shortcut import open_shortcut
 from . import headers
-from .apis import Kind, choose_outcome
+from .apis import RequestKind, choose_outcome
 from .arrival import Arrival
 from .failures import GatewayError
 from .filtering import filter_openai, leave_unread
@@ -83,19 +83,19 @@ class Relay:
         answer, kind, has_room = self._answer, self._arrival.kind, self._lease.resize
         if unread := leave_unread(kind, answer.status, answer.mode, answer.headers):
             return unread, False
-        if kind is not Kind.MESSAGE or answer.mode is None:
+        if kind is not RequestKind.MESSAGE or answer.mode is None:
             return filter_openai(
                 kind, answer.mode, has_room, hides_usage=self._upload.has_added_stream_usage
             ), False
-        terms = answer.upstream.shapes.match(
+        match = answer.upstream.shapes.match(
             self._upload.requested, answer.mode, headers.make_getter(answer.headers)
         )
         output_only = self._gateway.settings.output_only_deltas
-        may_mark = terms.may_mark
+        may_mark = match.may_mark
         if answer.mode == "json":
-            return MessageFilter(terms.judge, may_mark=may_mark, has_room=has_room), may_mark
+            return MessageFilter(match.judge, may_mark=may_mark, has_room=has_room), may_mark
         return StreamFilter(
-            terms.judge, may_mark=may_mark, has_room=has_room, output_only_deltas=output_only
+            match.judge, may_mark=may_mark, has_room=has_room, output_only_deltas=output_only
         ), False
 
     async def _pass_body(self, scope: Scope, response: httpx.Response) -> None:
@@ -145,5 +145,5 @@ class Relay:
             self._answer,
             reading,
             self._reply.first_byte_at,
-            self._gateway.answers,
+            self._gateway.replays,
         )

@@ -1,6 +1,6 @@
 """The FastAPI app: its routes and its lifespan."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from functools import partial
 from typing import Any, TypeAlias
@@ -8,10 +8,7 @@ from typing import Any, TypeAlias
 import httpx
 from fastapi import FastAPI
 from fastapi.responses import JSONResponse
-from starlette.requests import Request
-from starlette.routing import Match, Route
-from starlette.types import Receive, Scope, Send
-from typing_extensions import override
+from starlette.routing import Route
 
 from ..config.settings import Settings
 from ..proxy.apis import ENDPOINTS, Api
@@ -23,27 +20,10 @@ from ..shapes.registry import Registry
 from ..wire.client import EXPLAINER
 from ..wire.transport import UpstreamTransport
 
+CHECK_METHODS = ["GET", "HEAD", "OPTIONS"]  # load balancers differ
+
 # Something that runs beside the requests. It is entered before the first, and left after the last.
 Service: TypeAlias = AbstractAsyncContextManager[object]
-
-
-class _App(FastAPI):
-    @override
-    def __call__(self, scope: Scope, receive: Receive, send: Send) -> Coroutine[Any, Any, None]:
-        """Straight to the routes. They answer their own errors, so the middleware would only cost time."""
-        return self.router.app(scope, receive, send)
-
-
-class _Endpoint(Route):
-    """A fixed path, for any method. Starlette's general matching is slower."""
-
-    @override
-    def matches(self, scope: Scope) -> tuple[Match, Scope]:
-        return Match.FULL if scope["path"] == self.path else Match.NONE, {}
-
-    @override
-    def handle(self, scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:  # type: ignore[override]
-        return self.app(scope, receive, send)
 
 
 def create_gateway(
@@ -70,17 +50,7 @@ def create_app(
                 await stack.enter_async_context(service)
             yield {EXPLAINER: partial(explain_refusal, gateway)}
 
-    async def report_health(_: Request) -> JSONResponse:
-        return JSONResponse({"status": "ok"})
-
-    async def report_readiness(_: Request) -> JSONResponse:
-        if is_draining():
-            return JSONResponse({"status": "draining"}, 503)
-        if gateway.ledger and not gateway.ledger.is_writable:
-            return JSONResponse({"status": "the ledger can't be written"}, 503)
-        return JSONResponse({"status": "ok"})
-
-    app = _App(
+    app = FastAPI(
         lifespan=lifespan,
         openapi_url=None,
         redirect_slashes=False,
@@ -88,10 +58,19 @@ def create_app(
     )
     # These are raw ASGI routes, so that bodies stream and no header is added or joined.
     proxy = Proxy(gateway)
-    app.router.routes += [_Endpoint(path, proxy) for path in ENDPOINTS]
-    app.router.routes += [
-        Route("/healthz", report_health, methods=()),
-        Route("/readyz", report_readiness, methods=()),
-    ]
+    app.router.routes += [Route(path, proxy) for path in ENDPOINTS]
     app.router.default = proxy  # it forwards the rest of /v1/, and gives other paths a 404 and a record
+
+    @app.api_route("/healthz", methods=CHECK_METHODS)
+    async def report_health() -> JSONResponse:
+        return JSONResponse({"status": "ok"})
+
+    @app.api_route("/readyz", methods=CHECK_METHODS)
+    async def report_readiness() -> JSONResponse:
+        if is_draining():
+            return JSONResponse({"status": "draining"}, 503)
+        if gateway.ledger and not gateway.ledger.is_writable:
+            return JSONResponse({"status": "the ledger can't be written"}, 503)
+        return JSONResponse({"status": "ok"})
+
     return app

@@ -8,10 +8,10 @@ from contextlib import contextmanager
 from ..config.printable import make_printable
 from ..config.settings import Settings
 from ..config.urls import clean_root_url
+from ..records.record import Record
+from ..records.sink import LineSink
 from ..shapes.catalog import Catalog
 from ..shapes.model import Route
-from ..telemetry.record import Record
-from ..telemetry.sink import LineSink
 from ..usage.verdicts import MENDED_BY_MEASURING, Outcome
 
 STDERR = 2
@@ -57,7 +57,7 @@ class UnmarkedRoutes:
         if route in announced or len(announced) >= ANNOUNCED_ROUTES:
             return
         announced.add(route)
-        remedy = "Measuring is under way"
+        remedy = "Measuring is under way, or `usage-gateway shapes` says what it waits for"
         if not self._settings.measure_key:
             remedy = f"To mend it: {_format_remedy(self._settings, route.model)}"
         logger.warning("%s", make_printable(f"{route} passes unmarked: {record.reason}. {remedy}"))
@@ -83,7 +83,9 @@ def describe_shapes(settings: Settings, catalog: Catalog) -> list[str]:
     if len(shapes) > LISTED_SHAPES:
         lines.append(f"and {len(shapes) - LISTED_SHAPES:,} more shapes")
     if settings.measure_key:
-        budget = f"{settings.measure_budget:,} input tokens in any 24 hours"
+        budget = (
+            f"${settings.measure_dollars:,.2f} and {settings.measure_budget:,} input tokens in any 24 hours"
+        )
         return [*lines, f"routes are measured as traffic uses them, with at most {budget}"]
     if lines or not settings.anthropic_url:
         return lines

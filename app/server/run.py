@@ -4,7 +4,6 @@ import gc
 import logging
 import resource
 import signal
-from collections import Counter
 from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from typing import TYPE_CHECKING
@@ -16,18 +15,18 @@ from ..config.ledger import OFF
 from ..config.settings import Settings
 from ..ledger.serving import run_ledger
 from ..proxy.gateway import Gateway
+from ..records.log import UsageLog
+from ..records.metrics import Metrics
+from ..records.sink import LineSink
 from ..shapes.registry import Registry
-from ..telemetry.log import UsageLog
-from ..telemetry.metrics import Metrics
-from ..telemetry.sink import LineSink
 from ..wire.server import Server, format_address, listen
 from .app import Service, create_app, create_gateway
 from .notices import UnmarkedRoutes, describe_shapes, describe_upstreams, send_notices_to_stderr
-from .reloading import ShapesInForce
-from .sharing import Sharing
+from .shape_reload import ShapesInForce
+from .shape_sync import ShapeSync
 
 if TYPE_CHECKING:
-    from .measuring import Measurer
+    from ..measuring.background import MeasuringLoop
 
 STDOUT = 1
 
@@ -50,22 +49,22 @@ def serve(settings: Settings) -> None:
             ledger.description if ledger else "the ledger is off, so `report` will have no records"
         )
 
-        sharing = Sharing(settings.anthropic_url or "", shapes, settings.locate_ledger() if ledger else None)
-        gateway.consumers.append(sharing.counter.take)
-        services: list[Service] = [shapes.run(), sharing.run(), _announce(notices, settings, shapes.registry)]
-        measurer = None
+        sync = ShapeSync(settings.anthropic_url or "", shapes, settings.locate_ledger() if ledger else None)
+        gateway.consumers.append(sync.counter.take)
+        services: list[Service] = [shapes.run(), sync.run(), _announce(notices, settings, shapes.registry)]
+        loop = None
         if settings.measure_key:
-            from .measuring import Measurer
+            from .measuring import create_loop  # only measuring needs the price list
 
-            key = settings.measure_key.get_secret_value()
-            measurer = Measurer(gateway, sharing, key, lambda: server.should_exit)
-            services.append(measurer.run())
+            loop = create_loop(gateway, sync, lambda: server.should_exit)
+            services.append(loop.run(sync.news))
+
         server: Server = Server(
             create_app(gateway, services, lambda: server.should_exit), settings.drain_timeout
         )
         if settings.metrics_port is not None:
             metrics = _create_metrics(gateway, shapes.registry, sink, server)
-            _add_measuring_metrics(metrics, settings, sharing, measurer)
+            _add_measuring_metrics(metrics, settings, sync, loop)
             if ledger:
                 ledger.add_metrics(metrics)
             notices.append(
@@ -115,17 +114,33 @@ def _create_metrics(gateway: Gateway, shapes: Registry, sink: LineSink, server: 
 
 
 def _add_measuring_metrics(
-    metrics: Metrics, settings: Settings, sharing: Sharing, measurer: "Measurer | None"
+    metrics: Metrics, settings: Settings, sync: ShapeSync, loop: "MeasuringLoop | None"
 ) -> None:
     gauge, counter = metrics.add_gauge, metrics.add_counter
-    limit, counts = (settings.measure_budget, measurer.counts) if measurer else (0, Counter[str]())
+    tokens, dollars = (settings.measure_budget, settings.measure_dollars) if loop else (0, 0)
+    gauge("unmarked_routes", "Routes used in the last hour that pass unmarked.", sync.count_unmarked_routes)
+    gauge("measure_budget_tokens", "What probes may use in 24 hours; 0 without the key.", lambda: tokens)
+    gauge("measure_budget_dollars", "What probes may cost in 24 hours; 0 without the key.", lambda: dollars)
     gauge(
-        "unmarked_routes", "Routes used in the last hour that pass unmarked.", sharing.count_unmarked_routes
+        "measure_budget_used_tokens",
+        "What probes used in the last 24 hours.",
+        lambda: loop.spent.tokens if loop else 0,
     )
-    gauge("measure_budget_tokens", "What probes may use in 24 hours; 0 without the key.", lambda: limit)
-    gauge("measure_budget_used_tokens", "What probes used in the last 24 hours.", lambda: counts["tokens"])
-    counter("measurements", "Measurements and daily checks that have ended.", lambda: counts["measurements"])
-    counter("measurement_failures", "Those that left a deployment unmeasured.", lambda: counts["failures"])
+    gauge(
+        "measure_budget_used_dollars",
+        "What probes cost in the last 24 hours.",
+        lambda: loop.spent.microdollars / 10**6 if loop else 0,
+    )
+    counter(
+        "measurements",
+        "Measurements and daily checks that have ended.",
+        lambda: loop.measurements if loop else 0,
+    )
+    counter(
+        "measurement_failures",
+        "Those that left a deployment unmeasured.",
+        lambda: loop.failures if loop else 0,
+    )
 
 
 def _serve_metrics(metrics: Metrics, host: str, port: int) -> str:

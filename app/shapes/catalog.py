@@ -1,22 +1,20 @@
 """The shapes of one upstream, indexed for look-up. A catalog never changes once it is built."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
 from ..usage.buckets import CREATION, EXCLUSIVE, KNOWN_KEYS, READ, Treatment
+from ..usage.litellm import DEPLOYMENT_HEADER, FALLBACKS_HEADER, GROUP_HEADER, GetHeader
 from ..usage.verdicts import Mode
-from .model import DEPLOYMENT_HEADER, Route, Shape, Traits
-from .rivals import build_identity
+from .conflicts import build_identity
+from .model import Route, Shape, Traits
 
 ANTHROPIC_URL = "https://api.anthropic.com"
 BYTES_PER_TOKEN = 4  # for evidence that has no sizes
 SHORTEST_DOUBTED_BYTES = 4096  # below this, a prompt's size in bytes says too little of its tokens
 NEAREST_OF = 8
-FALLBACKS_HEADER, GROUP_HEADER = "x-litellm-attempted-fallbacks", "x-litellm-model-group"
-
-GetHeader: TypeAlias = Callable[[str], str | None]
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,8 +5,8 @@ from typing import Any, Self
 
 from pydantic import Field, ValidationError, model_validator
 
+from .conflicts import find_conflicts
 from .model import Shape, Strict
-from .rivals import find_rivals
 
 VERSIONS = (1, 2)
 
@@ -20,8 +20,8 @@ class _ShapesFile(Strict):
     shapes: list[Shape]
 
     @model_validator(mode="after")
-    def _refuse_rivals(self) -> Self:
-        for first, second in find_rivals(self.shapes):
+    def _refuse_conflicts(self) -> Self:
+        for first, second in find_conflicts(self.shapes):
             raise ValueError(
                 f"shapes[{first}] and shapes[{second}] both cover {self.shapes[first].route}, "
                 "and their headers and traits don't tell them apart"

@@ -5,16 +5,17 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct
 
 from ..usage.buckets import INPUT, Counts, format_inputs, has_cache_activity
+from ..usage.litellm import VERSION_HEADER, GetHeader
 from ..usage.request import Requested
 from ..usage.verdicts import Outcome, Reported, Verdict, apply_treatment
-from .catalog import BUILT_IN, SHORTEST_DOUBTED_BYTES, Catalog, GetHeader, ShapeInForce
-from .model import VERSION_HEADER, Route
+from .catalog import BUILT_IN, SHORTEST_DOUBTED_BYTES, Catalog, ShapeInForce
+from .model import Route
 from .traits import list_differences
 
 MOST_BYTES_PER_TOKEN = 20  # real text has about 4
 
 
-class Terms(Struct, frozen=True, gc=False):
+class ShapeMatch(Struct, frozen=True, gc=False):
     """The shapes in force when a response began. A stream finishes under them, whatever happens meanwhile."""
 
     catalog: Catalog
@@ -99,13 +100,9 @@ class Terms(Struct, frozen=True, gc=False):
             return "shows no cache activity, though the probes show that such a prompt is cached"
         # It estimates only in streams, and leaves the system prompt out.
         may_be_estimate = reported.start_usage is not None and self.get_header(VERSION_HEADER)
-        if may_be_estimate and is_too_few(counts[INPUT], size):
+        if may_be_estimate and size > max(counts[INPUT] * MOST_BYTES_PER_TOKEN, SHORTEST_DOUBTED_BYTES):
             return f"is too few tokens for a prompt of {size:,} bytes"
         return None
-
-
-def is_too_few(tokens: int, prompt_bytes: int) -> bool:
-    return prompt_bytes > max(tokens * MOST_BYTES_PER_TOKEN, SHORTEST_DOUBTED_BYTES)
 
 
 def _find_unmeasured_key(shape: ShapeInForce, reported: Reported) -> str | None:

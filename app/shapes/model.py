@@ -1,5 +1,6 @@
 """A shape says how one route of one upstream counts. It is valid only if it explains its own evidence."""
 
+import json
 from contextlib import suppress
 from datetime import UTC, datetime
 from hashlib import sha256
@@ -18,13 +19,6 @@ from ..usage.buckets import (
     read_counts,
 )
 from ..usage.verdicts import Mode
-
-# A pin is a response header that tells which release or deployment answered.
-# A LiteLLM behind another LiteLLM shows under the prefixed names.
-DEPLOYMENT_HEADER = "x-litellm-model-id"
-VERSION_HEADER = "x-litellm-version"
-VERSION_HEADERS = (f"llm_provider-{VERSION_HEADER}", VERSION_HEADER)
-PINNED_HEADERS = tuple(sorted((f"llm_provider-{DEPLOYMENT_HEADER}", DEPLOYMENT_HEADER, *VERSION_HEADERS)))
 
 SETTLING_US = 7 * 86_400_000_000  # a measurement also speaks for the responses of this long before it
 
@@ -106,8 +100,16 @@ class Shape(Strict):
 
     @property
     def id(self) -> str:
-        """It stays the same until the shape is replaced by another measurement."""
-        return sha256(repr(self.model_dump(exclude={"note"})).encode()).hexdigest()[:16]
+        """It names one measurement, however its file is saved, and whatever people add to it by hand."""
+        traits = self.traits.model_dump(exclude_defaults=True) if self.traits else {}
+        measurement = [
+            (self.upstream, self.route, self.treatment, self.pins, self.measured_us),
+            {name: sorted(value) if isinstance(value, list) else value for name, value in traits.items()},
+            sorted(
+                json.dumps(item.model_dump(exclude_defaults=True), sort_keys=True) for item in self.evidence
+            ),
+        ]
+        return sha256(json.dumps(measurement, sort_keys=True).encode()).hexdigest()[:12]
 
     @model_validator(mode="after")
     def _explain_evidence(self) -> Self:

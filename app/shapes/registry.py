@@ -4,21 +4,17 @@ import logging
 from collections import defaultdict
 
 from ..usage.buckets import CREATION, READ, count_fresh, has_prompt, keep_counts
+from ..usage.litellm import GetHeader
 from ..usage.request import Requested
 from ..usage.verdicts import Mode, Outcome, Reported, Verdict
-from .catalog import Catalog, GetHeader, ShapeInForce
+from .catalog import Catalog, ShapeInForce
 from .drift import SUSPICIOUS_RUN, DriftWatch
-from .judging import Terms
+from .judging import ShapeMatch
 from .model import Route
 
 _DRIFT = f"{SUSPICIOUS_RUN} responses in a row looked as if it were folded"
 
 logger = logging.getLogger(__name__)
-
-
-def is_about_drift(reason: str) -> bool:
-    """Whether a record's reason says that its shape was under suspicion."""
-    return reason.endswith(_DRIFT)
 
 
 class Registry:
@@ -28,10 +24,10 @@ class Registry:
         self._suspended: dict[str, Verdict] = {}
         self._watches: dict[tuple[str, str], DriftWatch] = defaultdict(DriftWatch)
 
-    def match(self, requested: Requested, mode: Mode, get_header: GetHeader) -> Terms:
+    def match(self, requested: Requested, mode: Mode, get_header: GetHeader) -> ShapeMatch:
         route = None if requested.model is None else Route(requested.model, mode, requested.thinking)
         candidates = self.catalog.find(route, get_header) if route else ()
-        return Terms(self.catalog, self._suspended, requested, route, get_header, candidates)
+        return ShapeMatch(self.catalog, self._suspended, requested, route, get_header, candidates)
 
     def observe(self, verdict: Verdict, reported: Reported) -> None:
         """Learn from one response, once."""

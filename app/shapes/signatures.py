@@ -6,7 +6,7 @@ from ..usage.buckets import INPUT, Usage, has_prompt
 from ..usage.request import Requested
 from ..usage.verdicts import Reported, Verdict
 from .catalog import Catalog, ShapeInForce
-from .judging import Terms
+from .judging import ShapeMatch
 from .model import Route
 from .traits import read_id_form
 
@@ -45,9 +45,9 @@ def read_signature(pins: dict[str, str], reported: Reported) -> Signature:
     )
 
 
-def match_pins(catalog: Catalog, route: Route, pins: dict[str, str], requested: Requested) -> Terms:
-    """The terms for a past response, of whose headers only the pins are known."""
-    return Terms(catalog, {}, requested, route, pins.get, catalog.find(route, pins.get))
+def match_pins(catalog: Catalog, route: Route, pins: dict[str, str], requested: Requested) -> ShapeMatch:
+    """The match for a past response, of whose headers only the pins are known."""
+    return ShapeMatch(catalog, {}, requested, route, pins.get, catalog.find(route, pins.get))
 
 
 def _list_keys(usage: Usage | None) -> tuple[str, ...]:

@@ -142,11 +142,6 @@ def has_side_iterations(usage: Mapping[str, Any]) -> bool:
     return kinds != ["fallback_message"] and any(kind != "message" for kind in kinds)
 
 
-def has_unsplit_iterations(usage: Mapping[str, Any]) -> bool:
-    """LiteLLM's own compaction names no model, and does not split its prompt into buckets."""
-    return any(CREATION not in one and READ not in one for one in usage.get("iterations") or ())
-
-
 def format_inputs(usage: Mapping[str, Any]) -> str:
     """input/creation/read, with `-` for an absent count."""
     return "/".join("-" if usage.get(key) is None else str(usage[key]) for key in INPUTS)

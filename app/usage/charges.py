@@ -1,7 +1,7 @@
 """What a vendor bills for one request, and how far that can be trusted. Prices are the report's business."""
 
 from collections.abc import Sequence
-from enum import StrEnum
+from enum import StrEnum, auto
 
 from msgspec import Struct, structs
 
@@ -17,27 +17,29 @@ class Certainty(StrEnum):
 
 
 class Caveat(StrEnum):
-    """Why a request's charges are not exact. Ledgers store the values, so none may change."""
+    """Why a request's charges are not exact. Ledgers store the names, and records/caveats.py words them."""
 
     # Partial
-    CUT_SHORT = "the answer was cut short"
-    UNCOUNTED_PART = "a tool or medium is billed that usage does not count"
+    CUT_SHORT = auto()
+    UNCOUNTED_PART = auto()
     # Unverified
-    NOT_MEASURED = "no measured shape covers the response"
-    HIDDEN_CALLS = "the request can start calls that usage leaves out"
-    DOUBTED = "the counts look like an estimate"
-    BAD_COUNTS = "the counts are unreadable or disagree"
-    UNKNOWN_DIALECT = "the usage is in an unknown dialect"
-    TOO_LARGE = "the response was too large to hold"
-    OTHER_GATEWAY = "another gateway marked the response"
-    MAYBE_REPLAYED = "the response may be a free replay from a response cache"
-    OLD_LOG = "a 0.1.0 log does not say which model answered, or at what tier"
+    NOT_MEASURED = auto()
+    HIDDEN_CALLS = auto()
+    DOUBTED = auto()
+    BAD_COUNTS = auto()
+    UNKNOWN_DIALECT = auto()
+    TOO_LARGE = auto()
+    OTHER_GATEWAY = auto()
+    MAYBE_REPLAYED = auto()
+    OLD_LOG = auto()
+    NO_CREATION = auto()
     # Unknown
-    NO_USAGE = "the upstream reported no usage"
-    NO_ANSWER = "no answer came"
-    STILL_OPEN = "the request was still open, or the gateway was killed"
-    IN_BACKGROUND = "the response ran in the background, and its result was not fetched"
-    UNREAD_ENDPOINT = "the gateway can't count this endpoint"
+    NO_USAGE = auto()
+    NO_ANSWER = auto()
+    STILL_OPEN = auto()
+    IN_BACKGROUND = auto()
+    UNREAD_ENDPOINT = auto()
+    DAMAGED_ROW = auto()
 
 
 class Charge(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -90,6 +92,19 @@ def sum_by_model(calls: Sequence[Charge]) -> tuple[Charge, ...]:
     for call in calls:
         by_model.setdefault(call.model, []).append(call)
     return tuple(group[0] if len(group) == 1 else _add_up(group) for group in by_model.values())
+
+
+def list_calls(charges: Sequence[Charge]) -> Sequence[Charge]:
+    """The calls that these charges add up. Each is priced by itself."""
+    if len(charges) == 1:
+        return charges[0].calls or charges
+    return [call for charge in charges for call in charge.calls or (charge,)]
+
+
+def add_tokens(charges: Sequence[Charge]) -> Buckets:
+    if len(charges) == 1:
+        return charges[0].buckets
+    return Buckets(*(sum(getattr(charge, name) for charge in charges) for name in COUNTS))
 
 
 def _add_up(calls: list[Charge]) -> Charge:

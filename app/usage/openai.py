@@ -119,7 +119,7 @@ class _Facts:
         if is_running and self._is_background:
             return Bill(Certainty.UNKNOWN, Caveat.IN_BACKGROUND), None
         if not usage:
-            return NOTHING_REPORTED, Caveat.NO_USAGE.value
+            return NOTHING_REPORTED, "the upstream reported no usage"
         bill, reason = bill_usage(usage, self._beside, has_output=self._has_output)
         counted = {b"web_search"} if self._beside.get("tool_usage") else set()
         if bill.certainty is Certainty.EXACT and (self._paid_tools - counted or is_running):

@@ -45,7 +45,7 @@ _match_rest_of_block = re.compile(
 _find_media = re.compile(rb'"data"\s*:\s*"[^"]*+').finditer
 
 
-class _Fields(msgspec.Struct, gc=False):
+class _RequestFields(msgspec.Struct, gc=False):
     model: Raw = ABSENT
     thinking: Raw = ABSENT
     tools: Raw = ABSENT
@@ -60,8 +60,8 @@ class _Tool(msgspec.Struct, gc=False):
     type: Raw = ABSENT
 
 
-_REQUEST: msgspec.json.Decoder[_Fields] = msgspec.json.Decoder(
-    msgspec.defstruct("Request", [(name, Raw, ABSENT) for name in _SPECIAL_FIELDS], bases=(_Fields,))
+_REQUEST: msgspec.json.Decoder[_RequestFields] = msgspec.json.Decoder(
+    msgspec.defstruct("Request", [(name, Raw, ABSENT) for name in _SPECIAL_FIELDS], bases=(_RequestFields,))
 )
 _TOOLS = msgspec.json.Decoder(list[_Tool])
 
@@ -95,7 +95,7 @@ def read_request(body: bytes | bytearray, *, is_messages: bool = True) -> Reques
     return Requested(model, thinks, tuple(features), *_measure_prompt(request, body))
 
 
-def _measure_prompt(request: _Fields, body: bytes | bytearray) -> tuple[int, int]:
+def _measure_prompt(request: _RequestFields, body: bytes | bytearray) -> tuple[int, int]:
     """The size of the whole prompt, and of its cacheable part."""
     has_media, has_breakpoint = body.find(b'"base64"') >= 0, body.rfind(_BREAKPOINT) >= 0
     if not has_media and not has_breakpoint:

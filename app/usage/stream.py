@@ -58,7 +58,7 @@ class Aborted(Struct, frozen=True):
     verdict: Verdict
 
 
-State: TypeAlias = AwaitingStart | Unmarked | Marked | Retracted | Aborted
+StreamState: TypeAlias = AwaitingStart | Unmarked | Marked | Retracted | Aborted
 
 _CUT_SHORT = "the stream stopped before its final counts"
 _NO_COUNTS = f"no {DELTA} reported a count"
@@ -79,7 +79,7 @@ class StreamFilter:
         self._output_only_deltas = output_only_deltas
         self._framer = Framer(has_room)
         self._said = Transcript()
-        self._state: State = AwaitingStart()
+        self._state: StreamState = AwaitingStart()
         # Clients differ in which events they heed, so a client may hold any input side that was sent.
         self._inputs_sent: set[tuple[int, ...]] = set()
 

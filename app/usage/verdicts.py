@@ -97,3 +97,10 @@ def apply_treatment(counts: Counts, treatment: Treatment, name: str, shape_id: s
         return Verdict(Outcome.NORMALIZED, name, make_exclusive(counts, treatment), treatment, shape_id)
     except Contradiction as error:
         return Verdict(Outcome.CONTRADICTED, f"{name}: {error}", None, treatment, shape_id, True)
+
+
+def count_removed(reported: Reported, verdict: Verdict) -> int:
+    """The tokens that marking takes out of `input_tokens`."""
+    if verdict.buckets and reported.usage and verdict.outcome is Outcome.NORMALIZED:
+        return int(reported.usage[INPUT]) - verdict.buckets.input_tokens
+    return 0

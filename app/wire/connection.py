@@ -20,7 +20,7 @@ UNREAD_LIMIT = 128 * 1024  # past this, the upstream is held back until the body
 SLICE_BYTES = 256 * 1024
 
 
-class State(Enum):
+class ConnectionState(Enum):
     IDLE = auto()
     AWAITING_HEAD = auto()
     IN_BODY = auto()
@@ -36,7 +36,7 @@ class UpstreamConnection(asyncio.Protocol):
     transport: asyncio.Transport
 
     def __init__(self) -> None:
-        self.state = State.IDLE
+        self.state = ConnectionState.IDLE
         self.status = 0
         self.headers: list[tuple[bytes, bytes]] = []  # the names are in lower case
         self.is_reusable = True
@@ -55,7 +55,7 @@ class UpstreamConnection(asyncio.Protocol):
 
     def begin(self, data: bytes, *, expects_body: bool = True) -> None:
         """Sends a request's head, or all of a small request."""
-        self.state, self.shortcut, self._unread_bytes = State.AWAITING_HEAD, None, 0
+        self.state, self.shortcut, self._unread_bytes = ConnectionState.AWAITING_HEAD, None, 0
         if not self._expects_body:  # the parser would still wait for the body that the last head described
             self._parser = self._create_parser()
         self._expects_body = expects_body
@@ -77,7 +77,7 @@ class UpstreamConnection(asyncio.Protocol):
             self.transport.write(view[start : start + SLICE_BYTES])
 
     async def read_head(self) -> None:
-        while self.state is State.AWAITING_HEAD:
+        while self.state is ConnectionState.AWAITING_HEAD:
             self._reader = self._loop.create_future()
             await self._reader
         if self._fault and not self.status:
@@ -85,7 +85,7 @@ class UpstreamConnection(asyncio.Protocol):
 
     async def read_chunk(self) -> bytes:
         """Raises StopAsyncIteration at the body's end."""
-        while not self._pieces and self.state is State.IN_BODY:
+        while not self._pieces and self.state is ConnectionState.IN_BODY:
             self._reader = self._loop.create_future()
             await self._reader
         if not self._pieces:
@@ -100,8 +100,13 @@ class UpstreamConnection(asyncio.Protocol):
     def release(self) -> bool:
         """Returns whether the connection can carry another request. If it can't, it is closed."""
         self._close_spare_socket()
-        if self.state is State.ANSWERED and self.is_reusable and not self._pieces and not self._writer:
-            self.state, self.status, self.shortcut = State.IDLE, 0, None
+        if (
+            self.state is ConnectionState.ANSWERED
+            and self.is_reusable
+            and not self._pieces
+            and not self._writer
+        ):
+            self.state, self.status, self.shortcut = ConnectionState.IDLE, 0, None
             return True
         self.abort()
         return False
@@ -120,7 +125,7 @@ class UpstreamConnection(asyncio.Protocol):
 
     @override
     def data_received(self, data: bytes) -> None:
-        if self.state is not State.IN_BODY and self.state is not State.AWAITING_HEAD:
+        if self.state is not ConnectionState.IN_BODY and self.state is not ConnectionState.AWAITING_HEAD:
             self.abort()  # what comes unasked must not answer the next caller
             return
         try:
@@ -131,9 +136,9 @@ class UpstreamConnection(asyncio.Protocol):
         pieces, reader = self._pieces, self._reader
         if self.shortcut and reader and pieces and self.shortcut(b"".join(pieces)):
             pieces.clear()
-        if pieces or self.state is not State.IN_BODY:
+        if pieces or self.state is not ConnectionState.IN_BODY:
             self._unread_bytes += len(data)
-            if self.state is State.AWAITING_HEAD:
+            if self.state is ConnectionState.AWAITING_HEAD:
                 if self._unread_bytes > RESPONSE_HEAD_LIMIT:
                     self._break(httpx.RemoteProtocolError, "its headers are over the limit of 1 MiB")
                 return
@@ -151,9 +156,11 @@ class UpstreamConnection(asyncio.Protocol):
         is_framed = (
             b"content-length" in by_name or b"chunked" in by_name.get(b"transfer-encoding", b"").lower()
         )
-        if self.state is State.IN_BODY and not exc and not is_framed:
-            self.state = State.ANSWERED  # such a body ends with its connection: RFC 9112, section 6.3
-        elif self.state is State.IN_BODY:
+        if self.state is ConnectionState.IN_BODY and not exc and not is_framed:
+            self.state = (
+                ConnectionState.ANSWERED
+            )  # such a body ends with its connection: RFC 9112, section 6.3
+        elif self.state is ConnectionState.IN_BODY:
             self._break(httpx.ReadError, "the connection broke in the middle of the response")
         else:
             self._break(httpx.ReadError, "the connection ended before an answer")
@@ -172,12 +179,12 @@ class UpstreamConnection(asyncio.Protocol):
             writer.set_result(None)
 
     def on_message_begin(self) -> None:
-        if self.state is not State.AWAITING_HEAD:
+        if self.state is not ConnectionState.AWAITING_HEAD:
             raise _Unwanted
         self.headers = []
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        if self.state is State.AWAITING_HEAD:  # a trailer must not join the headers
+        if self.state is ConnectionState.AWAITING_HEAD:  # a trailer must not join the headers
             self.headers.append((name.lower(), value.rstrip(b" \t")))
 
     def on_headers_complete(self) -> None:
@@ -185,14 +192,14 @@ class UpstreamConnection(asyncio.Protocol):
         if 100 <= status < 200:  # 100 Continue and 103 Early Hints are skipped; 101 stops the parser
             return
         self.status, self.is_reusable = status, self._parser.should_keep_alive()
-        self.state = State.IN_BODY if self._expects_body else State.ANSWERED
+        self.state = ConnectionState.IN_BODY if self._expects_body else ConnectionState.ANSWERED
         self._wake_reader()
         if status < 300:  # the upstream has taken the request, and a stream may stay open for long
             self._close_spare_socket()
 
     def on_message_complete(self) -> None:
-        if self.state is State.IN_BODY:
-            self.state = State.ANSWERED
+        if self.state is ConnectionState.IN_BODY:
+            self.state = ConnectionState.ANSWERED
             self.is_reusable &= self._parser.should_keep_alive()  # a trailer may have said `close`
 
     def _create_parser(self) -> httptools.HttpResponseParser:
@@ -209,8 +216,8 @@ class UpstreamConnection(asyncio.Protocol):
             self._spare_socket = None
 
     def _break(self, kind: type[httpx.TransportError], message: str) -> None:
-        if self.state in (State.AWAITING_HEAD, State.IN_BODY):
-            self.state, self._fault = State.BROKEN, partial(kind, message)
+        if self.state in (ConnectionState.AWAITING_HEAD, ConnectionState.IN_BODY):
+            self.state, self._fault = ConnectionState.BROKEN, partial(kind, message)
             self._wake_reader()
 
     def _wake_reader(self) -> None:

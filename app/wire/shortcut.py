@@ -14,7 +14,10 @@ from .transport import ResponseBody
 
 
 def open_shortcut(scope: Scope, response: httpx.Response, admits: Callable[[bytes], bool]) -> None:
-    """Call once the response's body has begun. Under another server or transport it does nothing."""
+    """Call once the response's body has begun. Under another server or transport it does nothing.
+
+    Nor does it in an app with middleware, which must get to see every chunk.
+    """
     sender: Sender | None = scope.get(SENDER)
-    if sender and isinstance(response.stream, ResponseBody):
+    if sender and isinstance(response.stream, ResponseBody) and not scope["app"].user_middleware:
         response.stream.connection.shortcut = sender.make_direct_writer(admits)

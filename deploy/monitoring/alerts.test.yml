@@ -182,9 +182,9 @@ tests:
     interval: 1m
     input_series:
       - {series: 'usage_gateway_measure_budget_tokens{job="g", instance="a"}', values: 1000x2}
-      - {series: 'usage_gateway_measure_budget_used_tokens{job="g", instance="a"}', values: 0 700 900}
-      - {series: 'usage_gateway_measure_budget_tokens{job="g", instance="b"}', values: 1000x2}
-      - {series: 'usage_gateway_measure_budget_used_tokens{job="g", instance="b"}', values: 0 700 900}
+      - {series: 'usage_gateway_measure_budget_used_tokens{job="g", instance="a"}', values: 0 700 850}
+      - {series: 'usage_gateway_measure_budget_dollars{job="g", instance="b"}', values: 5x2}
+      - {series: 'usage_gateway_measure_budget_used_dollars{job="g", instance="b"}', values: 0 3.5 4.5}
       - {series: 'usage_gateway_measure_budget_tokens{job="keyless"}', values: 0x2}
       - {series: 'usage_gateway_measure_budget_used_tokens{job="keyless"}', values: 900x2}
     alert_rule_test:
@@ -195,7 +195,7 @@ tests:
           - exp_labels: {job: g, severity: warning}
             exp_annotations:
               summary: Measuring has spent 90% of its budget for 24 hours.
-              description: New routes stay unmarked once it is spent. Run `usage-gateway shapes`, or raise UGW_MEASURE_BUDGET.
+              description: New routes stay unmarked once it is spent. Run `usage-gateway shapes`, or raise UGW_MEASURE_DOLLARS or UGW_MEASURE_BUDGET.
 
   - name: routes that stay unmarked fire, and routes that get measured do not
     interval: 1m

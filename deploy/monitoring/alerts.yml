@@ -88,11 +88,15 @@ groups:
 
       # With no measuring key the budget is 0. Replicas on one ledger report the same figures, and alert once.
       - alert: UsageGatewayMeasureBudgetNearlySpent
-        expr: max by (job) (usage_gateway_measure_budget_used_tokens / (usage_gateway_measure_budget_tokens > 0)) > 0.8
+        expr: >-
+          max by (job) (
+            usage_gateway_measure_budget_used_dollars / (usage_gateway_measure_budget_dollars > 0) > 0.8
+            or usage_gateway_measure_budget_used_tokens / (usage_gateway_measure_budget_tokens > 0) > 0.8
+          )
         labels: {severity: warning}
         annotations:
           summary: "Measuring has spent {{ $value | humanizePercentage }} of its budget for 24 hours."
-          description: New routes stay unmarked once it is spent. Run `usage-gateway shapes`, or raise UGW_MEASURE_BUDGET.
+          description: New routes stay unmarked once it is spent. Run `usage-gateway shapes`, or raise UGW_MEASURE_DOLLARS or UGW_MEASURE_BUDGET.
 
       # The gauge counts the routes used in the last hour. The wait leaves time to measure a new one.
       - alert: UsageGatewayRoutesUnmarked

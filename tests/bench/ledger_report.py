@@ -2,7 +2,7 @@
 
     python -m tests.bench.ledger_report --rows 1000000 10000000
 
-The ledger has only what reports read. It takes about 300 bytes for each row. With `--settled 1`, every
+The records are those of traffic through LiteLLM, with every field filled. With `--settled 1`, every
 Messages request with one call is stored as unverified, and a measurement on each day settles it.
 """
 
@@ -21,15 +21,17 @@ from itertools import accumulate, islice, product
 from pathlib import Path
 
 import psutil
+from msgspec import structs
 
 from tests.support import wire
 from tests.support.ledgers import open_ledger
 from tests.support.process import COMMAND, clean_environment
 from tests.support.records import build_record
-from usage_gateway.ledger.learnt import ShapeStore
-from usage_gateway.ledger.schema import REQUESTS, format_upsert, make_rows, to_microseconds
+from usage_gateway.ledger.records import store_records
+from usage_gateway.ledger.shapes import ShapesTable
+from usage_gateway.records.clock import from_microseconds, to_microseconds
+from usage_gateway.records.record import SettlingFacts
 from usage_gateway.shapes.model import Shape
-from usage_gateway.telemetry.record import Sighting
 from usage_gateway.usage.buckets import INPUT
 from usage_gateway.usage.charges import Caveat, Certainty, Charge
 from usage_gateway.usage.verdicts import Outcome
@@ -49,12 +51,24 @@ MODELS = {
     "deepseek/deepseek-v4-pro": 3,
     "local-llama": 2,
 }
+LITELLM = {
+    "upstream": UPSTREAM,
+    "mode": "stream",
+    "thinking": False,
+    "duration_ms": 4321.5,
+    "ttfb_ms": 987.6,
+    "request_id": "0" * 36,
+    "deployment": "0" * 64,
+    "litellm_version": "1.108.22",
+    "shape_id": "0" * 12,
+    "stop_reason": "end_turn",
+}
 CASES = {
     "table": [],
     "html": ["--format", "html"],
+    "json by day and key": ["--by", "day,key", "--format", "json"],
     "csv by session": ["--by", "session", "--format", "csv"],
 }
-COLUMN = {name: index for index, name in enumerate(REQUESTS)}
 
 
 def invent_call(chance, model):
@@ -78,7 +92,7 @@ def invent_call(chance, model):
     )
 
 
-def invent_sighting(chance, call):
+def invent_unmeasured(chance, call):
     """The fields of a record from a layer that folds writes, before it was measured."""
     usage = {key: count for key, count in call.buckets._asdict().items() if count}
     usage[INPUT] = call.input_tokens + call.cache_creation_input_tokens
@@ -90,16 +104,18 @@ def invent_sighting(chance, call):
         "mode": chance.choice(MODES),
         "thinking": chance.random() < 0.5,
         "upstream_usage": usage,
-        "sighting": Sighting({}, None, size, size),
+        "settling_facts": SettlingFacts({}, None, size, size),
     }
 
 
 def invent_request(chance, settled):
     """The records of one request, or of a background response and its two fetches."""
     model, luck = chance.choices(list(MODELS), list(MODELS.values()))[0], chance.random()
-    fields = {"upstream": UPSTREAM, "charges": (invent_call(chance, model),)}
+    call = invent_call(chance, model)
+    fields = LITELLM | {"served_model": model, "charges": (call,), "usage": call.buckets.as_usage()}
+    fields |= {"upstream_usage": fields["usage"], "reason": f"{model} (stream) [0123456789ab] [1.108.22]"}
     if model.startswith("gpt"):
-        fields |= {"path": "/v1/responses", "response_id": "resp"}
+        fields |= {"path": "/v1/responses", "reason": None}
     states = [{"double_counted_tokens": fields["charges"][0].cache_creation_input_tokens}]
     if luck < 0.02:
         states = [{"certainty": Certainty.FREE, "charges": ()}]
@@ -115,11 +131,11 @@ def invent_request(chance, settled):
         creation = {"certainty": Certainty.UNKNOWN, "caveat": Caveat.IN_BACKGROUND, "charges": ()}
         states = [creation, {"is_fetch": True}, {"is_fetch": True}]
     elif model.startswith("claude") and luck > 1 - settled:
-        states = [invent_sighting(chance, fields["charges"][0])]
-    return [make_rows(build_record(model, **fields | state)) for state in states]
+        states = [invent_unmeasured(chance, fields["charges"][0])]
+    return [build_record(model, **fields | state) for state in states]
 
 
-def invent_rows(count, settled):
+def invent_records(count, settled):
     """A tenant's share of the requests falls with its rank, and each tenant uses every model."""
     chance = random.Random(1)
     requests = [invent_request(chance, settled) for _ in range(min(count, 30_000))]
@@ -131,29 +147,24 @@ def invent_rows(count, settled):
         names = {"tenant": f"team-{tenant:03}", "key_hash": f"{key:012x}"}
         names["session"] = f"{chance.getrandbits(144):036x}"
         for request in chance.choices(requests, k=REQUESTS_OF_A_SESSION):
-            response_id = request[0][1][COLUMN["response_id"]] and f"resp_{chance.getrandbits(192):048x}"
-            for (_, revision, line), stored in request:
-                row = list(stored)
-                own = {"started_us": start + int(serial * step), "id": f"{serial:032x}"}
-                for name, value in (names | own | {"response_id": response_id}).items():
-                    row[COLUMN[name]] = value
-                serial += 1
-                yield (own["id"], revision, line), row
+            response_id = f"resp_{chance.getrandbits(128):032x}"
+            for record in request:
+                started_us, serial = start + int(serial * step), serial + 1
+                moment = from_microseconds(started_us)
+                own = {"id": f"{started_us * 1000:016x}{serial:016x}", "started_at": moment, "time": moment}
+                yield structs.replace(record, response_id=response_id, **names, **own)
 
 
 def generate_ledger(flag, count, settled=0):
-    rows, examples = islice(invent_rows(count, settled), count), {}
+    records = islice(invent_records(count, settled), count)
     with open_ledger(flag, create=True) as database:
-        while batch := list(islice(rows, 20_000)):
-            with database.transaction():
-                database.execute_many(format_upsert("requests"), [row for _, row in batch])
-            examples |= {row[COLUMN["likeness"]]: record for record, row in batch}
-        database.execute_many(format_upsert("records"), list(examples.values()))
+        while batch := list(islice(records, 20_000)):
+            store_records(database, batch)
         for model, mode, thinking in product(MODELS if settled else (), MODES, (False, True)):
             shape = Shape.model_validate(wire.shape(UPSTREAM, mode, model=model, thinking=thinking))
             for day in range(1, LENGTH.days + 1):
                 at_us = to_microseconds(START + timedelta(days=day))
-                ShapeStore(UPSTREAM).confirm(database, shape, at_us, is_new=True)
+                ShapesTable(UPSTREAM).confirm(database, shape, at_us, is_new=True)
 
 
 @contextmanager
@@ -165,7 +176,7 @@ def keep_writing(flag):
         with open_ledger(flag, create=True) as database:
             while not stop.wait(0.005):
                 record, began = build_record(started_at=START + 2 * LENGTH), time.perf_counter()
-                database.store([record])
+                store_records(database, [record])
                 waits.append(time.perf_counter() - began)
 
     writer = threading.Thread(target=write)
@@ -217,7 +228,9 @@ def measure(count, folder=None, rounds=3, settled=0):
         os.sync()  # or the writer's first checkpoint would wait for all of this
         for case, flags in CASES.items():
             timings = sorted((time_report(path, flags) for _ in range(rounds)), key=lambda t: t["seconds"])
-            yield {"rows": count, "case": case} | timings[rounds // 2]
+            yield {"rows": count, "case": case, "row_bytes": path.stat().st_size // count} | timings[
+                rounds // 2
+            ]
 
 
 def main():

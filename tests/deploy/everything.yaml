@@ -6,7 +6,7 @@ tenantHeader: x-tenant
 preStopSeconds: 20
 drainSeconds: 900
 autoscaling: {enabled: true}
-measure: {secretName: measure-key, budget: 5000000}
+measure: {secretName: measure-key, budget: 5000000, dollars: 12.5}
 postgres: {secretName: database}
 persistence: {size: 50Gi, storageClass: fast}
 bufferMib: 256

@@ -129,6 +129,7 @@ def test_only_the_gateway_gets_the_url_and_the_key_and_only_from_secrets(everyth
     secrets = {"database": {"UGW_LEDGER": "url"}, "measure-key": {"UGW_MEASURE_KEY": "key"}}
     env = read_environment(objects["StatefulSet"], secrets)
     assert (env["UGW_LEDGER"], env["UGW_MEASURE_KEY"], env["UGW_MEASURE_BUDGET"]) == ("url", "key", "5000000")
+    assert env["UGW_MEASURE_DOLLARS"] == "12.5"
     assert not names & set(read_environment(objects["CronJob"]))
     assert not names & set(read_environment(render()["StatefulSet"]))
 

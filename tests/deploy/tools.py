@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tests.support.installs import claim, install_conda
 from usage_gateway.ledger import shipper, writer
-from usage_gateway.telemetry import sink
+from usage_gateway.records import sink
 
 ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "deploy"

@@ -3,19 +3,16 @@
 import json
 import re
 
-import msgspec
-
 from tests.support import wire
 from tests.support.core import cut, feed, measured, pass_through
 from tests.support.wire import COUNTS, MARKER, MARKER_KEY
 from usage_gateway.proxy.arrival import note_arrival
-from usage_gateway.proxy.layers import AnswerMemory
 from usage_gateway.proxy.recording import record_answer
 from usage_gateway.proxy.upstream import Answer, Upstream
+from usage_gateway.records.log import format_line, parse_line
 from usage_gateway.shapes.registry import Registry
-from usage_gateway.telemetry.log import format_line
-from usage_gateway.telemetry.record import Record
 from usage_gateway.usage.filters import Reading
+from usage_gateway.usage.litellm import ReplayDetector
 from usage_gateway.usage.openai import OpenAIJsonFilter, OpenAIStreamFilter
 from usage_gateway.usage.request import Requested, ask_for_stream_usage, read_request
 
@@ -57,9 +54,9 @@ def _check_openai(body, result):
 def _check_storable(result):
     reading = Reading(result.verdict, result.bill, result.is_whole, result.reported)
     answer = Answer(_UPSTREAM, 200, "stream", {b"x-litellm-version": b"1"})
-    record = record_answer(_ARRIVAL, Requested("m"), answer, reading, None, AnswerMemory())
+    record = record_answer(_ARRIVAL, Requested("m"), answer, reading, None, ReplayDetector())
     assert all(type(count) is int and count >= 0 for charge in record.charges for count in charge.buckets)
-    assert msgspec.json.decode(format_line(record), type=Record).charges == record.charges
+    assert parse_line(format_line(record)).charges == record.charges
 
 
 def _check_message(body, chunks, treatment, limit):

@@ -92,7 +92,7 @@ async def test_a_start_unlike_the_measured_ones_is_never_marked(traits, first):
 async def test_a_request_that_can_hide_calls_or_switch_route_is_left_alone(mode, special):
     gateway = MockedGateway(wire.both_modes(UPSTREAM, traits=TRAITS))
     assert await ask(gateway, mode, usage("67/-/2944"), special, id="chatcmpl-1") is None
-    assert (gateway.record.outcome, gateway.record.sighting) == ("unmeasured_request", None)
+    assert (gateway.record.outcome, gateway.record.settling_facts) == ("unmeasured_request", None)
     # What it reports says nothing of the shape either.
     assert await ask(gateway, mode, usage("8/19349/-"), special) is None
     assert await ask(gateway, mode, COLD, {"tools": [{"name": "x"}]}) == (9, 5504, 0, 2)
@@ -130,7 +130,7 @@ async def test_no_cache_activity_is_doubted_where_the_evidence_shows_caching(mod
     assert got == (None if is_doubted else (2508, 0, 0, 2))
     if is_doubted:
         assert gateway.record.outcome == ("doubted" if mode == "json" else "retracted")
-        assert (gateway.record.certainty, gateway.record.sighting) == ("unverified", None)
+        assert (gateway.record.certainty, gateway.record.settling_facts) == ("unverified", None)
     assert await ask(gateway, mode, COLD, {"system": system}) == (9, 5504, 0, 2)
 
 

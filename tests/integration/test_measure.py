@@ -46,14 +46,14 @@ KEY = "sk-secret-key"
 @pytest.fixture
 def front(monkeypatch):
     front = Front()
-    monkeypatch.setattr("usage_gateway.cli.measure.UpstreamTransport", lambda _: connect(front))
+    monkeypatch.setattr("usage_gateway.measuring.measurer.UpstreamTransport", lambda _: connect(front))
     return front
 
 
 @pytest.fixture
 def listening(front, monkeypatch):
     """The front, on a real socket."""
-    monkeypatch.setattr("usage_gateway.cli.measure.UpstreamTransport", UpstreamTransport)
+    monkeypatch.setattr("usage_gateway.measuring.measurer.UpstreamTransport", UpstreamTransport)
     with run_app(front) as front.url:
         yield
 
@@ -242,7 +242,7 @@ def test_a_balanced_group_gets_a_shape_for_each_deployment(front, measure, path,
 
 
 def test_pins_that_never_repeat_cost_a_bounded_number_of_small_requests(front, measure, path, monkeypatch):
-    monkeypatch.setattr("usage_gateway.measure.plan.REQUEST_LIMIT", 20)
+    monkeypatch.setattr("usage_gateway.measuring.probes.plan.REQUEST_LIMIT", 20)
     front.put(pick=lambda: deployment(uuid.uuid4().hex))
     assert (measure(), load(path), len(front.requests)) == (1, [], 80)
     assert "cache_control" not in json.dumps(front.requests)
@@ -512,3 +512,17 @@ def test_over_a_real_socket(listening, front, measure, path):
 def test_serve_does_not_load_rich():
     code = "import sys, usage_gateway.cli.main, usage_gateway.cli.serve; sys.exit('rich' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize("flag", ["--measure-budget=0", "--measure-dollars=0", "--measure-dollars=$0.10"])
+def test_a_budget_with_no_room_sends_no_probe(front, measure, path, flag):
+    front.put(Simulator())
+    assert measure(flag) == 1
+    assert (front.requests, path.exists(), measure.report["unfinished_models"]) == ([], False, [MODEL])
+    assert "has no room for" in measure.output
+
+
+def test_the_models_that_the_budget_pays_for_are_saved(front, measure, path):
+    front.put(Simulator())
+    assert measure("--measure-budget=150000", models=["a", "b"]) == 1
+    assert ({shape["model"] for shape in load(path)}, measure.report["unfinished_models"]) == ({"a"}, ["b"])

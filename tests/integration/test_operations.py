@@ -34,6 +34,7 @@ from tests.support.sockets import (
 from tests.support.wire import MARKER, MODEL
 from usage_gateway.config.settings import Settings
 from usage_gateway.server.notices import UnmarkedRoutes
+from usage_gateway.shapes.model import Shape
 from usage_gateway.usage.verdicts import Outcome
 
 COLD = wire.usage("19357/19349/-")
@@ -182,6 +183,9 @@ def test_the_log_and_the_metrics_tell_one_story(upstream):
             "stop_reason": None,
             "certainty": "exact",
             "caveat": None,
+            "litellm_version": None,
+            "stated_cost": None,
+            "shape_id": Shape.model_validate(wire.shape(upstream.url)).id,
             "charges": [{"model": MODEL} | wire.usage("8/19349/0")],
             "is_fetch": False,
             "double_counted_tokens": 19349,

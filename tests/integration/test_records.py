@@ -143,7 +143,7 @@ async def test_litellms_own_compaction_keeps_the_top_levels_buckets_and_is_not_e
 async def test_with_no_shape_the_charges_are_the_smallest_reading(mode, said, smallest):
     record = await send_message(MockedGateway(), mode, usage(said), LITELLM)
     assert (record.certainty, add_up(record), record.usage) == ("unverified", [*smallest, 2], None)
-    assert record.sighting.pins == LITELLM
+    assert record.settling_facts.pins == LITELLM
 
 
 @pytest.mark.parametrize(

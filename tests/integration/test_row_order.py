@@ -24,7 +24,7 @@ class SlowLedger:
         self.gateway, self.is_writable, self.commits = gateway, is_writable, []
         gateway.gateway.ledger = self
 
-    def update(self, record, line=b""):
+    def update(self, record):
         return asyncio.create_task(self._commit(record))
 
     begin = update

@@ -17,7 +17,7 @@ import pytest
 
 from tests.integration.conftest import assert_clean
 from tests.support import process, wire
-from tests.support.ledgers import open_ledger
+from tests.support.ledgers import read_lines
 from tests.support.sockets import CHAT, ENDPOINTS, MESSAGES, chunk, head, response
 from tests.support.wire import MARKER, MARKER_KEY
 
@@ -154,11 +154,10 @@ async def test_soak(tmp_path):
             assert after == before
             assert memory_after < memory_before + 5
             assert_clean(gateway)
-            with open_ledger(tmp_path / "ledger") as ledger:
-                rows = ledger.query("SELECT line FROM records")
-            assert sorted(line for (line,) in rows) == sorted(gateway.stdout.splitlines())
+            rows = read_lines(tmp_path / "ledger")
+            assert sorted(rows) == sorted(gateway.stdout.splitlines())
 
-    seen = Counter(check_record(json.loads(line)) for (line,) in rows)
+    seen = Counter(check_record(json.loads(line)) for line in rows)
     assert max(seen.values()) == 1
     # A caller that leaves may do so before its request was ever sent.
     assert all(seen[number] or plan(number)[2].startswith("leave") for number in range(WARM_UP + REQUESTS))

@@ -3,30 +3,25 @@
 import json
 
 from usage_gateway.config.ledger import LedgerSettings
-from usage_gateway.ledger.inbox import commit_lines
-from usage_gateway.ledger.opening import open_records
-from usage_gateway.telemetry.log import format_line
+from usage_gateway.ledger.opening import open_database
+from usage_gateway.ledger.records import read_pages, store_records
+from usage_gateway.records.log import format_line
 
 
-def open_ledger(flag, create=False, only_reads=False):
-    return open_records(
-        LedgerSettings(ledger=str(flag)).locate_ledger(), create=create, only_reads=only_reads
-    )
+def open_ledger(flag, create=False):
+    return open_database(LedgerSettings(ledger=str(flag)).locate_ledger(), "create" if create else "write")
 
 
 def fill_ledger(flag, records):
     with open_ledger(flag, create=True) as database:
-        database.store(records)
+        store_records(database, records)
 
 
-def leave_in_inbox(path, *commits):
-    """As a gateway does that is killed before it files them."""
-    with open_ledger(path, create=True) as database:
-        for records in commits:
-            commit_lines(database, [*map(format_line, records)])
+def read_lines(flag):
+    with open_database(LedgerSettings(ledger=str(flag)).locate_ledger(), "read") as database:
+        return [format_line(record).decode().rstrip() for page in read_pages(database) for record in page]
 
 
 def read_ledger(flag):
     """Every record, as a dictionary, oldest first."""
-    with open_ledger(flag, only_reads=True) as database:
-        return [json.loads(line) for (line,) in database.query("SELECT line FROM records ORDER BY id")]
+    return sorted(map(json.loads, read_lines(flag)), key=lambda record: record["id"])

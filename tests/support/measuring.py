@@ -8,9 +8,9 @@ import uuid
 import httpx
 
 from usage_gateway.demo.simulator import Simulator, fold
-from usage_gateway.measure.driver import Job, list_routes, measure_model
-from usage_gateway.measure.fit import Word
-from usage_gateway.measure.sender import Sender
+from usage_gateway.measuring.probes.driver import Job, list_routes, run_job
+from usage_gateway.measuring.probes.fit import Declaration
+from usage_gateway.measuring.probes.sender import ProbeSender
 from usage_gateway.usage.request import read_request
 
 from . import wire
@@ -74,8 +74,8 @@ def drive(app, routes=None, hooks=None, on_file=(), **word):
 
     async def run():
         async with httpx.AsyncClient(transport=connect(app)) as client:
-            job = Job(routes or list_routes(MODEL), on_file, Word(**word))
-            return await measure_model(Sender(client, URL, {}, hooks), job)
+            job = Job(routes or list_routes(MODEL), on_file, Declaration(**word))
+            return await run_job(ProbeSender(client, URL, {}, hooks), job)
 
     return asyncio.run(run())
 

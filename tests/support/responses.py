@@ -6,14 +6,14 @@ from datetime import UTC, datetime
 from msgspec import structs
 
 from usage_gateway.demo import answers
-from usage_gateway.measure.answers import replay
+from usage_gateway.measuring.probes.answers import replay
 from usage_gateway.proxy.arrival import note_arrival
 from usage_gateway.proxy.headers import make_getter
-from usage_gateway.proxy.layers import AnswerMemory
 from usage_gateway.proxy.recording import record_answer
 from usage_gateway.proxy.upstream import Answer, Upstream
 from usage_gateway.shapes.catalog import Catalog
 from usage_gateway.shapes.registry import Registry
+from usage_gateway.usage.litellm import ReplayDetector
 from usage_gateway.usage.request import Requested
 
 from .core import URL
@@ -36,6 +36,6 @@ def record_response(
     reading = replay(body, mode, upstream.shapes.match(requested, mode, make_getter(headers)).judge)
     arrival = note_arrival("POST", "/v1/messages", {}, b"", None)
     record = record_answer(
-        arrival, requested, Answer(upstream, 200, mode, headers), reading, None, AnswerMemory()
+        arrival, requested, Answer(upstream, 200, mode, headers), reading, None, ReplayDetector()
     )
     return structs.replace(record, **{"started_at": at} | fields)

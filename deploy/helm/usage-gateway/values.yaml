@@ -14,7 +14,9 @@ tenantHeader: ""
 measure:
   secretName: "" # an existing Secret that holds the key
   secretKey: UGW_MEASURE_KEY
-  budget: "" # input tokens in any 24 hours, for each ledger; the gateway's default if empty
+  # The limits in any 24 hours for each ledger, and for each run of the check. Empty means the default.
+  dollars: ""
+  budget: "" # input tokens
 
 # With PostgreSQL, the replicas share one ledger. Without it, each has its own on its volume.
 postgres:

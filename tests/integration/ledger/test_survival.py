@@ -132,5 +132,5 @@ def test_two_replicas_outlive_postgres(traffic, postgres, tmp_path, shares_spool
     traffic.check(records)
     assert not traffic.refused
     with open_ledger(url) as database:
-        summary = database.query("SELECT id, certainty FROM requests ORDER BY id")
+        summary = database.query("SELECT id, certainty FROM records ORDER BY id")
     assert summary == [(record["id"], record["certainty"]) for record in records]

@@ -13,9 +13,8 @@ from tests.support.ledgers import fill_ledger, open_ledger, read_ledger
 from tests.support.records import build_record
 from tests.support.reports import read_report
 from usage_gateway.cli.main import main
-from usage_gateway.ledger import log_reader, transfer
-from usage_gateway.ledger.learnt import ShapeStore
-from usage_gateway.ledger.sqlite import VERSION
+from usage_gateway.ledger.shapes import ShapesTable
+from usage_gateway.records import log_reader
 
 KEPT = Path(__file__).with_name("kept")
 OLD_LOG, EXPORT = KEPT / "usage-0.1.0.jsonl", KEPT / "version-1.jsonl"
@@ -23,7 +22,8 @@ OLD_LOG, EXPORT = KEPT / "usage-0.1.0.jsonl", KEPT / "version-1.jsonl"
 
 @pytest.fixture
 def run(capsys, monkeypatch):
-    monkeypatch.setattr(transfer, "BATCH_ROWS", 4)
+    monkeypatch.setattr("usage_gateway.ledger.records.PAGE_ROWS", 4)
+    monkeypatch.setattr("usage_gateway.cli.ledger.PAGE_ROWS", 4)
 
     def run(ledger, *words, status=0):
         assert main(["ledger", *map(str, words), "--ledger", str(ledger)]) == status
@@ -39,19 +39,7 @@ def path(tmp_path):
 
 def read_requests(ledger):
     with open_ledger(ledger) as database:
-        return database.query("SELECT * FROM requests ORDER BY started_us, id")
-
-
-@pytest.mark.parametrize("version", range(1, VERSION + 1))
-def test_a_ledger_of_each_release_opens_whole(version, run, path, tmp_path):
-    kept, lines = tmp_path / "kept.db", KEPT / f"version-{version}.jsonl"
-    shutil.copy(lines.with_suffix(".db"), kept)
-    assert run(kept, "export").out == lines.read_text()
-    with open_ledger(kept, create=True) as database:
-        assert database.query("PRAGMA user_version") == [(VERSION,)]
-    assert run(kept, "export").out == lines.read_text()
-    run(path, "import", lines)
-    assert read_requests(kept) == read_requests(path)
+        return database.query("SELECT * FROM records ORDER BY started_at, id")
 
 
 def test_an_export_imported_twice_comes_back_the_same(run, ledger_flag):
@@ -159,7 +147,7 @@ def test_measurements_settle_in_another_ledger_and_put_no_shape_in_force(run, le
     upstream = json.loads(log.read_text().splitlines()[-1])["shape"]["upstream"]
     for ledger, in_force in ((ledger_flag, 0), (source, 1)):
         with open_ledger(ledger) as database:
-            assert len(ShapeStore(upstream).read(database).shapes) == in_force
+            assert len(ShapesTable(upstream).read(database).shapes) == in_force
         assert (
             run(ledger, "export", "--with-measurements").out.splitlines()[9:]
             == log.read_text().splitlines()[9:]
@@ -211,7 +199,7 @@ def test_prune_deletes_what_export_prints_for_the_same_date(run, ledger_flag):
     assert (
         [one["id"] for one in read_ledger(ledger_flag)]
         == left
-        == [one[1] for one in read_requests(ledger_flag)]
+        == [one[0] for one in read_requests(ledger_flag)]
     )
 
 

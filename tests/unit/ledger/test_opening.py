@@ -44,7 +44,7 @@ def test_another_file_is_refused_untouched(tmp_path, make, cause):
 def test_damaged_text_in_a_row_is_an_error_that_names_the_ledger(tmp_path, capsys):
     path = tmp_path / "file"
     fill_ledger(path, [build_record()])
-    run_sql(path, "UPDATE records SET line = CAST(x'ff' AS TEXT)")
+    run_sql(path, "UPDATE records SET details = CAST(x'ff' AS TEXT)")
     assert main(["ledger", "export", "--ledger", str(path)]) == 2
     assert f"--ledger {path}: a row is damaged" in capsys.readouterr().err
 
@@ -69,7 +69,7 @@ def test_many_can_make_one_ledger_at_once(ledger_flag):
     with ThreadPoolExecutor(6) as pool:
         list(pool.map(lambda _: fill_ledger(ledger_flag, []), range(6)))
     with open_ledger(ledger_flag) as database:
-        assert database.query("SELECT count(*) FROM requests") == [(0,)]
+        assert database.query("SELECT count(*) FROM records") == [(0,)]
 
 
 @pytest.mark.parametrize(

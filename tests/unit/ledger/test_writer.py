@@ -9,8 +9,8 @@ from tests.support.ledgers import fill_ledger, open_ledger, read_ledger
 from tests.support.process import wait_until
 from tests.support.records import build_record
 from usage_gateway.config.ledger import LedgerSettings
+from usage_gateway.ledger import checkpoints
 from usage_gateway.ledger import shipper as shipping
-from usage_gateway.ledger import upkeep
 from usage_gateway.ledger import writer as writing
 from usage_gateway.ledger.serving import run_ledger
 from usage_gateway.usage.charges import Caveat, Certainty
@@ -21,7 +21,7 @@ pytestmark = pytest.mark.anyio
 @pytest.fixture(autouse=True)
 def _hurry(monkeypatch):
     monkeypatch.setattr(writing, "RECOVERY_SECONDS", 0.005)
-    monkeypatch.setattr(upkeep, "INTERVAL_SECONDS", 0.01)
+    monkeypatch.setattr(checkpoints, "INTERVAL_SECONDS", 0.01)
 
 
 @pytest.fixture
@@ -130,10 +130,10 @@ async def test_the_write_ahead_log_stays_small_under_steady_writes_and_after_a_l
             assert await writer.update(build_record(reason="x" * 30_000))
 
     log = path.with_name("ledger.db-wal")
-    monkeypatch.setattr(upkeep, "LOG_LIMIT_PAGES", 500)
+    monkeypatch.setattr(checkpoints, "LOG_LIMIT_PAGES", 500)
     with run_ledger(path) as (writer, *_), open_ledger(path) as reader:
         reader.query("BEGIN")
-        reader.query("SELECT count(*) FROM requests")
+        reader.query("SELECT count(*) FROM records")
         await write(2500)
         assert log.stat().st_size > 100 * 2**20
         reader.query("COMMIT")
@@ -162,10 +162,10 @@ async def test_an_open_row_is_shipped_and_completed_later_whatever_its_text(post
 async def test_a_row_that_ends_while_it_is_shipped_is_shipped_again(postgres, monkeypatch):
     url, opening = postgres.create_database(), build_opening()
 
-    def end_and_connect(location, create):
+    def end_and_connect(location, access):
         ended = structs.replace(opening, certainty=Certainty.EXACT, caveat=None)
         fill_ledger(shipping.locate_spool(location), [ended])
-        return open_ledger(url, create)
+        return open_ledger(url, access == "create")
 
     monkeypatch.setattr(shipping, "open_database", end_and_connect)
     with run_ledger(LedgerSettings(ledger=url).locate_ledger()) as (writer, shipper, _):

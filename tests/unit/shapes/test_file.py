@@ -69,3 +69,19 @@ def test_what_version_1_cannot_say_is_written_as_version_2(new):
 def test_traits_tell_two_shapes_with_the_same_pins_apart():
     shapes = [GOOD | {"traits": {"id_form": "msg_"}}, shape(URL, read="folded", traits={"id_form": "resp_"})]
     assert len(parse_shapes(shapes_file(shapes))) == 2
+
+
+def test_a_shapes_id_names_its_measurement_however_the_file_is_saved():
+    def find_id(fields):
+        return parse_shapes(shapes_file([fields]))[0].id
+
+    first = shape(URL, headers={"b": "1", "a": "2"}, traits={"usage_keys": ["b", "a"]})
+    first["measured_at"] = "2027-01-01T00:00:00Z"
+    same = [
+        json.loads(json.dumps(first, sort_keys=True)),
+        first | {"traits": {"usage_keys": ["a", "b"], "model": None}, "evidence": first["evidence"][::-1]},
+        first | {"measured_at": "2027-01-01 01:00:00+01:00", "note": "mine", "extra_keys": ["x"]},
+    ]
+    others = [{"measured_at": "2027-01-02"}, {"headers": {"a": "2"}}, {"traits": None}, {"model": "b"}]
+    assert {*map(find_id, same)} == {find_id(first)}
+    assert len({find_id(first | other) for other in [{}, *others]}) == 5

@@ -84,3 +84,13 @@ env:
   {{- end }}
   - {name: UGW_SHAPES, value: /etc/usage-gateway/shapes.json}
 {{- end }}
+
+{{/* A number from a values file is a float, which `quote` would write as 2e+06. */}}
+{{- define "gateway.budgets" -}}
+{{- range $name := list "dollars" "budget" }}
+{{- $value := toJson (index $.Values.measure $name) | trimAll "\"" }}
+{{- if not (has $value (list "" "null")) }}
+- {name: UGW_MEASURE_{{ upper $name }}, value: {{ quote $value }}}
+{{- end }}
+{{- end }}
+{{- end }}

@@ -33,4 +33,5 @@ spec:
               {{- include "gateway.container" . | nindent 14 }}
                 - {name: UGW_UPSTREAM, value: {{ quote $upstream }}}
                 - {{ include "gateway.secret" (list "ANTHROPIC_API_KEY" .Values.check) }}
+                {{- include "gateway.budgets" . | nindent 16 }}
 {{- end }}

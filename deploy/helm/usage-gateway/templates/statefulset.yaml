@@ -56,14 +56,15 @@ spec:
             {{- if .Values.measure.secretName }}
             - {{ include "gateway.secret" (list "UGW_MEASURE_KEY" .Values.measure) }}
             {{- end }}
-            {{- /* A number from a values file is a float, which `quote` would write as 2e+06. */}}
-            {{- $budget := toJson .Values.measure.budget | trimAll "\"" }}
-            {{- if not (has $budget (list "" "null")) }}
-            - {name: UGW_MEASURE_BUDGET, value: {{ quote $budget }}}
-            {{- end }}
+            {{- include "gateway.budgets" . | nindent 12 }}
           ports:
             - {name: http, containerPort: 8080}
             - {name: metrics, containerPort: 9464}
+          # The first start of a new release upgrades the ledger, which takes a while if it is large.
+          startupProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 2
+            failureThreshold: 900
           readinessProbe:
             httpGet: {path: /readyz, port: http}
             periodSeconds: 5

@@ -7,17 +7,18 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from tests.support import wire
-from tests.support.ledgers import fill_ledger, leave_in_inbox, open_ledger
+from tests.support.ledgers import fill_ledger, open_ledger
 from tests.support.records import build_record
-from usage_gateway.ledger.learnt import ShapeStore
-from usage_gateway.ledger.routes import Hold, Kind, RouteStore, Traffic
-from usage_gateway.ledger.schema import DAY_US, to_microseconds
-from usage_gateway.ledger.spending import Lease, note_spending, take_lease
-from usage_gateway.ledger.sqlite import VERSION
+from usage_gateway.ledger.migrations import VERSION
+from usage_gateway.ledger.shapes import ShapesTable
+from usage_gateway.ledger.spending import Amount, ModelLease, note_spending, take_lease
+from usage_gateway.ledger.traffic import Backoff, StatedCost, Traffic, TrafficKind, TrafficTable
+from usage_gateway.records.clock import DAY_US, to_microseconds
+from usage_gateway.records.log import format_line
+from usage_gateway.records.record import SettlingFacts
 from usage_gateway.shapes.model import Route, Shape
 from usage_gateway.shapes.signatures import Signature
-from usage_gateway.telemetry.log import format_line
-from usage_gateway.telemetry.record import Sighting
+from usage_gateway.usage.buckets import Buckets
 from usage_gateway.usage.charges import Caveat, Certainty, Charge, sum_by_model
 from usage_gateway.usage.verdicts import Outcome
 
@@ -42,6 +43,9 @@ EVERYTHING = {
     "tenant": "search",
     "session": "s1",
     "reason": "a shape",
+    "shape_id": "0123456789ab",
+    "litellm_version": "1.91.0",
+    "stated_cost": 0.00065,
     "stop_reason": "end_turn",
     "usage": USAGE,
     "double_counted_tokens": 90,
@@ -67,27 +71,38 @@ CASES = [
         "certainty": Certainty.UNVERIFIED,
         "caveat": Caveat.NOT_MEASURED,
         "outcome": Outcome.NO_SHAPE,
-        "sighting": Sighting({"x-litellm-version": "1.91.0"}, USAGE, 4000, 3000),
+        "settling_facts": SettlingFacts({"x-litellm-version": "1.91.0"}, USAGE, 4000, 3000),
     },
 ]
 
 
-def add_learning(path, start_us):
+def add_measuring(path, start_us):
     """A row in each table of what gateways learn."""
     url, route = EVERYTHING["upstream"], Route(OPUS, "stream", True)
-    shapes, routes = ShapeStore(url), RouteStore(url)
+    shapes, routes = ShapesTable(url), TrafficTable(url)
     signature = Signature((("x-litellm-version", "1.91.0"),), OPUS, "msg_", True, (*USAGE,), (*USAGE,))
-    traffic = Traffic(route, Kind(Outcome.NO_SHAPE, None, signature), "why", 3, 4, start_us, start_us)
+    tokens = Buckets(**USAGE)
+    traffic = Traffic(
+        route,
+        TrafficKind(Outcome.NO_SHAPE, None, signature),
+        "why",
+        OPUS,
+        StatedCost(tokens, 0.1),
+        3,
+        tokens,
+        start_us,
+        start_us,
+    )
     with open_ledger(path) as database:
         shape = Shape.model_validate(
             wire.shape(url, "stream", model=OPUS, thinking=True, creation="excluded")
         )
         shapes.confirm(database, shape, start_us + DAY_US, is_new=True)
-        shapes.add_words(database, GPT, ["no_cache"])
+        shapes.add_declared(database, GPT, ["no_cache"])
         routes.add_traffic(database, [traffic])
-        routes.put_hold(database, route, Hold("error", "why", 1, start_us, start_us + 1))
-        take_lease(database, Lease(url, OPUS, "a holder"), 0, 100)
-        note_spending(database, "a probe", start_us, 1, 5000)
+        routes.put_backoff(database, route, Backoff("error", "why", 1, start_us, start_us + 1))
+        take_lease(database, ModelLease(url, OPUS, "a holder"), Amount(100, 500), True)
+        note_spending(database, "a probe", start_us, Amount(5000, 25_000), False)
 
 
 if __name__ == "__main__":
@@ -98,7 +113,6 @@ if __name__ == "__main__":
     ]
     path = Path(__file__).with_name(f"version-{VERSION}.db")
     path.unlink(missing_ok=True)
-    fill_ledger(path, records[:-3])
-    add_learning(path, to_microseconds(start))
-    leave_in_inbox(path, records[-3:-1], records[-1:])
+    fill_ledger(path, records)
+    add_measuring(path, to_microseconds(start))
     path.with_suffix(".jsonl").write_bytes(b"".join(map(format_line, records)))

@@ -1,0 +1,95 @@
+"""Stores records, and reads them in the order in which their requests began."""
+
+from collections.abc import Collection, Iterable, Iterator
+from datetime import UTC, datetime
+
+from ..records.clock import EPOCH
+from ..records.record import Record
+from .database import DamagedText, Database, Row, format_marks
+from .rows import COLUMNS, KEY, format_moment, make_row, read_row
+
+PAGE_ROWS = 500  # so that no read keeps a gateway's write-ahead log from starting over
+START_OF_TIME, END_OF_TIME = EPOCH, datetime.max.replace(tzinfo=UTC)
+# The requests that create or fetch a stored response. It is the condition of the index `stored_responses`.
+IS_ABOUT_STORED_RESPONSE = "response_id IS NOT NULL AND endpoint IN ('/v1/responses', 'other')"
+
+_ALL = ", ".join(COLUMNS)
+_IN_ORDER = f"ORDER BY {', '.join(KEY)}"
+
+
+def format_upsert(source: str) -> str:
+    """A stored row never gives way to an earlier state of its request."""
+    changes = ", ".join(f"{name} = excluded.{name}" for name in COLUMNS if name not in KEY)
+    return (
+        f"INSERT INTO records ({_ALL}) {source} ON CONFLICT ({', '.join(KEY)})"
+        f" DO UPDATE SET {changes} WHERE excluded.revision >= records.revision"
+    )
+
+
+UPSERT = format_upsert(f"VALUES ({format_marks(COLUMNS)})")
+
+
+def store_records(database: Database, records: Collection[Record]) -> None:
+    """All or none of them."""
+    rows = [make_row(record) for record in records]
+    if len(rows) == 1:
+        database.query(UPSERT, rows[0])
+        return
+    with database.transaction():
+        database.execute_many(UPSERT, rows)
+
+
+def read_pages(
+    database: Database, start: datetime = START_OF_TIME, end: datetime = END_OF_TIME
+) -> Iterator[list[Record]]:
+    """The records of the requests that began from `start` until just before `end`."""
+    rest = f"(started_at, id) > (?, ?) AND started_at < ? {_IN_ORDER} LIMIT {PAGE_ROWS}"
+    position, last = (format_moment(start), ""), format_moment(end)
+    while rows := _select(database, rest, [*position, last]):
+        yield [read_row(row) for row in rows]
+        position = rows[-1][1], rows[-1][0]
+
+
+def read_stored_responses(database: Database, response_ids: Collection[str]) -> list[Record]:
+    """Every request, of any time, that created or fetched one of these responses. Ask for a page's worth."""
+    if not response_ids:
+        return []
+    ids = [one.replace("\0", "\ufffd") for one in response_ids]
+    test = f"{IS_ABOUT_STORED_RESPONSE} AND response_id IN ({format_marks(ids)})"
+    records = map(read_row, _select(database, test, ids))
+    return sorted(records, key=lambda record: (record.started_at, record.id))
+
+
+def find_first_start(database: Database, start: datetime = START_OF_TIME) -> datetime | None:
+    """When the first request from `start` on began."""
+    statement = "SELECT min(started_at) FROM records WHERE started_at >= ?"
+    [(first,)] = database.query(statement, [format_moment(start)])
+    return datetime.fromisoformat(first) if first else None
+
+
+def step_back(database: Database, moment: datetime, requests: int) -> datetime:
+    """The time in which that many requests began starts then, and ends at `moment`."""
+    statement = "SELECT started_at FROM records WHERE started_at < ? ORDER BY 1 DESC LIMIT 1 OFFSET ?"
+    found = database.query(statement, [format_moment(moment), requests])
+    return datetime.fromisoformat(found[0][0]) if found else START_OF_TIME
+
+
+def delete_records(database: Database, records: Iterable[Record]) -> None:
+    keys = [(format_moment(record.started_at), record.id) for record in records]
+    with database.transaction():
+        database.execute_many("DELETE FROM records WHERE started_at = ? AND id = ?", keys)
+
+
+def _select(database: Database, test: str, parameters: list[str]) -> list[Row]:
+    """Of a row whose text is damaged, it gives only the id and the start."""
+    try:
+        return database.query(f"SELECT {_ALL} FROM records WHERE {test}", parameters)
+    except DamagedText:
+        keys = database.query(f"SELECT id, started_at FROM records WHERE {test}", parameters)
+    rows = []
+    for key in keys:
+        try:
+            rows += database.query(f"SELECT {_ALL} FROM records WHERE id = ? AND started_at = ?", key)
+        except DamagedText:
+            rows.append(key)
+    return rows

@@ -1,0 +1,140 @@
+"""A record as one row of the table `records`, and back.
+
+The record's first fields are columns. The others are JSON in the column `details`, so a field that is added
+at the end of `Record` needs no migration. Four more columns hold the tokens of all its charges, for SQL.
+"""
+
+from datetime import UTC, datetime
+from operator import attrgetter, index
+from typing import Any
+
+import msgspec
+from msgspec import json, structs
+
+from ..records.clock import MICROSECOND
+from ..records.record import Record
+from ..usage.buckets import COUNTS
+from ..usage.charges import Caveat, Certainty, Charge, add_tokens
+from ..usage.verdicts import Outcome
+from .database import Row
+
+_FIELDS = structs.fields(Record)
+_FIRST_DETAIL = Record.__struct_fields__.index("charges")
+_COLUMN_FIELDS = _FIELDS[:_FIRST_DETAIL]
+
+KEY = ("started_at", "id")
+COLUMNS = (*(field.name for field in _COLUMN_FIELDS), *COUNTS, "revision", "details")
+
+_Columns: Any = msgspec.defstruct(
+    "Columns", [(field.name, field.type) for field in _COLUMN_FIELDS], array_like=True, gc=False
+)
+# What a charge has besides its four counts.
+_Terms: Any = msgspec.defstruct(
+    "Terms",
+    [(f.name, f.type, f.default) for f in structs.fields(Charge) if f.name not in COUNTS],
+    omit_defaults=True,
+    gc=False,
+)
+# Two details mostly repeat the columns of tokens. Then `charges` is one object, and `usage` is `true`.
+_SHORT_FORMS = {"charges": tuple[Charge, ...] | _Terms, "usage": dict[str, int] | bool | None}
+_Details: Any = msgspec.defstruct(
+    "Details",
+    [
+        *((f.name, _SHORT_FORMS.get(f.name, f.type), f.default) for f in _FIELDS[_FIRST_DETAIL:]),
+        ("texts_with_nul", dict[str, str] | None, None),  # PostgreSQL refuses a NUL in a column
+    ],
+    rename={field.name: field.encode_name for field in _FIELDS},
+    omit_defaults=True,
+    gc=False,
+)
+_decode_details = json.Decoder(_Details).decode
+_TEXTS = [field.name for field in _COLUMN_FIELDS if field.type in (str, str | None)]
+_get_texts = attrgetter(*_TEXTS)
+_NO_TOKENS = (None,) * len(COUNTS)
+_DAMAGE = (ValueError, TypeError, RecursionError, msgspec.DecodeError)
+
+
+def format_moment(moment: datetime) -> str:
+    """Of one width and in UTC, so that it sorts as text."""
+    return moment.astimezone(UTC).isoformat(timespec="microseconds")[:-6] + "Z"
+
+
+def make_row(record: Record) -> Row:
+    texts_with_nul = None
+    if "\0" in "".join(filter(None, _get_texts(record))):
+        texts = zip(_TEXTS, _get_texts(record), strict=True)
+        texts_with_nul = {name: text for name, text in texts if text and "\0" in text}
+        record = structs.replace(record, **{n: t.replace("\0", "\ufffd") for n, t in texts_with_nul.items()})
+    values = structs.astuple(record)
+    details = _Details(*values[_FIRST_DETAIL:], texts_with_nul)
+    tokens = add_tokens(record.charges) if record.charges else _NO_TOKENS
+    if len(record.charges) == 1:
+        charge = structs.astuple(record.charges[0])
+        details.charges = _Terms(charge[0], *charge[5:])
+    if record.usage and record.usage == dict(zip(COUNTS, tokens, strict=True)):
+        details.usage = True
+    return (
+        record.id,
+        format_moment(record.started_at),
+        format_moment(record.time),
+        *values[3:_FIRST_DETAIL],
+        *tokens,
+        compute_revision(record),
+        json.encode(details).decode(),
+    )
+
+
+def read_row(row: Row) -> Record:
+    """A damaged row gives a record that says so, with whatever else can be read."""
+    try:
+        columns = structs.astuple(msgspec.convert(row, _Columns, strict=False))
+    except _DAMAGE:
+        return make_damaged_record(row[0], _read_start(row[0], row[1]))
+    try:
+        details = _decode_details(row[-1])
+        tokens = row[_FIRST_DETAIL:-2]
+        if type(details.charges) is _Terms:
+            model, *terms = structs.astuple(details.charges)
+            fresh, written, read, output = map(index, tokens)
+            details.charges = (Charge(model, fresh, written, read, output, *terms),)
+    except _DAMAGE:
+        return structs.replace(Record(*columns), certainty=Certainty.UNKNOWN, caveat=Caveat.DAMAGED_ROW)
+    if details.usage is True:
+        details.usage = dict(zip(COUNTS, tokens, strict=True))
+    record = Record(*columns, *structs.astuple(details)[:-1])
+    return structs.replace(record, **details.texts_with_nul) if details.texts_with_nul else record
+
+
+def make_damaged_record(record_id: str, started_at: datetime | None = None) -> Record:
+    started_at = started_at or _read_start(record_id, "")
+    return Record(
+        record_id,
+        started_at,
+        started_at,
+        "",
+        "",
+        "other",
+        Outcome.ERROR,
+        Certainty.UNKNOWN,
+        Caveat.DAMAGED_ROW,
+    )
+
+
+def compute_revision(record: Record) -> int:
+    """A number that is higher for each later state of one request.
+
+    The duration decides, because its clock never steps back. The finer wall clock only breaks ties.
+    """
+    if record.caveat is Caveat.STILL_OPEN:
+        return 0
+    if record.caveat is Caveat.DAMAGED_ROW:
+        return -1
+    tie_breaker = (record.time - record.started_at) // MICROSECOND % 10**7
+    return 1 + round((record.duration_ms or 0) * 10) * 10**7 + tie_breaker
+
+
+def _read_start(record_id: str, started_at: str) -> datetime:
+    try:
+        return datetime.fromisoformat(started_at).astimezone(UTC)
+    except _DAMAGE:
+        return datetime.fromtimestamp(int(record_id[:16], 16) / 10**9, UTC)  # an id begins with the time

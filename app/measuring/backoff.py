@@ -1,0 +1,73 @@
+"""When a route is left alone, and for how long. No I/O."""
+
+from collections.abc import Sequence
+
+from ..ledger.traffic import Backoff, BackoffCause
+from ..records.clock import DAY_US
+from ..shapes.signatures import Signature, read_signature
+from .needs import Gap, Need
+from .probes.obstacles import Obstacle
+from .probes.results import RouteResult
+
+FIRST_WAIT_US, WAIT_FACTOR = 10_000_000, 3
+# An upstream whose traits never settle must not be measured for each new one.
+TRIES_FOR_NEW_SIGNATURES = 8
+RECENT_US = 600_000_000
+
+
+def is_backing_off(need: Need, backoff: Backoff | None, now_us: int) -> bool:
+    if backoff is None:
+        return False
+    if backoff.tries < TRIES_FOR_NEW_SIGNATURES and not all(_covers(backoff, one) for one in need.signatures):
+        return False
+    # After an error the traffic so far is still worth settling. Otherwise only new traffic is worth a try.
+    is_wanted = (
+        backoff.cause == "error" or need.due or any(g.traffic.last_us > backoff.tried_us for g in need.gaps)
+    )
+    return now_us < backoff.until_us or not is_wanted
+
+
+def compute_wait_us(tries: int) -> int:
+    return int(min(FIRST_WAIT_US * WAIT_FACTOR ** min(tries - 1, 20), DAY_US))
+
+
+def decide_backoff(
+    need: Need, results: Sequence[RouteResult], left: Sequence[Gap], earlier: Backoff | None, now_us: int
+) -> Backoff:
+    """`left` are those of the need's gaps that remain. `earlier` is the backoff of the last fruitless try."""
+    if earlier and now_us > earlier.until_us + DAY_US:
+        earlier = None
+    tries, without_shape = earlier.tries + 1 if earlier else 1, [one for one in results if not one.shape]
+    # A deployment that got its shape is not held back, so a withdrawal of that shape is mended at once.
+    signatures = need._replace(gaps=left).signatures if left or without_shape else need.signatures
+    for result in without_shape:
+        signatures += [read_signature(dict(one.deployment), one.reported) for one in result.samples]
+    identities = frozenset(one.identity for one in signatures) | (earlier.identities if earlier else set())
+    keys = frozenset(key for one in signatures for key in one.usage_keys)
+    keys |= earlier.usage_keys if earlier else set()
+
+    def back_off(cause: BackoffCause, why: str, remedy: str | None = None) -> Backoff:
+        wait_us = DAY_US if cause == "unmeasurable" else compute_wait_us(tries)
+        return Backoff(cause, why, tries, now_us, now_us + wait_us, identities, keys, remedy)
+
+    if lasting := [one for one in without_shape if _is_lasting(one)]:
+        return back_off("unmeasurable", str(lasting[0].reason), lasting[0].remedy)
+    if without_shape:
+        return back_off("error", str(without_shape[0].reason), without_shape[0].remedy)
+    answered = {one.deployment for one in results}
+    for gap in left:
+        signature = gap.traffic.kind.signature
+        goes_on = earlier and gap.traffic.last_us > max(earlier.tried_us, now_us - RECENT_US)
+        if goes_on and signature and signature.pins in answered:
+            return back_off("unmeasurable", f"its traffic is not answered as the probes are ({gap.why})")
+    return back_off(
+        "no_effect", "the probes did not meet what answered its traffic" if left else "it was just measured"
+    )
+
+
+def _covers(backoff: Backoff, signature: Signature) -> bool:
+    return signature.identity in backoff.identities and backoff.usage_keys.issuperset(signature.usage_keys)
+
+
+def _is_lasting(result: RouteResult) -> bool:
+    return result.status != "failed" or result.obstacle is Obstacle.SHORT_CONTEXT

@@ -1,0 +1,104 @@
+"""What probes and traffic cost, for the budget. The bill is the report's business. No I/O."""
+
+from collections.abc import Sequence
+from datetime import UTC, date, datetime, time
+from decimal import Decimal
+from functools import lru_cache
+from itertools import product
+from math import ceil
+
+from msgspec import structs
+
+from ..ledger.spending import Amount
+from ..ledger.traffic import StatedCost
+from ..prices.book import PriceBook
+from ..prices.rates import ZERO, Rates
+from ..records.record import Record
+from ..shapes.model import Route, Shape
+from ..usage.buckets import CREATION, INPUT, INPUTS, READ, Buckets, Counts, has_prompt, keep_counts
+from ..usage.charges import Certainty, Charge
+from .probes.check import estimate_check
+from .probes.prompts import ON_CHAT, Probe, estimate_cost
+
+# A model adds hidden instructions for tools and thinking, and the first probes know nothing of its tokenizer.
+MARGIN, HIDDEN_TOKENS = 1.25, 1500
+LIKELY_MARGIN = 1.1
+LIKELY_THINKING_TOKENS = 200  # for a question that asks for one word
+MOST_DEPLOYMENTS_EXPECTED = 4
+
+_INPUT_RATE, _OUTPUT_RATE = Decimal("5e-6"), Decimal("25e-6")
+UNLISTED_RATES = Rates(_INPUT_RATE, _INPUT_RATE, _INPUT_RATE, _INPUT_RATE, _INPUT_RATE, _OUTPUT_RATE, ZERO)
+_TOKEN_RATES = ("input", "write", "write_1h", "write_12h", "read", "output")
+
+
+def find_model_rates(upstream: str, model: str, stated: StatedCost | None = None) -> Rates:
+    """A layer's own figure sets the level of a model with no price, and can only raise that of another."""
+    listed = _find_listed_rates(upstream, model, datetime.now(UTC).date())
+    if not stated:
+        return listed or UNLISTED_RATES
+    # A request that was mostly read from the cache must not make its model look cheap.
+    rates = listed or structs.replace(UNLISTED_RATES, read=_INPUT_RATE / 10)
+    scale = Decimal(stated.dollars) * 10**6 / max(price_tokens(rates, stated.tokens), 1)
+    if listed and scale <= 1:
+        return listed
+    return structs.replace(rates, **{name: getattr(rates, name) * scale for name in _TOKEN_RATES})
+
+
+def price_tokens(rates: Rates, tokens: Buckets) -> int:
+    """In microdollars."""
+    return ceil(rates.apply(Charge(None, *tokens)).amount * 10**6)
+
+
+def estimate_measuring(routes: Sequence[Route], rates: Rates, deployments: int = 1) -> Amount:
+    share = min(deployments, MOST_DEPLOYMENTS_EXPECTED)
+    thinking_probes = estimate_cost([route for route in routes if route.thinking])[0]
+    tokens = estimate_cost(routes)[1] * share + 2 * HIDDEN_TOKENS
+    return Amount(
+        tokens, price_tokens(rates, Buckets(tokens, 0, 0, thinking_probes * share * LIKELY_THINKING_TOKENS))
+    )
+
+
+def estimate_checking(shapes: Sequence[Shape], rates: Rates) -> Amount:
+    tokens = sum(map(estimate_check, shapes)) + 2 * HIDDEN_TOKENS
+    output = sum(2 * LIKELY_THINKING_TOKENS for shape in shapes if shape.thinking)
+    return Amount(tokens, price_tokens(rates, Buckets(tokens, 0, 0, output)))
+
+
+def bound_probe(probe: Probe, rates: Rates) -> Amount:
+    """What is set aside before a probe is sent."""
+    tokens, output = int(probe.estimated_tokens * MARGIN) + HIDDEN_TOKENS, probe.options.max_tokens
+    readings = (Buckets(tokens, 0, 0, output), Buckets(0, tokens, 0, output))
+    return Amount(tokens, max(price_tokens(rates, reading) for reading in readings))
+
+
+def count_probe(probe: Probe, record: Record, rates: Rates) -> Amount:
+    """What a probe has cost."""
+    if record.certainty is Certainty.FREE:
+        return Amount()
+    counts = keep_counts(record.upstream_usage)
+    tokens = counts.get("prompt_tokens") if probe.name in ON_CHAT else _count_prompt(probe, counts)
+    if not tokens or not record.complete or not record.charges:
+        return bound_probe(probe, rates)
+    if record.stated_cost:
+        return Amount(tokens, ceil(record.stated_cost * 10**6))
+    _, written, read, output = record.charges[0].buckets
+    return Amount(
+        tokens, price_tokens(rates, Buckets(max(tokens - written - read, 0), written, read, output))
+    )
+
+
+def _count_prompt(probe: Probe, counts: Counts) -> int | None:
+    """The treatment is not known yet, so this is the largest likely reading."""
+    if not has_prompt(counts):
+        return None
+    readings = [
+        counts.get(INPUT, 0) + written + read
+        for written, read in product((0, counts.get(CREATION, 0)), (0, counts.get(READ, 0)))
+    ]
+    likely = [one for one in readings if probe.tokens <= one <= probe.estimated_tokens * LIKELY_MARGIN]
+    return max(likely, default=max(sum(counts.get(key, 0) for key in INPUTS), probe.estimated_tokens))
+
+
+@lru_cache(maxsize=4096)
+def _find_listed_rates(upstream: str, model: str, day: date) -> Rates | None:
+    return PriceBook({}).find_rates(upstream, Charge(model, 0, 0, 0, 1), datetime.combine(day, time(), UTC))

@@ -1,0 +1,77 @@
+"""Which routes need probes, from their traffic and the shapes of this moment. No I/O."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from ..ledger.traffic import Traffic
+from ..records.clock import DAY_US
+from ..shapes.known import KnownShapes
+from ..shapes.model import Route, Shape
+from ..shapes.signatures import Signature
+from ..usage.verdicts import MENDED_BY_MEASURING, Verdict
+
+PROPAGATION_US = 1_500_000  # a replica goes on suspecting a shape until it hears that it was confirmed
+WITHDRAWN = "its shape was withdrawn, since a response or a check contradicted it"
+
+
+class Gap(NamedTuple):
+    """Traffic that would still pass unmarked."""
+
+    traffic: Traffic
+    why: str
+
+
+class Need(NamedTuple):
+    route: Route
+    gaps: Sequence[Gap] = ()  # these need a measurement
+    due: Sequence[Shape] = ()  # and these their daily check
+
+    @property
+    def signatures(self) -> list[Signature]:
+        return [gap.traffic.kind.signature for gap in self.gaps if gap.traffic.kind.signature]
+
+
+def list_gaps(traffic: Iterable[Traffic], known: KnownShapes) -> list[Gap]:
+    return [Gap(one, why) for one in traffic if (why := _explain_gap(one, known))]
+
+
+def list_needs(traffic: Sequence[Traffic], known: KnownShapes, now_us: int) -> list[Need]:
+    gaps, due = defaultdict(list), defaultdict(list)
+    for gap in list_gaps(traffic, known):
+        gaps[gap.traffic.route].append(gap)
+    for shape in _list_due(traffic, known, now_us):
+        due[shape.route].append(shape)
+    return [Need(route, gaps[route], due[route]) for route in sorted({*gaps, *due})]
+
+
+def _explain_gap(traffic: Traffic, known: KnownShapes) -> str | None:
+    kind, catalog = traffic.kind, known.catalog
+    if kind.shape_id:
+        is_withdrawn = kind.shape_id in catalog.measured and known.get_status(kind.shape_id).withdrawn_us
+        return WITHDRAWN if is_withdrawn else None
+    if catalog.has_built_in and not catalog.covers(traffic.route):
+        return None
+    if not kind.signature:
+        is_gap = kind.outcome in MENDED_BY_MEASURING and not catalog.covers(traffic.route)
+        return traffic.reason if is_gap else None
+    shape = kind.signature.select_shape(catalog, traffic.route)
+    if isinstance(shape, Verdict):
+        return shape.reason
+    status = known.get_status(shape.id)
+    if status.withdrawn_us:
+        return WITHDRAWN
+    is_suspected = kind.has_drifted and traffic.last_us > status.confirmed_us + PROPAGATION_US
+    return traffic.reason if is_suspected else None
+
+
+def _list_due(traffic: Sequence[Traffic], known: KnownShapes, now_us: int) -> list[Shape]:
+    """The shapes that have marked a response since their last check, if that was a day ago."""
+    due = {}
+    for one in traffic:
+        if (shape_id := one.kind.shape_id) and shape_id in known.catalog.measured:
+            shape, status = known.shapes[shape_id], known.get_status(shape_id)
+            checked_us = status.checked_us or (shape.measured_us if shape.measured_us <= now_us else 0)
+            if checked_us < min(one.last_us, now_us - DAY_US) and not status.withdrawn_us:
+                due[shape_id] = shape
+    return list(due.values())

@@ -1,0 +1,65 @@
+"""Makes a probe's records with the code that makes a request's."""
+
+from collections.abc import Awaitable, Callable
+
+from msgspec import structs
+
+from ..proxy.arrival import Arrival, note_arrival
+from ..proxy.failures import Failure, GatewayError
+from ..proxy.filtering import filter_openai, leave_unread
+from ..proxy.headers import index
+from ..proxy.recording import record_answer, record_failure, record_opening
+from ..proxy.upstream import Answer, Upstream
+from ..records.record import PROBES_TENANT, Record
+from ..shapes.model import Route
+from ..usage.documents import fits_size_limit
+from ..usage.filters import BodyFilter, Ending, Reading, read_mode
+from ..usage.litellm import ReplayDetector
+from ..usage.request import Requested, read_request
+from ..usage.verdicts import Outcome, Verdict
+from .probes.answers import replay
+from .probes.prompts import ON_CHAT, Probe
+from .probes.reading import ProbeExchange
+
+# The shape in force is the very thing in question. Reports settle a probe by the shape that it bears out.
+_UNDER_NO_SHAPE = Verdict(Outcome.NO_SHAPE, "a probe is held against no shape")
+
+
+class ProbeRecorder:
+    def __init__(
+        self,
+        upstream: Upstream,
+        headers: dict[str, str],
+        open_row: Callable[[Record], Awaitable[bool]],  # says whether the row is committed
+        close_row: Callable[[Record], Awaitable[object]],
+    ) -> None:
+        self.upstream, self.headers, self.open_row, self.close_row = upstream, headers, open_row, close_row
+        self._replays = ReplayDetector()
+        self._headers = {name.encode(): value.encode() for name, value in headers.items()}
+
+    def begin(self, route: Route, probe: Probe) -> tuple[Arrival, Record]:
+        arrival = note_arrival("POST", probe.path, self._headers, self.upstream.host, None)
+        arrival = structs.replace(arrival, record=structs.replace(arrival.record, tenant=PROBES_TENANT))
+        return arrival, record_opening(arrival, self.upstream, Requested(route.model, route.thinking))
+
+    def end(self, arrival: Arrival, exchange: ProbeExchange) -> Record:
+        requested = read_request(exchange.request_body, is_messages=exchange.probe.name not in ON_CHAT)
+        if exchange.status is None:
+            failure = Failure.UPSTREAM_FAILED if exchange.was_sent else Failure.UNREACHABLE
+            error = GatewayError(failure, exchange.broken_by or "")
+            return record_failure(arrival, self.upstream, requested, error, may_have_cost=exchange.was_sent)
+        headers = index([(name.lower(), value) for name, value in exchange.headers.raw])
+        mode = read_mode(headers.get(b"content-type", b""))
+        answer = Answer(self.upstream, exchange.status, mode, headers)
+        return record_answer(
+            arrival, requested, answer, _read(arrival, answer, exchange), None, self._replays
+        )
+
+
+def _read(arrival: Arrival, answer: Answer, exchange: ProbeExchange) -> Reading:
+    body_filter: BodyFilter | None = leave_unread(arrival.kind, answer.status, answer.mode, answer.headers)
+    if not body_filter and answer.mode and exchange.probe.name not in ON_CHAT:
+        return replay(exchange.body, answer.mode, lambda *_: _UNDER_NO_SHAPE)
+    body_filter = body_filter or filter_openai(arrival.kind, answer.mode, fits_size_limit, hides_usage=False)
+    body_filter.feed(exchange.body)
+    return body_filter.close(Ending.CLEAN).reading

@@ -1,0 +1,129 @@
+"""Measures models: it sends what the plan chooses until the plan is done.
+
+It never blocks, and it may be cancelled at any point. It keeps no state between calls.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+
+from ...shapes.model import Route, Shape
+from .answers import are_siblings, get_deployment
+from .check import Finding, check_shape
+from .fit import Declaration
+from .history import History
+from .plan import choose_probe
+from .prompts import Deployment
+from .remedies import Product, find_remedy, may_have_remedy
+from .results import RouteResult, conclude
+from .sender import KeyRefused, ProbeSender, Stopped
+
+
+@dataclass(frozen=True)
+class Job:
+    routes: Sequence[Route]  # any of one model's
+    on_file: Sequence[Shape] = ()  # that model's shapes so far, for this upstream
+    declared: Declaration = Declaration()  # noqa: RUF009
+    in_traffic: Sequence[Deployment] = ()  # deployments that have answered callers, and are looked for
+    is_for_ledger: bool = False
+    checks: Sequence[Shape] = ()  # if there are any, only these shapes get their cheap check
+
+    @property
+    def model(self) -> str:
+        return self.routes[0].model
+
+
+@dataclass(frozen=True)
+class Measurement:
+    model: str
+    results: Sequence[RouteResult]
+    stopped_by: Stopped | None = None  # if set, the routes that were not finished have failed
+    findings: Sequence[tuple[Shape, Finding]] = ()  # of checks
+
+    @property
+    def has_failed(self) -> bool:
+        return any(not result.shape for result in self.results)
+
+    @property
+    def has_bad_key(self) -> bool:
+        """A 403 may be about one model only."""
+        return isinstance(self.stopped_by, KeyRefused) and self.stopped_by.status == 401
+
+
+def list_routes(model: str) -> list[Route]:
+    return [Route(model, mode, thinking) for thinking in (False, True) for mode in ("json", "stream")]
+
+
+async def run_job(sender: ProbeSender, job: Job) -> Measurement:
+    done = await (_check_shapes if job.checks else _measure_routes)(sender, job)
+    measured = sum(result.status == "measured" for result in done.results)
+    sender.progress.show_end(
+        job.model, "stopped" if done.stopped_by else f"{measured} of {len(done.results)} measured"
+    )
+    return done
+
+
+async def _check_shapes(sender: ProbeSender, job: Job) -> Measurement:
+    findings: list[tuple[Shape, Finding]] = []
+    for shape in job.checks:
+        stopped_by = None
+        try:
+            finding = await check_shape(sender, shape)
+        except Stopped as error:
+            finding, stopped_by = Finding("failed", str(error)), error
+        if finding.status == "failed":
+            return Measurement(
+                job.model, [RouteResult(shape.route, "failed", finding.reason)], stopped_by, findings
+            )
+        findings.append((shape, finding))
+        if finding.status == "differs":  # its withdrawal must not wait for the others
+            break
+    return Measurement(job.model, (), None, findings)
+
+
+async def _measure_routes(sender: ProbeSender, job: Job) -> Measurement:
+    declared = job.declared.add_earlier(job.on_file)
+    histories = {route: History(route) for route in job.routes}
+
+    async def probe_routes(expected: Sequence[Deployment]) -> None:
+        # One route at a time, since a small server keeps only its latest prompt in the cache.
+        for route in histories:
+            while probe := choose_probe(histories[route], declared, expected):
+                histories[route] = histories[route].add(await sender.send(route, probe))
+
+    def list_seen() -> list[Deployment]:
+        return sorted({deployment for one in histories.values() for deployment in one.deployments})
+
+    stopped_by = None
+    try:
+        await probe_routes(())
+        # By now more of a balanced group has shown itself than any one route saw.
+        seen = list_seen()
+        heard_of = (*map(get_deployment, job.on_file), *job.in_traffic)
+        known = {one for one in heard_of if any(are_siblings(one, it) for it in seen)}
+        await probe_routes(sorted(known.union(seen)))
+    except Stopped as error:
+        stopped_by = error
+
+    now, group = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"), list_seen()
+    results = [
+        result for one in histories.values() for result in conclude(sender.url, one, declared, now, group)
+    ]
+    if stopped_by:
+        results = [
+            replace(one, reason=str(stopped_by), obstacle=None) if one.status == "failed" else one
+            for one in results
+        ]
+    return Measurement(job.model, await _add_remedies(sender, job, results, any(group)), stopped_by)
+
+
+async def _add_remedies(
+    sender: ProbeSender, job: Job, results: list[RouteResult], has_pins: bool
+) -> list[RouteResult]:
+    if not any(may_have_remedy(result.obstacle) for result in results):
+        return results
+    product: Product | None = "LiteLLM" if has_pins else await sender.identify_product()
+    return [
+        replace(result, remedy=find_remedy(product, result.obstacle, job.model, job.is_for_ledger))
+        for result in results
+    ]

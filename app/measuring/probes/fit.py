@@ -1,0 +1,179 @@
+"""From one deployment's samples to a treatment, or to the reason why there is none. No I/O.
+
+Each treatment turns the samples into prompt sizes. It explains them if those sizes lie on the line
+that the short probes start: each sentence adds the same number of tokens.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from ...shapes.model import Shape
+from ...usage.buckets import (
+    CREATION,
+    INPUTS,
+    READ,
+    Buckets,
+    Contradiction,
+    Counting,
+    Treatment,
+    make_exclusive,
+)
+from .answers import ChatAnswer, Sample
+from .history import select
+from .obstacles import Obstacle
+from .prompts import MEDIUM_SENTENCES, SENTENCE_WORDS, SHORT_SENTENCES, VARIANTS
+
+TOLERANCE = 3  # tokens, for a tokenizer that merges across a boundary or rounds
+VARIANT_SAVING = 200  # another kind of thinking may come with shorter hidden instructions
+
+_VARIANT_DIFFERS = {"tools": Obstacle.TOOLS_DIFFER, "adaptive": Obstacle.ADAPTIVE_DIFFERS}
+
+
+class Declaration(NamedTuple):
+    """What the operator has said of a model, and no probe can show."""
+
+    no_cache_writes: bool = False
+    no_cache: bool = False
+
+    def list_given(self) -> list[str]:
+        return [name for name, is_given in self._asdict().items() if is_given]
+
+    def add_earlier(self, shapes: Iterable[Shape]) -> "Declaration":
+        """It stays with a model, so any of its shapes repeats it."""
+        treatments = {shape.treatment for shape in shapes}
+        return Declaration(
+            self.no_cache_writes
+            or any(one.cache_creation == "unseen" != one.cache_read for one in treatments),
+            self.no_cache or any(one.cache_read == "unseen" for one in treatments),
+        )
+
+
+class Unmeasurable(Exception):
+    """The samples support no shape. The message says why in plain words."""
+
+    def __init__(self, why: Obstacle | str, detail: str = "") -> None:
+        self.obstacle = why if isinstance(why, Obstacle) else None
+        super().__init__((self.obstacle.sentence if self.obstacle else why) + detail)
+
+
+class Ambiguous(Unmeasurable):
+    """More samples may tell the treatments apart."""
+
+
+class Doubled(Unmeasurable):
+    """One odd count would show that the counts are not doubled."""
+
+
+class Line(NamedTuple):
+    fixed: float
+    slope: float  # the tokens in a sentence
+
+    def miss(self, sample: Sample, treatment: Treatment) -> float:
+        expected = self.fixed + self.slope * sample.probe.prompt.sentences
+        return split(sample, treatment).prompt_tokens - expected
+
+
+def fit(samples: Sequence[Sample], witnesses: Sequence[ChatAnswer], declared: Declaration) -> Treatment:
+    treatment, line = find_treatment(samples, declared)
+    if treatment.cache_creation == "unseen" and any(one.written for one in witnesses):
+        raise Unmeasurable(Obstacle.HIDDEN_WRITES)
+    if treatment.cache_read == "unseen" and any(one.read for one in witnesses):
+        raise Unmeasurable(Obstacle.HIDDEN_READS)
+    variants = {one.probe.options: one.probe.name for one in samples if one.probe.name in VARIANTS}
+    for options, name in variants.items():
+        if not _explains_variant(treatment, line, [one for one in samples if one.probe.options == options]):
+            raise Unmeasurable(_VARIANT_DIFFERS[name])
+    return treatment
+
+
+def find_treatment(samples: Sequence[Sample], declared: Declaration) -> tuple[Treatment, Line]:
+    """The one treatment that puts every sample but the variants on a line."""
+    samples = [sample for sample in samples if sample.probe.name not in VARIANTS]
+    if not grows_with_prompt(samples):
+        raise Unmeasurable(Obstacle.UNRELATED)
+    has_writes, has_reads = (any(sample.count(key) for sample in samples) for key in (CREATION, READ))
+    treatments = [
+        Treatment(one, other) for one in _list_countings(has_writes) for other in _list_countings(has_reads)
+    ]
+    fitting = {treatment: line for treatment in treatments if (line := _fit_line(treatment, samples))}
+    if not fitting:
+        raise Unmeasurable(
+            Obstacle.READS_LOST if not has_reads and _shrinks_when_warm(samples) else Obstacle.UNRELATED
+        )
+    if has_writes and not has_reads:
+        raise Unmeasurable(Obstacle.NO_READ)
+    if not has_reads and not declared.no_cache:
+        raise Unmeasurable(Obstacle.NO_CACHE)
+    if len(fitting) > 1:
+        raise Ambiguous(f"ambiguous: {' and '.join(f'({one})' for one in fitting)} fit equally well")
+    [(treatment, line)] = fitting.items()
+    if _misses_exact_size(treatment, samples):
+        raise Unmeasurable(Obstacle.UNRELATED)
+    # Counts that are all doubled also lie on a line.
+    all_even = not any(sample.count(key) % 2 for sample in samples for key in INPUTS)
+    if all_even and line.slope > 1.8 * SENTENCE_WORDS:
+        raise Doubled(Obstacle.DOUBLED)
+    if has_reads and not has_writes and not declared.no_cache_writes:
+        raise Unmeasurable(Obstacle.NO_WRITES)
+    return treatment, line
+
+
+def split(sample: Sample, treatment: Treatment) -> Buckets:
+    return make_exclusive(sample.counts, treatment)
+
+
+def grows_with_prompt(samples: Sequence[Sample]) -> bool:
+    short = select(samples, "short")[0]
+    return any(sample.summed > short.summed for sample in select(samples, "medium"))
+
+
+def reads_prefix(sample: Sample) -> bool:
+    """Even a cold prompt may read a few tokens: those of the chat template, or of its tools."""
+    return sample.probe.is_repeat and sample.count(READ) > sample.probe.tokens / 2
+
+
+def _list_countings(is_seen: bool) -> list[Counting]:
+    return ["excluded", "folded"] if is_seen else ["unseen"]
+
+
+def _fit_line(treatment: Treatment, samples: Sequence[Sample]) -> Line | None:
+    try:
+        points = sorted((one.probe.prompt.sentences, split(one, treatment).prompt_tokens) for one in samples)
+    except Contradiction:
+        return None
+    (first_sentences, first_size), (last_sentences, last_size) = points[0], points[-1]
+    slope = (last_size - first_size) / (last_sentences - first_sentences)
+    fixed = first_size - slope * first_sentences
+    worst = max(abs(fixed + slope * sentences - size) for sentences, size in points)
+    return Line(fixed, slope) if slope > 0 and worst <= TOLERANCE else None
+
+
+def _misses_exact_size(treatment: Treatment, samples: Sequence[Sample]) -> bool:
+    """A real tokenizer gives a sentence a whole number of tokens, and then a small loss shows too."""
+    short, medium = (split(select(samples, name)[0], treatment).prompt_tokens for name in ("short", "medium"))
+    slope, remainder = divmod(medium - short, MEDIUM_SENTENCES - SHORT_SENTENCES)
+    line = Line(short - slope * SHORT_SENTENCES, slope)
+    return not remainder and any(abs(line.miss(sample, treatment)) > TOLERANCE for sample in samples)
+
+
+def _shrinks_when_warm(samples: Sequence[Sample]) -> bool:
+    cold = {one.probe.prompt.prefix_nonce: one.summed for one in select(samples, "cold")}
+    return any(one.summed < cold.get(one.probe.prompt.prefix_nonce, 0) / 2 for one in select(samples, "warm"))
+
+
+def _explains_variant(treatment: Treatment, line: Line, samples: Sequence[Sample]) -> bool:
+    """A variant adds hidden instructions of an unknown size, but the same ones to each of its probes."""
+    try:
+        extras = [line.miss(sample, treatment) for sample in samples]
+    except Contradiction:
+        return False
+    has_write = any(sample.count(CREATION) > sample.probe.tokens / 2 for sample in samples)
+    has_read = any(map(reads_prefix, samples))
+    # If both buckets were folded, each probe would be larger by the same amount too: all that is cached.
+    prefix = max(samples[0].cached, samples[0].probe.tokens)
+    return (
+        max(extras) - min(extras) <= 2 * TOLERANCE
+        and -VARIANT_SAVING <= extras[0] < 0.75 * prefix
+        and (has_write or treatment.cache_creation == "unseen")
+        and (has_read or treatment.cache_read == "unseen")
+    )

@@ -1,0 +1,92 @@
+"""The answers to one route's probes so far, sorted by the deployment that gave them. No I/O."""
+
+import math
+from collections.abc import Sequence
+
+from ...shapes.model import Route
+from .answers import Cause, ChatAnswer, ProbeAnswer, ProbeFailure, Sample, Unusable, get_deployment_id
+from .prompts import MEDIUM_SENTENCES, SHORT_SENTENCES, SIZES, Deployment, Name, Options, Size
+
+TRUNCATED_BELOW = 0.99  # of the size that the two short probes predict
+
+
+class History:
+    def __init__(self, route: Route, answers: Sequence[ProbeAnswer] = ()) -> None:
+        self.route = route
+        self.answers = tuple(answers)
+        self.failures = [one for one in answers if isinstance(one, ProbeFailure)]
+        self.options: Options | None = None  # the first that the upstream took
+        self.unusable: dict[Deployment, str] = {}
+        self._samples: dict[Deployment, list[Sample]] = {}
+        for one in answers:
+            if isinstance(one, Sample | Unusable) and one.probe.name != "control":
+                self.options = self.options or one.probe.options
+                samples = self._samples.setdefault(one.deployment, [])
+                if isinstance(one, Sample):
+                    samples.append(one)
+                else:
+                    self.unusable[one.deployment] = one.reason
+
+    @property
+    def deployments(self) -> list[Deployment]:
+        return list(self._samples)
+
+    def add(self, answer: ProbeAnswer) -> "History":
+        return History(self.route, (*self.answers, answer))
+
+    def list_samples(self, deployment: Deployment) -> list[Sample]:
+        """Without those that the upstream may have cut short."""
+        samples = self._samples.get(deployment, [])
+        limit = _find_truncated_size(samples)
+        return [sample for sample in samples if sample.probe.tokens < limit]
+
+    def choose_size(self, deployment: Deployment) -> Size | None:
+        """The largest size that may still fit the model's context."""
+        refused = [one.probe.tokens for one in self.failures if is_overflow(one)]
+        limit = min([*refused, _find_truncated_size(self._samples.get(deployment, []))])
+        return next((size for size in SIZES if sum(size) < limit), None)
+
+    def list_chat_answers(self, deployment: Deployment) -> list[ChatAnswer]:
+        own = get_deployment_id(deployment)
+        return [
+            one for one in self.answers if isinstance(one, ChatAnswer) and one.deployment_id in (own, None)
+        ]
+
+    def is_fallback(self, deployment: Deployment) -> bool:
+        return any(one.is_fallback for one in self.list_chat_answers(deployment))
+
+    def has_answered_since(self, deployment: Deployment, earlier: ProbeAnswer) -> bool:
+        for one in reversed(self.answers):
+            if one is earlier:
+                break
+            if isinstance(one, Sample) and one.deployment == deployment:
+                return True
+        return False
+
+
+def select(samples: Sequence[Sample], name: Name) -> list[Sample]:
+    return [sample for sample in samples if sample.probe.name == name]
+
+
+def is_overflow(failure: ProbeFailure) -> bool:
+    """Whether a shorter probe can take this one's place."""
+    return failure.cause is Cause.TOO_LONG and failure.probe.tokens >= SIZES[-1].prefix
+
+
+def _find_truncated_size(samples: Sequence[Sample]) -> float:
+    """Ollama cuts a prompt to its context in silence, and reports the size of what is left."""
+    shorts, mediums = select(samples, "short"), select(samples, "medium")
+    if not shorts or not mediums or any(sample.cached for sample in samples):
+        return math.inf
+    base, medium = shorts[0].summed, mediums[0].summed
+    slope = (medium - base) / (MEDIUM_SENTENCES - SHORT_SENTENCES)
+    # A count below that of the prompt's own start shows cached tokens that are lost, and no cut.
+    # A count equal to the medium probe's shows that the context has cut that probe too.
+    floors = {one.probe.prompt.prefix_nonce: one.summed for one in select(samples, "cold")}
+    cut = [math.inf]
+    for sample in (*select(samples, "cold"), *select(samples, "extended")):
+        prompt = sample.probe.prompt
+        floor = max(medium, floors.get(prompt.prefix_nonce, 0))
+        if floor <= sample.summed < TRUNCATED_BELOW * (base + slope * (prompt.sentences - SHORT_SENTENCES)):
+            cut.append(sample.probe.tokens)
+    return min(cut)

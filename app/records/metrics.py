@@ -1,0 +1,127 @@
+"""Prometheus metrics. Every label has a bounded set of values.
+
+Requests add to plain dicts, which are read when scraped: the client's own counters lock on every step.
+"""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from itertools import accumulate
+from typing import Any
+
+from prometheus_client import CollectorRegistry, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.utils import floatToGoString
+
+from ..usage.verdicts import Outcome
+from .record import Record
+
+PREFIX = "usage_gateway_"
+# Callers choose model names, so those that no shape covers get a share of their own.
+MARKED_MODEL_LIMIT, OTHER_MODEL_LIMIT = 1000, 100
+OTHER_MODELS = "(other)"
+BUCKETS = ("input", "cache_creation", "cache_read", "output")
+SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, float("inf"))
+REMEMBERED_RESPONSES = 10_000
+
+
+class _Histogram:
+    def __init__(self) -> None:
+        self.counts = [0] * len(SECONDS)
+        self.sum = 0.0
+
+    def observe(self, milliseconds: float) -> None:
+        self.counts[bisect_left(SECONDS, milliseconds / 1000)] += 1
+        self.sum += milliseconds / 1000
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self._requests: dict[tuple[str, int | None, str], int] = defaultdict(int)
+        self._certainties: dict[str, int] = defaultdict(int)
+        self._tokens: dict[str, list[int]] = {}
+        self._removed: dict[str, int] = defaultdict(int)
+        self._durations: dict[str, _Histogram] = defaultdict(_Histogram)
+        self._first_bytes: dict[str, _Histogram] = defaultdict(_Histogram)
+        self._labels_left = {True: MARKED_MODEL_LIMIT, False: OTHER_MODEL_LIMIT}
+        self._counted_responses: dict[str, None] = {}
+        self._readers: list[Callable[[], Metric]] = []
+        self.registry = CollectorRegistry()
+        self.registry.register(self)
+        ProcessCollector(registry=self.registry)
+
+    def add_gauge(self, name: str, meaning: str, read: Callable[[], float]) -> None:
+        """`read` is called from the thread that serves the metrics."""
+        self._readers.append(lambda: GaugeMetricFamily(PREFIX + name, meaning, read()))
+
+    def add_counter(self, name: str, meaning: str, read: Callable[[], float]) -> None:
+        self._readers.append(lambda: CounterMetricFamily(PREFIX + name, meaning, read()))
+
+    def take(self, record: Record) -> None:
+        self._requests[record.endpoint, record.status, record.outcome] += 1
+        self._certainties[record.certainty] += 1
+        self._durations[record.endpoint].observe(record.duration_ms or 0)
+        if record.ttfb_ms is not None:
+            self._first_bytes[record.endpoint].observe(record.ttfb_ms)
+        if not record.charges or self._was_counted(record):
+            return
+        is_marked = record.outcome is Outcome.NORMALIZED
+        for charge in record.charges:
+            label = self._label(charge.model or OTHER_MODELS, is_marked)
+            tokens = self._tokens[label]
+            tokens[0] += charge.input_tokens
+            tokens[1] += charge.cache_creation_input_tokens
+            tokens[2] += charge.cache_read_input_tokens
+            tokens[3] += charge.output_tokens
+        if is_marked:
+            self._removed[label] += record.double_counted_tokens
+
+    def collect(self) -> Iterator[Metric]:
+        tokens = self._tokens.copy()
+        by_bucket = {(name, model): tokens[model][i] for model in tokens for i, name in enumerate(BUCKETS)}
+        yield _count("requests", "Finished requests.", ["endpoint", "status", "outcome"], self._requests)
+        yield _count("records", "Records by how far they can be billed.", ["certainty"], self._certainties)
+        yield _count("tokens", "Tokens charged, in disjoint buckets.", ["bucket", "model"], by_bucket)
+        yield _count("double_counted_tokens_removed", "Tokens taken out of input.", ["model"], self._removed)
+        yield _time("request_duration_seconds", "From a request's head to its end.", self._durations)
+        yield _time(
+            "time_to_first_byte_seconds", "From a request's head to the first byte.", self._first_bytes
+        )
+        yield from (read() for read in self._readers)
+
+    def _label(self, model: str, is_marked: bool) -> str:
+        if model not in self._tokens:
+            if self._labels_left[is_marked]:
+                self._labels_left[is_marked] -= 1
+            else:
+                model = OTHER_MODELS
+            self._tokens.setdefault(model, [0] * len(BUCKETS))
+        return model
+
+    def _was_counted(self, record: Record) -> bool:
+        """A stored response repeats its usage each time that it is fetched."""
+        if not (record.response_id and record.stored_response):
+            return False
+        if record.response_id in self._counted_responses:
+            return record.is_fetch
+        self._counted_responses[record.response_id] = None
+        if len(self._counted_responses) > REMEMBERED_RESPONSES:
+            self._counted_responses = dict.fromkeys([*self._counted_responses][REMEMBERED_RESPONSES // 2 :])
+        return False
+
+
+def _count(name: str, meaning: str, labels: list[str], counts: dict[Any, int]) -> Metric:
+    family = CounterMetricFamily(PREFIX + name, meaning, labels=labels)
+    for key, count in counts.copy().items():
+        family.add_metric([str(part) for part in (key if isinstance(key, tuple) else [key])], count)
+    return family
+
+
+def _time(name: str, meaning: str, by_endpoint: dict[str, _Histogram]) -> Metric:
+    family = HistogramMetricFamily(PREFIX + name, meaning, labels=["endpoint"])
+    for endpoint, histogram in by_endpoint.copy().items():
+        bounds = map(floatToGoString, SECONDS)
+        family.add_metric(
+            [endpoint], list(zip(bounds, accumulate(histogram.counts), strict=True)), histogram.sum
+        )
+    return family

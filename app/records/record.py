@@ -1,0 +1,112 @@
+"""What is known of one request. Its JSON is the usage log's line, and the ledger stores all of it.
+
+A record never holds a key, a query string, a prompt or a completion.
+"""
+
+from datetime import datetime
+
+from msgspec import Struct, field, json
+
+from ..shapes.model import Route
+from ..usage.buckets import COUNTS, Usage, keep_counts
+from ..usage.charges import Caveat, Certainty, Charge
+from ..usage.verdicts import Mode, Outcome, Reported
+
+# Callers and upstreams choose most of the text in a record.
+TEXT_LIMIT = 256
+USAGE_LIMIT = 64 * 1024
+PROBES_TENANT = "usage-gateway"
+NESTING_LIMIT = 500  # objects and lists in a usage; more could be too deep for whoever reads the record
+
+
+class SettlingFacts(Struct, frozen=True, gc=False):
+    """What else is needed to hold an unverified Messages response against a shape that is measured later."""
+
+    pins: dict[str, str]
+    start_usage: Usage | None
+    prompt_bytes: int
+    cacheable_bytes: int
+
+
+class Record(Struct, frozen=True, gc=False):
+    """The fields before `charges` are columns of the ledger. Add a new one at the end, with a default."""
+
+    id: str  # 32 hex digits, which sort by the time of arrival
+    started_at: datetime
+    time: datetime  # when the request ended
+    method: str
+    path: str
+    endpoint: str
+    outcome: Outcome
+    certainty: Certainty
+    caveat: Caveat | None = None
+    reason: str | None = None
+    shape_id: str | None = None  # the shape that the response was held against
+    upstream: str | None = None
+    model: str | None = None
+    served_model: str | None = None
+    mode: Mode | None = None
+    thinking: bool | None = None
+    status: int | None = None
+    duration_ms: float | None = None
+    ttfb_ms: float | None = None
+    request_id: str | None = None
+    response_id: str | None = None
+    deployment: str | None = None
+    litellm_version: str | None = None
+    key_hash: str | None = None
+    tenant: str | None = None
+    session: str | None = None
+    complete: bool = False
+    stop_reason: str | None = None
+    # True for a later look at a stored response. Reports count the charges of each response_id once.
+    is_fetch: bool = False
+    double_counted_tokens: int = 0  # what the gateway took out of input_tokens
+    stated_cost: float | None = None  # in dollars, by the upstream's own account
+    charges: tuple[Charge, ...] = ()
+    usage: dict[str, int] | None = None
+    upstream_usage: Usage | None = None
+    settling_facts: SettlingFacts | None = field(default=None, name="sighting")
+
+    @property
+    def route(self) -> Route | None:
+        """Only a Messages request has one, and only it has `thinking`."""
+        if self.model is None or self.mode is None or self.thinking is None:
+            return None
+        return Route(self.model, self.mode, self.thinking)
+
+    @property
+    def stored_response(self) -> tuple[str | None, str] | None:
+        """The upstream and the id of the response that it created or fetched, if that may be stored."""
+        if self.response_id and (self.is_fetch or "/responses" in self.path):
+            return self.upstream, self.response_id
+        return None
+
+    @property
+    def has_drifted(self) -> bool:
+        """Whether its shape fitted, and was under suspicion of no longer being true."""
+        return self.outcome is Outcome.UPSTREAM_CHANGED and self.shape_id is not None
+
+    def recall_reported(self) -> Reported:
+        """What the upstream said, as far as the record keeps it."""
+        start = self.settling_facts.start_usage if self.settling_facts else None
+        return Reported(self.upstream_usage, self.served_model, self.response_id, start_usage=start)
+
+
+def clip(text: str | None, limit: int = TEXT_LIMIT) -> str | None:
+    """Text for a record: short, and with no half emoji, which can't be stored as UTF-8."""
+    if text is None or text.isascii():
+        return text and text[:limit]
+    return text[:limit].encode(errors="replace").decode()
+
+
+def clip_usage(usage: Usage | None) -> Usage | None:
+    """An outsized usage, or one that can't be stored, keeps only its counts."""
+    try:
+        text = json.encode(usage)
+        if len(text) <= USAGE_LIMIT and text.count(b"{") + text.count(b"[") <= NESTING_LIMIT:
+            json.decode(text)  # the longest numbers can be written, and not read back
+            return usage
+    except (ValueError, RecursionError, OverflowError):
+        pass
+    return {key: count for key, count in keep_counts(usage).items() if key in COUNTS}

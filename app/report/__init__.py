@@ -1,1 +1,0 @@
-"""Prices, totals and formats. `serve` never imports this package."""

@@ -1,0 +1,1 @@
+"""Writes a report as a table, CSV, JSON or a page."""

@@ -1,0 +1,164 @@
+"""Counts an unverified record again under a shape that was measured later, as live traffic would have been.
+
+The first measurement in the next seven days that has the record's route, pins and traits speaks for it,
+unless a response in between contradicts that shape. Then the upstream still counted in another way.
+"""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from itertools import chain
+from operator import attrgetter
+
+from msgspec import structs
+
+from ..ledger.database import Database
+from ..ledger.records import START_OF_TIME, read_pages
+from ..ledger.shapes import list_confirmations
+from ..records.clock import MICROSECOND, SECOND_US, from_microseconds, to_microseconds
+from ..records.record import PROBES_TENANT, Record
+from ..shapes.catalog import Catalog, ShapeInForce, prepare
+from ..shapes.judging import ShapeMatch
+from ..shapes.model import SETTLING_US, Route, Shape
+from ..shapes.traits import list_differences
+from ..usage.buckets import has_prompt, keep_counts
+from ..usage.charges import Certainty, Charge, list_calls, sum_by_model
+from ..usage.litellm import DEPLOYMENT_HEADER, VERSION_HEADER, has_unsplit_iterations
+from ..usage.message_bill import bill_message
+from ..usage.request import Requested
+from ..usage.verdicts import Outcome, Verdict, apply_treatment, assess, count_removed
+
+SETTLING_TIME = SETTLING_US * MICROSECOND
+# A new shape reaches every gateway within this time, and traffic passes unmarked until it has.
+PROPAGATION_TIME = timedelta(seconds=10)
+
+_NO_OTHER_SHAPES = Catalog(None)
+_get_moment = attrgetter("moment")
+
+
+@dataclass
+class _Confirmation:
+    """One time that probes bore a shape out."""
+
+    moment: datetime
+    shape: ShapeInForce
+    contradicted_at: datetime = START_OF_TIME  # the last time before it
+
+
+class Settler:
+    def __init__(self, database: Database, start: datetime, end: datetime, on_file: Sequence[Shape]) -> None:
+        self._database = database
+        self._checked_until = start  # for contradictions
+        self._confirmations: dict[tuple[str | None, Route | None], list[_Confirmation]] = {}
+        first_us, last_us = to_microseconds(start - PROPAGATION_TIME), to_microseconds(end) + SETTLING_US
+        confirmed = list_confirmations(database, first_us, last_us)
+        # A file's date has whole seconds, so the last probes may have begun just after it.
+        confirmed += [(shape, [shape.measured_us + SECOND_US]) for shape in on_file if shape.measured_us]
+        for shape, times_us in confirmed:
+            own, prepared = self._confirmations.setdefault((shape.upstream, shape.route), []), prepare(shape)
+            own += [_Confirmation(from_microseconds(at_us), prepared) for at_us in times_us]
+        for own in self._confirmations.values():
+            own.sort(key=_get_moment)
+
+    def settle(self, record: Record) -> Record:
+        """Takes records in order of time. One that it can't make exact comes back as it is."""
+        if not (confirmation := self._find_confirmation(record)):
+            return record
+        self._look_for_contradictions(record.started_at, confirmation.moment)
+        return (
+            record
+            if record.started_at <= confirmation.contradicted_at
+            else _recount(record, confirmation.shape)
+        )
+
+    def _find_confirmation(self, record: Record) -> _Confirmation | None:
+        if not (own := self._confirmations.get((record.upstream, record.route))):
+            return None
+        start = record.started_at
+        first = bisect_left(own, start, key=_get_moment)
+        candidates = own[first : bisect_left(own, start + SETTLING_TIME, key=_get_moment)]
+        if _met_no_shape(record):
+            candidates += reversed(own[bisect_left(own, start - PROPAGATION_TIME, key=_get_moment) : first])
+        return next((one for one in candidates if _has_pins_and_traits(record, one.shape)), None)
+
+    def _look_for_contradictions(self, start: datetime, end: datetime) -> None:
+        """It reads ahead of the scan, and no record twice."""
+        if end < self._checked_until:
+            return
+        start, self._checked_until = max(start, self._checked_until), end + MICROSECOND
+        for record in chain.from_iterable(read_pages(self._database, start, self._checked_until)):
+            if (confirmation := self._find_confirmation(record)) and _contradicts(record, confirmation.shape):
+                confirmation.contradicted_at = record.started_at
+
+
+def _met_no_shape(record: Record) -> bool:
+    """Otherwise it met one that was in doubt, or is a probe."""
+    is_without_shape = record.outcome in (Outcome.NO_SHAPE, Outcome.UPSTREAM_CHANGED)
+    return is_without_shape and not record.has_drifted and record.tenant != PROBES_TENANT
+
+
+def _has_pins_and_traits(record: Record, shape: ShapeInForce) -> bool:
+    if facts := record.settling_facts:
+        if shape.list_changed_pins(facts.pins.get):
+            return False
+    # A response that was marked or cut short keeps only these two pins. It can still contradict.
+    elif shape.pins.get(DEPLOYMENT_HEADER, record.deployment) != record.deployment or (
+        record.litellm_version and shape.pins.get(VERSION_HEADER) not in (None, record.litellm_version)
+    ):
+        return False
+    reported = structs.replace(record.recall_reported(), is_final=record.complete)
+    return not (shape.traits and list_differences(shape.traits, reported))
+
+
+def _contradicts(record: Record, shape: ShapeInForce) -> bool:
+    if record.settling_facts:
+        return any(verdict.contradicts_shape for verdict in _judge(record, shape))
+    if record.complete and not record.usage:  # no shape would have been held against it
+        return False
+    counts = keep_counts(record.upstream_usage)
+    return has_prompt(counts) and apply_treatment(counts, shape.treatment, shape.name).contradicts_shape
+
+
+def _judge(record: Record, shape: ShapeInForce) -> list[Verdict]:
+    """The verdict on a stream's start, and that on the final counts."""
+    facts, route, reported = record.settling_facts, record.route, record.recall_reported()
+    assert facts and route
+    requested = Requested(route.model, route.thinking, (), facts.prompt_bytes, facts.cacheable_bytes)
+    judge = ShapeMatch(_NO_OTHER_SHAPES, {}, requested, route, facts.pins.get, [shape]).judge
+    if facts.start_usage is None:
+        return [assess(reported, judge)]
+    start = structs.replace(reported, usage=facts.start_usage, is_final=False)
+    return [assess(start, judge), assess(reported, judge)]
+
+
+def _recount(record: Record, shape: ShapeInForce) -> Record:
+    (*on_start, verdict), reported = _judge(record, shape), record.recall_reported()
+    bill = bill_message(reported, verdict, is_whole=True)
+    is_from_litellm = record.settling_facts and VERSION_HEADER in record.settling_facts.pins
+    if (
+        bill.certainty is not Certainty.EXACT
+        or not all(one.buckets for one in on_start)
+        or (is_from_litellm and has_unsplit_iterations(reported.usage or {}))
+        or not (charges := _correct_inputs(record, bill.calls))
+    ):
+        return record
+    removed = count_removed(reported, verdict)
+    return structs.replace(
+        record, certainty=Certainty.EXACT, caveat=None, charges=charges, double_counted_tokens=removed
+    )
+
+
+def _correct_inputs(record: Record, true_calls: Sequence[Charge]) -> tuple[Charge, ...]:
+    """The stored charges with their true input counts. Only they name the models, and in another order."""
+    stored = list_calls(record.charges)
+    if len(stored) == len(true_calls) == 1:
+        return (structs.replace(stored[0], input_tokens=true_calls[0].input_tokens),)
+    unverified = bill_message(record.recall_reported(), Verdict(Outcome.NO_SHAPE), is_whole=True).calls
+    pairs, calls = list(zip(unverified, true_calls, strict=False)), []
+    for call in stored:
+        if not (pair := next((one for one in pairs if one[0].buckets == call.buckets), None)):
+            return ()
+        pairs.remove(pair)
+        calls.append(structs.replace(call, input_tokens=pair[1].input_tokens))
+    return sum_by_model(calls)

@@ -1,0 +1,155 @@
+"""Keeps this gateway and its ledger in step: traffic and withdrawals go in, and shapes come out.
+
+It runs with or without the key. While the ledger is out of reach, the shapes in force stay as they are.
+"""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from copy import copy
+from functools import partial
+from time import monotonic
+
+from ..config.ledger import Location
+from ..ledger.database import Database, LedgerError
+from ..ledger.opening import open_database
+from ..ledger.shapes import ShapesTable
+from ..ledger.thread import LedgerThread
+from ..ledger.traffic import Traffic, TrafficTable
+from ..measuring.needs import list_gaps
+from ..measuring.traffic import TrafficCounter, add_up
+from ..records.clock import read_clock
+from ..shapes.known import ShapeStatus, StoredShapes
+from ..shapes.model import Shape
+from ..usage.verdicts import Outcome
+from .shape_reload import ShapesInForce
+
+ROUND_SECONDS = 0.5
+MARKED_TRAFFIC_SECONDS = 3  # it is in no hurry, and each write can make a request's commit wait
+FAULT_PAUSE_SECONDS = 10
+RECENT_US = 3_600_000_000
+PATIENCE_SECONDS = 3  # at the start and at the end
+
+logger = logging.getLogger(__name__)
+
+
+class ShapeSync:
+    def __init__(self, upstream: str, shapes: ShapesInForce, location: Location | None) -> None:
+        self._shapes, self._registry = shapes, shapes.registry
+        self._shapes_table, self._traffic_table = ShapesTable(upstream), TrafficTable(upstream)
+        self.ledger = LedgerThread(partial(open_database, location)) if location else None
+        self.counter = TrafficCounter()
+        self.news = asyncio.Event()  # set when something may need measuring
+        self._hurry = asyncio.Event()
+        self._recent: list[Traffic] = []
+        self._unwritten: list[Traffic] = []
+        self._written_at = 0.0
+        self._stored = StoredShapes()
+        self._shared_withdrawals: set[str] = set()
+        self._shared_restorations = 0
+        self._is_failing = False
+
+    def get_file_shapes(self) -> Sequence[Shape]:
+        return self._shapes.known.on_file
+
+    def hurry(self) -> None:
+        """After a measurement."""
+        self._hurry.set()
+        self.news.set()
+
+    def count_unmarked_routes(self) -> int:
+        """Any thread may ask."""
+        since_us = read_clock() - RECENT_US
+        recent = [one for one in self._recent if one.last_us >= since_us]
+        known = self._shapes.known
+        if not self.ledger:  # with no ledger, only the registry knows of withdrawals
+            statuses = dict.fromkeys(self._registry.list_withdrawn(), ShapeStatus(withdrawn_us=since_us))
+            known = copy(known)
+            known.stored = StoredShapes({}, statuses)
+        return len({gap.traffic.route for gap in list_gaps(recent, known)})
+
+    @asynccontextmanager
+    async def run(self) -> AsyncIterator[None]:
+        await self._sync_briefly()  # so that the first request meets the learnt shapes
+        task = asyncio.create_task(self._keep_syncing())
+        try:
+            yield
+        finally:
+            task.cancel()
+            self._written_at = 0
+            await self._sync_briefly()
+            if self.ledger:
+                self.ledger.close()
+
+    async def _sync_briefly(self) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(PATIENCE_SECONDS):
+                await self._sync()
+
+    async def _keep_syncing(self) -> None:
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(ROUND_SECONDS):
+                    await self._hurry.wait()
+            self._hurry.clear()
+            try:
+                await self._sync()
+            except Exception:  # the withdrawals of other gateways must not stop coming for good
+                logger.exception("sharing with the ledger failed")
+                await asyncio.sleep(FAULT_PAUSE_SECONDS)
+
+    async def _sync(self) -> None:
+        if traffic := self.counter.drain():
+            self._recent = add_up([*self._recent, *traffic])
+            self._unwritten = add_up([*self._unwritten, *traffic])
+        if not self.ledger:
+            return
+        try:
+            await self._sync_shapes(self.ledger)
+            await self._write_traffic(self.ledger)
+        except LedgerError as error:
+            if not self._is_failing:
+                logger.warning("the shapes stay as they are, and nothing is measured, for now: %s", error)
+            self._is_failing = True
+        else:
+            self._is_failing = False
+
+    async def _write_traffic(self, ledger: LedgerThread) -> None:
+        has_unmarked = any(one.kind.outcome is not Outcome.NORMALIZED for one in self._unwritten)
+        if has_unmarked or (self._unwritten and monotonic() > self._written_at + MARKED_TRAFFIC_SECONDS):
+            await ledger.run(self._traffic_table.add_traffic, self._unwritten)
+            self._unwritten, self._written_at = [], monotonic()
+            if has_unmarked:
+                self.news.set()
+
+    async def _sync_shapes(self, ledger: LedgerThread) -> None:
+        restorations = self._shapes.restorations
+        if restorations != self._shared_restorations:
+            await ledger.run(self._restore)
+            self._shared_restorations = restorations
+        withdrawn = self._registry.list_withdrawn() - self._shared_withdrawals
+        stored = await ledger.run(self._exchange, withdrawn)
+        self._shared_withdrawals |= withdrawn
+        if stored is not self._stored:
+            await self._shapes.take_learnt(stored)
+            self._end_suspensions(stored)
+            self.news.set()
+
+    def _end_suspensions(self, stored: StoredShapes) -> None:
+        for shape_id, status in stored.statuses.items():
+            if status.confirmed_us != self._stored.statuses.get(shape_id, ShapeStatus()).confirmed_us:
+                self._registry.end_suspicion(shape_id)
+        shared = {shape_id for shape_id, status in stored.statuses.items() if status.withdrawn_us}
+        for shape_id in self._shared_withdrawals - shared:
+            self._registry.end_withdrawal(shape_id)
+        self._stored, self._shared_withdrawals = stored, shared
+
+    def _exchange(self, database: Database, withdrawn: set[str]) -> StoredShapes:
+        for shape_id in withdrawn:
+            self._shapes_table.withdraw(database, shape_id, read_clock())
+        return self._shapes_table.read(database, self.get_file_shapes())
+
+    def _restore(self, database: Database) -> None:
+        self._shapes_table.end_withdrawals(database)
+        self._traffic_table.drop_backoffs(database, self._traffic_table.read_backoffs(database))

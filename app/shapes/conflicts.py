@@ -1,0 +1,53 @@
+"""Two shapes are in conflict if they are twins, or if they could count one response in two ways."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import TypeAlias
+
+from ..usage.buckets import Treatment
+from .model import Route, Shape
+
+Identity: TypeAlias = dict[str, str | bool | None]
+
+
+def build_identity(shape: Shape) -> Identity:
+    """The pins, and those traits that can have only one value in a response."""
+    traits = shape.traits.model_dump(include={"model", "id_form", "start_has_counts"}) if shape.traits else {}
+    return {**shape.pins, **{f"trait {name}": value for name, value in traits.items() if value is not None}}
+
+
+def are_in_conflict(shape: Shape, other: Shape) -> bool:
+    return any(find_conflicts([shape, other]))
+
+
+def drop_later_conflicts(shapes: list[Shape]) -> list[Shape]:
+    losers = {loser for _, loser in find_conflicts(shapes)}
+    return [shape for place, shape in enumerate(shapes) if place not in losers]
+
+
+def find_conflicts(shapes: Sequence[Shape]) -> Iterator[tuple[int, int]]:
+    """The positions of a winner and a loser. A shape loses to an earlier one, unless that has lost too.
+
+    The time is linear in the shapes, since those of one route have only a few sets of identifying names.
+    """
+    identities = [build_identity(shape) for shape in shapes]
+    name_sets: dict[tuple[str, Route], set[frozenset[str]]] = defaultdict(set)
+    for shape, identity in zip(shapes, identities, strict=True):
+        name_sets[shape.upstream, shape.route].add(frozenset(identity))
+
+    # By route, the winner's names, another shape's names, and the values of the names that both have.
+    winners: dict[tuple[object, ...], dict[Treatment, int]] = defaultdict(dict)
+    for place, (shape, identity) in enumerate(zip(shapes, identities, strict=True)):
+        route, own = (shape.upstream, shape.route), frozenset(identity)
+        shared = {names: tuple(map(identity.get, sorted(own & names))) for names in name_sets[route]}
+        conflicts = [
+            winner
+            for names, values in shared.items()
+            for treatment, winner in winners.get((route, names, own, values), {}).items()
+            if names == own or treatment != shape.treatment
+        ]
+        if conflicts:
+            yield min(conflicts), place
+            continue
+        for names, values in shared.items():
+            winners[route, own, names, values].setdefault(shape.treatment, place)

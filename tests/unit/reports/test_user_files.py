@@ -1,0 +1,119 @@
+import tomllib
+
+import pytest
+
+from tests.support.ledgers import fill_ledger
+from tests.support.records import build_record
+from tests.support.reports import pick, read_report
+from usage_gateway.config.errors import SetupError
+from usage_gateway.prices.price_file import read_prices, suggest_entry
+from usage_gateway.reports.tenants import read_tenants
+from usage_gateway.usage.charges import Charge
+
+MILLION = 10**6
+
+
+@pytest.fixture
+def save(tmp_path):
+    def save(content):
+        (path := tmp_path / "mine").write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    return save
+
+
+def test_own_prices_are_found_by_model_then_by_alias_and_win_over_the_list(tmp_path, save):
+    prices = """\ufeff
+        [models.house]
+        like = "claude-sonnet-4-6"
+        [models."claude-opus-4-8"]
+        input =\xa00.10
+        output = "$0.40"
+        [models.llama-3.1]
+        like = "claude-opus-4-8"
+        [models.deepseek-r1]
+        like = "deepseek-r1"
+    """
+    names = [("gpt-5.2", "house"), ("claude-opus-4-8", "house"), ("llama-3.1", None), ("deepseek-r1", None)]
+    charges = [Charge(model, MILLION, 0, MILLION, MILLION, alias=alias) for model, alias in names]
+    fill_ledger(tmp_path / "ledger", [build_record(charges=(charge,)) for charge in charges])
+    report = read_report(tmp_path / "ledger", by="model", prices=save(prices))
+    expected = {"gpt-5.2": "18.3", "claude-opus-4-8": "0.6", "llama-3.1": "0.6", "deepseek-r1": "0.72"}
+    assert pick(report, "exact_cost") == expected
+    assert report["prices"][0] == "mine"
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("[models.a]\ninput = 0,10", "not valid TOML.*line 2"),
+        ("", "it has no entry"),
+        ("[model.a]\ninput = 1", "'model' is not expected"),
+        ("[models]\na = 1", "'a' is not a table"),
+        ("[models.a]\ninput = 1\nouptut = 2", "'ouptut' is not one of"),
+        ("[models.a]\noutput = 2", "either `like`, or the rates"),
+        ("[models.a]\nlike = 'gpt-5.4'\ninput = 2", "not both"),
+        ("[models.a]\nlike = 5", "in quotes"),
+        ("[models.a]\nlike = 'claude-sonnet-4-6x'", "did you mean anthropic/claude-sonnet-4-6"),
+        ("[models.a]\nlike = 'b'\n[models.b]\nlike = 'a'", "has rates for 'a'"),
+        ("[models.a]\ninput = 3e-6", "price of one token"),
+        *(
+            (f"[models.a]\ninput = {bad}", "number of dollars")
+            for bad in ("-1", "nan", "inf", "true", "'1,5'")
+        ),
+        ("[models.a]".encode("utf-16"), "save it as UTF-8"),
+    ],
+)
+def test_a_bad_prices_file_is_explained(save, content, cause):
+    with pytest.raises(SetupError, match=f"^--prices .*mine: .*{cause}"):
+        read_prices(save(content))
+
+
+def test_the_suggested_lines_name_the_model_and_price_nothing_until_filled_in(save):
+    name = 'a"]\n[models.b\\\x1b\u202e'
+    assert tomllib.loads(suggest_entry(name)) == {"models": {name: {}}}
+    with pytest.raises(SetupError, match="give either"):
+        read_prices(save(suggest_entry(name)))
+    filled = suggest_entry("azure/gpt-5.4").replace("# like", "like")
+    assert read_prices(save(filled))["azure/gpt-5.4"].name == "openai/gpt-5.4"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        'key_hash,tenant\n0012345678ab,"Café, Inc"',
+        "\ufeffKeys of 2027\r\n\r\nTenant;Owner;Key Hash\r\n Café, Inc ;x; 0012345678AB \r\n;;\r\n",
+        "key_hash\ttenant\r'0012345678ab\tCafé, Inc\r# a note\r0012345678ab\tCafé, Inc",
+        "key_hash, tenant\n0012345678ab" + "f" * 52 + ', "Café, Inc"',
+    ],
+)
+def test_a_tenants_file_is_read_as_people_save_it(save, content):
+    assert read_tenants(save(content)) == {"0012345678ab": "Café, Inc"}
+
+
+@pytest.mark.parametrize(
+    ("rows", "cause"),
+    [
+        ("", "no rows"),
+        ("12345678,a", "line 2: 12345678 .* spreadsheet"),
+        ("1.2E+11,a", r"line 2: 1\.2E\+11 .* spreadsheet"),
+        ("1.234567E+11,a", "spreadsheet"),
+        ("sk-secret,a", "line 2: the key_hash is not 12 hex digits; `report --by key` lists the hashes$"),
+        ("0012345678ab,", "line 2: the tenant is empty"),
+        ("0012345678ab,Acme, Inc", "line 2 has more cells"),
+        ('0012345678ab,"a\n0012345678ac,b', "closing quote"),
+        ("0012345678ab,a\n0012345678AB,b", "line 3: .* another tenant"),
+    ],
+)
+def test_a_bad_tenants_file_is_explained(save, rows, cause):
+    with pytest.raises(SetupError, match=f"^--tenants .*mine: .*{cause}"):
+        read_tenants(save("key_hash,tenant\n" + rows))
+
+
+def test_the_tenants_file_wins_over_the_header_and_a_rounded_hash_is_noticed(tmp_path, save):
+    pairs = [("aaaaaaaaaaaa", "header"), ("bbbbbbbbbbbb", None), ("123456789e03", "header"), (None, None)]
+    fill_ledger(tmp_path / "ledger", [build_record(key_hash=key, tenant=tenant) for key, tenant in pairs])
+    tenants = save("key_hash,tenant\naaaaaaaaaaaa,file\nbbbbbbbbbbbb,file\n123456789000,rounded")
+    report = read_report(tmp_path / "ledger", by="tenant", tenants=tenants)
+    assert pick(report, "requests") == {"file": 2, "header": 1, "None": 1}
+    assert ["123456789000" in notice for notice in report["notices"]] == [True]
