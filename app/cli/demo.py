@@ -140,7 +140,9 @@ def _show_report(records: list[Record]) -> None:
     say(f"4. Priced those requests, as `usage-gateway report` does. Both models have {MODEL}'s list price.\n")
     with tempfile.TemporaryDirectory() as folder:
         ledger, prices = Path(folder, "ledger.db"), Path(folder, "prices.toml")
-        prices.write_text(f'[models.{UNMEASURED_MODEL}]\nlike = "{MODEL}"')
+        prices.write_text(
+            "".join(f'[models.{name}]\nlike = "{MODEL}"\n' for name in (MODEL, UNMEASURED_MODEL))
+        )
         with open_database(ledger, "create") as database:
             store_records(database, records)
         # Built this way, the settings take nothing from the user's variables.

@@ -15,7 +15,7 @@ from ..ledger.opening import open_database
 from ..ledger.pruning import prune
 from ..ledger.records import END_OF_TIME, PAGE_ROWS, read_pages
 from ..ledger.shapes import ShapesTable, list_confirmations
-from ..proxy.apis import RequestKind, classify
+from ..proxy.apis import COSTS_NOTHING, classify
 from ..records.log import format_line
 from ..records.log_reader import Skipped, read_log
 from ..records.measurements import Measurements, format_measurements
@@ -107,7 +107,7 @@ def _read_records(name: str, skipped: Counter[str], database: Database) -> Itera
 
 
 def _can_cost(method: str, path: str) -> bool:
-    return classify(method, path) not in (RequestKind.FREE, RequestKind.FETCH)
+    return classify(method, path) not in COSTS_NOTHING
 
 
 @contextmanager

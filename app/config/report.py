@@ -13,13 +13,26 @@ from pydantic_settings import NoDecode
 from .fields import UserPath
 from .ledger import LedgerSettings
 
-GROUPINGS = ("tenant", "model", "key", "session", "day", "upstream", "outcome", "certainty")
+GROUPINGS = (
+    "tenant",
+    "model",
+    "seller",
+    "deployment",
+    "key",
+    "session",
+    "day",
+    "upstream",
+    "outcome",
+    "certainty",
+)
 _YEARS = range(1971, 9999)
 
 
 def _parse_day(text: object, form: str = "a day as YYYY-MM-DD, such as 2027-01-31") -> date:
     """The year must come first, since 01/02/2027 is two different days in two countries."""
-    if parts := re.fullmatch(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)", str(text)):
+    if parts := re.fullmatch(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)", str(text)) or re.fullmatch(
+        r"(\d{4})(\d\d)(\d\d)", str(text)
+    ):
         with suppress(ValueError):
             if (day := date(*map(int, parts.groups()))).year in _YEARS:
                 return day
@@ -27,8 +40,11 @@ def _parse_day(text: object, form: str = "a day as YYYY-MM-DD, such as 2027-01-3
     raise ValueError(f"expected {form}")
 
 
-def _parse_month(text: object) -> date:
-    return _parse_day(f"{text}-01", "a month as YYYY-MM, such as 2027-01")
+def _parse_month(text: object) -> date | Literal["last"]:
+    if str(text).lower() == "last":
+        return "last"  # which month that is depends on --timezone
+    month = re.sub(r"^(\d{4})(\d\d)$", r"\1-\2", re.sub(r"^(\d\d?)[-/.](\d{4})$", r"\2-\1", str(text)))
+    return _parse_day(f"{month}-01", "a month as YYYY-MM, such as 2027-01, or last")
 
 
 def _split_groupings(value: Any) -> list[str]:
@@ -56,8 +72,8 @@ Format = Annotated[Literal["table", "csv", "json", "html"], BeforeValidator(lamb
 class ReportSettings(LedgerSettings):
     """Price the ledger's requests, and print what they cost. The default period is this month."""
 
-    month: Annotated[date, BeforeValidator(_parse_month)] | None = Field(
-        None, title="YYYY-MM", description="the month to report on"
+    month: Annotated[date | Literal["last"], BeforeValidator(_parse_month)] | None = Field(
+        None, title="YYYY-MM", description="the month to report on, or last"
     )
     since: Day | None = Field(None, title="YYYY-MM-DD", description="the first day, in place of --month")
     until: Day | None = Field(None, title="YYYY-MM-DD", description="the last day, which is included")
@@ -68,6 +84,9 @@ class ReportSettings(LedgerSettings):
         [], title="NAMES", description=f"any of {', '.join(GROUPINGS)} (default: tenant,model)"
     )
     prices: UserPath | None = Field(None, title="FILE", description="a TOML file of your own prices")
+    update_prices: bool = Field(
+        False, description="fetch the current price list, in place of the installed one"
+    )
     tenants: UserPath | None = Field(
         None, title="FILE", description="a CSV file with the columns key_hash and tenant"
     )

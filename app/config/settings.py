@@ -3,10 +3,11 @@
 import os
 import re
 from functools import cached_property
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field, SecretStr, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
+from pydantic_settings import NoDecode
 
 from .fields import HEADER_NAME, BaseUrl, BudgetSettings, RootUrl, UserPath, is_header_value
 from .ledger import OFF, LedgerSettings
@@ -28,6 +29,19 @@ def _check_tenant_header(name: str) -> str:
             "that header looks like a credential, which must not be logged; key_hash tells keys apart"
         )
     return name.lower()
+
+
+def _split_prefixes(value: Any) -> Any:
+    return re.findall(r"[^,\s]+", value) if isinstance(value, str) else value
+
+
+def _clean_prefix(prefix: str) -> str:
+    if not re.fullmatch(r"[\w./~%-]+(/\*)?", prefix.strip()):
+        raise ValueError("expected the start of a path, such as /gemini, or / for all")
+    return f"/{prefix.strip().strip('/*')}".rstrip("/")
+
+
+PathPrefix = Annotated[str, AfterValidator(_clean_prefix)]
 
 
 class Settings(BudgetSettings, LedgerSettings):
@@ -52,6 +66,11 @@ class Settings(BudgetSettings, LedgerSettings):
     )
     tenant_header: Annotated[str, AfterValidator(_check_tenant_header)] | None = Field(
         None, title="NAME", description="a request header whose value is logged as the tenant"
+    )
+    pass_path: Annotated[list[PathPrefix], NoDecode, BeforeValidator(_split_prefixes)] = Field(
+        [],
+        title="PREFIX",
+        description="also forward the paths under this to --upstream; / for all; repeat for more",
     )
     read_timeout: float = Field(
         3600, gt=0, le=86400, title="SECONDS", description="give up on a request after this much silence"
@@ -92,6 +111,8 @@ class Settings(BudgetSettings, LedgerSettings):
         for url in filter(None, (self.anthropic_url, self.openai_url)):
             if urlsplit(url).hostname in names and urlsplit(url).port == self.port:
                 raise ValueError(f"the upstream {url} is this gateway's own address; choose another --port")
+        if self.pass_path and not self.upstream:
+            raise ValueError("--pass-path forwards to --upstream, which is not given")
         if self.metrics_port and self.metrics_port == self.port:
             raise ValueError("--metrics-port must differ from --port")
         return self

@@ -40,10 +40,10 @@ def store_records(database: Database, records: Collection[Record]) -> None:
 
 
 def read_pages(
-    database: Database, start: datetime = START_OF_TIME, end: datetime = END_OF_TIME
+    database: Database, start: datetime = START_OF_TIME, end: datetime = END_OF_TIME, only: str = "TRUE"
 ) -> Iterator[list[Record]]:
-    """The records of the requests that began from `start` until just before `end`."""
-    rest = f"(started_at, id) > (?, ?) AND started_at < ? {_IN_ORDER} LIMIT {PAGE_ROWS}"
+    """The records of the requests that began from `start` until just before `end`. `only` is SQL."""
+    rest = f"(started_at, id) > (?, ?) AND started_at < ? AND {only} {_IN_ORDER} LIMIT {PAGE_ROWS}"
     position, last = (format_moment(start), ""), format_moment(end)
     while rows := _select(database, rest, [*position, last]):
         yield [read_row(row) for row in rows]

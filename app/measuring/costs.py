@@ -101,4 +101,4 @@ def _count_prompt(probe: Probe, counts: Counts) -> int | None:
 
 @lru_cache(maxsize=4096)
 def _find_listed_rates(upstream: str, model: str, day: date) -> Rates | None:
-    return PriceBook({}).find_rates(upstream, Charge(model, 0, 0, 0, 1), datetime.combine(day, time(), UTC))
+    return PriceBook().find_rates(upstream, Charge(model, 0, 0, 0, 1), datetime.combine(day, time(), UTC))

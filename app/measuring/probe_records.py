@@ -6,7 +6,7 @@ from msgspec import structs
 
 from ..proxy.arrival import Arrival, note_arrival
 from ..proxy.failures import Failure, GatewayError
-from ..proxy.filtering import filter_openai, leave_unread
+from ..proxy.filtering import choose_filter
 from ..proxy.headers import index
 from ..proxy.recording import record_answer, record_failure, record_opening
 from ..proxy.upstream import Answer, Upstream
@@ -15,9 +15,10 @@ from ..shapes.model import Route
 from ..usage.documents import fits_size_limit
 from ..usage.filters import BodyFilter, Ending, Reading, read_mode
 from ..usage.litellm import ReplayDetector
+from ..usage.message import MessageFilter
 from ..usage.request import Requested, read_request
-from ..usage.verdicts import Outcome, Verdict
-from .probes.answers import replay
+from ..usage.stream import StreamFilter
+from ..usage.verdicts import Mode, Outcome, Verdict
 from .probes.prompts import ON_CHAT, Probe
 from .probes.reading import ProbeExchange
 
@@ -49,6 +50,7 @@ class ProbeRecorder:
             error = GatewayError(failure, exchange.broken_by or "")
             return record_failure(arrival, self.upstream, requested, error, may_have_cost=exchange.was_sent)
         headers = index([(name.lower(), value) for name, value in exchange.headers.raw])
+        headers.pop(b"content-encoding", None)  # httpx has inflated the body
         mode = read_mode(headers.get(b"content-type", b""))
         answer = Answer(self.upstream, exchange.status, mode, headers)
         return record_answer(
@@ -57,9 +59,9 @@ class ProbeRecorder:
 
 
 def _read(arrival: Arrival, answer: Answer, exchange: ProbeExchange) -> Reading:
-    body_filter: BodyFilter | None = leave_unread(arrival.kind, answer.status, answer.mode, answer.headers)
-    if not body_filter and answer.mode and exchange.probe.name not in ON_CHAT:
-        return replay(exchange.body, answer.mode, lambda *_: _UNDER_NO_SHAPE)
-    body_filter = body_filter or filter_openai(arrival.kind, answer.mode, fits_size_limit, hides_usage=False)
+    def filter_messages(mode: Mode) -> BodyFilter:
+        return (MessageFilter if mode == "json" else StreamFilter)(lambda *_: _UNDER_NO_SHAPE)
+
+    body_filter = choose_filter(arrival, answer, fits_size_limit, filter_messages)
     body_filter.feed(exchange.body)
     return body_filter.close(Ending.CLEAN).reading

@@ -1,104 +1,190 @@
-"""Which rates apply to a call. The price list is consulted once for each set of rates."""
+"""What a record cost. A cost is exact only if its counts are, and its price is known.
 
-from bisect import bisect_left, bisect_right
-from collections.abc import Mapping
-from datetime import UTC, date, datetime, time
+A price is known if the seller stated the cost, if the seller is evident and has one price, if a layer's
+figure agrees with the list, or if the operator says so. `Doubt` says why it may still not be exact.
+"""
 
-from genai_prices.types import ConditionalPrice, StartDateConstraint, TieredPrices, TimeOfDateConstraint
+from datetime import datetime
+from decimal import Decimal
 
-from ..usage.charges import Charge
-from .list_prices import Listing, find_listing
-from .rates import WAIVED, Rates, find_rates
+from msgspec import Struct, structs
 
-# Anthropic bills a refusal that came before any output only in these categories.
-BILLED_REFUSALS = ("bio", "frontier_llm", "reasoning_extraction")
+from ..records.record import Record
+from ..usage.batches import BAND_TOKENS
+from ..usage.charges import Certainty, Charge, list_calls
+from .asked import adjust_rates, fill_in_terms, may_hide_writes
+from .doubts import Doubt
+from .price_file import OwnPrices
+from .price_list import BUNDLED, PriceList
+from .rates import WAIVED, ZERO, Rates, has_standard_terms
+from .sellers import read_dollars
+from .sources import Source
+from .tariffs import Tariff
+
+TARIFFS_KEPT = 20_000  # callers choose the names
+_ROUNDING_SHARE, _ROUNDING_DOLLARS = Decimal("1e-4"), Decimal("1e-9")
+_FINEST_AMOUNT = Decimal("1e-14")
 
 
-class Tariff:
-    """A model's rates on one set of terms (service tier, speed, region), at any time and prompt size."""
+class Cost(Struct, gc=False):
+    """Of one call. A request with no charges has one of these too, with no tokens."""
 
-    def __init__(self, listing: Listing | None, terms: Charge) -> None:
-        self.listing, self.terms = listing, terms
-        self._may_be_waived = _may_be_waived(listing, terms)
-        # The rates stay the same between these.
-        self._prompt_sizes, self._moments, self._times_of_day = (
-            _list_steps(listing) if listing else ([], [], [])
-        )
-        self._rates: dict[tuple[int, int, int], Rates | None] = {}
-
-    @property
-    def was_used(self) -> bool:
-        return any(self._rates.values())
-
-    def get_rates(self, call: Charge, moment: datetime) -> Rates | None:
-        """None if the call is unpriced. `moment` is in UTC."""
-        if self._may_be_waived and not call.output_tokens:
-            return WAIVED
-        if not self.listing:
-            return None
-        prompt_tokens = call.input_tokens + call.cache_creation_input_tokens + call.cache_read_input_tokens
-        place = (
-            bisect_left(self._prompt_sizes, prompt_tokens),
-            bisect_right(self._moments, moment),
-            bisect_right(self._times_of_day, moment.time()) if self._times_of_day else 0,
-        )
-        if place not in self._rates:
-            self._rates[place] = find_rates(self.listing, self.terms, moment, prompt_tokens)
-        return self._rates[place]
+    call: Charge  # on the terms by which it was priced
+    tariff: Tariff
+    rates: Rates | None  # before the tariff's multiplier
+    amount: Decimal = ZERO
+    cache_savings: Decimal = ZERO
+    doubt: Doubt | None = None
+    subscription_value: Decimal = ZERO  # what it would have cost without its plan
 
 
 class PriceBook:
-    """The user's own prices, and the price list behind them."""
+    def __init__(self, own: OwnPrices | None = None, price_list: PriceList = BUNDLED) -> None:
+        self.own, self.price_list = own or OwnPrices(), price_list
+        self._tariffs: dict[tuple[object, ...], Tariff] = {}
+        # By upstream, deployment and model: whether any figure that it stated agrees with the list.
+        self._agreements: dict[tuple[str, str | None, str], bool] = {}
 
-    def __init__(self, own_prices: Mapping[str, Listing]) -> None:
-        self._own_prices = own_prices
-        self._tariffs: dict[tuple[str | None, ...], Tariff] = {}
+    def price(self, record: Record) -> list[Cost]:
+        costs = self._price_by_list(record)
+        tariff = costs[-1].tariff
+        if record.subscription == "plan" or tariff.is_plan:
+            for cost in costs:
+                if cost.amount or cost.doubt:
+                    cost.subscription_value, cost.amount, cost.cache_savings = cost.amount, ZERO, ZERO
+                    cost.doubt = Doubt.SUBSCRIPTION
+            return costs
+        usage = record.upstream_usage if record.charges else None
+        if usage and tariff.read_stated_cost and (charged := tariff.read_stated_cost(usage)) is not None:
+            # OpenRouter does not bill what a vendor charges on the caller's own key, and only reckons it.
+            return _take_figure(costs, charged, Doubt.FIGURE_ALONE if usage.get("is_byok") else None)
+        figure = None if tariff.entry else _read_figure(record)
+        if figure and not _agrees(figure, costs):
+            doubt = Doubt.FIGURE_DIFFERS if all(cost.rates for cost in costs) else Doubt.FIGURE_ALONE
+            if costs[-1].doubt is not Doubt.WRITES_HIDDEN:  # then the layer has left them out too
+                _take_figure(costs, figure, doubt)
+        for cost in costs:
+            if cost.amount and not cost.doubt and not figure:
+                cost.doubt = self._doubt_source(cost.tariff)
+            if (multiplier := cost.tariff.multiplier) != 1:
+                cost.amount, cost.cache_savings = cost.amount * multiplier, cost.cache_savings * multiplier
+        return costs
 
-    def find_rates(self, upstream: str | None, call: Charge, moment: datetime) -> Rates | None:
-        """None if the call is unpriced."""
+    def note_figure(self, record: Record) -> None:
+        """Give it each of a period's records that has a stated cost, before pricing any."""
+        if not record.deployment or len(record.charges) != 1:
+            return
+        key = (record.upstream or "", record.deployment, record.charges[0].model or "")
+        if self._agreements.get(key) or not (figure := _read_figure(record)):
+            return
+        costs = self._price_by_list(record)
+        # If the deployment chose other terms by itself, an answer that names none may have had them too.
+        is_usual = record.asked is not None or has_standard_terms(costs[-1].call)
+        if is_usual and _agrees(figure, costs):
+            self._agreements[key] = True
+        elif record.certainty is Certainty.EXACT and not any(cost.doubt for cost in costs):
+            self._agreements[key] = False
+
+    def find_rates(self, upstream: str, call: Charge, moment: datetime) -> Rates | None:
+        """The list's rates for a model, with no record to say more of it."""
+        return Tariff(Source(upstream, call.model or ""), self.own, self.price_list).get_rates(call, moment)
+
+    def list_priced_as(self) -> set[tuple[str, str]]:
+        """Each model that was priced, as its records name it, with the listing that priced it."""
+        return {(one.source.model, one.priced_as) for one in self._tariffs.values() if one.priced_as}
+
+    def _price_by_list(self, record: Record) -> list[Cost]:
+        if record.charges:
+            return [self._price_call(record, call) for call in list_calls(record.charges)]
+        alias = record.routed_model and record.model
+        call = Charge(record.routed_model or record.model or record.served_model, 0, 0, 0, 0, alias=alias)
+        return [Cost(call, self._find_tariff(record, call), None)]
+
+    def _price_call(self, record: Record, call: Charge) -> Cost:
+        tariff, asked, is_as_asked = self._find_tariff(record, call), record.asked, False
+        if asked:
+            call, is_as_asked = fill_in_terms(call, asked, record)
+        if not (rates := tariff.get_rates(call, record.started_at)):
+            is_charged = any(call.buckets) or call.web_search_requests
+            return Cost(call, tariff, None, doubt=Doubt.NO_PRICE if is_charged else None)
+        if asked and rates is not WAIVED:
+            rates = adjust_rates(rates, asked, call, record, tariff.listing)
+        amount, savings, doubt = rates.apply(call)
+        if tariff.source.deployment and may_hide_writes(call, rates, record, tariff.listing):
+            doubt = Doubt.WRITES_HIDDEN
+        elif is_as_asked:
+            doubt = doubt or Doubt.AS_ASKED
+        elif record.unpriced_parts:
+            doubt = doubt or Doubt.UNPRICED_PART
+        elif record.subscription:
+            doubt = doubt or Doubt.OVERAGE
+        elif call.prompts_up_to and tariff.changes_between(
+            call.prompts_up_to - BAND_TOKENS + 1, call.prompts_up_to
+        ):
+            doubt = doubt or Doubt.LEFT_OUT
+        return Cost(call, tariff, rates, amount, savings, doubt)
+
+    def _find_tariff(self, record: Record, call: Charge) -> Tariff:
+        # A layer hands the paths under a vendor's name to that vendor as they are.
+        has_real_name = bool(record.litellm_version and call.alias) or record.path.startswith("/anthropic/")
         key = (
-            upstream,
-            call.model,
+            record.upstream or "",
+            call.model or "",
             call.alias,
-            call.service_tier,
-            call.speed,
-            call.inference_geo,
-            call.refusal,
+            record.deployment,
+            record.api_host,
+            has_real_name,
         )
         if not (tariff := self._tariffs.get(key)):
-            model, own = call.model or "", self._own_prices
-            listing = own.get(model) or own.get(call.alias or model) or find_listing(model, upstream)
-            tariff = self._tariffs[key] = Tariff(listing, call)
-        return tariff.get_rates(call, moment)
+            if len(self._tariffs) >= TARIFFS_KEPT:
+                self._tariffs.clear()
+            tariff = self._tariffs[key] = Tariff(Source(*key), self.own, self.price_list)
+        return tariff
 
-    def list_used(self) -> set[tuple[str, str]]:
-        """Each model that was priced, with the listing that priced it."""
-        used = (one for one in self._tariffs.values() if one.was_used)
-        return {(one.terms.model or "", one.listing.name) for one in used if one.listing}
-
-
-def _may_be_waived(listing: Listing | None, terms: Charge) -> bool:
-    """The rule is Anthropic's. A layer can report another vendor's filter as a refusal with no category."""
-    if terms.refusal == "uncategorized":
-        return "claude" in f"{terms.model} {listing.model.id if listing else ''}".lower()
-    return terms.refusal is not None and terms.refusal not in BILLED_REFUSALS
+    def _doubt_source(self, tariff: Tariff) -> Doubt | None:
+        """For a request that states no cost."""
+        if tariff.entry:
+            return None
+        source = tariff.source
+        agrees = self._agreements.get((source.upstream, source.deployment, source.model))
+        return tariff.unconfirmed if agrees is None else None if agrees else Doubt.DEPLOYMENT_DIFFERS
 
 
-def _list_steps(listing: Listing) -> tuple[list[int], list[datetime], list[time]]:
-    """The prompt sizes, the moments and the times of day in UTC at which a model's rates change."""
-    prices = listing.model.prices
-    standard = prices if isinstance(prices, list) else [ConditionalPrice(prices=prices)]
-    entries = [(one.constraint, one.prices) for one in standard]
-    entries += [(one.constraint, one.prices) for one in listing.model.price_variants or ()]
-    sizes, moments, times_of_day = set[int](), set[datetime](), set[time]()
-    for constraint, rates in entries:
-        for rate in vars(rates).values():
-            if isinstance(rate, TieredPrices):
-                sizes.update(tier.start for tier in rate.tiers)
-        if isinstance(constraint, StartDateConstraint):
-            moments.add(datetime.combine(constraint.start_date, time(), UTC))
-        elif isinstance(constraint, TimeOfDateConstraint):
-            for edge in (constraint.start_time, constraint.end_time):
-                moment = datetime.combine(date(2000, 1, 1), edge, edge.tzinfo or UTC)
-                times_of_day.add(moment.astimezone(UTC).time())
-    return sorted(sizes), sorted(moments), sorted(times_of_day)
+def _read_figure(record: Record) -> Decimal | None:
+    """What a layer says that the request cost."""
+    # LiteLLM prices an advisor's and a fallback's calls as the requested model's.
+    if record.certainty is Certainty.FREE or len(record.charges) > 1:
+        return None
+    if record.stated_cost:
+        return read_dollars(record.stated_cost)
+    usage = record.upstream_usage
+    return read_dollars(usage["cost"]) if usage and "cost" in usage else None
+
+
+def _agrees(figure: Decimal, costs: list[Cost]) -> bool:
+    """Also if it leaves out the searches or the cache writes, as some releases of LiteLLM do."""
+    amount = searches = writes = ZERO
+    for cost in costs:
+        if not cost.rates:
+            return False
+        amount += cost.amount
+    if abs(figure - amount) <= (tolerance := figure * _ROUNDING_SHARE + _ROUNDING_DOLLARS):
+        return True
+    for cost in costs:
+        assert cost.rates
+        searches += cost.call.web_search_requests * cost.rates.search
+        only_writes = structs.replace(
+            cost.call, input_tokens=0, cache_read_input_tokens=0, output_tokens=0, web_search_requests=0
+        )
+        writes += cost.rates.apply(only_writes).amount
+    return any(abs(figure + part - amount) <= tolerance for part in (searches, writes, searches + writes))
+
+
+def _take_figure(costs: list[Cost], figure: Decimal, doubt: Doubt | None) -> list[Cost]:
+    """Shares it among the calls as the list would."""
+    listed, left = sum(cost.amount for cost in costs), figure
+    for cost in costs[:-1]:
+        cost.amount = (figure * cost.amount / listed).quantize(_FINEST_AMOUNT) if listed else ZERO
+        cost.doubt, left = doubt, left - cost.amount
+    costs[-1].amount, costs[-1].doubt = left, doubt
+    return costs

@@ -1,44 +1,38 @@
 """The rates for one call: the price list's, and the vendors' rules that the list lacks."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 from decimal import Decimal
-from enum import StrEnum, auto
 from typing import NamedTuple
 
 from genai_prices.types import ModelPrice, TieredPrices
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from ..usage.charges import Charge
-from .list_prices import Listing
+from .doubts import Doubt
+from .price_list import Listing
 
 ZERO = Decimal(0)
 US_MULTIPLIER = Decimal("1.1")
-WRITE_12H_MULTIPLIER = 2  # of the input rate, at OpenAI
-
+WRITE_12H_MULTIPLIER = Decimal("2.5")  # of the input rate, at OpenAI
+DEEPSEEK_WEEKENDS_SINCE = datetime(2026, 8, 23, tzinfo=UTC)  # they are off-peak all day
 _STANDARD_TIERS = (None, "standard", "default", "auto", "on_demand")
 _STANDARD_SPEEDS = (None, "standard")
 _STANDARD_REGIONS = (None, "global", "not_available")
 _UNCOUNTED_UNITS = ("requests_kcount", "output_reasoning_mtok", "output_citation_mtok")
-# The price list's name for the rate of each count.
-RATE_KEYS = {
-    "cache_creation_input_tokens": "cache_write_mtok",
-    "cache_write_1h_tokens": "cache_write_1h_mtok",
-    "cache_read_input_tokens": "cache_read_mtok",
-    "output_tokens": "output_mtok",
-    "web_search_requests": "web_searches_kcount",
+
+# Each rate, with the count of a charge that it is for, and its name in the price list.
+UNITS = {
+    "input": ("input_tokens", "input_mtok"),
+    "write": ("cache_creation_input_tokens", "cache_write_mtok"),
+    "write_1h": ("cache_write_1h_tokens", "cache_write_1h_mtok"),
+    "write_12h": ("cache_write_12h_tokens", None),
+    "read": ("cache_read_input_tokens", "cache_read_mtok"),
+    "output": ("output_tokens", "output_mtok"),
+    "search": ("web_search_requests", "web_searches_kcount"),
 }
 
 
-class Doubt(StrEnum):
-    """Why a price is not exact. reports/reasons.py words them."""
-
-    CONTEXT = auto()
-    CACHE = auto()
-    LEFT_OUT = auto()
-    NO_PRICE = auto()
-
-
-class Cost(NamedTuple):
+class CallCost(NamedTuple):
     amount: Decimal
     cache_savings: Decimal  # against sending every cached token as fresh input
     doubt: Doubt | None
@@ -58,7 +52,7 @@ class Rates(Struct, frozen=True, gc=False):
     # The counts of a charge that have no rate of their own. A call that has any of them is not exact.
     gaps: tuple[tuple[str, Doubt], ...] = ()
 
-    def apply(self, call: Charge) -> Cost:
+    def apply(self, call: Charge) -> CallCost:
         written, read = call.cache_creation_input_tokens, call.cache_read_input_tokens
         for_cache = written * self.write + read * self.read
         if call.cache_write_1h_tokens:
@@ -72,51 +66,61 @@ class Rates(Struct, frozen=True, gc=False):
         for count, reason in self.gaps:
             if getattr(call, count):
                 doubt = doubt or reason
-        return Cost(amount, (written + read) * self.input - for_cache, doubt)
+        return CallCost(amount, (written + read) * self.input - for_cache, doubt)
+
+    def scale_tokens(self, factor: Decimal) -> "Rates":
+        return structs.replace(
+            self, **{name: getattr(self, name) * factor for name in UNITS if name != "search"}
+        )
+
+    def scale_all(self, factor: Decimal) -> "Rates":
+        return structs.replace(self.scale_tokens(factor), search=self.search * factor)
 
 
 WAIVED = Rates(ZERO, ZERO, ZERO, ZERO, ZERO, ZERO, ZERO)
 
 
 def find_rates(listing: Listing, call: Charge, moment: datetime, prompt_tokens: int) -> Rates | None:
-    """None if the model is not priced by the token."""
+    """None if the model is not priced by the token. `moment` is in UTC."""
     context = _describe_context(call)
     prices = listing.model.get_prices(moment, context)
-    is_us = call.inference_geo == "us" and listing.provider == "anthropic"
-    scale = (US_MULTIPLIER if is_us else Decimal(1)).scaleb(-6)
+    doubt = Doubt.LEFT_OUT if any(getattr(prices, unit, None) for unit in _UNCOUNTED_UNITS) else None
+    if listing.provider == "deepseek" and moment.weekday() >= 5 and moment >= DEEPSEEK_WEEKENDS_SINCE:
+        off_peak = listing.model.get_prices(moment.replace(hour=0), context)
+        prices, doubt = off_peak, doubt if off_peak == prices else Doubt.LIST_WRONG
     gaps: list[tuple[str, Doubt]] = []
 
-    def choose(count: str, nearest: Decimal, doubt: Doubt | None, scale: Decimal = scale) -> Decimal:
-        if (rate := _read_rate(prices, RATE_KEYS[count], prompt_tokens)) is not None:
-            return rate * scale
-        if doubt:
-            gaps.append((count, doubt))
+    def choose(unit: str, nearest: Decimal, gap: Doubt | None, digits: int = -6) -> Decimal:
+        count, key = UNITS[unit]
+        if (rate := _read_rate(prices, key or "", prompt_tokens)) is not None:
+            return rate.scaleb(digits)
+        if gap:
+            gaps.append((count, gap))
         return nearest
 
-    if (listed_input := _read_rate(prices, "input_mtok", prompt_tokens)) is None:
+    if _read_rate(prices, "input_mtok", prompt_tokens) is None:
         return None
-    fresh, is_openai = listed_input * scale, listing.provider == "openai"
+    fresh, is_openai = choose("input", ZERO, None), listing.provider == "openai"
     # OpenAI bills a write as input on the models that have no rate for it.
-    write = choose("cache_creation_input_tokens", fresh, None if is_openai else Doubt.CACHE)
+    write = choose("write", fresh, None if is_openai else Doubt.CACHE)
     write_12h = fresh * WRITE_12H_MULTIPLIER
     if not (is_openai and prices.cache_write_mtok):
         write_12h = write
         gaps.append(("cache_write_12h_tokens", Doubt.CACHE))
-
-    doubt = Doubt.LEFT_OUT if any(getattr(prices, unit) for unit in _UNCOUNTED_UNITS) else None
+    search = choose("search", ZERO, Doubt.LEFT_OUT, -3)
+    if listing.model.id.startswith("gemini-2"):  # one fee for a prompt, however many searches it takes
+        gaps.append(("web_search_requests", Doubt.LIST_WRONG))
+    is_us = call.inference_geo == "us" and listing.provider == "anthropic"
     if not _lists_context(listing, context, moment) or not (is_us or call.inference_geo in _STANDARD_REGIONS):
         doubt = Doubt.CONTEXT
-    return Rates(
-        input=fresh,
-        write=write,
-        write_1h=choose("cache_write_1h_tokens", write, Doubt.CACHE),
-        write_12h=write_12h,
-        read=choose("cache_read_input_tokens", fresh, Doubt.CACHE),
-        output=choose("output_tokens", ZERO, Doubt.LEFT_OUT),
-        search=choose("web_search_requests", ZERO, Doubt.LEFT_OUT, Decimal("0.001")),
-        doubt=doubt,
-        gaps=tuple(gaps),
-    )
+    write_1h, read = choose("write_1h", write, Doubt.CACHE), choose("read", fresh, Doubt.CACHE)
+    output = choose("output", ZERO, Doubt.LEFT_OUT)
+    rates = Rates(fresh, write, write_1h, write_12h, read, output, search, doubt, tuple(gaps))
+    return rates.scale_tokens(US_MULTIPLIER) if is_us else rates
+
+
+def has_standard_terms(call: Charge) -> bool:
+    return not _describe_context(call) and call.inference_geo in _STANDARD_REGIONS
 
 
 def _describe_context(call: Charge) -> dict[str, str]:

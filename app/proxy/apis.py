@@ -22,8 +22,15 @@ class RequestKind(Enum):
     COMPLETION = auto()  # it has an OpenAI-style usage
     EMBEDDING = auto()  # the same, with no output
     FETCH = auto()  # a stored response, which repeats its usage
+    BATCH = auto()  # it creates one, and is billed from the results
+    BATCH_STATUS = auto()
+    BATCH_RESULTS = auto()  # or any other file's content
     UNCOUNTED = auto()
     FREE = auto()
+
+
+FETCHES = (RequestKind.FETCH, RequestKind.BATCH_STATUS, RequestKind.BATCH_RESULTS)
+COSTS_NOTHING = (RequestKind.FREE, *FETCHES)
 
 
 _POSTS = {
@@ -33,12 +40,32 @@ _POSTS = {
     "/v1/responses/compact": RequestKind.COMPLETION,
     "/v1/completions": RequestKind.COMPLETION,
     "/v1/embeddings": RequestKind.EMBEDDING,
+    "/v1/messages/batches": RequestKind.BATCH,
+    "/v1/batches": RequestKind.BATCH,
     "/v1/messages/count_tokens": RequestKind.FREE,
     "/v1/responses/input_tokens": RequestKind.FREE,
     "/v1/moderations": RequestKind.FREE,
     "/v1/files": RequestKind.FREE,
 }
-_is_fetch = re.compile(r"GET /v1/responses/[^/]+|POST /v1/responses/[^/]+/cancel").fullmatch
+_BY_PATTERN = {
+    re.compile(r"GET /v1/responses/[^/]+|POST /v1/responses/[^/]+/cancel"): RequestKind.FETCH,
+    re.compile(r"GET /v1/batches(/[^/]+)?|POST /v1/batches/[^/]+/cancel"): RequestKind.BATCH_STATUS,
+    re.compile(r"GET /v1/(messages/batches/[^/]+/results|files/[^/]+/content)"): RequestKind.BATCH_RESULTS,
+    re.compile(r"POST /v1/messages/batches/[^/]+/cancel"): RequestKind.FREE,
+}
+# The paths outside /v1/ that LiteLLM's docs give to clients. llama.cpp has unguarded POSTs under /models.
+_match_twin = re.compile(
+    r"\w+ (?:/anthropic/v1|/openai/deployments/.+?(?=/(?:chat|completions|embeddings|images|audio)\b)"
+    r"|(?=/(?:chat/completions|responses|embeddings)(?:/|$)))(?=/)|(?:GET|HEAD) (?=/models(?:/|$))"
+).match
+
+
+def find_twin(method: str, path: str) -> str | None:
+    """The path under /v1/ that this one stands for, if any."""
+    if path.startswith("/v1/"):
+        return path
+    found = _match_twin(request := f"{method} {path}")
+    return "/v1" + request[found.end() :] if found else None
 
 
 def choose_api(path: str, header_names: Container[bytes]) -> Api:
@@ -55,8 +82,9 @@ def choose_api(path: str, header_names: Container[bytes]) -> Api:
 def classify(method: str, path: str) -> RequestKind:
     if method == "POST" and path in _POSTS:
         return _POSTS[path]
-    if _is_fetch(f"{method} {path}"):
-        return RequestKind.FETCH
+    for pattern, kind in _BY_PATTERN.items():
+        if pattern.fullmatch(f"{method} {path}"):
+            return kind
     return RequestKind.UNCOUNTED if method == "POST" else RequestKind.FREE
 
 

@@ -12,7 +12,7 @@ from ..records.record import Record, clip
 from ..usage.charges import Caveat, Certainty
 from ..usage.litellm import KEY_HEADER
 from ..usage.verdicts import Outcome
-from .apis import RequestKind, choose_outcome, classify, name_endpoint
+from .apis import RequestKind, choose_outcome, classify, find_twin, name_endpoint
 from .headers import decode
 
 # Where an upstream looks for the caller's key, in its order. The default is LiteLLM's.
@@ -36,14 +36,15 @@ class Arrival(Struct, frozen=True, gc=False):
 def note_arrival(
     method: str, path: str, headers: dict[bytes, bytes], upstream_host: bytes, tenant_header: bytes | None
 ) -> Arrival:
-    now, kind = datetime.now(UTC), classify(method, path)
+    twin = find_twin(method, path) or path
+    now, kind = datetime.now(UTC), classify(method, twin)
     record = Record(
         id=f"{time_ns():016x}{next(_serials):016x}",
         started_at=now,
         time=now,
         method=method,
         path=clip(path) or "",
-        endpoint=name_endpoint(method, path),
+        endpoint=name_endpoint(method, twin),
         key_hash=_hash_key(headers, _VENDORS_KEY_HEADERS.get(upstream_host, _KEY_HEADERS)),
         tenant=clip(decode(headers, tenant_header)) if tenant_header else None,
         session=find_text(headers, _SESSION_HEADERS),

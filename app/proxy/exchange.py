@@ -16,7 +16,7 @@ from ..records.record import Record
 from ..usage.filters import read_mode
 from ..wire.messages import build_request, get_headers
 from . import headers
-from .apis import CHAT, RequestKind, choose_api
+from .apis import CHAT, COSTS_NOTHING, RequestKind, choose_api, find_twin
 from .arrival import note_arrival
 from .failures import Failure, GatewayError, explain
 from .gateway import Gateway
@@ -25,11 +25,11 @@ from .recording import record_failure, record_opening
 from .relay import Relay
 from .reply import Reply, Stage
 from .upload import Upload
-from .upstream import Answer, Upstream, check_path
+from .upstream import BASE_URL_HINT, Answer, Upstream, check_path
 
 
 class Proxy:
-    """The ASGI app behind each route under /v1/."""
+    """The ASGI app behind each route that is forwarded."""
 
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
@@ -42,8 +42,10 @@ class Exchange:
     def __init__(self, gateway: Gateway, scope: Scope, receive: Receive, send: Send) -> None:
         self.gateway, self.scope = gateway, scope
         self.headers = headers.index(scope["headers"])
-        self.api = choose_api(scope["path"], self.headers)
-        self.upstream = gateway.upstreams.get(self.api)
+        self.twin = find_twin(scope["method"], scope["path"])
+        self.api = choose_api(self.twin or scope["path"], self.headers)
+        self.is_under_v1 = scope["raw_path"].startswith(b"/v1/")
+        self.upstream = gateway.upstreams.get(self.api) if self.is_under_v1 else gateway.root_upstream
         host = self.upstream.host if self.upstream else b""
         self.arrival = note_arrival(scope["method"], scope["path"], self.headers, host, gateway.tenant_header)
         self.watchdog = gateway.watchdogs.start()
@@ -79,13 +81,22 @@ class Exchange:
 
     def _route(self) -> Upstream:
         check_path(self.scope["raw_path"])
+        if not self.is_under_v1 and not self._is_open():
+            raise GatewayError(Failure.NOT_FOUND, f"{BASE_URL_HINT}; --pass-path opens other paths")
         if not self.upstream:
-            raise GatewayError(
-                Failure.NOT_FOUND, f"start the gateway with --{self.api}-upstream or --upstream"
+            flags = (
+                f"--{self.api}-upstream or --upstream" if self.is_under_v1 else f"--upstream; {BASE_URL_HINT}"
             )
+            raise GatewayError(Failure.NOT_FOUND, f"start the gateway with {flags}")
         if b"websocket" in self.headers.get(b"upgrade", b"").lower():
             raise GatewayError(Failure.WEBSOCKET)
         return self.upstream
+
+    def _is_open(self) -> bool:
+        """Servers such as vLLM and Ollama keep unguarded controls outside /v1/."""
+        path = self.scope["raw_path"].decode(errors="replace")
+        is_passed = any(f"{path}/".startswith(f"{prefix}/") for prefix in self.gateway.settings.pass_path)
+        return is_passed or bool(find_twin(self.scope["method"], path))
 
     async def _build_request(self, upstream: Upstream) -> httpx.Request:
         scope, upload, kind = self.scope, self.upload, self.arrival.kind
@@ -125,7 +136,7 @@ class Exchange:
         may_have_cost = (
             is_forwarded
             and self.upload.is_received
-            and self.arrival.kind not in (RequestKind.FREE, RequestKind.FETCH)
+            and self.arrival.kind not in COSTS_NOTHING
             and error.failure not in (Failure.UNREACHABLE, Failure.NO_CONNECTION)
         )
         return record_failure(

@@ -1,39 +1,74 @@
 """Picks the filter for a response, from the kind of its request, its status and its headers."""
 
+from collections.abc import Callable
+
+from ..usage import compressed
+from ..usage.batches import BatchFilter, BatchResultsFilter
 from ..usage.charges import FREE, NOTHING_REPORTED, Bill, Caveat, Certainty
 from ..usage.documents import Room
+from ..usage.errors import LOST_ANSWER_STATUSES, MAY_HAVE_WORKED, BadRequestFilter
 from ..usage.filters import BodyFilter, Unread, Untyped
 from ..usage.openai import OpenAIJsonFilter, OpenAIStreamFilter
 from ..usage.verdicts import Mode, Outcome, Verdict
-from .apis import RequestKind, choose_outcome
+from .apis import COSTS_NOTHING, RequestKind, choose_outcome
+from .arrival import Arrival
+from .upstream import Answer
 
 _UNCOUNTED = Bill(Certainty.UNKNOWN, Caveat.UNREAD_ENDPOINT)
 
 
-def leave_unread(
-    kind: RequestKind, status: int, mode: Mode | None, headers: dict[bytes, bytes]
-) -> Unread | None:
-    """The filter for a response whose body says nothing of its cost. None if the body must be read."""
-    bill = FREE if status >= 300 or kind in (RequestKind.FREE, RequestKind.FETCH) else NOTHING_REPORTED
-    if kind in (RequestKind.FREE, RequestKind.UNCOUNTED):
-        return Unread(Verdict(Outcome.PASSTHROUGH), FREE if bill is FREE else _UNCOUNTED)
-    if status != 200:
-        outcome, reason = Outcome.ERROR, f"the upstream answered {status}"
-    elif headers.get(b"content-encoding", b"").strip().lower() not in (b"", b"identity"):
-        outcome, reason = Outcome.UNREADABLE, "the body is compressed"
-    elif mode is None and kind is RequestKind.MESSAGE:
-        outcome, reason = Outcome.UNREADABLE, "the body is not JSON or an event stream"
+def choose_filter(
+    arrival: Arrival,
+    answer: Answer,
+    has_room: Room,
+    filter_messages: Callable[[Mode], BodyFilter],
+    *,
+    hides_usage: bool = False,
+) -> BodyFilter:
+    kind, encoding = arrival.kind, answer.headers.get(b"content-encoding", b"identity").strip().lower()
+    is_plain = encoding in (b"", b"identity")
+    if answer.status >= 300 or kind in (RequestKind.FREE, RequestKind.UNCOUNTED):
+        chosen = _filter_uncounted(kind, answer.status)
+    elif answer.status != 200:
+        return _leave_unread(kind, Outcome.ERROR, f"the upstream answered {answer.status}")
+    elif not is_plain and encoding not in compressed.ENCODINGS:
+        return _leave_unread(kind, Outcome.UNREADABLE, "the body is compressed")
+    elif kind is RequestKind.MESSAGE:
+        if answer.mode is None:
+            return _leave_unread(kind, Outcome.UNREADABLE, "the body is not JSON or an event stream")
+        chosen = filter_messages(answer.mode)
+    elif kind is RequestKind.BATCH_RESULTS:
+        chosen = BatchResultsFilter(has_room, arrival.record.path.split("/")[-2])
+    elif kind in (RequestKind.BATCH, RequestKind.BATCH_STATUS):
+        chosen = BatchFilter(has_room, is_creation=kind is RequestKind.BATCH)
     else:
-        return None
-    return Unread(Verdict(choose_outcome(kind, outcome), reason), bill)
+        chosen = _filter_openai(kind, answer.mode, has_room, hides_usage)
+    return chosen if is_plain or type(chosen) is Unread else compressed.Inflating(chosen)
 
 
-def filter_openai(kind: RequestKind, mode: Mode | None, has_room: Room, *, hides_usage: bool) -> BodyFilter:
+def _filter_uncounted(kind: RequestKind, status: int) -> BodyFilter:
+    verdict = Verdict(Outcome.PASSTHROUGH)
+    if kind not in (RequestKind.FREE, RequestKind.UNCOUNTED):
+        verdict = Verdict(choose_outcome(kind, Outcome.ERROR), f"the upstream answered {status}")
+    if kind in COSTS_NOTHING:
+        return Unread(verdict, FREE)
+    if status == 400:
+        return BadRequestFilter(verdict)
+    if status in LOST_ANSWER_STATUSES:
+        return Unread(verdict, MAY_HAVE_WORKED)
+    return Unread(verdict, _UNCOUNTED if status < 300 else FREE)
+
+
+def _leave_unread(kind: RequestKind, outcome: Outcome, reason: str) -> Unread:
+    verdict = Verdict(choose_outcome(kind, outcome), reason)
+    return Unread(verdict, FREE if kind in COSTS_NOTHING else NOTHING_REPORTED)
+
+
+def _filter_openai(kind: RequestKind, mode: Mode | None, has_room: Room, hides_usage: bool) -> BodyFilter:
     is_fetched = kind is RequestKind.FETCH
     if mode == "stream":
         return OpenAIStreamFilter(has_room=has_room, is_fetched=is_fetched, hides_usage=hides_usage)
     if mode == "json":
-        return OpenAIJsonFilter(
-            has_room=has_room, is_fetched=is_fetched, has_output=kind is not RequestKind.EMBEDDING
-        )
-    return Untyped(lambda found: filter_openai(kind, found, has_room, hides_usage=hides_usage))
+        has_output = kind is not RequestKind.EMBEDDING
+        return OpenAIJsonFilter(has_room=has_room, is_fetched=is_fetched, has_output=has_output)
+    return Untyped(lambda found: _filter_openai(kind, found, has_room, hides_usage))

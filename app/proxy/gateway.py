@@ -33,6 +33,7 @@ class Ledger(Protocol):
 class Gateway:
     settings: Settings
     upstreams: dict[Api, Upstream]
+    root_upstream: Upstream | None = None  # for paths outside /v1/
     ledger: Ledger | None = None
     log: UsageLog | None = None
     consumers: list[Consumer] = field(default_factory=list)  # each gets every request's last record
@@ -43,6 +44,9 @@ class Gateway:
         self.memory = MemoryBudget(self.settings.buffer_mib * 2**20)
         self.watchdogs = Watchdogs(self.settings.read_timeout)
         self.replays = ReplayDetector()
+
+    def list_upstreams(self) -> list[Upstream]:
+        return [*self.upstreams.values(), *filter(None, [self.root_upstream])]
 
     def close_row(self, record: Record) -> Awaitable[bool] | None:
         """Hands on a request's last record. The result, if there is a ledger, waits for its commit."""

@@ -1,16 +1,18 @@
 """What LiteLLM's headers and habits add to a bill: who really worked, and what it hides."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from urllib.parse import urlsplit
 
 from msgspec import structs
 
 from ..records.record import clip
-from ..shapes.catalog import Catalog
 from ..usage import litellm
 from ..usage.charges import FREE, Bill, Caveat, Certainty, Charge, sum_by_model
+from ..usage.errors import MAY_HAVE_WORKED
 from ..usage.filters import Reading
 from ..usage.request import Requested
-from .apis import RequestKind
+from .apis import COSTS_NOTHING, RequestKind
 from .headers import decode, make_getter
 from .upstream import Answer
 
@@ -18,31 +20,100 @@ from .upstream import Answer
 VERSION, DEPLOYMENT = litellm.VERSION_HEADER.encode(), litellm.DEPLOYMENT_HEADER.encode()
 GROUP, MODEL = litellm.GROUP_HEADER.encode(), litellm.MODEL_HEADER.encode()
 CACHE_HIT, COST = litellm.CACHE_HIT_HEADER.encode(), litellm.COST_HEADER.encode()
+FALLBACKS, RETRIES = litellm.FALLBACKS_HEADER.encode(), litellm.RETRIES_HEADER.encode()
+API_BASE, GUARDRAILS = litellm.API_BASE_HEADER.encode(), litellm.GUARDRAILS_HEADER.encode()
 
 
 def correct_bill(
     reading: Reading, kind: RequestKind, requested: Requested, answer: Answer, is_repeat: Callable[[], bool]
 ) -> Bill:
-    """The body's own bill, made less certain by what the request and the response's headers show."""
-    bill = reading.bill
-    if answer.headers.get(CACHE_HIT):
+    """The body's own bill, as LiteLLM's headers and habits change it."""
+    bill, headers = reading.bill, answer.headers
+    if headers.get(CACHE_HIT):
         return FREE
-    if VERSION in answer.headers and bill.calls:
-        if kind is not RequestKind.FETCH and is_repeat():
-            return Bill(Certainty.UNVERIFIED, Caveat.MAYBE_REPLAYED, bill.calls)
-        if bill.certainty is Certainty.EXACT and (
-            caveat := _find_litellm_caveat(reading, kind, requested, answer)
-        ):
-            return Bill(Certainty.UNVERIFIED, caveat, bill.calls)
-    asks_for_searches = "web_search_options" in requested.special_features
-    if asks_for_searches and bill.certainty is Certainty.EXACT and not bill.calls[0].web_search_requests:
-        return Bill(Certainty.PARTIAL, Caveat.UNCOUNTED_PART, bill.calls)
+    if kind in COSTS_NOTHING:
+        return bill
+    if bill is FREE:
+        is_blocked = answer.status == 400 and headers.get(GUARDRAILS)
+        return MAY_HAVE_WORKED if is_blocked or read_stated_cost(reading, answer) else bill
+    if VERSION not in headers or not bill.calls:
+        return bill
+    if is_repeat():
+        return Bill(Certainty.UNVERIFIED, Caveat.MAYBE_REPLAYED, bill.calls)
+    if bill.certainty is Certainty.EXACT and (caveat := _find_caveat(reading, kind, requested, answer)):
+        return Bill(Certainty.UNVERIFIED, caveat, bill.calls)
+    if bill.certainty is Certainty.EXACT and had_other_attempts(reading, requested, answer):
+        return Bill(Certainty.PARTIAL, Caveat.OTHER_ATTEMPTS, bill.calls)
     return bill
 
 
-def _find_litellm_caveat(
-    reading: Reading, kind: RequestKind, requested: Requested, answer: Answer
-) -> Caveat | None:
+def had_other_attempts(reading: Reading, requested: Requested, answer: Answer) -> bool:
+    """An attempt that timed out or broke off may have been billed too."""
+    headers = answer.headers
+    if headers.get(RETRIES, b"0") != b"0" or headers.get(FALLBACKS, b"0") != b"0":
+        return True
+    if reading.reported.has_changed_id:  # a fallback within a stream
+        return True
+    return FALLBACKS not in headers and _find_fallback(requested.model, answer) is not None
+
+
+def read_stated_cost(reading: Reading, answer: Answer) -> float | None:
+    if COST in answer.headers:
+        return litellm.read_cost(decode(answer.headers, COST))
+    usage = reading.reported.usage
+    return litellm.read_cost(usage.get("cost")) if usage and VERSION in answer.headers else None
+
+
+def read_api_base(answer: Answer) -> str | None:
+    """Where LiteLLM sent the request. Only the host is kept, since the rest may hold a key."""
+    deployment = _look_up(answer)
+    if url := decode(answer.headers, API_BASE) or (deployment and deployment.api_base):
+        with suppress(ValueError):
+            return clip(urlsplit(url).hostname) or "unreadable"
+        return "unreadable"
+    return None
+
+
+def find_real_model(answer: Answer) -> str | None:
+    """With its provider's prefix. Older releases send no header for it, but list their deployments."""
+    if MODEL in answer.headers:
+        return decode(answer.headers, MODEL)
+    return deployment.model if (deployment := _look_up(answer)) else None
+
+
+def name_charges(
+    bill: Bill, requested_model: str | None, served_model: str | None, answer: Answer
+) -> tuple[Charge, ...]:
+    """One charge for each model. A call that names none was made by the model that answered."""
+    model, alias = served_model or requested_model, None
+    if len(bill.calls) > 1 and bill.calls[-1].model == served_model:
+        # The response names the fallback that answered, and the unnamed calls came before that one.
+        model = requested_model or served_model
+    if DEPLOYMENT in answer.headers or GROUP in answer.headers or MODEL in answer.headers:
+        if model == requested_model:
+            model = _find_fallback(requested_model, answer) or model
+        if (real_name := find_real_model(answer)) and real_name != model:
+            model, alias = real_name, model
+    named = [
+        structs.replace(call, model=clip(call.model or model), alias=None if call.model else clip(alias))
+        for call in bill.calls
+    ]
+    return sum_by_model(named)
+
+
+def _look_up(answer: Answer) -> litellm.ListedDeployment | None:
+    return answer.upstream.deployments.by_id.get(answer.headers.get(DEPLOYMENT, b""))
+
+
+def _find_fallback(requested_model: str | None, answer: Answer) -> str | None:
+    """The model that answered in place of the requested one, which the response itself may still name."""
+    deployment, groups = _look_up(answer), answer.upstream.deployments.groups
+    if deployment and requested_model in groups and FALLBACKS not in answer.headers:
+        return None if requested_model in deployment.groups else deployment.groups[0]
+    return answer.upstream.shapes.catalog.find_fallback_model(requested_model, make_getter(answer.headers))
+
+
+def _find_caveat(reading: Reading, kind: RequestKind, requested: Requested, answer: Answer) -> Caveat | None:
     usage = reading.reported.usage or {}
     # Its tool loops report only their last call.
     if any(feature.startswith(("mcp", "advisor")) for feature in requested.special_features):
@@ -50,35 +121,10 @@ def _find_litellm_caveat(
     if litellm.has_unsplit_iterations(usage):
         return Caveat.HIDDEN_CALLS
     # It serves single inputs from its cache, and counts them as if they had been paid for.
-    if kind is RequestKind.EMBEDDING:
+    # The only sign is that such an answer has no backend's address.
+    if kind is RequestKind.EMBEDDING and API_BASE not in answer.headers:
         return Caveat.MAYBE_REPLAYED
     # If its backend reports nothing, it ends a stream with an estimate, which has no details.
     has_details = usage.get("prompt_tokens_details") or usage.get("input_tokens_details")
-    return (
-        Caveat.DOUBTED
-        if kind is RequestKind.COMPLETION and answer.mode == "stream" and not has_details
-        else None
-    )
-
-
-def name_charges(
-    bill: Bill,
-    requested_model: str | None,
-    served_model: str | None,
-    headers: dict[bytes, bytes],
-    catalog: Catalog,
-) -> tuple[Charge, ...]:
-    """One charge for each model. A call that names none was made by the model that answered."""
-    model, alias = served_model or requested_model, None
-    if len(bill.calls) > 1 and bill.calls[-1].model == served_model:
-        # The response names the fallback that answered, and the unnamed calls came before that one.
-        model = requested_model or served_model
-    if model == requested_model and (DEPLOYMENT in headers or GROUP in headers):
-        model = catalog.find_fallback_model(requested_model, make_getter(headers)) or model
-    if (real_name := decode(headers, MODEL)) and real_name != model:
-        model, alias = real_name, model
-    named = [
-        structs.replace(call, model=clip(call.model or model), alias=None if call.model else clip(alias))
-        for call in bill.calls
-    ]
-    return sum_by_model(named)
+    is_estimate = kind is RequestKind.COMPLETION and answer.mode == "stream" and not has_details
+    return Caveat.DOUBTED if is_estimate else None

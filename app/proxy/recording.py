@@ -2,24 +2,34 @@
 
 from datetime import UTC, datetime
 from time import monotonic
+from typing import Literal
 
 from msgspec import structs
 
 from ..records.record import TEXT_LIMIT, Record, SettlingFacts, clip, clip_usage
-from ..usage.charges import Caveat, Certainty
+from ..usage.charges import Bill, Caveat, Certainty
+from ..usage.dialects import list_unknown_counts
 from ..usage.filters import Reading
-from ..usage.litellm import CALL_ID_HEADER, PINNED_HEADERS, ReplayDetector, read_cost
+from ..usage.litellm import CALL_ID_HEADER, PINNED_HEADERS, VENDORS_PREFIX, ReplayDetector
 from ..usage.message_fields import find_answering_model
 from ..usage.request import Requested
 from ..usage.verdicts import count_removed
 from . import litellm
-from .apis import RequestKind
+from .apis import FETCHES, MESSAGES, RequestKind
 from .arrival import Arrival, find_text
 from .failures import GatewayError
 from .headers import decode
 from .upstream import Answer, Upstream
 
 _REQUEST_ID_HEADERS = (b"request-id", b"x-request-id", CALL_ID_HEADER.encode())
+# Claude's and Codex's plans have limits of their own. LiteLLM passes a vendor's headers on under a prefix.
+_PREFIXES = (b"", VENDORS_PREFIX.encode())
+_PLAN_HEADERS = frozenset(
+    prefix + name
+    for prefix in _PREFIXES
+    for name in (b"anthropic-ratelimit-unified-status", b"x-codex-primary-used-percent")
+)
+_OVERAGE_HEADERS = [prefix + b"anthropic-ratelimit-unified-overage-in-use" for prefix in _PREFIXES]
 
 
 def record_opening(arrival: Arrival, upstream: Upstream | None, requested: Requested) -> Record:
@@ -28,6 +38,8 @@ def record_opening(arrival: Arrival, upstream: Upstream | None, requested: Reque
         arrival.record,
         upstream=upstream.url if upstream else None,
         model=clip(requested.model),
+        asked=requested.asked,
+        request_bytes=requested.body_bytes or None,
         thinking=requested.thinking if arrival.kind is RequestKind.MESSAGE else None,
     )
 
@@ -62,14 +74,8 @@ def record_answer(
     replays: ReplayDetector,
 ) -> Record:
     headers, verdict, reported = answer.headers, reading.verdict, reading.reported
-    bill = litellm.correct_bill(
-        reading,
-        arrival.kind,
-        requested,
-        answer,
-        lambda: replays.is_replay(arrival.record.id, reported.id, reported.usage),
-    )
-    catalog, buckets, now = answer.upstream.shapes.catalog, verdict.buckets, monotonic()
+    bill = _correct_bill(arrival, requested, answer, reading, replays)
+    buckets, now, is_layer = verdict.buckets, monotonic(), litellm.VERSION in headers
     served_model = find_answering_model(reported.usage) or reported.model
     return structs.replace(
         record_opening(arrival, answer.upstream, requested),
@@ -90,27 +96,69 @@ def record_answer(
         stop_reason=clip(reported.stop_reason),
         certainty=bill.certainty,
         caveat=bill.caveat,
-        charges=litellm.name_charges(bill, requested.model, served_model, headers, catalog),
-        is_fetch=arrival.kind is RequestKind.FETCH,
+        charges=litellm.name_charges(bill, requested.model, served_model, answer),
+        is_fetch=arrival.kind in FETCHES,
         usage=buckets.as_usage() if buckets else None,
         double_counted_tokens=count_removed(reported, verdict),
-        stated_cost=read_cost(decode(headers, litellm.COST)) if litellm.COST in headers else None,
+        stated_cost=litellm.read_stated_cost(reading, answer)
+        if is_layer or litellm.COST in headers
+        else None,
+        api_host=litellm.read_api_base(answer) if is_layer or litellm.API_BASE in headers else None,
+        routed_model=clip(litellm.find_real_model(answer)) if is_layer and not bill.calls else None,
+        subscription=_find_subscription(headers),
+        unpriced_parts=tuple(
+            clip(part) or "" for part in (*reported.unpriced_parts, *list_unknown_counts(reported.usage))
+        ),
+        batch_files=reported.batch_files
+        and {clip(file) or "": clip(batch) or "" for file, batch in reported.batch_files.items()},
         upstream_usage=clip_usage(reported.usage),
-        settling_facts=_collect_settling_facts(requested, reading, headers)
+        settling_facts=_collect_settling_facts(requested, reading, answer)
         if bill.caveat is Caveat.NOT_MEASURED
         else None,
     )
 
 
-def _collect_settling_facts(
-    requested: Requested, reading: Reading, headers: dict[bytes, bytes]
-) -> SettlingFacts | None:
-    """Only for a record that keeps all that a shape would have been held against."""
+def _correct_bill(
+    arrival: Arrival, requested: Requested, answer: Answer, reading: Reading, replays: ReplayDetector
+) -> Bill:
+    """The body's own bill, made less certain by what the request and the response's headers show."""
     reported = reading.reported
+    bill = litellm.correct_bill(
+        reading,
+        arrival.kind,
+        requested,
+        answer,
+        lambda: replays.is_replay(arrival.record.id, reported.id, reported.usage),
+    )
+    if bill.caveat is Caveat.NO_USAGE and not reading.is_whole:
+        return Bill(Certainty.UNKNOWN, Caveat.CUT_BEFORE_COUNTS)
+    if (
+        bill.caveat is Caveat.HIDDEN_CALLS
+        and arrival.kind is RequestKind.MESSAGE
+        and arrival.record.path != MESSAGES
+    ):
+        return structs.replace(bill, caveat=Caveat.OTHER_PATH)
+    asks_for_searches = "web_search_options" in requested.special_features
+    if asks_for_searches and bill.certainty is Certainty.EXACT and not bill.calls[0].web_search_requests:
+        return Bill(Certainty.PARTIAL, Caveat.UNCOUNTED_PART, bill.calls)
+    return bill
+
+
+def _find_subscription(headers: dict[bytes, bytes]) -> Literal["plan", "overage"] | None:
+    """The kind of token proves nothing, since some OAuth tokens are billed like a key."""
+    if _PLAN_HEADERS.isdisjoint(headers):
+        return None
+    return "overage" if any(headers.get(name) == b"true" for name in _OVERAGE_HEADERS) else "plan"
+
+
+def _collect_settling_facts(requested: Requested, reading: Reading, answer: Answer) -> SettlingFacts | None:
+    """Only for a record that keeps all that a shape would have been held against."""
+    reported, headers = reading.reported, answer.headers
     if (
         not (reading.is_whole and reported.is_final)
         or requested.special_features
         or reported.has_uncounted_work
+        or litellm.had_other_attempts(reading, requested, answer)
     ):
         return None
     if any(clip_usage(usage) is not usage for usage in (reported.usage, reported.start_usage)):

@@ -10,16 +10,17 @@ from msgspec import structs
 from starlette.types import Scope
 
 from ..records.record import Record
+from ..usage.buckets import Counts
 from ..usage.filters import BodyFilter, Ending, Reading
 from ..usage.message import MessageFilter
 from ..usage.stream import StreamFilter
-from ..usage.verdicts import Outcome
+from ..usage.verdicts import Mode, Outcome, Reported, Verdict
 from ..wire.shortcut import open_shortcut
 from . import headers
-from .apis import RequestKind, choose_outcome
+from .apis import MESSAGES, choose_outcome
 from .arrival import Arrival
 from .failures import GatewayError
-from .filtering import filter_openai, leave_unread
+from .filtering import choose_filter
 from .gateway import Gateway
 from .memory import Lease
 from .recording import record_answer
@@ -45,7 +46,14 @@ class Relay:
         # the budget with their first halves, and none of them would be read.
         length = int(answer.headers.get(b"content-length", 0)) if answer.mode == "json" else 0
         self._lease = Lease(gateway.memory, length)
-        self._filter, self._may_hold_body = self._choose_filter()
+        self._may_hold_body = False
+        self._filter = choose_filter(
+            arrival,
+            answer,
+            self._lease.resize,
+            self._filter_messages,
+            hides_usage=upload.has_added_stream_usage,
+        )
         self._has_told_registry = False
         self._is_recorded = False
 
@@ -78,25 +86,19 @@ class Relay:
         # SDKs hang up on a stream's last event, without waiting for the body to end.
         return record if record.complete else structs.replace(record, reason=str(error))
 
-    def _choose_filter(self) -> tuple[BodyFilter, bool]:
-        """The filter, and whether it may hold the whole body back."""
-        answer, kind, has_room = self._answer, self._arrival.kind, self._lease.resize
-        if unread := leave_unread(kind, answer.status, answer.mode, answer.headers):
-            return unread, False
-        if kind is not RequestKind.MESSAGE or answer.mode is None:
-            return filter_openai(
-                kind, answer.mode, has_room, hides_usage=self._upload.has_added_stream_usage
-            ), False
+    def _filter_messages(self, mode: Mode) -> BodyFilter:
+        answer, has_room = self._answer, self._lease.resize
         match = answer.upstream.shapes.match(
-            self._upload.requested, answer.mode, headers.make_getter(answer.headers)
+            self._upload.requested, mode, headers.make_getter(answer.headers)
         )
+        judge, may_mark = match.judge, match.may_mark
+        if self._arrival.record.path != MESSAGES:
+            judge, may_mark = _judge_other_path, False
+        if mode == "json":
+            self._may_hold_body = may_mark
+            return MessageFilter(judge, may_mark=may_mark, has_room=has_room)
         output_only = self._gateway.settings.output_only_deltas
-        may_mark = match.may_mark
-        if answer.mode == "json":
-            return MessageFilter(match.judge, may_mark=may_mark, has_room=has_room), may_mark
-        return StreamFilter(
-            match.judge, may_mark=may_mark, has_room=has_room, output_only_deltas=output_only
-        ), False
+        return StreamFilter(judge, may_mark=may_mark, has_room=has_room, output_only_deltas=output_only)
 
     async def _pass_body(self, scope: Scope, response: httpx.Response) -> None:
         reply, watchdog, ledger = self._reply, self._watchdog, self._gateway.ledger
@@ -147,3 +149,7 @@ class Relay:
             self._reply.first_byte_at,
             self._gateway.replays,
         )
+
+
+def _judge_other_path(reported: Reported, counts: Counts) -> Verdict:
+    return Verdict(Outcome.UNMEASURED_REQUEST, f"only {MESSAGES} is measured")

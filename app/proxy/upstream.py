@@ -8,23 +8,29 @@ import httpx
 from msgspec import Struct
 
 from ..shapes.registry import Registry
+from ..usage.litellm import DeploymentList
 from ..usage.verdicts import Mode
 from .failures import Failure, GatewayError
 
 # Some servers also split on a backslash, or ignore what follows a semicolon.
 _DOT_SEGMENT = re.compile(rb"[/\\]\.\.?(?:[/\\;]|$)")
+BASE_URL_HINT = "an Anthropic SDK's base_url is the gateway's address alone, and an OpenAI SDK's adds /v1"
 
 
 class Upstream:
-    def __init__(self, v1_url: str, transport: httpx.AsyncBaseTransport, shapes: Registry) -> None:
-        """`v1_url` is what the gateway's own `/v1` stands for."""
-        self.url = v1_url.removesuffix("/v1")  # its name in records
+    def __init__(
+        self, base_url: str, transport: httpx.AsyncBaseTransport, shapes: Registry, prefix: bytes = b"/v1"
+    ) -> None:
+        """`base_url` is what the gateway's own `prefix` stands for."""
+        self._prefix = prefix
+        self.url = base_url.removesuffix("/v1")  # its name in records
         self.transport, self.shapes = transport, shapes
-        self._v1_url = httpx.URL(v1_url)
-        self._v1_path = self._v1_url.raw_path.rstrip(b"/")
-        self.host = self._v1_url.netloc
+        self._base_url = httpx.URL(base_url)
+        self._base_path = self._base_url.raw_path.rstrip(b"/")
+        self.deployments = DeploymentList()  # LiteLLM's, if the gateway has a key with which to ask
+        self.host = self._base_url.netloc
         self._own_location = re.compile(
-            rb"(?i:https?://%s|(?!//))%s(?=[/?]|$)" % (re.escape(self.host), re.escape(self._v1_path))
+            rb"(?i:https?://%s|(?!//))%s(?=[/?]|$)" % (re.escape(self.host), re.escape(self._base_path))
         )
         # Parsing a URL costs more than all the rest of routing.
         self.locate = lru_cache(maxsize=64)(self._locate)
@@ -32,13 +38,15 @@ class Upstream:
     def map_location(self, location: bytes) -> bytes:
         """A redirect to the upstream itself would lead the client past the gateway and its ledger."""
         found = self._own_location.match(location)
-        return b"/v1" + location[found.end() :] if found else location
+        if not found or location.startswith(b"//", found.end()):  # two slashes would name another host
+            return location
+        return self._prefix + location[found.end() :] or b"/"
 
     def _locate(self, raw_path: bytes, query: bytes) -> tuple[httpx.URL, bytes]:
         """The URL to call, and its target as it must go on the wire: httpx.URL requotes."""
-        target = self._v1_path + raw_path.removeprefix(b"/v1") + (b"?" + query if query else b"")
+        target = self._base_path + raw_path.removeprefix(self._prefix) + (b"?" + query if query else b"")
         try:
-            return self._v1_url.copy_with(raw_path=target), target
+            return self._base_url.copy_with(raw_path=target), target
         except (httpx.InvalidURL, UnicodeDecodeError):
             raise GatewayError(Failure.BAD_REQUEST, "its target is not a valid URL") from None
 
@@ -56,6 +64,5 @@ class Answer(Struct, frozen=True, gc=False):
 def check_path(raw_path: bytes) -> None:
     if _DOT_SEGMENT.search(unquote_to_bytes(raw_path)):
         raise GatewayError(Failure.BAD_REQUEST, "its path has a dot segment")
-    if not raw_path.startswith(b"/v1/") or raw_path.startswith(b"/v1/v1/"):
-        hint = "an Anthropic SDK's base_url is the gateway's address alone, and an OpenAI SDK's adds /v1"
-        raise GatewayError(Failure.NOT_FOUND, hint)
+    if raw_path.startswith(b"/v1/v1/"):
+        raise GatewayError(Failure.NOT_FOUND, BASE_URL_HINT)

@@ -5,6 +5,7 @@ from ..usage.charges import Caveat
 SENTENCES = {
     Caveat.CUT_SHORT: "the answer was cut short",
     Caveat.UNCOUNTED_PART: "a tool or medium is billed that usage does not count",
+    Caveat.OTHER_ATTEMPTS: "a layer made other attempts, which may have been billed",
     Caveat.NOT_MEASURED: "no measured shape covers the response",
     Caveat.HIDDEN_CALLS: "the request can start calls that usage leaves out",
     Caveat.DOUBTED: "the counts look like an estimate",
@@ -13,11 +14,15 @@ SENTENCES = {
     Caveat.TOO_LARGE: "the response was too large to hold",
     Caveat.OTHER_GATEWAY: "another gateway marked the response",
     Caveat.MAYBE_REPLAYED: "the response may be a free replay from a response cache",
+    Caveat.OTHER_PATH: "only /v1/messages is measured, and the request took another path",
     Caveat.OLD_LOG: "a 0.1.0 log does not say which model answered, or at what tier",
     Caveat.NO_CREATION: "the request that created the response is not in the ledger,"
     " and may be on another bill",
     Caveat.NO_USAGE: "the upstream reported no usage",
     Caveat.NO_ANSWER: "no answer came",
+    Caveat.CUT_BEFORE_COUNTS: "the client left, or the answer broke off, before its counts",
+    Caveat.MAY_HAVE_WORKED: "a timeout or a guardrail took the answer's place, and the model may have worked",
+    Caveat.BATCH_NOT_FETCHED: "the batch's results have not passed through the gateway",
     Caveat.STILL_OPEN: "the request was still open, or the gateway was killed",
     Caveat.IN_BACKGROUND: "the response ran in the background, and its result was not fetched",
     Caveat.UNREAD_ENDPOINT: "the gateway can't count this endpoint",

@@ -4,10 +4,12 @@ A record never holds a key, a query string, a prompt or a completion.
 """
 
 from datetime import datetime
+from typing import Literal
 
 from msgspec import Struct, field, json
 
 from ..shapes.model import Route
+from ..usage.asked import Asked
 from ..usage.buckets import COUNTS, Usage, keep_counts
 from ..usage.charges import Caveat, Certainty, Charge
 from ..usage.verdicts import Mode, Outcome, Reported
@@ -67,6 +69,14 @@ class Record(Struct, frozen=True, gc=False):
     usage: dict[str, int] | None = None
     upstream_usage: Usage | None = None
     settling_facts: SettlingFacts | None = field(default=None, name="sighting")
+    # These are for its price.
+    asked: Asked | None = None
+    request_bytes: int | None = None
+    api_host: str | None = None  # where a layer sent the request
+    routed_model: str | None = None  # the model that a layer chose, if there is no charge to name it
+    subscription: Literal["plan", "overage"] | None = None
+    unpriced_parts: tuple[str, ...] = ()  # counts and items that no rule prices
+    batch_files: dict[str, str] | None = None  # the batch whose results each file holds
 
     @property
     def route(self) -> Route | None:
@@ -77,8 +87,8 @@ class Record(Struct, frozen=True, gc=False):
 
     @property
     def stored_response(self) -> tuple[str | None, str] | None:
-        """The upstream and the id of the response that it created or fetched, if that may be stored."""
-        if self.response_id and (self.is_fetch or "/responses" in self.path):
+        """The upstream and the id of the response or batch that it made or fetched, if it may be stored."""
+        if self.response_id and self.endpoint in ("/v1/responses", "other"):
             return self.upstream, self.response_id
         return None
 

@@ -3,19 +3,25 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from datetime import date
 from decimal import Decimal
 from operator import attrgetter
 
 from msgspec import Struct
 
-from ..prices.book import PriceBook
-from ..prices.rates import ZERO, Rates
+from ..config.printable import make_printable
+from ..prices.book import Cost, PriceBook
+from ..prices.doubts import Doubt
+from ..prices.rates import ZERO
+from ..prices.tariffs import Tariff
 from ..records.record import Record
-from ..usage.charges import Certainty, Charge, list_calls
+from ..usage.charges import Caveat, Certainty, Charge
 from .grouping import Grouping, RowKey
 from .period import Period
-from .reasons import UNPRICED, Reason
+from .reasons import SUBSCRIPTION, UNPRICED, Reason
+from .unreported import UnreportedCosts
 
+LISTED_BATCHES = 1000
 _NEEDS_NO_REASON = (Certainty.EXACT, Certainty.FREE)
 
 
@@ -28,6 +34,8 @@ class BillRow(Struct, gc=False):
     output_tokens: int = 0
     cost: Decimal = ZERO
     exact_cost: Decimal = ZERO
+    unreported_cost: Decimal = ZERO  # this and the next are beside the cost, and not in it
+    subscription_value: Decimal = ZERO
     not_exact: dict[Reason, int] | None = None  # requests, by reason
 
     @property
@@ -70,9 +78,14 @@ class BillRow(Struct, gc=False):
             self.not_exact = self.not_exact or {}
             self.not_exact[reason] = self.not_exact.get(reason, 0) + requests
 
+    def add_figures(self, other: "BillRow") -> None:
+        self.add_call(other, other.cost, other.exact_cost)
+        self.unreported_cost += other.unreported_cost
+        self.subscription_value += other.subscription_value
+
     def add_row(self, other: "BillRow") -> None:
         self.requests += other.requests
-        self.add_call(other, other.cost, other.exact_cost)
+        self.add_figures(other)
         for reason, requests in (other.not_exact or {}).items():
             self.add_reasons([reason], requests)
 
@@ -88,11 +101,14 @@ class BillReport:
     period: Period
     by: tuple[str, ...]
     price_sources: list[str]
+    prices_as_of: date
     rows: list[BillRow] = field(default_factory=list)  # in the order of their keys
     total: BillRow = field(default_factory=BillRow)
     # The costs that are not exact, each under one reason. They add up to the cost less the exact cost.
     cost_by_reason: dict[Reason, Decimal] = field(default_factory=lambda: defaultdict(Decimal))
     unpriced: dict[str, Unpriced] = field(default_factory=lambda: defaultdict(Unpriced))  # by model
+    tariffs_by_reason: dict[Reason, set[Tariff]] = field(default_factory=lambda: defaultdict(set))
+    settling_requests: list[str] = field(default_factory=list)  # each would fetch a batch's results
     priced_as: list[tuple[str, str]] = field(default_factory=list)  # each model, and the listing for it
     cache_savings: Decimal = ZERO
     double_counted_tokens: int = 0
@@ -108,6 +124,14 @@ class BillReport:
         ]
         return sorted(listed, key=lambda one: -(one[2] or 0))
 
+    def list_suggestions(self, reason: Reason) -> list[str]:
+        """What the reason's remedy speaks of: lines for --prices, or requests to send."""
+        if reason.cause is Caveat.BATCH_NOT_FETCHED:
+            return self.settling_requests
+        return sorted(
+            {lines for tariff in self.tariffs_by_reason.get(reason, ()) if (lines := reason.suggest(tariff))}
+        )
+
     def list_unpriced(self) -> list[tuple[str, Unpriced]]:
         return sorted(self.unpriced.items(), key=lambda item: (-item[1].tokens, item[0]))
 
@@ -121,59 +145,75 @@ def add_up(
 ) -> None:
     """A request with several calls counts once in the total, and once in each row that it adds to."""
     rows: dict[RowKey, BillRow] = {}
+    unreported = UnreportedCosts()
     for record in records:
-        reasons_by_row: dict[RowKey, tuple[Reason, ...]] = {}
-        unpriced_models, main_rates = set(), None
-        for call in list_calls(record.charges) or [Charge(record.model or record.served_model, 0, 0, 0, 0)]:
-            key, model = grouping.make_key(record, call), call.model or ""
-            is_charged = call.output_tokens or any(call.buckets) or call.web_search_requests
-            rates = book.find_rates(record.upstream, call, record.started_at) if is_charged else None
-            cost, reasons = _price(report, record, call, rates)
-            if is_charged and not rates:
-                reasons += (UNPRICED,)
-                unpriced_models.add(model)
-                report.unpriced[model].tokens += sum(call.buckets)
-            if charts and cost:
-                report.chart_costs[charts.make_key(record, call)] += cost
-            if not main_rates or record.model in (call.model, call.alias):
-                main_rates = rates
+        costs, reasons_by_row = book.price(record), dict[RowKey, tuple[Reason, ...]]()
+        for cost in costs:
+            key = grouping.make_key(record, cost)
             row = rows.get(key) or rows.setdefault(key, BillRow(key))
-            row.add_call(call, cost, ZERO if reasons else cost)
+            is_exact = not cost.doubt and record.certainty in _NEEDS_NO_REASON
+            row.add_call(cost.call, cost.amount, cost.amount if is_exact else ZERO)
             row.requests += key not in reasons_by_row
-            reasons_by_row[key] = reasons_by_row.get(key, ()) + reasons
-
+            reasons_by_row[key] = reasons_by_row.get(key, ()) + (
+                () if is_exact else _explain(report, record, cost, row)
+            )
+            report.cache_savings += cost.cache_savings
+            if charts and cost.amount:
+                report.chart_costs[charts.make_key(record, cost)] += cost.amount
+        unreported.take(record, cost, key)
         report.total.requests += 1
         if any(reasons_by_row.values()):
             for key, reasons in reasons_by_row.items():
                 rows[key].add_reasons(set(reasons))
             report.total.add_reasons(set().union(*reasons_by_row.values()))
-            for model in unpriced_models:
+            for model in {cost.tariff.source.model for cost in costs if cost.doubt is Doubt.NO_PRICE}:
                 report.unpriced[model].requests += 1
         if record.settling_facts and record.certainty is Certainty.EXACT:
             report.settled_requests += 1
-        if record.double_counted_tokens:  # they would have been billed as fresh input
-            report.double_counted_tokens += record.double_counted_tokens
-            report.double_counted_cost += record.double_counted_tokens * (
-                main_rates.input if main_rates else 0
-            )
+        if record.double_counted_tokens:
+            _add_double_counting(report, record, costs)
 
+    for key, estimate in unreported.estimate().items():
+        rows[key].unreported_cost = estimate
     report.rows = sorted(rows.values(), key=attrgetter("key"))
     for row in report.rows:
-        report.total.add_call(row, row.cost, row.exact_cost)
-    report.priced_as = sorted(book.list_used())
+        report.total.add_figures(row)
+    report.priced_as = sorted(book.list_priced_as())
 
 
-def _price(
-    report: BillReport, record: Record, call: Charge, rates: Rates | None
-) -> tuple[Decimal, tuple[Reason, ...]]:
-    """The call's cost, and why it is not exact."""
-    reasons = () if record.certainty in _NEEDS_NO_REASON else (Reason(record.certainty.value, record.caveat),)
-    if not rates:
-        return ZERO, reasons
-    cost, savings, doubt = rates.apply(call)
-    report.cache_savings += savings
-    if doubt and not reasons:
-        reasons = (Reason("estimated", doubt),)
-    if reasons:
-        report.cost_by_reason[reasons[0]] += cost
-    return cost, reasons
+def _explain(report: BillReport, record: Record, cost: Cost, row: BillRow) -> tuple[Reason, ...]:
+    """Notes a cost that is not exact, and returns why."""
+    if cost.doubt is Doubt.SUBSCRIPTION:
+        row.subscription_value += cost.subscription_value
+        return (SUBSCRIPTION,)
+    reasons: tuple[Reason, ...] = ()
+    if record.certainty not in _NEEDS_NO_REASON and (record.charges or not cost.amount):
+        reasons = (Reason(record.certainty.value, record.caveat),)
+    if record.caveat is Caveat.BATCH_NOT_FETCHED and len(report.settling_requests) < LISTED_BATCHES:
+        report.settling_requests.append(_format_settling_request(record))
+    if cost.doubt is Doubt.NO_PRICE:
+        report.unpriced[cost.tariff.source.model].tokens += sum(cost.call.buckets)
+        return (*reasons, UNPRICED)
+    reasons = reasons or (Reason("estimated", cost.doubt),)
+    if cost.rates or cost.amount:
+        report.cost_by_reason[reasons[0]] += cost.amount
+        report.tariffs_by_reason[reasons[0]].add(cost.tariff)
+    return reasons
+
+
+def _format_settling_request(batch: Record) -> str:
+    """Anthropic's SDK would follow the batch's `results_url`, which leads past the gateway."""
+    own = make_printable(f"GET {batch.path}/{batch.response_id or 'ID'}")
+    if "/messages/" in batch.path:
+        return f"{own}/results"
+    return f"{own}, and then GET {batch.path.removesuffix('/batches')}/files/OUTPUT_FILE_ID/content"
+
+
+def _add_double_counting(report: BillReport, record: Record, costs: list[Cost]) -> None:
+    """The tokens that were taken out of input_tokens would have been billed as fresh input."""
+    report.double_counted_tokens += record.double_counted_tokens
+    cost = costs[0]
+    if len(costs) > 1:
+        cost = next((one for one in costs if record.model in (one.call.model, one.call.alias)), cost)
+    if cost.rates and cost.amount:
+        report.double_counted_cost += record.double_counted_tokens * cost.rates.input * cost.tariff.multiplier

@@ -1,13 +1,16 @@
 """Makes the bill from the report's settings."""
 
 from collections.abc import Callable, Iterator
+from datetime import datetime
+from itertools import chain
 
 from ..config.printable import make_printable
 from ..config.report import ReportSettings
 from ..ledger.opening import open_database
+from ..ledger.records import read_pages
 from ..prices.book import PriceBook
-from ..prices.list_prices import SOURCE
 from ..prices.price_file import read_prices
+from ..prices.price_list import BUNDLED, fetch_price_list
 from ..records.record import Record
 from ..shapes.file import load_shapes
 from .bill import BillReport, add_up
@@ -24,16 +27,21 @@ def build_report(
     settings: ReportSettings, show_progress: Callable[[float], None] | None = None
 ) -> BillReport:
     """`show_progress` is told what share of the period has been read."""
-    book = PriceBook(read_prices(settings.prices) if settings.prices else {})
+    price_list = fetch_price_list() if settings.update_prices else BUNDLED
+    book = PriceBook(read_prices(settings.prices, price_list) if settings.prices else None, price_list)
     tenants = read_tenants(settings.tenants) if settings.tenants else {}
     on_file = load_shapes(settings.shapes) if settings.shapes else []
-    sources = [make_printable(settings.prices.name), SOURCE] if settings.prices else [SOURCE]
+    sources = [*([make_printable(settings.prices.name)] if settings.prices else []), price_list.source]
     grouping = Grouping(settings.groupings, settings.zone, tenants)
     charts = Grouping(CHART_GROUPINGS, settings.zone, tenants) if settings.format == "html" else None
 
     with open_database(settings.locate_ledger(), "read") as database:
         period = choose_period(settings, database)
-        report = BillReport(period, settings.groupings, sources)
+        report = BillReport(period, settings.groupings, sources, price_list.as_of)
+        for record in chain.from_iterable(
+            read_pages(database, period.start, period.end, "stated_cost IS NOT NULL")
+        ):
+            book.note_figure(record)
         records = scan(database, period.start, period.end, on_file)
         add_up(
             report,
@@ -44,7 +52,9 @@ def build_report(
         )
         if not report.total.requests:
             report.notices.append(explain_emptiness(database, period))
-        elif charts or "tenant" in report.by:
+            return report
+        report.notices += _describe_prices(book, period)
+        if charts or "tenant" in report.by:
             report.notices += [
                 f"No request had the hash {key_hash} of --tenants."
                 " A spreadsheet may have made a number of it."
@@ -52,6 +62,13 @@ def build_report(
                 if may_be_rounded(key_hash) and key_hash not in (charts or grouping).keys_seen
             ]
     return report
+
+
+def _describe_prices(book: PriceBook, period: Period) -> Iterator[str]:
+    if (as_of := book.price_list.as_of) < min(period.last_day, datetime.now(period.zone).date()):
+        yield f"The price list is from about {as_of}, before the period's end; --update-prices renews it."
+    if unused := [make_printable(str(entry)) for entry in book.own.entries.values() if not entry.was_used]:
+        yield f"No request matched these entries of --prices: {', '.join(unused)}."
 
 
 def _follow(records: Iterator[Record], period: Period, show: Callable[[float], None]) -> Iterator[Record]:

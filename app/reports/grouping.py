@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from datetime import tzinfo
 from typing import TypeAlias
 
+from ..prices.book import Cost
 from ..records.record import Record
-from ..usage.charges import Charge
 
 RowKey: TypeAlias = tuple[str, ...]  # a value for each name, and '' for none
 
@@ -15,9 +15,11 @@ class Grouping:
         """`tenants` are by key hash, and win over a record's own."""
         self._tenants = tenants
         self.keys_seen: set[str] = set()  # those of `tenants` only
-        readers: dict[str, Callable[[Record, Charge], str | None]] = {
+        readers: dict[str, Callable[[Record, Cost], str | None]] = {
             "tenant": self._find_tenant,
-            "model": lambda _, call: call.model,
+            "model": lambda _, cost: cost.tariff.name,
+            "seller": lambda _, cost: cost.tariff.seller,
+            "deployment": lambda record, _: record.deployment,
             "key": lambda record, _: record.key_hash,
             "session": lambda record, _: record.session,
             "day": lambda record, _: record.started_at.astimezone(zone).date().isoformat(),
@@ -27,10 +29,10 @@ class Grouping:
         }
         self._readers = [readers[name] for name in names]
 
-    def make_key(self, record: Record, call: Charge) -> RowKey:
-        return tuple([read(record, call) or "" for read in self._readers])
+    def make_key(self, record: Record, cost: Cost) -> RowKey:
+        return tuple([read(record, cost) or "" for read in self._readers])
 
-    def _find_tenant(self, record: Record, _: Charge) -> str | None:
+    def _find_tenant(self, record: Record, _: Cost) -> str | None:
         if not record.key_hash or record.key_hash not in self._tenants:
             return record.tenant
         self.keys_seen.add(record.key_hash)

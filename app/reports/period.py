@@ -46,7 +46,8 @@ def choose_period(settings: ReportSettings, database: Database) -> Period:
     zone = settings.zone
     today = datetime.now(zone).date()
     if not (settings.since or settings.until):
-        return Period.of_month(settings.month or today, zone)
+        month = today.replace(day=1) - DAY if settings.month == "last" else settings.month
+        return Period.of_month(month or today, zone)
     if settings.since:
         return Period(settings.since, settings.until or max(today, settings.since), zone)
     last_day = settings.until or today

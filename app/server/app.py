@@ -37,7 +37,8 @@ def create_gateway(
         Api.OPENAI: settings.openai_url,
     }
     by_url = {url: Upstream(url, connect(url), shapes) for url in set(v1_urls.values()) if url}
-    return Gateway(settings, {api: by_url[url] for api, url in v1_urls.items() if url})
+    root = Upstream(settings.upstream, connect(settings.upstream), shapes, b"") if settings.upstream else None
+    return Gateway(settings, {api: by_url[url] for api, url in v1_urls.items() if url}, root)
 
 
 def create_app(
@@ -46,7 +47,7 @@ def create_app(
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[Mapping[str, Any]]:
         async with AsyncExitStack() as stack:
-            for service in (*(upstream.transport for upstream in gateway.upstreams.values()), *services):
+            for service in (*(upstream.transport for upstream in gateway.list_upstreams()), *services):
                 await stack.enter_async_context(service)
             yield {EXPLAINER: partial(explain_refusal, gateway)}
 

@@ -21,6 +21,7 @@ from ..records.sink import LineSink
 from ..shapes.registry import Registry
 from ..wire.server import Server, format_address, listen
 from .app import Service, create_app, create_gateway
+from .litellm import follow_deployments
 from .notices import UnmarkedRoutes, describe_shapes, describe_upstreams, send_notices_to_stderr
 from .shape_reload import ShapesInForce
 from .shape_sync import ShapeSync
@@ -57,6 +58,7 @@ def serve(settings: Settings) -> None:
             from .measuring import create_loop  # only measuring needs the price list
 
             loop = create_loop(gateway, sync, lambda: server.should_exit)
+            services.insert(0, follow_deployments(gateway, settings.measure_key.get_secret_value()))
             services.append(loop.run(sync.news))
 
         server: Server = Server(

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
-from ..usage.buckets import INPUT, Counts, format_inputs, has_cache_activity
+from ..usage.buckets import INPUT, Counts, format_inputs, has_cache_activity, keep_counts
 from ..usage.litellm import VERSION_HEADER, GetHeader
 from ..usage.request import Requested
 from ..usage.verdicts import Outcome, Reported, Verdict, apply_treatment
@@ -42,9 +42,17 @@ class ShapeMatch(Struct, frozen=True, gc=False):
             return shape
         # Such a request may get an answer with other traits, and measuring again would not help.
         if features := self.requested.special_features:
-            return Verdict(Outcome.UNMEASURED_REQUEST, f"{self.route} was measured without {features[0]!r}")
-        if isinstance(shape, Verdict):
-            return shape
+            reason = f"{self.route} was measured without {features[0]!r}"
+            is_billable = (
+                isinstance(shape, ShapeInForce)
+                and _was_searched_by_vendor(features, reported)
+                and self._judge_counts(shape, reported, counts).buckets
+            )
+            treatment = shape.treatment if is_billable else None
+            return Verdict(Outcome.UNMEASURED_REQUEST, reason, None, treatment)
+        return shape if isinstance(shape, Verdict) else self._judge_counts(shape, reported, counts)
+
+    def _judge_counts(self, shape: ShapeInForce, reported: Reported, counts: Counts) -> Verdict:
         if suspension := self.suspended.get(shape.id):
             return suspension
         if key := _find_unmeasured_key(shape, reported):
@@ -103,6 +111,13 @@ class ShapeMatch(Struct, frozen=True, gc=False):
         if may_be_estimate and size > max(counts[INPUT] * MOST_BYTES_PER_TOKEN, SHORTEST_DOUBTED_BYTES):
             return f"is too few tokens for a prompt of {size:,} bytes"
         return None
+
+
+def _was_searched_by_vendor(features: Sequence[str], reported: Reported) -> bool:
+    """A layer that searches by itself reports only its last call, and no count of searches."""
+    tools = (reported.usage or {}).get("server_tool_use")
+    only_searches = all(feature.startswith("web_search_20") for feature in features)
+    return only_searches and "web_search_requests" in keep_counts(tools)
 
 
 def _find_unmeasured_key(shape: ShapeInForce, reported: Reported) -> str | None:

@@ -22,6 +22,7 @@ class Caveat(StrEnum):
     # Partial
     CUT_SHORT = auto()
     UNCOUNTED_PART = auto()
+    OTHER_ATTEMPTS = auto()
     # Unverified
     NOT_MEASURED = auto()
     HIDDEN_CALLS = auto()
@@ -31,11 +32,15 @@ class Caveat(StrEnum):
     TOO_LARGE = auto()
     OTHER_GATEWAY = auto()
     MAYBE_REPLAYED = auto()
+    OTHER_PATH = auto()
     OLD_LOG = auto()
     NO_CREATION = auto()
     # Unknown
     NO_USAGE = auto()
     NO_ANSWER = auto()
+    CUT_BEFORE_COUNTS = auto()
+    MAY_HAVE_WORKED = auto()
+    BATCH_NOT_FETCHED = auto()
     STILL_OPEN = auto()
     IN_BACKGROUND = auto()
     UNREAD_ENDPOINT = auto()
@@ -59,6 +64,7 @@ class Charge(Struct, frozen=True, omit_defaults=True, gc=False):
     inference_geo: str | None = None
     refusal: str | None = None  # if the model refused: the category, or "uncategorized"
     alias: str | None = None  # what the response called the model, where a router named the real one
+    prompts_up_to: int | None = None  # if it adds up calls of a batch: none had a longer prompt
     # If the model was called more than once: each call. A long prompt raises the price of its own call only.
     calls: tuple["Charge", ...] = ()
 
@@ -91,7 +97,12 @@ def sum_by_model(calls: Sequence[Charge]) -> tuple[Charge, ...]:
     by_model: dict[str | None, list[Charge]] = {}
     for call in calls:
         by_model.setdefault(call.model, []).append(call)
-    return tuple(group[0] if len(group) == 1 else _add_up(group) for group in by_model.values())
+    return tuple(
+        group[0]
+        if len(group) == 1
+        else structs.replace(add_calls(group), calls=tuple(group), prompts_up_to=None)
+        for group in by_model.values()
+    )
 
 
 def list_calls(charges: Sequence[Charge]) -> Sequence[Charge]:
@@ -107,6 +118,6 @@ def add_tokens(charges: Sequence[Charge]) -> Buckets:
     return Buckets(*(sum(getattr(charge, name) for charge in charges) for name in COUNTS))
 
 
-def _add_up(calls: list[Charge]) -> Charge:
+def add_calls(calls: list[Charge]) -> Charge:
     sums = {name: sum(getattr(call, name) for call in calls) for name in _SUMMED}
-    return structs.replace(calls[-1], **sums, calls=tuple(calls))
+    return structs.replace(calls[-1], **sums)

@@ -4,11 +4,14 @@ In all of them the prompt count is the whole prompt, and the cache counts are pa
 They differ in the names of those parts.
 """
 
+import re
+from collections.abc import Iterator
 from enum import Enum, auto
 from typing import Any
 
 from .buckets import (
     COUNT_LIMIT,
+    COUNTS,
     CREATION,
     INPUT,
     OUTPUT,
@@ -77,12 +80,21 @@ MEANINGS = {
     "num_server_side_tools_used": Meaning.UNPRICED,  # xAI
     "num_search_queries": Meaning.UNPRICED,  # Perplexity
 }
+# Numbers that set no price: parts of a count that is read elsewhere, Messages' own, and what is no count.
+_is_harmless = re.compile(
+    r"(prompt|completion)_tokens_details\.(text|thinking|(accepted|rejected)_prediction)_tokens$"
+    r"|prompt_tokens_details\.(image_tokens|cached_tokens_details\.text_tokens)$|reasoning_tokens$"
+    r"|cache_creation\.ephemeral_(5m|1h)_input_tokens$|server_tool_use\.(web_fetch|tool_search)_requests$"
+    r"|fallback_credit|.*(cost|latency|time\b|timings|_ms$|_per_s|_version$)"
+).match
+_UNKNOWN_KEPT = 8
 _CHAT_SPELLING = {
     "input_tokens": "prompt_tokens",
     "input_tokens_details": "prompt_tokens_details",
     "output_tokens": "completion_tokens",
     "output_tokens_details": "completion_tokens_details",
 }
+_PLAIN_KEYS = {*COUNTS, TOTAL, "prompt_tokens", "completion_tokens"}
 _DEPTH = 3
 _INCLUSIVE = Treatment("folded", "folded")
 
@@ -183,3 +195,21 @@ def _split(counts: dict[Meaning, int], figures: _Figures) -> Buckets:
         prompt = max(prompt, read)
         written = min(written, prompt - read)
     return make_exclusive({INPUT: prompt, CREATION: written, READ: read, OUTPUT: output}, _INCLUSIVE)
+
+
+def list_unknown_counts(usage: Usage | None) -> tuple[str, ...]:
+    """The numbers above zero, in a usage of any API, that no rule prices."""
+    if not usage or usage.keys() <= _PLAIN_KEYS:
+        return ()
+    unknown = (path for path, count in list_numbers(usage) if count > 0 and path not in MEANINGS)
+    return tuple(path[:80] for path in unknown if not _is_harmless(path))[:_UNKNOWN_KEPT]
+
+
+def list_numbers(members: Usage, prefix: str = "", depth: int = _DEPTH) -> Iterator[tuple[str, float]]:
+    """Each number with its path, in Chat's spelling. What is nested too deeply counts as a number."""
+    for key, value in members.items():
+        if type(value) is int or type(value) is float:
+            yield (prefix + key if prefix else _CHAT_SPELLING.get(key, key)), value
+        elif type(value) is dict and value:
+            path = prefix + key if prefix else _CHAT_SPELLING.get(key, key)
+            yield from list_numbers(value, f"{path}.", depth - 1) if depth else [(path, 1)]

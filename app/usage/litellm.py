@@ -1,7 +1,9 @@
 """What is known of LiteLLM: its headers, its response cache, and what its usage can hide."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
+
+import msgspec
 
 from .buckets import COUNTS, CREATION, READ, Usage
 
@@ -10,15 +12,20 @@ DEPLOYMENT_HEADER = "x-litellm-model-id"
 GROUP_HEADER = "x-litellm-model-group"
 MODEL_HEADER = "x-litellm-model-name"
 FALLBACKS_HEADER = "x-litellm-attempted-fallbacks"
+RETRIES_HEADER = "x-litellm-attempted-retries"
+API_BASE_HEADER = "x-litellm-model-api-base"
+GUARDRAILS_HEADER = "x-litellm-applied-guardrails"
 CACHE_HIT_HEADER = "x-litellm-cache-key"
 CALL_ID_HEADER = "x-litellm-call-id"
 COST_HEADER = "x-litellm-response-cost"
 KEY_HEADER = "x-litellm-api-key"
+VENDORS_PREFIX = "llm_provider-"
+DEPLOYMENTS_PATH = "/v1/model/info"
 
 # A pin is a response header that tells which release or deployment answered.
 # A LiteLLM behind another LiteLLM shows under the prefixed names.
-VERSION_HEADERS = (f"llm_provider-{VERSION_HEADER}", VERSION_HEADER)
-PINNED_HEADERS = tuple(sorted((f"llm_provider-{DEPLOYMENT_HEADER}", DEPLOYMENT_HEADER, *VERSION_HEADERS)))
+VERSION_HEADERS = (VENDORS_PREFIX + VERSION_HEADER, VERSION_HEADER)
+PINNED_HEADERS = tuple(sorted((VENDORS_PREFIX + DEPLOYMENT_HEADER, DEPLOYMENT_HEADER, *VERSION_HEADERS)))
 
 REMEMBERED_ANSWERS = 20_000
 SHORTEST_RANDOM_ID = 24  # servers that give every answer the same id use a short one
@@ -52,10 +59,60 @@ def has_unsplit_iterations(usage: Mapping[str, Any]) -> bool:
     return any(CREATION not in one and READ not in one for one in usage.get("iterations") or ())
 
 
-def read_cost(text: str | None) -> float | None:
-    """The dollars in `COST_HEADER`. LiteLLM sends a zero for a model that it has no price for."""
+def read_cost(figure: Any) -> float | None:
+    """In dollars. LiteLLM states a zero for a model that it has no price for."""
     try:
-        dollars = float(text or 0)
-    except ValueError:
+        dollars = float(figure or 0)
+    except (ValueError, TypeError, OverflowError):
         return None
     return dollars if 0 < dollars < 10**6 else None
+
+
+class ListedDeployment(NamedTuple):
+    groups: tuple[str, ...]  # the names under which callers reach it
+    model: str
+    api_base: str | None
+
+
+class DeploymentList(NamedTuple):
+    by_id: Mapping[bytes, ListedDeployment] = {}
+    groups: frozenset[str] = frozenset()
+
+
+class _Parameters(msgspec.Struct):
+    model: str = "*"
+    api_base: str | None = None
+
+
+class _Info(msgspec.Struct):
+    id: str = ""
+
+
+class _Entry(msgspec.Struct):
+    model_name: str
+    litellm_params: _Parameters
+    model_info: _Info
+
+
+class _Entries(msgspec.Struct):
+    data: list[_Entry]
+
+
+def parse_deployments(body: bytes) -> DeploymentList:
+    """The answer at `DEPLOYMENTS_PATH`, less the wildcard routes, whose ids say nothing of a model."""
+    try:
+        entries = msgspec.json.decode(body, type=_Entries).data
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        return DeploymentList()
+    by_id: dict[str, list[_Entry]] = {}
+    for entry in entries:
+        by_id.setdefault(entry.model_info.id, []).append(entry)
+    listed = {
+        key.encode(): ListedDeployment(
+            tuple(one.model_name for one in own), model, own[0].litellm_params.api_base
+        )
+        for key, own in by_id.items()
+        if key and "*" not in (model := own[0].litellm_params.model)
+        if all(one.litellm_params.model == model for one in own)
+    }
+    return DeploymentList(listed, frozenset(group for one in listed.values() for group in one.groups))

@@ -1,10 +1,9 @@
 """Reads the bill of an OpenAI-style response from a copy. The response itself is left alone."""
 
-import re
 from contextlib import suppress
 
 import msgspec
-from msgspec import Raw
+from msgspec import Raw, structs
 
 from .buckets import Unreadable, Usage
 from .charges import FREE, NOTHING_REPORTED, Bill, Caveat, Certainty
@@ -28,8 +27,14 @@ from .verdicts import Outcome, Reported, Verdict
 # response.incomplete is a whole answer that reached its token limit.
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.done")
 _UNFINISHED = ("queued", "in_progress")
-# Hosted tools that are billed for each call or by time. `tool_usage` counts only the searches.
-_find_paid_tools = re.compile(rb'"(web_search|file_search|code_interpreter|image_generation)_call"').findall
+# Hosted tools that are billed by time or by size, and the calls that cost only their tokens.
+_UNCOUNTED_CALLS = {"file_search_call", "code_interpreter_call", "image_generation_call"}
+_FREE_CALLS = {
+    *("function_call", "custom_tool_call", "computer_call", "local_shell_call", "apply_patch_call"),
+    *("mcp_call", "tool_search_call"),
+}
+_SEARCH_CALL = "web_search_call"
+_CALLS_KEPT = 1000
 
 
 class _Fields(msgspec.Struct, gc=False):
@@ -44,6 +49,7 @@ class _Fields(msgspec.Struct, gc=False):
     incomplete_details: Raw = ABSENT
     choices: Raw = ABSENT
     output: Raw = ABSENT
+    data: Raw = ABSENT
     item: Raw = ABSENT
     response: Raw = ABSENT
     usage: Raw = ABSENT
@@ -59,6 +65,13 @@ class _Choice(msgspec.Struct, gc=False):
     usage: Raw = ABSENT
 
 
+class _Item(msgspec.Struct, gc=False):
+    type: Raw = ABSENT
+    id: Raw = ABSENT
+    action: Raw = ABSENT
+
+
+_ITEMS = msgspec.json.Decoder(list[_Item] | _Item)
 _FIELDS = msgspec.json.Decoder(_Fields)
 _CHOICES = msgspec.json.Decoder(list[_Choice])
 
@@ -72,7 +85,8 @@ class _Facts:
         self._has_output = has_output
         self._is_fetched = is_fetched
         self._beside: Usage = {}
-        self._paid_tools: set[bytes] = set()
+        self._calls: set[str] = set()  # the types of the items that are not free
+        self._searches: dict[object, bool] = {}  # whether each is billed, by its id
         self._is_background: bool | None = None
 
     def take(self, fields: _Fields, choices: list[_Choice]) -> bool:
@@ -88,11 +102,13 @@ class _Facts:
                 fields.status
             )
             self._is_background = read_value(fields.background)
+        answer_id = read_string(fields.id) or old.id
         self.reported = Reported(
             usage or old.usage,
             read_string(fields.model) or old.model,
-            read_string(fields.id) or old.id,
+            answer_id,
             stop_reason or old.stop_reason,
+            has_changed_id=old.has_changed_id or bool(fields.choices and old.id and old.id != answer_id),
         )
         self.has_failed |= is_set(fields.error)
         for name in ("service_tier", "timings", "tool_usage"):
@@ -100,8 +116,23 @@ class _Facts:
                 self._beside[name] = read_value(value) or self._beside.get(name)
         for items in (fields.output, fields.item):  # a stream's last event may leave its items out
             if items and bytes(items).find(b'_call"') >= 0:
-                self._paid_tools.update(_find_paid_tools(items))
+                self._take_items(items)
         return bool(usage)
+
+    def _take_items(self, text: Raw) -> None:
+        try:
+            items = read_fields(_ITEMS, text, "the items")
+        except Unreadable:
+            items = []
+            self._calls.add("unreadable items")
+        for place, item in enumerate(items if isinstance(items, list) else [items]):
+            kind = (read_string(item.type) or "")[:80]
+            if kind.endswith("_call") and kind not in _FREE_CALLS and len(self._calls) < _CALLS_KEPT:
+                self._calls.add(kind)
+            if kind == _SEARCH_CALL and len(self._searches) < _CALLS_KEPT:
+                # Opening a page, or finding text in it, is no search.
+                action = get_text(read_value(item.action), "type") or "search"
+                self._searches[read_string(item.id) or place] = action == "search"
 
     def read(self, *, is_whole: bool, fault: str | None = None) -> Reading:
         is_whole = is_whole and not self.has_failed
@@ -110,7 +141,10 @@ class _Facts:
         if bill.certainty is Certainty.EXACT and not is_whole:
             bill = Bill(Certainty.PARTIAL, Caveat.CUT_SHORT, bill.calls)
         buckets = bill.calls[0].buckets if is_vouched_for else None
-        return Reading(Verdict(Outcome.PASSTHROUGH, fault or reason, buckets), bill, is_whole, self.reported)
+        reported = self.reported
+        if unknown_calls := self._calls and self._calls - _UNCOUNTED_CALLS - {_SEARCH_CALL}:
+            reported = structs.replace(reported, unpriced_parts=tuple(sorted(unknown_calls))[:8])
+        return Reading(Verdict(Outcome.PASSTHROUGH, fault or reason, buckets), bill, is_whole, reported)
 
     def _bill(self) -> tuple[Bill, str | None]:
         usage, is_running = self.reported.usage, self.reported.stop_reason in _UNFINISHED
@@ -120,9 +154,11 @@ class _Facts:
             return Bill(Certainty.UNKNOWN, Caveat.IN_BACKGROUND), None
         if not usage:
             return NOTHING_REPORTED, "the upstream reported no usage"
-        bill, reason = bill_usage(usage, self._beside, has_output=self._has_output)
-        counted = {b"web_search"} if self._beside.get("tool_usage") else set()
-        if bill.certainty is Certainty.EXACT and (self._paid_tools - counted or is_running):
+        beside = self._beside
+        if self._searches and not beside.get("tool_usage"):  # layers leave that out, and keep the items
+            beside = beside | {"tool_usage": {"web_search": {"num_requests": sum(self._searches.values())}}}
+        bill, reason = bill_usage(usage, beside, has_output=self._has_output)
+        if bill.certainty is Certainty.EXACT and (self._calls & _UNCOUNTED_CALLS or is_running):
             caveat = Caveat.CUT_SHORT if is_running else Caveat.UNCOUNTED_PART
             return Bill(Certainty.PARTIAL, caveat, bill.calls), None
         return bill, reason
@@ -211,6 +247,14 @@ class OpenAIStreamFilter:
                 self._may_have_ended = not choices or self._facts.reported.stop_reason is not None
                 return not self._hides_usage or any(map(_says_anything, choices))
         return True
+
+
+def read_whole_answer(document: Document) -> Reading:
+    """Of any endpoint. Raises Unreadable."""
+    fields, choices = _read_document(document)
+    facts = _Facts(has_output=not fields.data)
+    facts.take(fields, choices)
+    return facts.read(is_whole=True)
 
 
 def _may_matter(data: bytes) -> bool:

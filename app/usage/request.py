@@ -8,8 +8,19 @@ from operator import attrgetter
 import msgspec
 from msgspec import Raw
 
+from .asked import Asked
 from .buckets import Unreadable
-from .documents import ABSENT, Document, encode, is_set, read_fields, read_object, read_string, read_value
+from .documents import (
+    ABSENT,
+    Document,
+    encode,
+    get_text,
+    is_set,
+    read_fields,
+    read_object,
+    read_string,
+    read_value,
+)
 
 TOOLS_LIMIT = 4 * 1024 * 1024
 _OPTIONS_LIMIT = 1024
@@ -34,6 +45,13 @@ _SPECIAL_FIELDS = (
     "web_search_options",
 )
 _get_special_fields = attrgetter(*_SPECIAL_FIELDS)
+# Fields that set a price. The first five hold a term, and the others ask for an extra that may be billed.
+_PRICE_TERMS = ("service_tier", "speed", "inference_geo", "background_options", "billing_policy")
+_PRICE_EXTRAS = ("audio", "container", "modalities", "plugins", "search_parameters", "web_search_options")
+_get_price_fields = attrgetter(*_PRICE_TERMS, *_PRICE_EXTRAS)
+_STANDARD_TERMS = (None, "auto", "default", "standard", "standard_only", "global")
+_find_long_ttl = re.compile(rb'"ttl"\s*:\s*"(\d{1,3}h)"').search
+_RUN_BY_OPENAI_CLIENTS = ("apply_patch", "computer", "local_shell", "namespace")
 
 _BREAKPOINT = b'"cache_control"'
 _SEARCH_STEP = 64 * 1024
@@ -58,10 +76,16 @@ class _RequestFields(msgspec.Struct, gc=False):
 
 class _Tool(msgspec.Struct, gc=False):
     type: Raw = ABSENT
+    name: Raw = ABSENT
+    function: Raw = ABSENT
 
 
 _REQUEST: msgspec.json.Decoder[_RequestFields] = msgspec.json.Decoder(
-    msgspec.defstruct("Request", [(name, Raw, ABSENT) for name in _SPECIAL_FIELDS], bases=(_RequestFields,))
+    msgspec.defstruct(
+        "Request",
+        [(name, Raw, ABSENT) for name in dict.fromkeys((*_SPECIAL_FIELDS, *_PRICE_TERMS, *_PRICE_EXTRAS))],
+        bases=(_RequestFields,),
+    )
 )
 _TOOLS = msgspec.json.Decoder(list[_Tool])
 
@@ -74,6 +98,8 @@ class Requested(msgspec.Struct, frozen=True, gc=False):
     # The size of a Messages prompt's JSON without its media, and of the part up to its last `cache_control`.
     prompt_bytes: int = 0
     cacheable_bytes: int = 0
+    body_bytes: int = 0
+    asked: Asked | None = None
 
 
 def read_request(body: bytes | bytearray, *, is_messages: bool = True) -> Requested:
@@ -81,18 +107,48 @@ def read_request(body: bytes | bytearray, *, is_messages: bool = True) -> Reques
     try:
         request = read_fields(_REQUEST, body, "the request")
     except Unreadable:
-        return Requested()
+        return Requested(body_bytes=len(body))
     model = read_string(request.model)
     features = []
     if any(values := _get_special_fields(request)):
         features += [name for name, value in zip(_SPECIAL_FIELDS, values, strict=True) if is_set(value)]
-    if is_set(request.tools):
-        features += _list_server_tools(request.tools)
+    tools = _list_server_tools(request.tools) if is_set(request.tools) else []
+    features += tools
+    asked = _read_asked(request, body, tools)
     if not is_messages:
-        return Requested(model, special_features=tuple(features))
-
+        return Requested(model, False, tuple(features), 0, 0, len(body), asked)
     thinks = is_set(request.thinking) and read_object(request.thinking).get("type") != "disabled"
-    return Requested(model, thinks, tuple(features), *_measure_prompt(request, body))
+    return Requested(model, thinks, tuple(features), *_measure_prompt(request, body), len(body), asked)
+
+
+def _read_asked(request: _RequestFields, body: bytes | bytearray, tools: list[str]) -> Asked | None:
+    values, ttl_at = _get_price_fields(request), body.find(b'"ttl"')
+    if ttl_at < 0 and not tools and not any(values):
+        return None
+    tier, speed, region, background, billing, *extras = map(read_value, values)
+    billed = [name for name in tools if name not in _RUN_BY_OPENAI_CLIENTS]
+    billed += [
+        name for name, value in zip(_PRICE_EXTRAS, extras, strict=True) if value not in (None, [], ["text"])
+    ]
+    if tools and body.find(b'"container_upload"') >= 0:  # a file costs a container's time, with no tool call
+        billed.append("container_upload")
+    ttl = _find_long_ttl(body, ttl_at) if ttl_at >= 0 else None
+    asked = Asked(
+        _name_term(tier),
+        _name_term(speed),
+        _name_term(region),
+        cache_ttl=ttl[1].decode() if ttl else None,
+        completion_window=_name_term(
+            background.get("completion_window") if isinstance(background, dict) else None
+        ),
+        bill_to=_name_term(billing.get("bill_to") if isinstance(billing, dict) else billing),
+        tools=tuple(billed),
+    )
+    return None if asked == Asked() else asked
+
+
+def _name_term(value: object) -> str | None:
+    return None if value in _STANDARD_TERMS else (get_text({"term": value}, "term") or "unreadable")[:80]
 
 
 def _measure_prompt(request: _RequestFields, body: bytes | bytearray) -> tuple[int, int]:
@@ -134,10 +190,18 @@ def _list_server_tools(tools: Raw) -> list[str]:
     if len(tools) > TOOLS_LIMIT:
         return ["over 4 MiB of tools"]
     try:
-        kinds = {read_string(tool.type) for tool in read_fields(_TOOLS, tools, "tools") if tool.type}
+        # Gemini's own tools have neither a type nor a name.
+        listed = (
+            tool
+            for tool in read_fields(_TOOLS, tools, "tools")
+            if tool.type or not (tool.name or tool.function)
+        )
+        kinds = {read_string(tool.type) if tool.type else "a tool with no type" for tool in listed}
     except Unreadable:
         return ["tools that can't be read"]
-    return sorted(kind[:80] for kind in kinds if kind and not _is_client_tool(kind))[:_FEATURES_KEPT]
+    return sorted(ascii(kind)[1:-1][:80] for kind in kinds if kind and not _is_client_tool(kind))[
+        :_FEATURES_KEPT
+    ]
 
 
 def _find_last_breakpoint(text: memoryview) -> int:

@@ -250,6 +250,9 @@ class StreamFilter:
 
     def _read(self, *, ended_cleanly: bool = False) -> Reading:
         reported, progress, verdict = self._said.reported, self._said.progress, self._state.verdict
+        if verdict.outcome is Outcome.UNMEASURED_REQUEST and reported.is_final:
+            # It stays unmarked, but its last counts may show how it is billed.
+            verdict = structs.replace(verdict, treatment=self._assess().treatment)
         is_whole = progress is Progress.STOPPED or (progress is Progress.FINAL_DELTA and ended_cleanly)
         is_whole = is_whole and not isinstance(self._state, Aborted)
         bill = bill_message(reported, verdict, is_whole=is_whole)

@@ -62,6 +62,9 @@ class Reported(Struct, frozen=True, gc=False):
     has_uncounted_work: bool = False
     start_usage: Usage | None = None  # only a Messages stream has one
     is_final: bool = True  # False while a stream's counts may still be placeholders
+    has_changed_id: bool = False  # within a Chat stream
+    unpriced_parts: tuple[str, ...] = ()  # items of the answer that no rule prices
+    batch_files: dict[str, str] | None = None  # the batch whose results each file holds
 
 
 class Verdict(Struct, frozen=True, gc=False):

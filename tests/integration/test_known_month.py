@@ -24,6 +24,7 @@ GPT, GPT_PAST_272K, GPT_FLEX = "2.5 0 0 0.25 15", "5 0 0 0.5 22.5", "1.25 0 0 0.
 SOL_UNTIL_DECEMBER, SOL_FROM_DECEMBER = "4 5 0 0.4 20", "5 6.25 0 0.5 30"
 EMBEDDING = "0.13 0 0 0 0"
 SEARCH, US = Decimal("0.01"), Decimal("1.1")
+LITELLM = {"x-litellm-version": "1.108.22"}
 PERIOD = {"since": "2026-11-16", "until": "2026-12-15"}
 
 
@@ -39,7 +40,7 @@ class Month:
         flags = {"tenant_header": "x-team"}
         self.anthropic = MockedGateway(upstream="https://api.anthropic.com", **flags)
         self.openai = MockedGateway(upstream="https://api.openai.com", **flags)
-        self.layer = MockedGateway(wire.both_modes(UPSTREAM), **flags)
+        self.layer = MockedGateway(wire.both_modes(UPSTREAM, headers=LITELLM), **flags)
         self.records, self.bill = [], Counter()
         self.now = datetime(2026, 11, 20, tzinfo=UTC)
 
@@ -124,9 +125,8 @@ async def send_claude_traffic(month):
         await month.message("refusals", price, fable, usage("30000/0/0", output), **refusal)
 
     folded = wire.message(usage("19357/19349/-"))
-    await month.send(
-        "folded", cost(OPUS, 8, 19_349, output=2), month.layer, "/v1/messages", wire.request(), folded
-    )
+    price, headers = cost(OPUS, 8, 19_349, output=2), LITELLM | {"x-litellm-model-name": f"anthropic/{opus}"}
+    await month.send("folded", price, month.layer, "/v1/messages", wire.request(), folded, headers)
 
 
 async def send_openai_traffic(month):
@@ -146,9 +146,10 @@ async def send_openai_traffic(month):
     await month.send("embeddings", cost(EMBEDDING, 700_000), month.openai, "/v1/embeddings", request, answer)
 
     answer = {"model": gpt, "usage": {"prompt_tokens": 20_000, "completion_tokens": 600}}
+    named = LITELLM | {"x-litellm-model-name": f"openai/{gpt}"}
     for price, headers in ((cost(GPT, 20_000, output=600), {}), (0, {"x-litellm-cache-key": "a"})):
         await month.send(
-            "replay", price, month.layer, "/v1/chat/completions", {"model": gpt}, answer, headers
+            "replay", price, month.layer, "/v1/chat/completions", {"model": gpt}, answer, named | headers
         )
 
     finished = build_response("resp_slow", gpt, 90_000, 0, 20_000) | {"background": True}

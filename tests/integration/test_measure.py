@@ -251,7 +251,9 @@ def test_pins_that_never_repeat_cost_a_bounded_number_of_small_requests(front, m
 def test_pins_and_extra_keys_are_recorded(front, measure, path):
     pins = {"llm_provider-x-litellm-model-id": "inner", "x-litellm-version": "1.88.6"}
     front.put(
-        Simulator(altered(lambda usage: usage | {"cost": 1, "speed": "x"}), headers=pins | {"x-other": "1"})
+        Simulator(
+            altered(lambda usage: usage | {"cost": 0.001, "speed": "x"}), headers=pins | {"x-other": "1"}
+        )
     )
     assert measure() == 0
     assert [(shape["headers"], shape["extra_keys"]) for shape in load(path)] == [(pins, ["cost"])] * 4

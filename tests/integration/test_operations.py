@@ -190,6 +190,13 @@ def test_the_log_and_the_metrics_tell_one_story(upstream):
             "is_fetch": False,
             "double_counted_tokens": 19349,
             "sighting": None,
+            "asked": None,
+            "request_bytes": 112,
+            "api_host": None,
+            "routed_model": None,
+            "subscription": None,
+            "unpriced_parts": [],
+            "batch_files": None,
         }
         assert (no_usage["outcome"], no_usage["usage"], no_usage["complete"]) == ("passthrough", None, True)
         assert (left["outcome"], left["usage"], left["complete"], left["upstream_usage"]) == (

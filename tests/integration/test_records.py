@@ -218,7 +218,7 @@ async def test_the_facts_beside_an_openai_usage():
 @pytest.mark.parametrize(
     ("answer", "request_", "headers", "certainty"),
     [
-        ({"output": [{"type": "web_search_call"}]}, {}, {}, "partial"),
+        ({"output": [{"type": "file_search_call"}]}, {}, {}, "partial"),
         (
             {"output": [{"type": "code_interpreter_call"}], "tool_usage": {"web_search": {}}},
             {},

@@ -51,6 +51,7 @@ class Backend:
 
     outage                     It answers 503.
     drop                       It closes the connection in mid-stream.
+    overloaded                 On Chat Completions, a stream's second event is an error.
     no_usage                   It leaves out its final counts.
     folds_writes, folds_reads  On the Messages API, it leaves that bucket inside `input_tokens`.
     details_only               On Chat Completions, its cache counts are only in `prompt_tokens_details`.
@@ -97,17 +98,23 @@ class Backend:
         if fault == "outage":
             return _refuse(503, "the backend is down")
 
-        truth = self._count(model, request, self._explicit if endpoint in EXPLICIT else self._automatic)
-        self.calls.append(Call(model, path, request, truth))
-        answer = Answer(model, request, truth, _choose_tool(request), self, fault)
-        document, events = (EXPLICIT | AUTOMATIC)[endpoint](answer)
+        document, events = self.work(model, path, endpoint, request, fault)
         if not request.get("stream") and endpoint != "/converse-stream":
             return Response(json.dumps(document), media_type="application/json")
         is_binary = endpoint == "/converse-stream"
         media_type = "application/vnd.amazon.eventstream" if is_binary else "text/event-stream"
+        if fault == "overloaded":
+            events = [events[0], b'data: {"error": {"message": "overloaded", "code": 503}}\n\n']
         if fault == "drop":
             return DroppedStream(self._pace(events[: len(events) // 2]), media_type=media_type)
         return StreamingResponse(self._pace(events), media_type=media_type)
+
+    def work(self, model, path, endpoint, request, fault=None, **extras):
+        """Notes the call, and gives its JSON and its events."""
+        truth = self._count(model, request, self._explicit if endpoint in EXPLICIT else self._automatic)
+        self.calls.append(Call(model, path, request, truth))
+        answer = Answer(model, request, truth, _choose_tool(request), self, fault, **extras)
+        return (EXPLICIT | AUTOMATIC)[endpoint](answer)
 
     async def _pace(self, events):
         for event in events:

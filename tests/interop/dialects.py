@@ -19,6 +19,8 @@ class Answer(NamedTuple):
     tool: tuple | None  # The name and the arguments of the tool that it calls after its text.
     backend: object
     fault: str | None
+    searches: int = 0
+    compaction: tuple | None = None  # the counts of a call before this one
 
     @property
     def has_usage(self):
@@ -30,7 +32,13 @@ def messages(answer):
     counts = _count_for_messages(answer)
     lifetime = "1h" if '"ttl": "1h"' in json.dumps(answer.request) else "5m"
     split = {f"ephemeral_{ttl}_input_tokens": counts[CREATION] * (ttl == lifetime) for ttl in ("5m", "1h")}
+    if answer.searches:
+        counts["server_tool_use"] = {"web_search_requests": answer.searches}
+    if answer.compaction:
+        earlier = dict(zip(COUNTS, answer.compaction, strict=True)) | {"type": "compaction"}
+        counts["iterations"] = [earlier, counts | {"type": "message", "cache_creation": split}]
     usage = counts | {"cache_creation": split, "service_tier": "standard"}
+    usage |= {"speed": "fast"} if answer.request.get("speed") == "fast" else {}
 
     # Each block as it ends, as it starts, and the deltas between the two.
     blocks = [({"type": "text", "text": TEXT}, {"text": ""}, [("text", {"text": word}) for word in WORDS])]
@@ -38,6 +46,18 @@ def messages(answer):
         thought = {"type": "thinking", "thinking": "Hm.", "signature": "c2ln"}
         deltas = [("thinking", {"thinking": "Hm."}), ("signature", {"signature": "c2ln"})]
         blocks.insert(0, (thought, {"thinking": "", "signature": ""}, deltas))
+    for _ in range(answer.searches):
+        use = {
+            "type": "server_tool_use",
+            "id": _make_id("srvtoolu_"),
+            "name": "web_search",
+            "input": {"query": "q"},
+        }
+        result = {"type": "web_search_tool_result", "tool_use_id": use["id"], "content": []}
+        blocks[:0] = [
+            (use, {"input": {}}, [("input_json", {"partial_json": '{"query": "q"}'})]),
+            (result, {}, []),
+        ]
     if answer.tool:
         name, arguments = answer.tool
         use = {"type": "tool_use", "id": _make_id("toolu_01"), "name": name, "input": arguments}
@@ -47,7 +67,9 @@ def messages(answer):
     if stops := answer.request.get("stop_sequences"):
         ending = {"stop_reason": "stop_sequence", "stop_sequence": stops[0]}
     head = {"id": _make_id("msg_01"), "type": "message", "role": "assistant", "model": answer.model}
-    first = {key: value for key, value in usage.items() if key != "iterations"} | {OUTPUT: 0}
+    first = {key: value for key, value in usage.items() if key not in ("iterations", "server_tool_use")} | {
+        OUTPUT: 0
+    }
     opening = {"content": [], "stop_reason": None, "stop_sequence": None, "usage": first}
     events = [_event("message_start", message=head | opening)]
     for index, (block, empty, deltas) in enumerate(blocks):
@@ -69,7 +91,7 @@ def chat(answer):
     if answer.backend.has_writes and answer.fault != "details_only":
         # These two are what LiteLLM takes from a Claude-like backend.
         usage |= {CREATION: answer.truth.written, READ: answer.truth.read}
-    head = {"id": _make_id("chatcmpl-"), "created": 1, "model": answer.model}
+    head = {"id": _make_id("chatcmpl-"), "created": 1, "model": answer.model} | _echo_tier(answer)
     message = {"role": "assistant", "content": TEXT}
     deltas = [{"role": "assistant", "content": ""}, *({"content": word} for word in WORDS)]
     if answer.tool:
@@ -97,8 +119,10 @@ def responses(answer):
     part = {"type": "output_text", "text": TEXT, "annotations": []}
     item = {"id": _make_id("msg_"), "type": "message", "role": "assistant", "status": "completed"}
     head = {"id": _make_id("resp_"), "object": "response", "created_at": 1, "model": answer.model}
-    head |= {"parallel_tool_calls": True, "tool_choice": "auto", "tools": []}
-    document = head | {"status": "completed", "output": [item | {"content": [part]}]}
+    head |= {"parallel_tool_calls": True, "tool_choice": "auto", "tools": []} | _echo_tier(answer)
+    search = {"type": "web_search_call", "status": "completed", "action": {"type": "search", "query": "q"}}
+    searches = [search | {"id": _make_id("ws_")} for _ in range(answer.searches)]
+    document = head | {"status": "completed", "output": [item | {"content": [part]}, *searches]}
     document |= _if_reported(answer, usage)
     place = {"item_id": item["id"], "output_index": 0, "content_index": 0}
     steps = [
@@ -172,6 +196,10 @@ def _count_inclusively(answer, prompt_key, output_key):
         output_key: output,
         "total_tokens": sum(answer.truth),
     }
+
+
+def _echo_tier(answer):
+    return {"service_tier": tier} if (tier := answer.request.get("service_tier")) else {}
 
 
 def _if_reported(answer, usage):

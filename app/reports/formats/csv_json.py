@@ -3,15 +3,16 @@
 import csv
 import json
 import re
-from typing import TextIO
+from typing import Any, TextIO
 
 from ...config.printable import make_printable
-from ...prices.price_file import suggest_entry
+from ...prices.suggestions import suggest_model
 from ...usage.buckets import COUNTS
 from ..bill import BillReport, BillRow
 from .text import format_decimal
 
 _FIGURES = ("requests", *COUNTS, "cost", "exact_cost", "unknown_requests", "unpriced_requests")
+_LATER_FIGURES = ("unreported_cost", "subscription_value")  # last in a CSV, where columns have their places
 # Where a spreadsheet could take text for a formula. In many countries it splits cells at a semicolon.
 _FORMULA = re.compile(r"(^|;)(?=[\s\"]*[-=+@\uff0d\uff1d\uff0b\uff20])")
 
@@ -22,13 +23,17 @@ def write_csv(report: BillReport, out: TextIO) -> None:
     context = (period.first_day, period.last_day, period.zone, _defuse(", ".join(report.price_sources)))
     constants = tuple(map(str, context))
     writer = csv.writer(out)
-    writer.writerow((*report.by, *_FIGURES, "not_exact", "since", "until", "timezone", "prices"))
+    writer.writerow(
+        (*report.by, *_FIGURES, "not_exact", "since", "until", "timezone", "prices", *_LATER_FIGURES)
+    )
     for row in report.rows:
         figures = _list_figures(row)
         if row.is_unpriced:
             figures[_FIGURES.index("cost")] = ""
         reasons = " | ".join(f"{count} {reason}" for reason, count in row.list_reasons())
-        writer.writerow((*map(_defuse, row.key), *figures, _defuse(reasons), *constants))
+        writer.writerow(
+            (*map(_defuse, row.key), *figures, _defuse(reasons), *constants, *_list_later_figures(row))
+        )
 
 
 def write_json(report: BillReport, out: TextIO) -> None:
@@ -45,7 +50,8 @@ def write_json(report: BillReport, out: TextIO) -> None:
         "currency": "USD",
         "prices": report.price_sources,
         "notices": report.notices,
-        "total": dict(zip(_FIGURES, _list_figures(report.total), strict=True))
+        "prices_as_of": str(report.prices_as_of),
+        "total": _name_figures(report.total)
         | {
             "cache_savings": format_decimal(report.cache_savings),
             "double_counted_tokens": report.double_counted_tokens,
@@ -57,6 +63,8 @@ def write_json(report: BillReport, out: TextIO) -> None:
                 "reason": str(reason),
                 "requests": requests,
                 "cost": None if cost is None else format_decimal(cost),
+                "remedy": reason.remedy,
+                "suggestions": report.list_suggestions(reason),
             }
             for reason, requests, cost in report.list_reasons()
         ],
@@ -65,7 +73,7 @@ def write_json(report: BillReport, out: TextIO) -> None:
                 "model": model or None,
                 "requests": one.requests,
                 "tokens": one.tokens,
-                "add_to_prices": suggest_entry(model),
+                "add_to_prices": suggest_model(model),
             }
             for model, one in report.list_unpriced()
         ],
@@ -73,13 +81,23 @@ def write_json(report: BillReport, out: TextIO) -> None:
     }
     # The rows are written one by one, since there may be millions.
     out.write(json.dumps(head, indent=2).removesuffix("\n}") + ',\n  "rows": [')
-    names, separator = (*report.by, *_FIGURES, "not_exact"), "\n    "
+    separator = "\n    "
     for row in report.rows:
+        names = {name: value or None for name, value in zip(report.by, row.key, strict=True)}
         reasons = {str(reason): count for reason, count in row.list_reasons()}
-        values = (*(name or None for name in row.key), *_list_figures(row), reasons)
-        out.write(separator + json.dumps(dict(zip(names, values, strict=True))))
+        out.write(separator + json.dumps(names | _name_figures(row) | {"not_exact": reasons}))
         separator = ",\n    "
     out.write("\n  ]\n}\n")
+
+
+def _name_figures(row: BillRow) -> dict[str, Any]:
+    return dict(
+        zip((*_FIGURES, *_LATER_FIGURES), (*_list_figures(row), *_list_later_figures(row)), strict=True)
+    )
+
+
+def _list_later_figures(row: BillRow) -> list[str]:
+    return [format_decimal(row.unreported_cost), format_decimal(row.subscription_value)]
 
 
 def _list_figures(row: BillRow) -> list[int | str]:

@@ -6,10 +6,10 @@ from importlib.metadata import version
 from itertools import chain, pairwise
 from typing import TextIO
 
-from ...prices.price_file import suggest_entry
+from ...prices.suggestions import suggest_model
 from ..bill import BillReport, BillRow
 from .charts import plan_charts
-from .table import FIGURE_HEADINGS, UNPRICED_SHOWN, format_figures, summarize_reasons
+from .table import FIGURE_HEADINGS, SUGGESTIONS_SHOWN, UNPRICED_SHOWN, format_figures, summarize_reasons
 from .text import count_things, format_money, format_share, show_name
 
 
@@ -34,7 +34,7 @@ def write_page(report: BillReport, out: TextIO) -> None:
         "name": show_name,
         "figures": format_figures,
         "reasons": summarize_reasons,
-        "prices_entry": suggest_entry,
+        "prices_entry": suggest_model,
         "percent": "{:.2f}%".format,
     }
     now = datetime.now(report.period.zone)
@@ -45,6 +45,7 @@ def write_page(report: BillReport, out: TextIO) -> None:
         charts=plan_charts(report) if report.total.cost else None,
         headings=FIGURE_HEADINGS,
         unpriced_shown=UNPRICED_SHOWN,
+        suggestions_shown=SUGGESTIONS_SHOWN,
         made_at=f"{now:%Y-%m-%d %H:%M}",
         is_unfinished=now < report.period.end,
         version=version("usage-gateway"),

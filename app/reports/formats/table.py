@@ -7,12 +7,13 @@ from typing import TextIO
 
 from rich.cells import cell_len
 
-from ...prices.price_file import suggest_entry
+from ...config.printable import make_printable
+from ...prices.suggestions import suggest_model
 from ..bill import BillReport, BillRow
 from .text import count_things, format_money, format_share, show_name
 
 FIGURE_HEADINGS = ("requests", "input", "cache write", "cache read", "output", "cost")
-UNPRICED_SHOWN = 20
+UNPRICED_SHOWN, SUGGESTIONS_SHOWN = 20, 5
 _WIDEST_NAME = 48  # a longer name pushes its own line to the right, and no other
 
 
@@ -47,7 +48,7 @@ def describe_unpriced(report: BillReport) -> Iterator[str]:
     yield "Fill in these lines, and add them to the file that you give as --prices:"
     for model, one in report.list_unpriced()[:UNPRICED_SHOWN]:
         yield f"\n# {count_things(one.requests, 'request')}, {count_things(one.tokens, 'token')}"
-        yield suggest_entry(model)
+        yield suggest_model(model)
     if len(report.unpriced) > UNPRICED_SHOWN:
         yield "\n# --format json lists the other models."
 
@@ -82,6 +83,10 @@ def _format_notes(report: BillReport) -> Iterator[str]:
         yield f"Exact: {format_money(total.exact_cost)}, which is {share} of the cost."
         if total.unpriced_requests or total.unknown_requests:
             yield "The cost is incomplete: it leaves out the unpriced and unknown requests below."
+    if total.unreported_cost:
+        yield f"Answers that were cut before their counts add roughly {format_money(total.unreported_cost)}."
+    if total.subscription_value:
+        yield f"Subscriptions paid for requests worth {format_money(total.subscription_value)}."
     if report.settled_requests:
         yield f"Later measurements settled {count_things(report.settled_requests, 'unverified request')}."
     if savings:
@@ -95,6 +100,12 @@ def _format_notes(report: BillReport) -> Iterator[str]:
         for reason, requests, cost in report.list_reasons():
             amount = "not in the cost" if cost is None else format_money(cost)
             yield f"  {reason} ({count_things(requests, 'request')}, {amount})"
+            yield f"      {reason.remedy[0].upper()}{reason.remedy[1:]}."
+            suggestions = report.list_suggestions(reason)
+            for line in "\n".join(suggestions[:SUGGESTIONS_SHOWN]).split("\n") if suggestions else ():
+                yield f"        {make_printable(line)}"
+            if len(suggestions) > SUGGESTIONS_SHOWN:
+                yield "        # --format json lists the others."
     if report.unpriced:
         yield ""
         yield from describe_unpriced(report)

@@ -11,7 +11,7 @@ from tests.support.process import run_command
 from tests.support.records import build_record
 from tests.support.reports import read_report, render_report
 from usage_gateway.cli.main import main
-from usage_gateway.prices.list_prices import SOURCE
+from usage_gateway.prices.price_list import BUNDLED
 from usage_gateway.usage.charges import Caveat, Certainty, Charge
 
 MARKUP = '"></bdi><script src=//x.test></script>[red]\x1b[2J\u202e\n'
@@ -35,7 +35,7 @@ def ledger(tmp_path_factory):
 @pytest.mark.parametrize("format", ["table", "csv", "json", "html"])
 def test_every_format_says_what_is_not_exact_and_holds_no_control_character(ledger, format):
     text = render_report(ledger, format)
-    for part in ("answer was cut short", "model has no price", SOURCE, "2027-01-31"):
+    for part in ("answer was cut short", "model has no price", BUNDLED.source, "2027-01-31"):
         assert part in text
     assert re.sub(r"\r?\n", "", text).isprintable()
 

@@ -132,7 +132,7 @@ def test_a_shape_settles_nothing_from_before_a_record_that_contradicts_it(ledger
     january, february = (
         pick(read_report(ledger_flag, by="tenant", month=m), "not_exact") for m in ("2027-01", "2027-02")
     )
-    assert (bool(january["before"]), bool(february["after"])) == (disproves, False)
+    assert ["unverified" in str(one) for one in (january["before"], february["after"])] == [disproves, False]
 
 
 def test_only_the_first_matching_measurement_of_the_next_seven_days_settles(ledger_flag):

@@ -144,9 +144,9 @@ def test_sums_equal_each_call_priced_by_itself(ledger_flag, monkeypatch, by):
             )
         moment = at("2026-11-30") + timedelta(minutes=30 * chance.randrange(96))
         names = {"tenant": chance.choice("ab"), "session": str(chance.randrange(100))}
-        records.append(build_record(started_at=moment, charges=(call,), **names))
-        rates = PriceBook({}).find_rates("", call, moment)
-        cost = rates.apply(call)
+        upstream = f"https://api.{'anthropic' if 'claude' in call.model else 'openai'}.com"
+        records.append(build_record(started_at=moment, charges=(call,), upstream=upstream, **names))
+        (cost,) = PriceBook().price(records[-1])
         costs[names[by]] += cost.amount
         exact_costs[names[by]] += 0 if cost.doubt else cost.amount
     fill_ledger(ledger_flag, records)

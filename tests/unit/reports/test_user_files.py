@@ -6,7 +6,8 @@ from tests.support.ledgers import fill_ledger
 from tests.support.records import build_record
 from tests.support.reports import pick, read_report
 from usage_gateway.config.errors import SetupError
-from usage_gateway.prices.price_file import read_prices, suggest_entry
+from usage_gateway.prices.price_file import read_prices
+from usage_gateway.prices.suggestions import suggest_model
 from usage_gateway.reports.tenants import read_tenants
 from usage_gateway.usage.charges import Charge
 
@@ -22,25 +23,50 @@ def save(tmp_path):
     return save
 
 
-def test_own_prices_are_found_by_model_then_by_alias_and_win_over_the_list(tmp_path, save):
+def price_with(ledger, prices, charges, **fields):
+    fill_ledger(ledger, [build_record(charges=(one,), upstream="http://layer", **fields) for one in charges])
+    return read_report(ledger, by="model", prices=prices)
+
+
+def test_an_entry_prices_its_model_or_alias_and_never_another_listed_model(tmp_path, save):
     prices = """\ufeff
         [models.house]
         like = "claude-sonnet-4-6"
-        [models."claude-opus-4-8"]
+        [models.own]
         input =\xa00.10
         output = "$0.40"
         [models.llama-3.1]
-        like = "claude-opus-4-8"
+        like = "own"
         [models.deepseek-r1]
         like = "deepseek-r1"
+        multiplier = 0.5
+        [models.typo]
+        input = 1
     """
-    names = [("gpt-5.2", "house"), ("claude-opus-4-8", "house"), ("llama-3.1", None), ("deepseek-r1", None)]
+    names = [
+        ("vllm/x", "house"),
+        ("gpt-5.2", "house"),
+        ("own", "house"),
+        ("llama-3.1", None),
+        ("deepseek-r1", None),
+    ]
     charges = [Charge(model, MILLION, 0, MILLION, MILLION, alias=alias) for model, alias in names]
-    fill_ledger(tmp_path / "ledger", [build_record(charges=(charge,)) for charge in charges])
-    report = read_report(tmp_path / "ledger", by="model", prices=save(prices))
-    expected = {"gpt-5.2": "18.3", "claude-opus-4-8": "0.6", "llama-3.1": "0.6", "deepseek-r1": "0.72"}
-    assert pick(report, "exact_cost") == expected
+    report = price_with(tmp_path / "ledger", save(prices), charges)
+    expected = {"x": "18.3", "gpt-5.2": "0", "own": "0.6", "llama-3.1": "0.6", "deepseek-r1": "0.36"}
+    assert (pick(report, "exact_cost"), pick(report, "cost")["gpt-5.2"]) == (expected, "15.925")
     assert report["prices"][0] == "mine"
+    assert 'No request matched these entries of --prices: [models."typo"].' in report["notices"]
+
+
+def test_each_suggestion_makes_its_requests_exact_once_it_is_filled_in(tmp_path, save):
+    charges = [Charge("claude-opus-4-8", MILLION, 0, 0, 0)]
+    bedrock = [Charge("bedrock/us.anthropic.claude-sonnet-4-6", MILLION, 0, 0, 0, alias="team")]
+    price_with(tmp_path / "ledger", None, charges)
+    report = price_with(tmp_path / "ledger", None, bedrock, deployment="d", litellm_version="1")
+    assert (report["total"]["cost"], report["total"]["exact_cost"]) == ("8.3", "0")
+    lines = "\n".join(one for reason in report["not_exact"] for one in reason["suggestions"])
+    report = read_report(tmp_path / "ledger", prices=save(lines.replace("# ", "")))
+    assert (report["total"]["exact_cost"], report["not_exact"]) == ("8.3", [])
 
 
 @pytest.mark.parametrize(
@@ -61,7 +87,9 @@ def test_own_prices_are_found_by_model_then_by_alias_and_win_over_the_list(tmp_p
             (f"[models.a]\ninput = {bad}", "number of dollars")
             for bad in ("-1", "nan", "inf", "true", "'1,5'")
         ),
-        ("[models.a]".encode("utf-16"), "save it as UTF-8"),
+        ("[sellers.opnai]\nmultiplier = 0.9", "'opnai' is not a seller"),
+        ("[sellers.openai]\nmultiplier = 85", "0.85 for 15% off"),
+        ("[upstreams.litellm]\nseller = 'openai'", "http"),
     ],
 )
 def test_a_bad_prices_file_is_explained(save, content, cause):
@@ -71,11 +99,11 @@ def test_a_bad_prices_file_is_explained(save, content, cause):
 
 def test_the_suggested_lines_name_the_model_and_price_nothing_until_filled_in(save):
     name = 'a"]\n[models.b\\\x1b\u202e'
-    assert tomllib.loads(suggest_entry(name)) == {"models": {name: {}}}
+    assert tomllib.loads(suggest_model(name)) == {"models": {name: {}}}
     with pytest.raises(SetupError, match="give either"):
-        read_prices(save(suggest_entry(name)))
-    filled = suggest_entry("azure/gpt-5.4").replace("# like", "like")
-    assert read_prices(save(filled))["azure/gpt-5.4"].name == "openai/gpt-5.4"
+        read_prices(save(suggest_model(name)))
+    filled = suggest_model("azure/gpt-5.4").replace("# like", "like")
+    assert read_prices(save(filled)).entries["models", "azure/gpt-5.4"].like.name == "openai/gpt-5.4"
 
 
 @pytest.mark.parametrize(
@@ -84,6 +112,8 @@ def test_the_suggested_lines_name_the_model_and_price_nothing_until_filled_in(sa
         'key_hash,tenant\n0012345678ab,"Café, Inc"',
         "\ufeffKeys of 2027\r\n\r\nTenant;Owner;Key Hash\r\n Café, Inc ;x; 0012345678AB \r\n;;\r\n",
         "key_hash\ttenant\r'0012345678ab\tCafé, Inc\r# a note\r0012345678ab\tCafé, Inc",
+        "key_hash\ttenant\r\n0012345678ab\tCafé, Inc\r\n".encode("utf-16"),
+        "key_hash;tenant\r\n0012345678ab;Café, Inc\r\n".encode("cp1252"),
         "key_hash, tenant\n0012345678ab" + "f" * 52 + ', "Café, Inc"',
     ],
 )
@@ -116,4 +146,4 @@ def test_the_tenants_file_wins_over_the_header_and_a_rounded_hash_is_noticed(tmp
     tenants = save("key_hash,tenant\naaaaaaaaaaaa,file\nbbbbbbbbbbbb,file\n123456789000,rounded")
     report = read_report(tmp_path / "ledger", by="tenant", tenants=tenants)
     assert pick(report, "requests") == {"file": 2, "header": 1, "None": 1}
-    assert ["123456789000" in notice for notice in report["notices"]] == [True]
+    assert sum("123456789000" in notice for notice in report["notices"]) == 1

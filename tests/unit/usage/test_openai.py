@@ -85,5 +85,5 @@ def test_without_done_only_a_clean_end_shows_that_every_choice_has_finished(endi
 
 def test_a_paid_tool_that_only_an_item_event_shows():
     first, *_, last = stream_response("m", RESPONSES)
-    item = event("response.output_item.done", item={"type": "web_search_call"})
+    item = event("response.output_item.done", item={"type": "file_search_call"})
     assert feed(OpenAIStreamFilter(), [first, item, last]).bill.certainty == "partial"

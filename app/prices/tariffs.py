@@ -1,0 +1,137 @@
+"""A tariff is the price of one model from one source, on any terms and at any time."""
+
+import re
+from bisect import bisect_left, bisect_right
+from datetime import UTC, date, datetime, time
+from decimal import Decimal
+
+from genai_prices.types import ConditionalPrice, StartDateConstraint, TieredPrices, TimeOfDateConstraint
+from msgspec import structs
+
+from ..usage.charges import Charge
+from .doubts import Doubt
+from .names import find_common_name, is_moving_alias
+from .price_file import Entry, OwnPrices
+from .price_list import Listing, PriceList
+from .rates import UNITS, WAIVED, Rates, find_rates
+from .sellers import STATED_COSTS, WRONGLY_LISTED
+from .sources import Source, find_offer
+
+# Anthropic bills a refusal that came before any output only in some categories.
+BILLED_REFUSALS = ("bio", "frontier_llm", "reasoning_extraction")
+FREE_REFUSALS = ("cyber", "cryptanalysis", "general_harms")
+_FINEST_RATE = Decimal("1e-16")
+_NO_TERMS = Charge(None, 0, 0, 0, 0)
+
+
+class Tariff:
+    def __init__(self, source: Source, own: OwnPrices, price_list: PriceList) -> None:
+        seller, listing, self.unconfirmed = find_offer(source, own, price_list)
+        self.source, self.seller = source, seller.id if seller else ""
+        self.is_plan = bool(seller and seller.is_plan)
+        self.name = find_common_name(source.model) if listing or source.alias else source.model
+        self.entry = entry = own.find_entry(source.deployment, source.model, source.alias, listing)
+        self.listing = (
+            (entry and entry.like) or listing or (entry.named if entry and not entry.rates else None)
+        )
+        self.multiplier = own.find_multiplier(
+            entry, self.seller or (self.listing.provider if self.listing else "")
+        )
+        is_upstream = not source.deployment and self.unconfirmed is not Doubt.SELLER_UNKNOWN
+        self.read_stated_cost = STATED_COSTS.get(self.seller) if is_upstream else None
+        self._doubt, self._premium = None, Decimal(1)
+        if listing and not (entry and entry.like):
+            self._doubt = _distrust_listing(source.model, listing)
+            if seller and re.match(seller.premium_models, listing.model.id):
+                self._premium = seller.premium
+        # The rates stay the same between these.
+        self._prompt_sizes, self._moments, self._times_of_day = _list_steps(self.listing)
+        self._rates: dict[tuple[object, ...], Rates | None] = {}
+
+    @property
+    def priced_as(self) -> str | None:
+        """None if it has priced nothing."""
+        if not any(self._rates.values()):
+            return None
+        return (
+            f"--prices/{self.entry.name}"
+            if self.entry and self.entry.rates
+            else self.listing and self.listing.name
+        )
+
+    def get_rates(self, call: Charge, moment: datetime) -> Rates | None:
+        """Before any multiplier. None if the call is unpriced. `moment` is in UTC."""
+        if call.refusal and not call.output_tokens and call.refusal not in BILLED_REFUSALS:
+            if call.refusal in FREE_REFUSALS:
+                return WAIVED
+            # A layer can report another vendor's filter as a refusal too.
+            if (
+                call.refusal != "uncategorized"
+                or "claude" in f"{call.model} {self.listing and self.listing.name}".lower()
+            ):
+                return structs.replace(WAIVED, doubt=Doubt.REFUSAL)
+        size = (
+            call.prompts_up_to
+            or call.input_tokens + call.cache_creation_input_tokens + call.cache_read_input_tokens
+        )
+        key = (
+            call.service_tier,
+            call.speed,
+            call.inference_geo,
+            bisect_left(self._prompt_sizes, size),
+            bisect_right(self._moments, moment),
+            (bisect_right(self._times_of_day, moment.time()), moment.date()) if self._times_of_day else None,
+        )
+        if key not in self._rates:
+            self._rates[key] = self._find_rates(call, moment, size)
+        return self._rates[key]
+
+    def changes_between(self, smaller: int, larger: int) -> bool:
+        """Whether two prompts of these sizes have other rates."""
+        return bisect_left(self._prompt_sizes, smaller) != bisect_left(self._prompt_sizes, larger)
+
+    def _find_rates(self, call: Charge, moment: datetime, size: int) -> Rates | None:
+        rates = self.listing and find_rates(self.listing, call, moment, size)
+        if self.entry and self.entry.rates:
+            standard = self.listing and find_rates(self.listing, _NO_TERMS, moment, 0)
+            if rates and standard and standard.input:
+                return _keep_in_proportion(self.entry, rates, standard)
+            return find_rates(self.entry.as_listing(), call, moment, size)
+        return rates and structs.replace(rates.scale_tokens(self._premium), doubt=self._doubt or rates.doubt)
+
+
+def _distrust_listing(name: str, listing: Listing) -> Doubt | None:
+    if is_moving_alias(name):
+        return Doubt.MOVING_ALIAS
+    wrong = WRONGLY_LISTED.get(listing.provider)
+    return Doubt.LIST_WRONG if wrong and re.search(wrong, name.lower()) else None
+
+
+def _keep_in_proportion(entry: Entry, listed: Rates, standard: Rates) -> Rates:
+    """The entry's rates, with the listing's other rates and thresholds in proportion to them."""
+    rates, gaps, ratio = {}, [], entry.rates["input"] / standard.input
+    for unit, (count, _) in UNITS.items():
+        usual = getattr(standard, unit)
+        own = entry.rates.get(unit, usual if unit == "search" else usual * ratio)
+        rates[unit] = (own * getattr(listed, unit) / usual if usual else own).quantize(_FINEST_RATE)
+        if unit not in entry.rates or getattr(listed, unit) != usual:
+            gaps.append((count, Doubt.IN_PROPORTION))
+    return Rates(**rates, doubt=Doubt.CONTEXT if listed.doubt is Doubt.CONTEXT else None, gaps=tuple(gaps))
+
+
+def _list_steps(listing: Listing | None) -> tuple[list[int], list[datetime], list[time]]:
+    """The prompt sizes, the moments and the times of day in UTC at which a model's rates change."""
+    sizes, moments, times_of_day = set[int](), set[datetime](), set[time]()
+    prices = listing.model.prices if listing else []
+    standard = prices if isinstance(prices, list) else [ConditionalPrice(prices=prices)]
+    for one in (*standard, *((listing and listing.model.price_variants) or ())):
+        for rate in (getattr(one.prices, key) for _, key in UNITS.values() if key):
+            if isinstance(rate, TieredPrices):
+                sizes.update(tier.start for tier in rate.tiers)
+        if isinstance(one.constraint, StartDateConstraint):
+            moments.add(datetime.combine(one.constraint.start_date, time(), UTC))
+        elif isinstance(one.constraint, TimeOfDateConstraint):
+            for edge in (one.constraint.start_time, one.constraint.end_time):
+                moment = datetime.combine(date(2000, 1, 1), edge, edge.tzinfo or UTC)
+                times_of_day.add(moment.astimezone(UTC).time())
+    return sorted(sizes), sorted(moments), sorted(times_of_day)

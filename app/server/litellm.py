@@ -1,0 +1,48 @@
+"""Asks LiteLLM which model each of its deployments is, since older releases don't say so in their answers."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+import httpx
+
+from ..proxy.apis import Api
+from ..proxy.gateway import Gateway
+from ..usage.litellm import DEPLOYMENTS_PATH, DeploymentList, parse_deployments
+from ..wire.transport import UpstreamTransport
+
+REFRESH_SECONDS = 30
+PATIENCE_SECONDS, START_PATIENCE_SECONDS = 20, 2
+
+
+@asynccontextmanager
+async def follow_deployments(gateway: Gateway, key: str) -> AsyncIterator[None]:
+    """The key is for the Messages upstream, and goes nowhere else."""
+    url = gateway.upstreams[Api.ANTHROPIC].url
+
+    async def refresh(seconds: float) -> None:
+        """A list that can't be had is dropped, since the deployments may have changed."""
+        listed = DeploymentList()
+        with suppress(httpx.HTTPError, TimeoutError):
+            async with asyncio.timeout(seconds):
+                response = await client.get(url + DEPLOYMENTS_PATH)
+                listed = await asyncio.to_thread(parse_deployments, response.content)
+        for upstream in gateway.list_upstreams():
+            if upstream.url == url:
+                upstream.deployments = listed
+
+    async def keep_refreshing() -> None:
+        while True:
+            await asyncio.sleep(REFRESH_SECONDS)
+            await refresh(PATIENCE_SECONDS)
+
+    headers, transport = {"authorization": f"Bearer {key}"}, UpstreamTransport(url)
+    async with httpx.AsyncClient(
+        transport=transport, headers=headers, timeout=None, trust_env=False
+    ) as client:
+        await refresh(START_PATIENCE_SECONDS)
+        task = asyncio.create_task(keep_refreshing())
+        try:
+            yield
+        finally:
+            task.cancel()

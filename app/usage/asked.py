@@ -1,0 +1,13 @@
+"""What a request asks for that sets its price. An answer does not always say how that went."""
+
+from msgspec import Struct
+
+
+class Asked(Struct, frozen=True, omit_defaults=True, gc=False):
+    service_tier: str | None = None
+    speed: str | None = None
+    inference_geo: str | None = None
+    cache_ttl: str | None = None  # a lifetime of hours, such as "1h"
+    completion_window: str | None = None
+    bill_to: str | None = None
+    tools: tuple[str, ...] = ()  # those that the seller runs, and other extras that it bills, by name

@@ -1,0 +1,155 @@
+"""Reads what a batch cost from a copy of its results, and which file holds those. No body changes."""
+
+import msgspec
+from msgspec import Raw, structs
+
+from .buckets import EXCLUSIVE, Unreadable
+from .charges import FREE, Bill, Caveat, Certainty, Charge, add_calls
+from .dialects import list_unknown_counts
+from .documents import ABSENT, NAME_LIMIT, Room, is_set, read_fields, read_string, read_value
+from .filters import BodyCopy, Ending, LastStep, Reading, Step
+from .message_bill import bill_message
+from .message_fields import CODE_RESULT, describe_message, read_message
+from .openai import read_whole_answer
+from .verdicts import Outcome, Reported, Verdict, apply_treatment, assess
+
+# Calls are added up only within such a band of prompt sizes, since a long prompt can have other rates.
+BAND_TOKENS = 4000
+GROUPS_LIMIT = 5000
+_ENDED = ("failed", "expired", "cancelled")
+_UNREAD = Bill(Certainty.UNVERIFIED, Caveat.BAD_COUNTS)
+_PASSED = Verdict(Outcome.PASSTHROUGH)
+
+
+class _Batch(msgspec.Struct, gc=False):
+    id: Raw = ABSENT
+    status: Raw = ABSENT
+    output_file_id: Raw = ABSENT
+    data: "list[_Batch] | None" = None  # in a list of batches
+
+
+class _LineResult(msgspec.Struct, gc=False):
+    type: Raw = ABSENT
+    message: Raw = ABSENT
+    status_code: Raw = ABSENT
+    body: Raw = ABSENT
+
+
+class _ResultLine(msgspec.Struct, gc=False):
+    custom_id: Raw = ABSENT
+    result: _LineResult | None = None  # Anthropic's
+    response: _LineResult | None = None  # OpenAI's
+    error: Raw = ABSENT
+
+
+_BATCH, _LINE = msgspec.json.Decoder(_Batch), msgspec.json.Decoder(_ResultLine)
+
+
+class BatchFilter:
+    """For the answer to creating a batch, or to asking how one or all of them stand."""
+
+    def __init__(self, has_room: Room, *, is_creation: bool) -> None:
+        self._copy, self._is_creation = BodyCopy(has_room), is_creation
+
+    def can_skip(self, chunk: bytes) -> bool:
+        return False
+
+    def feed(self, chunk: bytes) -> Step:
+        self._copy.add(chunk)
+        return Step(chunk)
+
+    def close(self, ending: Ending) -> LastStep:
+        try:
+            batch = read_fields(_BATCH, self._copy.take(), "the body")
+        except Unreadable:
+            batch = _Batch()
+        pairs = ((read_string(one.output_file_id), read_string(one.id)) for one in batch.data or [batch])
+        files = {file[:NAME_LIMIT]: batch_id[:NAME_LIMIT] for file, batch_id in pairs if file and batch_id}
+        bill = Bill(Certainty.UNKNOWN, Caveat.BATCH_NOT_FETCHED) if self._is_creation else FREE
+        if not self._is_creation and not files and read_string(batch.status) in _ENDED:
+            bill = Bill(Certainty.EXACT)  # it ended with no result, so this is all that there is to fetch
+        reported = Reported(id=read_string(batch.id), batch_files=files or None)
+        return LastStep(b"", Reading(_PASSED, bill, ending is Ending.CLEAN, reported))
+
+
+class BatchResultsFilter:
+    """It holds one line at a time. A file whose first line is no result is free, and is not read on."""
+
+    def __init__(self, has_room: Room, results_id: str) -> None:
+        self._has_room, self._id = has_room, results_id
+        self._line = BodyCopy(has_room)
+        self._is_batch: bool | None = None
+        self._groups: dict[Charge, Charge] = {}  # by the terms and the band
+        self._worst = Bill(Certainty.EXACT)
+        self._unpriced: set[str] = set()
+
+    def can_skip(self, chunk: bytes) -> bool:
+        return self._is_batch is False
+
+    def feed(self, chunk: bytes) -> Step:
+        if self._is_batch is not False:
+            *ends, rest = chunk.split(b"\n")
+            for end in ends:
+                self._line.add(end)
+                self._end_line()
+            self._line.add(rest)
+            if self._is_batch is None and not self._line.is_whole:
+                self._is_batch = False
+        return Step(chunk)
+
+    def close(self, ending: Ending) -> LastStep:
+        if is_whole := ending is Ending.CLEAN:
+            self._end_line()
+        if not self._is_batch:
+            return LastStep(b"", Reading(_PASSED, FREE, is_whole))
+        worst = self._worst if is_whole or self._worst.caveat else Bill(Certainty.PARTIAL, Caveat.CUT_SHORT)
+        bill = structs.replace(worst, calls=tuple(self._groups.values()))
+        reported = Reported(id=self._id, unpriced_parts=tuple(sorted(self._unpriced)))
+        return LastStep(b"", Reading(_PASSED, bill, is_whole, reported))
+
+    def _end_line(self) -> None:
+        line, self._line = self._line.take(), BodyCopy(self._has_room)
+        if self._is_batch is False or not line or line.isspace():
+            return
+        bill, reported = _bill_line(line)
+        if self._is_batch is None:
+            self._is_batch = reported is not None
+        if bill.caveat and self._worst.certainty is not Certainty.UNVERIFIED:
+            is_partial = bill.certainty is Certainty.PARTIAL
+            self._worst = Bill(Certainty.PARTIAL if is_partial else Certainty.UNVERIFIED, bill.caveat)
+        if reported and len(self._unpriced) < GROUPS_LIMIT:
+            self._unpriced.update(reported.unpriced_parts, list_unknown_counts(reported.usage))
+            for call in bill.calls:
+                self._add(structs.replace(call, model=call.model or reported.model, service_tier="batch"))
+
+    def _add(self, call: Charge) -> None:
+        band = -(-call.buckets.prompt_tokens // BAND_TOKENS) * BAND_TOKENS
+        call = structs.replace(call, prompts_up_to=band)
+        # A refusal's price depends on whether there was any output.
+        key = Charge(call.model, 0, 0, 0, min(call.output_tokens, 1), 0, 0, 0, *structs.astuple(call)[8:])
+        if group := self._groups.get(key):
+            self._groups[key] = add_calls([group, call])
+        elif len(self._groups) < GROUPS_LIMIT:
+            self._groups[key] = call
+        else:
+            self._worst = Bill(Certainty.UNVERIFIED, Caveat.TOO_LARGE)
+
+
+def _bill_line(text: bytearray) -> tuple[Bill, Reported | None]:
+    """What the line reports is None if it is no result."""
+    try:
+        line = read_fields(_LINE, text, "the line")
+        if not is_set(line.custom_id) or not (line.result or line.response or is_set(line.error)):
+            return _UNREAD, None
+        if line.response and read_value(line.response.status_code) == 200:
+            reading = read_whole_answer(line.response.body)
+            return reading.bill, reading.reported
+        if not line.result or read_string(line.result.type) != "succeeded":
+            return FREE, Reported()
+        message = read_message(line.result.message, "the message")
+        reported = describe_message(message, ran_code=text.find(CODE_RESULT) >= 0)
+    except Unreadable:
+        return _UNREAD, None
+    # Only Anthropic's own API writes such lines, and layers pass them on as they are.
+    verdict = assess(reported, lambda _, counts: apply_treatment(counts, EXCLUSIVE, "a batch"))
+    return bill_message(reported, verdict, is_whole=True), reported

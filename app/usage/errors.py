@@ -1,0 +1,33 @@
+"""Whether an upstream's error shows that nothing was billed."""
+
+import re
+
+from .charges import FREE, Bill, Caveat, Certainty
+from .filters import Ending, LastStep, Reading, Step
+from .verdicts import Verdict
+
+# Someone on the way gave up waiting, or lost the answer. 529 is the vendor's own refusal.
+LOST_ANSWER_STATUSES = frozenset({408, 499, 502, 504, *range(520, 529)})
+MAY_HAVE_WORKED = Bill(Certainty.UNKNOWN, Caveat.MAY_HAVE_WORKED)
+READ_BYTES = 16 * 1024
+
+# A guardrail may have judged the model's answer, and Azure bills what its content filter has blocked.
+_names_a_guardrail = re.compile(rb"(?i)guardrail|content.?(?:filter|policy|management)|ResponsibleAI").search
+
+
+class BadRequestFilter:
+    """For a 400, which is free unless its text blames a guardrail."""
+
+    def __init__(self, verdict: Verdict) -> None:
+        self._verdict, self._start = verdict, b""
+
+    def can_skip(self, chunk: bytes) -> bool:
+        return len(self._start) >= READ_BYTES
+
+    def feed(self, chunk: bytes) -> Step:
+        self._start += chunk[: READ_BYTES - len(self._start)]
+        return Step(chunk)
+
+    def close(self, ending: Ending) -> LastStep:
+        bill = MAY_HAVE_WORKED if _names_a_guardrail(self._start) else FREE
+        return LastStep(b"", Reading(self._verdict, bill, ending is Ending.CLEAN))
