@@ -1,20 +1,23 @@
-"""`usage-gateway ledger export`, `import` and `prune`."""
+"""`usage-gateway ledger backup`, `export`, `import` and `prune`."""
 
 import os
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import islice
+from itertools import chain, islice
+from pathlib import Path
 
 from ..config.errors import SetupError
-from ..config.ledger import ExportSettings, ImportSettings, PruneSettings
+from ..config.ledger import BackupSettings, ExportSettings, ImportSettings, PruneSettings
+from ..ledger.backup import back_up
 from ..ledger.database import Database, LedgerError
 from ..ledger.merging import merge_records
 from ..ledger.opening import open_database
-from ..ledger.pruning import prune
+from ..ledger.pruning import prune_records, prune_shapes
 from ..ledger.records import END_OF_TIME, PAGE_ROWS, read_pages
 from ..ledger.shapes import ShapesTable, list_confirmations
+from ..ledger.spool import read_shipped_records
 from ..proxy.apis import RequestKind, classify
 from ..records.log import format_line
 from ..records.log_reader import Skipped, read_log
@@ -25,10 +28,20 @@ from .terminal import say
 
 NAMED_LINES = 100  # for each file
 # Read as text, these would give a screen of torn lines, and a SQLite file some of its rows too.
+SQLITE_START = b"SQLite format 3\0"
 OTHER_FORMATS = {
     b"\x1f\x8b": "it is compressed; unpack it first, as in `zcat FILE | usage-gateway ledger import -`",
-    b"SQLite format 3\0": "it is a database; import the lines from `ledger export --ledger FILE` instead",
+    SQLITE_START: "a database can't be read from a pipe; name its file",
 }
+
+
+def run_backup(settings: BackupSettings) -> int:
+    ledger, [name] = settings.locate_ledger(), settings.files
+    if not isinstance(ledger, Path):
+        raise LedgerError(ledger, "back up PostgreSQL with `pg_dump --schema usage_gateway`")
+    size = back_up(ledger, Path(name).expanduser())
+    say(f"{ledger} is backed up in {name}: {size:,} bytes")
+    return 0
 
 
 def run_export(settings: ExportSettings) -> int:
@@ -52,11 +65,14 @@ def run_export(settings: ExportSettings) -> int:
 
 
 def run_import(settings: ImportSettings) -> int:
+    ledger = settings.locate_ledger()
     for name in settings.files:
         if name != "-" and not os.path.exists(name):
             raise SetupError(f"can't read {name}: there is no such file")
+        if Path(name).resolve() == (isinstance(ledger, Path) and ledger.resolve()):
+            raise SetupError(f"can't import {name}: it is the ledger itself; name another with --ledger")
     skipped: Counter[str] = Counter()
-    with open_database(settings.locate_ledger(), "create") as database:
+    with open_database(ledger, "create") as database:
         for name in settings.files:
             records, read, added = _read_records(name, skipped, database), 0, 0
             with _show_progress(name) as show:
@@ -72,38 +88,58 @@ def run_import(settings: ImportSettings) -> int:
 def run_prune(settings: PruneSettings) -> int:
     deleted = 0
     with open_database(settings.locate_ledger()) as database, _show_progress("deleting") as show:
-        for count in prune(database, settings.before):
+        for count in prune_records(database, settings.before):
             deleted += count
             show(deleted)
+        shapes = prune_shapes(database, settings.before)
     say(f"records deleted from {database.name}: {deleted:,}, begun before {settings.before.isoformat()}")
+    if shapes:
+        say(f"shapes dropped, which could no longer mark or settle anything: {shapes:,}")
     return 0
 
 
 def _read_records(name: str, skipped: Counter[str], database: Database) -> Iterator[Record]:
     """It imports the measurements that it meets, since they need no batches."""
     shapes = 0
+    for item in _read_file(name):
+        if isinstance(item, Measurements):
+            # It only settles, since it may have been disproved in the meantime.
+            ShapesTable(item.shape.upstream).add_confirmations(database, *item)
+            shapes += 1
+        elif isinstance(item, Skipped):
+            skipped[name] += 1
+            if skipped[name] <= NAMED_LINES:
+                say(f"usage-gateway: {name}, line {item.line_number}: {item.cause}", sys.stderr)
+        else:
+            yield item
+    if shapes:
+        say(f"{name}: shapes whose measurements settle records here: {shapes:,}")
+
+
+def _read_file(name: str) -> Iterator[Record | Measurements | Skipped]:
     try:
         with open(sys.stdin.fileno() if name == "-" else name, "rb", closefd=name != "-") as file:
+            if file.peek().startswith(SQLITE_START) and name != "-" and os.path.isfile(name):
+                yield from _read_ledger(Path(name))
+                return
             for start, remedy in OTHER_FORMATS.items():
                 if file.peek().startswith(start):
                     raise SetupError(f"can't import {name}: {remedy}")
-            for item in read_log(file, _can_cost):
-                if isinstance(item, Measurements):
-                    # It only settles, since it may have been disproved in the meantime.
-                    ShapesTable(item.shape.upstream).add_confirmations(database, *item)
-                    shapes += 1
-                elif isinstance(item, Skipped):
-                    skipped[name] += 1
-                    if skipped[name] <= NAMED_LINES:
-                        say(f"usage-gateway: {name}, line {item.line_number}: {item.cause}", sys.stderr)
-                else:
-                    yield item
+            yield from read_log(file, _can_cost)
+    except LedgerError as error:
+        raise SetupError(f"can't import {name}: {error.cause}") from None
     except OSError as error:
         raise SetupError(f"can't read {name}: {error.strerror}") from None
     except UnicodeError:
         raise SetupError(f"can't read all of {name}: it is not text") from None
-    if shapes:
-        say(f"{name}: shapes whose measurements settle records here: {shapes:,}")
+
+
+def _read_ledger(path: Path) -> Iterator[Record | Measurements]:
+    with open_database(path, "read") as source:
+        # In this order, a row that is shipped meanwhile is not missed.
+        yield from chain.from_iterable(read_pages(source))
+        yield from read_shipped_records(source)
+        yield from (Measurements(*confirmed) for confirmed in list_confirmations(source))
 
 
 def _can_cost(method: str, path: str) -> bool:

@@ -11,7 +11,7 @@ from typing import NamedTuple, NoReturn
 from ..config.demo import DemoSettings
 from ..config.errors import SetupError
 from ..config.fields import EnvironmentSettings
-from ..config.ledger import ExportSettings, ImportSettings, PruneSettings
+from ..config.ledger import BackupSettings, ExportSettings, ImportSettings, PruneSettings
 from ..config.measure import MeasureSettings
 from ..config.report import ReportSettings
 from ..config.settings import MEASURE_KEY, Settings
@@ -34,11 +34,12 @@ COMMANDS = (
     Command("shapes", "show which routes are marked, and why not", ShapesSettings),
     Command("report", "price the ledger: a month's bill", ReportSettings),
     Command("demo", "see it work, with no key", DemoSettings),
+    Command("ledger backup", "copy a SQLite ledger, also while it is in use", BackupSettings),
     Command("ledger export", "print the records as JSON lines", ExportSettings),
-    Command("ledger import", "add exported lines or usage logs", ImportSettings),
+    Command("ledger import", "add a backup, a spool, exported lines or usage logs", ImportSettings),
     Command("ledger prune", "delete old records", PruneSettings),
 )
-GROUPS = {"ledger": "export, import or prune the ledger's records"}
+GROUPS = {"ledger": "back up, export, import or prune the ledger's records"}
 
 
 class _ArgumentParser(argparse.ArgumentParser):

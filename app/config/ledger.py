@@ -5,10 +5,10 @@ import re
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any, Self, TypeAlias
 from urllib.parse import parse_qsl, quote, unquote, urlencode
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from .errors import SetupError
 from .fields import EnvironmentSettings
@@ -118,7 +118,22 @@ def _check_file_name(name: str) -> str:
     return name
 
 
+def _check_is_one(names: list[str]) -> list[str]:
+    if len(names) != 1 or names == ["-"]:
+        raise ValueError("expected one file, to write the backup to; the ledger goes after --ledger")
+    return names
+
+
 Moment = Annotated[datetime, BeforeValidator(_read_moment)]
+FileName = Annotated[str, AfterValidator(_check_file_name)]
+
+
+class BackupSettings(LedgerSettings):
+    """Copy a SQLite ledger, also beside a running gateway. `ledger import FILE` restores it."""
+
+    files: Annotated[list[FileName], AfterValidator(_check_is_one), POSITIONAL] = Field(
+        title="FILE", description="the one file to write; an earlier backup there is replaced"
+    )
 
 
 class ExportSettings(LedgerSettings):
@@ -131,11 +146,11 @@ class ExportSettings(LedgerSettings):
 
 
 class ImportSettings(LedgerSettings):
-    """Add exported lines, or usage logs of any release, to the ledger. No record is added twice.
+    """Add backups, ledgers, spools, exported lines or usage logs, of any release. No record is added twice.
     Exit status: 0, or 1 if some lines were skipped, or 2 if a file or the ledger can't be used."""
 
-    files: Annotated[list[Annotated[str, AfterValidator(_check_file_name)]], POSITIONAL] = Field(
-        title="FILE", description="a file of JSON lines, or - for standard input"
+    files: Annotated[list[FileName], POSITIONAL] = Field(
+        title="FILE", description="a SQLite file, a file of JSON lines, or - for standard input"
     )
 
 
@@ -143,3 +158,10 @@ class PruneSettings(LedgerSettings):
     """Delete old records for good. `ledger export --before DATE` prints them."""
 
     before: Moment = Field(title="DATE", description="delete the requests begun before this, in UTC")
+    yes: bool = Field(False, description="accept a date in the future, which deletes every record")
+
+    @model_validator(mode="after")
+    def _refuse_future(self) -> Self:
+        if self.before > datetime.now(UTC) and not self.yes:
+            raise ValueError("--before is in the future, so every record would go; add --yes if you mean it")
+        return self

@@ -1,58 +1,95 @@
 """Checkpoints of a gateway's SQLite file, in a thread, since they wait for the disk.
 
 A checkpoint copies the write-ahead log into the file and syncs both. The same thread sees whether the file is
-still in its place, and whether its disk has room.
+still in its place and sound, and whether its disk has room.
 """
 
 import os
-import shutil
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from .database import LedgerError
+from .database import FileDamaged, FileLost, LedgerError
+from .rescue import rescue_records
 from .sqlite import SqliteDatabase
 from .writer import Writer
 
 INTERVAL_SECONDS = 0.5
 LOG_LIMIT_PAGES = 4096
 LOCK_PATIENCE_MS = 5  # the gateway's commits wait while a checkpoint waits for a reader
-# Deleting rows takes space too. A ledger that had filled its disk could be neither shipped nor pruned.
-RESERVE_BYTES = 64 * 2**20
+EXIT_PATIENCE_SECONDS = 5
+SMALL_FILE_BYTES = 2**20
+
+_MOVED = "the file was moved, replaced or deleted; put it back, or restart the gateway and `ledger import` it"
 
 
-@contextmanager
-def run_checkpoints(database: SqliteDatabase, writer: Writer) -> Iterator[None]:
-    """`database` is a connection of its own to the writer's file."""
-    database.query(f"PRAGMA busy_timeout = {LOCK_PATIENCE_MS}")
-    opened, stopping = database.path.stat(), threading.Event()
+class Checkpointer:
+    def __init__(self, database: SqliteDatabase, writer: Writer) -> None:
+        """`database` is a connection of its own to the writer's file."""
+        database.query(f"PRAGMA busy_timeout = {LOCK_PATIENCE_MS}")
+        self._database, self._writer = database, writer
+        self._last_seen = database.path.stat()
+        self._saved_commits = 0
 
-    def run() -> None:
-        saved_commits = 0
-        while not stopping.wait(INTERVAL_SECONDS):
-            with suppress(LedgerError, OSError):  # the writer tells of any failure that lasts
-                writer.obstacle = _find_obstacle(database, opened)
-                if (commits := writer.commits) != saved_commits or not writer.is_writable:
-                    _checkpoint(database)
-                    saved_commits = commits
+    @contextmanager
+    def run(self) -> Iterator[None]:
+        def repeat() -> None:
+            while not stopping.wait(INTERVAL_SECONDS):
+                self._do_round()
 
-    thread = threading.Thread(target=run, name="checkpoints", daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        stopping.set()
-        thread.join()
+        stopping = threading.Event()
+        thread = threading.Thread(target=repeat, name="checkpoints", daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            stopping.set()
+            thread.join()
+            self._database.query(f"PRAGMA busy_timeout = {EXIT_PATIENCE_SECONDS * 1000}")
+            self._do_round()
+
+    def _do_round(self) -> None:
+        database, writer = self._database, self._writer
+        recent = writer.take_recent()
+        with suppress(LedgerError, OSError):  # the writer tells of any failure that lasts
+            writer.set_obstacle(self._find_obstacle())
+            if isinstance(writer.obstacle, FileLost):
+                rescue_records(database.path, recent)  # they may have been written after the loss
+                if not isinstance(writer.obstacle, FileDamaged):
+                    # The log keeps the old name. The moved file would lack it, and it would ruin another.
+                    database.query("PRAGMA wal_checkpoint(TRUNCATE)")
+            elif (commits := writer.commits) != self._saved_commits or not writer.is_writable:
+                _checkpoint(database)
+                self._saved_commits = commits
+                self._last_seen = self._stat() or self._last_seen
+
+    def _find_obstacle(self) -> LedgerError | None:
+        database = self._database
+        if isinstance(self._writer.obstacle, FileDamaged):
+            return self._writer.obstacle
+        if not (now := self._stat()):
+            return FileLost(database.name, _MOVED)
+        try:
+            if _may_be_overwritten(self._last_seen, now):
+                database.check_integrity()
+            self._last_seen = now
+            is_full = database.measure_space().left < 0
+        except FileDamaged as damage:
+            return damage
+        return LedgerError(database.name, "the disk is full") if is_full else None
+
+    def _stat(self) -> os.stat_result | None:
+        """None if our file is no longer at its path."""
+        with suppress(FileNotFoundError):
+            if os.path.samestat(now := self._database.path.stat(), self._last_seen):
+                return now
+        return None
 
 
-def _find_obstacle(database: SqliteDatabase, opened: os.stat_result) -> str | None:
-    if not database.path.exists() or not os.path.samestat(opened, database.path.stat()):
-        return "the file was moved or deleted; put it back, or restart the gateway"
-    disk = shutil.disk_usage(database.path)
-    [(reusable,)] = database.query(
-        "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size"
-    )
-    return "the disk is full" if disk.free + reusable < min(RESERVE_BYTES, disk.total // 4) else None
+def _may_be_overwritten(before: os.stat_result, now: os.stat_result) -> bool:
+    """A ledger never shrinks by itself, and its backups are smaller unless it is small."""
+    has_changed = now.st_mtime_ns != before.st_mtime_ns
+    return now.st_size < before.st_size or (has_changed and now.st_size < SMALL_FILE_BYTES)
 
 
 def _checkpoint(database: SqliteDatabase) -> None:

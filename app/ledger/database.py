@@ -27,6 +27,16 @@ class Unreachable(LedgerError):
     """The server is down or out of reach, which may pass. It has not refused us."""
 
 
+class FileLost(LedgerError):
+    """What is written to this file may never be read again."""
+
+
+class FileDamaged(FileLost):
+    def __init__(self, location: object, cause: object) -> None:
+        remedy = "stop the gateway, move the file away, and `ledger import` a backup and the usage log"
+        super().__init__(location, f"the file is damaged ({cause}); {remedy}")
+
+
 class DamagedText(LedgerError):
     """A row of the result holds text that is not UTF-8."""
 
@@ -35,7 +45,6 @@ class Database(ExitStack, ABC):
     """One connection. Statements mark their parameters with `?`, and every failure is a LedgerError."""
 
     # Where the two dialects differ.
-    BEGIN: str
     BYTES_TYPE: str
     SORTED_TEXT_TYPE: str  # it is compared byte by byte
     AS_BYTES: str  # a text column's bytes, which can be read even if they are damaged
@@ -45,6 +54,9 @@ class Database(ExitStack, ABC):
         super().__init__()
         self.name = name  # safe to print
         self._damaged_rows: set[tuple[str, str]] = set()
+
+    @abstractmethod
+    def begin(self) -> None: ...
 
     @abstractmethod
     def query(self, statement: str, parameters: Sequence[object] = ()) -> list[Row]:
@@ -80,7 +92,7 @@ class Database(ExitStack, ABC):
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        self.query(self.BEGIN)
+        self.begin()
         try:
             yield
             self.query("COMMIT")

@@ -32,7 +32,7 @@ def open_database(location: Location, access: Access = "write") -> Database:
             "PostgreSQL needs psycopg; install the gateway again with its postgres extra,"
             " as in `uv tool install '.[postgres]'` in a clone",
         ) from None
-    database = PostgresDatabase(location)
+    database = PostgresDatabase(location, must_write=access != "read")
     with database.close_on_failure():
         if (version := _check_version(database, access)) == VERSION:
             return database

@@ -1,47 +1,47 @@
-"""A ledger in PostgreSQL. Its tables stand in the schema `usage_gateway`, so the database can be shared."""
+"""A ledger in PostgreSQL. Its tables stand in the schema `usage_gateway`, so the database can be shared.
 
-import os
-import re
+A pooler may lend the connection to others between transactions. So each statement runs in one, and every
+setting ends with it.
+"""
+
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import psycopg
-from psycopg.conninfo import conninfo_to_dict, make_conninfo
-from psycopg.pq import PGconn, Ping
+from psycopg.pq import TransactionStatus
 from psycopg.types.numeric import IntLoader
 
 from ..config.ledger import PostgresUrl
 from .database import Database, LedgerError, Row, Unreachable, format_marks
+from .postgres_connection import CONNECT_SECONDS, connect, cut_off_after
 from .sqlite import SqliteDatabase
 
 SCHEMA = "usage_gateway"
 COPIED_ROWS = 5000
-
-# The URL can override these. Without them, a server that vanishes holds a connection for a quarter hour.
-_DEFAULTS = {
-    "application_name": "usage-gateway",
-    "connect_timeout": os.environ.get("PGCONNECT_TIMEOUT", "5"),
-    "keepalives_idle": "10",
-    "keepalives_interval": "5",
-    "tcp_user_timeout": "30000",
-}
-_NO_FREE_CONNECTION = re.compile("too many (clients|connections)|connection slots")
+CALL_SECONDS = 15
+UPGRADE_CALL_SECONDS = 900  # one statement may read a whole table, or wait for another replica's
 
 
 class PostgresDatabase(Database):
-    BEGIN = "BEGIN"
     BYTES_TYPE, SORTED_TEXT_TYPE, AS_BYTES = "BYTEA", 'TEXT COLLATE "C"', "convert_to({}, 'UTF8')"
     NOW_US = "CAST(extract(epoch FROM clock_timestamp()) * 1000000 AS BIGINT)"
 
-    def __init__(self, url: PostgresUrl) -> None:
+    def __init__(self, url: PostgresUrl, *, must_write: bool) -> None:
         """It only connects. `opening.py` sees to the tables."""
         super().__init__(url.name)
-        self._connection = _connect(url)
+        self._connection = connect(url, must_write=must_write)
         self.callback(self._connection.close)
         # PostgreSQL sums whole numbers into decimals, where SQLite keeps them whole.
         self._connection.adapters.register_loader("numeric", IntLoader)
-        with self.close_on_failure():
+        self._settings = {"search_path": SCHEMA}
+        self._call_seconds: float = CALL_SECONDS
+        # A pooler lets us in before it has a server, so the first call is a part of connecting.
+        with self.close_on_failure(), self._limit_calls(CONNECT_SECONDS):
             self._prepare()
+
+    def begin(self) -> None:
+        with self._open_cursor(commit=False):
+            pass
 
     def query(self, statement: str, parameters: Sequence[object] = ()) -> list[Row]:
         with self._open_cursor() as cursor:
@@ -64,7 +64,7 @@ class PostgresDatabase(Database):
 
     @contextmanager
     def lock_schema(self) -> Iterator[None]:
-        with self.transaction():
+        with self._limit_calls(UPGRADE_CALL_SECONDS), self.transaction():
             self.query("SELECT pg_advisory_xact_lock(hashtext(?))", [SCHEMA])  # replicas start together
             # An administrator may have made the schema for a user who has no right to.
             if not self.query("SELECT 1 FROM pg_namespace WHERE nspname = ?", [SCHEMA]):
@@ -73,7 +73,7 @@ class PostgresDatabase(Database):
 
     def copy_tables(self, copy: SqliteDatabase) -> None:
         """Fills the empty tables of a file that has the same version, as they stand at one moment."""
-        with self.transaction(), copy.transaction():
+        with self._limit_calls(UPGRADE_CALL_SECONDS), self.transaction(), copy.transaction():
             self.query("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
             for (table,) in copy.query("SELECT name FROM sqlite_master WHERE type = 'table'"):
                 self.query(f"DECLARE copied_{table} CURSOR FOR SELECT * FROM {table}")
@@ -81,42 +81,45 @@ class PostgresDatabase(Database):
                     copy.execute_many(f"INSERT INTO {table} VALUES ({format_marks(rows[0])})", rows)
 
     @contextmanager
-    def _open_cursor(self) -> Iterator[psycopg.Cursor[Row]]:
+    def _limit_calls(self, seconds: float) -> Iterator[None]:
+        usual, self._call_seconds = self._call_seconds, seconds
         try:
-            with self._connection.cursor() as cursor:
-                yield cursor
+            yield
+        finally:
+            self._call_seconds = usual
+
+    @contextmanager
+    def _open_cursor(self, *, commit: bool = True) -> Iterator[psycopg.Cursor[Row]]:
+        """Outside a transaction, it begins one."""
+        connection = self._connection
+        try:
+            with cut_off_after(connection, self._call_seconds), connection.cursor() as cursor:
+                if is_new := connection.info.transaction_status is TransactionStatus.IDLE:
+                    cursor.execute(self._format_begin())
+                try:
+                    yield cursor
+                finally:
+                    if is_new and commit and not connection.closed:
+                        connection.commit()  # after an error, PostgreSQL takes it as a rollback
+        except TimeoutError:
+            raise Unreachable(self.name, f"no answer in {self._call_seconds:g} seconds") from None
         except psycopg.Error as error:
-            kind = Unreachable if self._connection.broken else LedgerError
+            kind = Unreachable if connection.broken else LedgerError
             raise kind(self.name, error.diag.message_primary or error) from None
 
+    def _format_begin(self) -> str:
+        # The server gives up too, or a call that we have abandoned would keep its locks.
+        limits = ("statement_timeout", "idle_in_transaction_session_timeout")
+        settings = self._settings | dict.fromkeys(limits, f"{self._call_seconds * 1000:.0f}")
+        return "BEGIN" + "".join(f"; SET LOCAL {name} = {value}" for name, value in settings.items())
+
     def _prepare(self) -> None:
-        if self.query("SHOW server_encoding")[0][0] not in ("UTF8", "SQL_ASCII"):
+        statement = "SELECT current_setting('server_encoding'), current_setting('synchronous_commit')"
+        [(encoding, synchronous_commit)] = self.query(statement)
+        if encoding not in ("UTF8", "SQL_ASCII"):
             raise LedgerError(self.name, "the database can't hold all text; create it with ENCODING 'UTF8'")
-        self.query(f"SET search_path = {SCHEMA}")
-        if self.query("SHOW synchronous_commit") == [("off",)]:
-            self.query("SET synchronous_commit = on")  # a committed row is deleted from the spool
-
-
-def _connect(url: PostgresUrl) -> psycopg.Connection[Row]:
-    try:
-        given = {name: str(value) for name, value in conninfo_to_dict(url.secret).items()}
-        conninfo = make_conninfo("", **_DEFAULTS | given | {"client_encoding": "UTF8"})
-    except (psycopg.Error, ValueError):  # its message would quote the URL
-        raise LedgerError(url, "the URL has an unknown parameter or a bad % escape") from None
-    # A failure to connect has no error code. A server that is up before and after it has refused us.
-    for _ in range(2):
-        try:
-            return psycopg.connect(conninfo, autocommit=True, prepare_threshold=None)
-        except (psycopg.Error, UnicodeError) as error:
-            cause = str(error).partition("\n")[0]
-            is_silent = isinstance(error, psycopg.errors.ConnectionTimeout)
-        if is_silent or _NO_FREE_CONNECTION.search(cause) or _is_down(conninfo):
-            raise Unreachable(url, cause)
-    raise LedgerError(url, cause)
-
-
-def _is_down(conninfo: str) -> bool:
-    return PGconn.ping(conninfo.encode()) in (Ping.REJECT, Ping.NO_RESPONSE)
+        if synchronous_commit == "off":
+            self._settings["synchronous_commit"] = "on"  # or a crash could undo what we count as stored
 
 
 def _mark_parameters(statement: str) -> str:

@@ -8,10 +8,12 @@ from typing import NamedTuple
 
 from ..config.ledger import Location, PostgresUrl
 from ..records.metrics import Metrics
-from .checkpoints import run_checkpoints
+from .checkpoints import Checkpointer
 from .database import Unreachable
 from .opening import open_database, open_file
-from .shipper import Shipper, locate_spool
+from .rescue import locate_rescue_file, restore_rescued_records
+from .shipper import Shipper
+from .spool import locate_spool
 from .sqlite import SqliteDatabase
 from .writer import Writer
 
@@ -45,8 +47,12 @@ def run_ledger(location: Location) -> Iterator[RunningLedger]:
         description = f"ledger: {location}, through the spool {path}"
         _check_database(location, is_known=path.exists())
     with ExitStack() as stack:
-        writer = Writer(stack.enter_context(open_file(path, "create")))
-        stack.enter_context(run_checkpoints(stack.enter_context(SqliteDatabase(path)), writer))
+        database = stack.enter_context(open_file(path, "create"))
+        if locate_rescue_file(path).exists():
+            database.check_integrity()  # damage may be why they were rescued
+            restore_rescued_records(database)
+        writer = Writer(database)
+        stack.enter_context(Checkpointer(stack.enter_context(SqliteDatabase(path)), writer).run())
         if shipper:
             stack.enter_context(shipper.run())
         stack.enter_context(closing(writer))  # its last rows are written before the last are shipped

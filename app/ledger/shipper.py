@@ -1,7 +1,8 @@
-"""Moves rows from the spool to PostgreSQL, in a thread. The spool is a SQLite ledger on the local disk.
+"""Ships rows from the spool to PostgreSQL, in a thread.
 
-A row leaves the spool after PostgreSQL has committed it, and only if it has not changed since. Shipping a
-row again changes nothing, so a crash at any point, or two processes on one spool, neither lose nor double it.
+A row stops waiting after PostgreSQL has committed it, and only if it has not changed since. Shipping a row
+again changes nothing, so a crash at any point, or two processes on one spool, neither lose nor double it.
+PostgreSQL commits each batch's number with it. If that number goes back, as in a failover, rows were lost.
 """
 
 import logging
@@ -9,43 +10,24 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from hashlib import sha256
-from pathlib import Path
 
-from ..config.ledger import PostgresUrl, find_state_folder
+from ..config.ledger import PostgresUrl
 from .database import Database, LedgerError
 from .opening import open_database
 from .records import format_upsert
 from .rows import COLUMNS
+from .spool import BATCH_ROWS, Batch, Spool, locate_spool, read_batch_after
 from .sqlite import SqliteDatabase
 
-BATCH_ROWS = 250
 INTERVAL_SECONDS = 0.25
 RETRY_SECONDS = 1
 EXIT_PATIENCE_SECONDS = 5
 
-# A batch travels as one JSON text. Python never handles its rows, and so leaves the event loop alone.
-_READ_BATCH = f"""
-    SELECT count(*),
-        json_group_array(json_object({", ".join(f"'{name}', {name}" for name in COLUMNS)})),
-        json_group_array(json_array(started_at, id, revision))
-    FROM (SELECT * FROM records ORDER BY started_at, id LIMIT {BATCH_ROWS})
-"""
-_STORE_BATCH = format_upsert(
+_STORE_ROWS = format_upsert(
     f"SELECT {', '.join(COLUMNS)} FROM json_populate_recordset(NULL::records, ?::json)"
 )
-_DELETE_BATCH = """
-    DELETE FROM records WHERE (started_at, id, revision) IN (
-        SELECT value ->> 0, value ->> 1, value ->> 2 FROM json_each(?)
-    )
-"""
 
 logger = logging.getLogger(__name__)
-
-
-def locate_spool(url: PostgresUrl) -> Path:
-    """Each database has its own spool, which stays the same when the user or the password changes."""
-    return find_state_folder() / f"spool-{sha256(url.name.encode()).hexdigest()[:12]}.db"
 
 
 class Shipper:
@@ -53,13 +35,12 @@ class Shipper:
         self._url, self._path = url, locate_spool(url)
         self._remote: Database | None = None
         self._stopping = threading.Event()
+        self._is_repairing = False
         self.failures = 0
 
     @contextmanager
     def run(self) -> Iterator[None]:
-        spool = SqliteDatabase(self._path)
-        spool.query("PRAGMA temp_store = MEMORY")  # a read-only container has no folder for temporary files
-        spool.query("PRAGMA wal_autocheckpoint = 0")
+        spool = Spool(self._path)
         thread = threading.Thread(target=self._ship_until_stopped, args=[spool], name="shipper", daemon=True)
         thread.start()
         try:
@@ -76,12 +57,12 @@ class Shipper:
             return float(spool.query("SELECT count(*) FROM records")[0][0])
         return float("nan")
 
-    def _ship_until_stopped(self, spool: SqliteDatabase) -> None:
+    def _ship_until_stopped(self, spool: Spool) -> None:
         is_failing = False
         while True:
             is_last = self._stopping.is_set()
             try:
-                while self._ship_batch(spool) == BATCH_ROWS:
+                while self._ship_batch(spool):
                     pass
             except LedgerError as error:
                 self.failures += 1
@@ -89,6 +70,8 @@ class Shipper:
                 if not is_failing:
                     logger.warning("rows wait in %s until they can be shipped: %s", self._path, error)
                 is_failing = True
+                if is_last and not self.count_backlog():
+                    break
                 time.sleep(RETRY_SECONDS)
                 continue
             if is_failing:
@@ -100,15 +83,54 @@ class Shipper:
         self._disconnect()
         spool.close()
 
-    def _ship_batch(self, spool: SqliteDatabase) -> int:
-        [(count, rows, keys)] = spool.query(_READ_BATCH)
-        if count:
-            self._remote = self._remote or open_database(self._url, "create")
-            self._remote.query(_STORE_BATCH, [rows])
-            spool.query(_DELETE_BATCH, [keys])
-        return int(count)
+    def _ship_batch(self, spool: Spool) -> bool:
+        """Returns whether there is more to ship."""
+        spool.make_room()
+        # PostgreSQL is asked last, or it would seem to lack what another process ships meanwhile.
+        waiting, (last_dropped, last_shipped) = spool.read_waiting(), spool.read_batch_numbers()
+        remote = self._remote = self._remote or open_database(self._url, "create")
+        last_stored = _read_last_batch(remote, spool)
+        if last_stored < last_shipped:
+            self._repair(remote, spool, last_stored, last_dropped)
+            return True
+        if self._is_repairing:
+            logger.info("%s has caught up with %s", self._url, self._path)
+        self._is_repairing = False
+        spool.drop_old_batches()
+        if not waiting.size:
+            return False
+        if not _store_batch(remote, spool, Batch(last_stored + 1, waiting.rows), last_stored):
+            return True
+        spool.mark_shipped(last_stored + 1, waiting)
+        return waiting.size == BATCH_ROWS
+
+    def _repair(self, remote: Database, spool: Spool, last_stored: int, last_dropped: int) -> None:
+        if not self._is_repairing:
+            logger.warning("%s has lost rows, as in a failover; they are shipped again", self._url)
+        self._is_repairing = True
+        if last_stored < last_dropped:
+            logger.warning("%s no longer has the oldest of them; import the usage log", self._path)
+            _store_batch(remote, spool, Batch(last_dropped, "[]"), last_stored)
+        elif batch := read_batch_after(spool, last_stored):
+            _store_batch(remote, spool, batch, last_stored)
 
     def _disconnect(self) -> None:
         if self._remote:
             self._remote.close()
         self._remote = None
+
+
+def _read_last_batch(remote: Database, spool: Spool) -> int:
+    if found := remote.query("SELECT last_batch FROM shipments WHERE spool_id = ?", [spool.id]):
+        return int(found[0][0])
+    remote.query("INSERT INTO shipments VALUES (?, 0) ON CONFLICT DO NOTHING", [spool.id])
+    return 0
+
+
+def _store_batch(remote: Database, spool: Spool, batch: Batch, previous: int) -> bool:
+    """It does nothing if another process, or a failover, has come in between."""
+    statement = "UPDATE shipments SET last_batch = ? WHERE spool_id = ? AND last_batch = ? RETURNING 1"
+    with remote.transaction():
+        if is_next := bool(remote.query(statement, [batch.number, spool.id, previous])):
+            remote.query(_STORE_ROWS, [batch.rows])
+    return is_next

@@ -5,33 +5,42 @@ checkpoint on another connection (the "WAL-reset bug").
 """
 
 import os
+import shutil
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import apsw
 
 from ..records.clock import DAY_US
-from .database import Busy, DamagedText, Database, LedgerError, Row
+from .database import Busy, DamagedText, Database, FileDamaged, LedgerError, Row
 
 APPLICATION_ID = int.from_bytes(b"UGWL")
 PATIENCE_SECONDS = 30
 LOG_KEPT_BYTES = 64 * 2**20  # the write-ahead log grows during a long read, and is cut back to this
-
+# Deleting rows takes space too. A ledger that had filled its disk could be neither shipped nor pruned.
+RESERVE_BYTES = 64 * 2**20
 
 IN_MEMORY = Path(":memory:")
 
 
+class Space(NamedTuple):
+    """In bytes."""
+
+    used: int
+    left: int  # on the disk and within the file, less the reserve
+
+
 class SqliteDatabase(Database):
-    BEGIN = "BEGIN IMMEDIATE"
     BYTES_TYPE, SORTED_TEXT_TYPE, AS_BYTES = "BLOB", "TEXT", "CAST({} AS BLOB)"
     NOW_US = f"CAST((julianday('now') - 2440587.5) * {DAY_US} AS INTEGER)"
 
     def __init__(self, path: Path, *, create: bool = False) -> None:
         """It only connects. `opening.py` sees to the tables."""
         super().__init__(str(path))
-        self.path = path
+        self.path, self._is_open = path, False
         try:
             if create:
                 _create_file(path)
@@ -48,6 +57,10 @@ class SqliteDatabase(Database):
         if path is not IN_MEMORY:
             with self.close_on_failure():
                 self._prepare(create)
+        self._is_open = True
+
+    def begin(self) -> None:
+        self.query("BEGIN IMMEDIATE")
 
     def query(self, statement: str, parameters: Sequence[object] = ()) -> list[Row]:
         try:
@@ -86,6 +99,23 @@ class SqliteDatabase(Database):
     def copy_to(self, path: Path) -> None:
         self.query("VACUUM INTO ?", [str(path)])
 
+    def check_integrity(self) -> None:
+        """It reads the whole file."""
+        self.query("PRAGMA shrink_memory")  # cached pages would hide what the file now holds
+        if self.query("PRAGMA integrity_check(1)") != [("ok",)]:
+            raise FileDamaged(self.name, "it fails SQLite's integrity check")
+
+    def measure_space(self) -> Space:
+        [(size, reusable)] = self.query(
+            "SELECT page_count * page_size, freelist_count * page_size"
+            " FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
+        )
+        try:
+            disk = shutil.disk_usage(self.path.resolve().parent)
+        except OSError as error:
+            raise LedgerError(self.name, error.strerror) from None
+        return Space(size - reusable, disk.free + reusable - min(RESERVE_BYTES, disk.total // 4))
+
     @contextmanager
     def limit_patience(self, seconds: float) -> Iterator[None]:
         """How long to wait for another connection's lock."""
@@ -101,6 +131,9 @@ class SqliteDatabase(Database):
         self.query(f"PRAGMA application_id = {APPLICATION_ID}")
 
     def _explain(self, error: apsw.Error) -> LedgerError:
+        # A file that we could open, and that now is no database, has been overwritten.
+        if isinstance(error, apsw.CorruptError) or (isinstance(error, apsw.NotADBError) and self._is_open):
+            return FileDamaged(self.name, error)
         return (Busy if isinstance(error, apsw.BusyError) else LedgerError)(self.name, error)
 
     def _prepare(self, create: bool) -> None:

@@ -2,17 +2,21 @@
 
 A commit only appends to SQLite's write-ahead log, which is quicker than waking a thread. It never waits for
 a lock or for the disk: a timer retries the first, and `checkpoints.py` does the second.
+While commits fail, rows are held in memory, and those that may cost money also in the file of `rescue.py`.
 """
 
 import asyncio
 import logging
+from collections import deque
+from collections.abc import Iterable
 from itertools import islice
 from time import monotonic
 
 from ..records.record import Record
 from ..usage.charges import Certainty
-from .database import Busy, LedgerError
+from .database import Busy, FileDamaged, FileLost, LedgerError
 from .records import store_records
+from .rescue import locate_rescue_file, rescue_records, restore_rescued_records
 from .sqlite import SqliteDatabase
 
 GATHERING_TURNS = 6
@@ -22,6 +26,8 @@ RECOVERY_SECONDS = 0.1
 RECOVERY_ROWS = 200
 # While the ledger fails, nothing new is forwarded. So only rows that cost nothing can pile up.
 HELD_ROWS_LIMIT = 10_000
+
+_REFUSING = "requests get a 503 until the ledger can be written: %s"
 
 logger = logging.getLogger(__name__)
 
@@ -35,35 +41,56 @@ class Writer:
         self._updates: dict[str, Record] = {}  # held if it fails
         self._waiters: list[asyncio.Future[bool]] = []
         self._is_quiet = False  # the last commit served one request, and none came in the same turn
-        # A reason not to write that SQLite can't see. Another thread sets it.
-        self.obstacle: str | None = None
-        self.is_writable = True
+        self._recent: deque[list[Record]] = deque()  # committed since the file was last seen to be sound
+        self._is_failing = False
+        self.obstacle: LedgerError | None = None  # a reason not to write, which a commit might not meet
         self.commits = self.failures = self.dropped = 0
 
+    @property
+    def is_writable(self) -> bool:
+        return not (self._is_failing or self.obstacle)
+
+    def set_obstacle(self, obstacle: LedgerError | None) -> None:
+        """Any thread may call it. Damage is for good, since a write to a damaged file can seem to work."""
+        if isinstance(self.obstacle, FileDamaged):
+            return
+        is_new = obstacle and str(obstacle) != str(self.obstacle)
+        self.obstacle = obstacle
+        if is_new:
+            logger.warning(_REFUSING, obstacle)
+
+    def take_recent(self) -> list[Record]:
+        """Another thread calls it, and then looks at the file."""
+        return [record for _ in range(len(self._recent)) for record in self._recent.popleft()]
+
     def begin(self, record: Record) -> asyncio.Future[bool]:
-        if self.is_writable:
+        if not self._is_failing:
             self._openings[record.id] = record
         return self._await_commit()
 
     def update(self, record: Record) -> asyncio.Future[bool]:
-        if self.is_writable or self.count_held() < HELD_ROWS_LIMIT or record.certainty is not Certainty.FREE:
+        if self._is_failing:
+            self._rescue([record])
+        if self.count_held() < HELD_ROWS_LIMIT or record.certainty is not Certainty.FREE:
             self._updates[record.id] = record
         else:
             self.dropped += 1
         return self._await_commit()
 
     def count_held(self) -> int:
-        return 0 if self.is_writable else len(self._updates)
+        return len(self._updates) if self._is_failing else 0
 
     def close(self) -> None:
         """Call it when the loop has stopped."""
-        try:
-            with self._database.limit_patience(LOCK_PATIENCE_SECONDS):
-                if self._updates:
-                    store_records(self._database, self._updates.values())
-        except LedgerError as error:
-            self.dropped += len(self._updates)
-            logger.warning("%s", error)
+        path = self._database.path
+        if self._updates and not self._store_last_rows():
+            if rescue_records(path, self._updates.values()):
+                notice = (
+                    "rows wait in %s; the next start on this ledger adds them, and so does `ledger import`"
+                )
+                logger.warning(notice, locate_rescue_file(path))
+            else:
+                self.dropped += len(self._updates)
         if self.dropped:
             logger.warning(
                 "records missing from the ledger: %d; import the usage log to add them", self.dropped
@@ -73,7 +100,7 @@ class Writer:
         # Each waiter has its own future, because a cancelled request cancels the one that it awaits.
         loop = asyncio.get_running_loop()
         waiter: asyncio.Future[bool] = loop.create_future()
-        if not self.is_writable:
+        if self._is_failing:
             waiter.set_result(False)
             return waiter
         self._waiters.append(waiter)
@@ -99,15 +126,17 @@ class Writer:
             if isinstance(error, Busy) and monotonic() < deadline:
                 asyncio.get_running_loop().call_later(LOCK_RETRY_SECONDS, self._commit, deadline)
                 return
-            self.is_writable = False
+            self._is_failing = True
             self.failures += 1
-            logger.warning("requests get a 503 until the ledger can be written: %s", error)
+            self._rescue(self._updates.values())
+            if not self.obstacle:
+                logger.warning(_REFUSING, error)
             asyncio.get_running_loop().call_later(RECOVERY_SECONDS, self._recover)
         self._openings.clear()
         waiters, self._waiters = self._waiters, []
         for waiter in waiters:
             if not waiter.cancelled():
-                waiter.set_result(self.is_writable)
+                waiter.set_result(not self._is_failing)
         if len(waiters) == 1:
             waiters[0].get_loop().call_soon(self._note_quiet)
 
@@ -120,6 +149,8 @@ class Writer:
         batch = dict(islice(self._updates.items(), RECOVERY_ROWS))
         try:
             self._store(list(batch.values()))  # also with no row held, to see that writing works
+            if len(batch) == len(self._updates):
+                restore_rescued_records(self._database)
         except LedgerError:
             self.failures += 1
             loop.call_later(RECOVERY_SECONDS, self._recover)
@@ -129,14 +160,36 @@ class Writer:
         if self._updates:
             loop.call_soon(self._recover)
         else:
-            self.is_writable = True
+            self._is_failing = False
             logger.info("the ledger can be written again")
 
     def _store(self, records: list[Record]) -> None:
-        if self.obstacle:
-            raise LedgerError(self._database.name, self.obstacle)
-        if records:
-            store_records(self._database, records)
-        else:
-            self._database.touch()
+        if obstacle := self.obstacle:
+            raise obstacle.with_traceback(None)
+        try:
+            if records:
+                store_records(self._database, records)
+            else:
+                self._database.touch()
+        except FileDamaged as damage:
+            self.set_obstacle(damage)
+            raise
+        self._recent.append(records)
         self.commits += 1
+
+    def _store_last_rows(self) -> bool:
+        """They may use the disk's reserve."""
+        if isinstance(self.obstacle, FileLost):
+            return False
+        try:
+            with self._database.limit_patience(LOCK_PATIENCE_SECONDS):
+                store_records(self._database, self._updates.values())
+            restore_rescued_records(self._database)
+        except LedgerError as error:
+            logger.warning("%s", error)
+            return False
+        return True
+
+    def _rescue(self, records: Iterable[Record]) -> None:
+        if costly := [record for record in records if record.certainty is not Certainty.FREE]:
+            rescue_records(self._database.path, costly)

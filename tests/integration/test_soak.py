@@ -10,6 +10,7 @@ import random
 import socket
 import struct
 from collections import Counter
+from datetime import UTC, datetime
 
 import aiohttp
 import psutil
@@ -18,6 +19,7 @@ import pytest
 from tests.integration.conftest import assert_clean
 from tests.support import process, wire
 from tests.support.ledgers import read_lines
+from tests.support.reports import read_report
 from tests.support.sockets import CHAT, ENDPOINTS, MESSAGES, chunk, head, response
 from tests.support.wire import MARKER, MARKER_KEY
 
@@ -132,6 +134,33 @@ async def settle(gateway):
     return watched.memory_info().rss / 2**20, watched.num_fds(), alive
 
 
+async def back_up_soon(ledger, backup):
+    """Returns a time before which every request had ended when the backup began."""
+    idle_at = datetime.now(UTC)
+    await asyncio.sleep(2)
+    done = await asyncio.to_thread(process.run_command, "ledger", "backup", backup, "--ledger", ledger)
+    assert done.returncode == 0, done.stderr
+    return idle_at
+
+
+def check_restoring(folder, idle_at):
+    """The backup alone gives the bill up to its time, and with the usage log the whole bill."""
+
+    def restore(name):
+        done = process.run_command("ledger", "import", folder / name, "--ledger", folder / "restored")
+        assert done.returncode == 0, done.stderr
+
+    def read_bill(name, **period):
+        return read_report(folder / name, since="2020-01-01", by="certainty,model", **period)["rows"]
+
+    restore("backup")
+    assert WARM_UP < len(read_lines(folder / "restored")) < len(read_lines(folder / "ledger"))
+    assert read_bill("restored") == read_bill("backup")
+    assert read_bill("restored", until=idle_at.isoformat()) == read_bill("ledger", until=idle_at.isoformat())
+    restore("log")
+    assert read_bill("restored") == read_bill("ledger") != []
+
+
 async def test_soak(tmp_path):
     async with await asyncio.start_server(play_upstream, "127.0.0.1", 0) as upstream:
         url = f"http://127.0.0.1:{upstream.sockets[0].getsockname()[1]}"
@@ -148,7 +177,9 @@ async def test_soak(tmp_path):
         with process.serve(*flags, shapes=wire.both_modes(url), script=COUNTING_COMMAND) as gateway:
             await load(gateway, range(WARM_UP))
             memory_before, *before = await settle(gateway)
+            backing_up = asyncio.create_task(back_up_soon(tmp_path / "ledger", tmp_path / "backup"))
             await load(gateway, range(WARM_UP, WARM_UP + REQUESTS))
+            assert backing_up.done()
             memory_after, *after = await settle(gateway)
             print(f"memory {memory_before:.1f} -> {memory_after:.1f} MiB; {before} -> {after}")
             assert after == before
@@ -156,7 +187,9 @@ async def test_soak(tmp_path):
             assert_clean(gateway)
             rows = read_lines(tmp_path / "ledger")
             assert sorted(rows) == sorted(gateway.stdout.splitlines())
+            (tmp_path / "log").write_text(gateway.stdout)
 
+    check_restoring(tmp_path, await backing_up)
     seen = Counter(check_record(json.loads(line)) for line in rows)
     assert max(seen.values()) == 1
     # A caller that leaves may do so before its request was ever sent.

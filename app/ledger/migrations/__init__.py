@@ -7,7 +7,7 @@ A released migration never changes. A long one commits as it goes, and carries o
 from collections.abc import Callable
 
 from ..database import Database
-from . import v1_first_tables, v2_inbox, v3_one_row_for_a_record, v4_move_records
+from . import v1_first_tables, v2_inbox, v3_one_row_for_a_record, v4_move_records, v5_shipments
 from .progress import Progress
 
 # Each runs in a transaction, and returns whether it is done. If not, it is called again in a new one.
@@ -16,6 +16,7 @@ MIGRATIONS: dict[int, Callable[[Database, Progress], bool]] = {
     2: v2_inbox.apply,
     3: v3_one_row_for_a_record.apply,
     4: v4_move_records.apply,
+    5: v5_shipments.apply,
 }
 VERSION = max(MIGRATIONS)
 

@@ -2,31 +2,17 @@
 
 import json
 import random
-import re
 import time
 
-import httpx
 import pytest
 
 from tests.support.ledgers import fill_ledger, open_ledger, read_ledger
 from tests.support.process import run_command, wait_until
 from tests.support.records import build_record
 
+from .traffic import is_ready, read_metric, stop
+
 pytestmark = pytest.mark.slow
-
-
-def is_ready(gateway):
-    return httpx.get(f"{gateway.url}/readyz").status_code == 200
-
-
-def read_metric(gateway, name):
-    return float(re.search(rf"^\w+_ledger_{name} (\S+)", httpx.get(gateway.metrics_url).text, re.M)[1])
-
-
-def stop(gateway):
-    gateway.process.terminate()
-    assert gateway.process.wait(30) == 0
-    assert "Traceback" not in gateway.stderr
 
 
 def test_fifty_kills_lose_nothing(traffic, tmp_path):
@@ -85,8 +71,24 @@ def test_a_ledger_that_fills_its_disk_can_be_pruned(traffic, disk):
             fill_ledger(ledger, [build_record(tenant="0", reason="x" * 3000) for _ in range(50)])
             time.sleep(0.03)
             traffic.send(gateway)
-        assert run_command("ledger", "prune", "--before", "2100-01-01", "--ledger", ledger).returncode == 0
+        assert (
+            run_command("ledger", "prune", "--before", "2100-01-01", "--yes", "--ledger", ledger).returncode
+            == 0
+        )
         wait_until(lambda: is_ready(gateway))
+
+
+def test_shipped_rows_do_not_fill_the_disk(traffic, postgres, disk):
+    url = postgres.create_database()
+    with traffic.serve(url, env={"XDG_STATE_HOME": str(disk.folder)}) as gateway:
+        [spool] = disk.folder.glob("*/spool-*.db")
+        for _ in range(400):  # 40 MB that can't be compressed
+            fill_ledger(spool, [build_record(reason=random.randbytes(2000).hex()) for _ in range(50)])
+            wait_until(lambda: len(read_ledger(spool)) < 300)
+        wait_until(lambda: not read_ledger(spool))
+        assert is_ready(gateway) and "disk is full" not in gateway.stderr
+    with open_ledger(url) as database:
+        assert database.query("SELECT count(*) FROM records") == [(20_000,)]
 
 
 def test_import_and_prune_fail_no_request(traffic, tmp_path):
@@ -126,6 +128,7 @@ def test_two_replicas_outlive_postgres(traffic, postgres, tmp_path, shares_spool
         traffic.send(survivor)
         stop(survivor)
         assert "hunter2" not in survivor.stderr and "not shipped" not in survivor.stderr
+        assert "has lost rows" not in survivor.stderr
         records = read_ledger(url)
         by_id = {record["id"]: record for record in records}
         assert [line for line in survivor.log() if by_id[line["id"]] != line] == []

@@ -14,14 +14,11 @@ from tests.support.process import COMMAND, clean_environment, run_command, serve
 from tests.support.releases import COMMITS, make_script, run_release
 from usage_gateway.demo.simulator import Simulator, fold
 
+from .traffic import stop
+
 pytestmark = [pytest.mark.slow, pytest.mark.parametrize("release", COMMITS)]
 
 REPORT = ("report", "--since", "2020-01-01", "--by", "certainty,tenant,model", "--format", "json")
-
-
-def stop(gateway):
-    gateway.process.terminate()
-    assert gateway.process.wait(30) == 0
 
 
 def read_counts(report):

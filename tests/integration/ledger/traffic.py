@@ -2,12 +2,16 @@
 
 import http.client
 import json
+import re
 import threading
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
+
+import httpx
 
 from tests.support import wire
 from tests.support.process import serve, wait_until
@@ -52,6 +56,7 @@ class _Handler(BaseHTTPRequestHandler):
         number = int(self.headers["x-number"])
         self.server.seen.append(number)
         self.rfile.read(int(self.headers["content-length"]))
+        self.server.answering.wait()
         pieces = build_answer(number)
         self.send_response(200)
         self.send_header("content-type", "text/event-stream" if len(pieces) > 1 else "application/json")
@@ -76,6 +81,8 @@ class Traffic(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.seen, self.received, self.refused = [], [], []
         self._numbers = count()
+        self.answering = threading.Event()
+        self.answering.set()
 
     def handle_error(self, *_):
         """Gateways are killed in the middle of requests."""
@@ -121,6 +128,19 @@ class Traffic(ThreadingHTTPServer):
             for thread in threads:
                 thread.join()
 
+    @contextmanager
+    def hold_open(self, gateway, requests):
+        """They have reached the upstream, which answers them when the block ends."""
+        goal = len(self.seen) + requests
+        self.answering.clear()
+        with ThreadPoolExecutor(requests) as pool:
+            try:
+                pool.map(self.send, [gateway] * requests)
+                wait_until(lambda: len(self.seen) == goal)
+                yield
+            finally:
+                self.answering.set()
+
     def wait_for_answers(self, more):
         goal = len(self.received) + more
         wait_until(lambda: len(self.received) >= goal, seconds=60)
@@ -138,3 +158,17 @@ class Traffic(ThreadingHTTPServer):
             if number in received:
                 assert record["certainty"] == "exact", record
             assert record["certainty"] != "free" or number not in seen, record
+
+
+def is_ready(gateway):
+    return httpx.get(f"{gateway.url}/readyz").status_code == 200
+
+
+def read_metric(gateway, name):
+    return float(re.search(rf"^\w+_ledger_{name} (\S+)", httpx.get(gateway.metrics_url).text, re.M)[1])
+
+
+def stop(gateway):
+    gateway.process.terminate()
+    assert gateway.process.wait(30) == 0
+    assert "Traceback" not in gateway.stderr

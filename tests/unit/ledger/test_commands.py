@@ -13,8 +13,13 @@ from tests.support.ledgers import fill_ledger, open_ledger, read_ledger
 from tests.support.records import build_record
 from tests.support.reports import read_report
 from usage_gateway.cli.main import main
-from usage_gateway.ledger.shapes import ShapesTable
+from usage_gateway.ledger.shapes import ShapesTable, list_confirmations
 from usage_gateway.records import log_reader
+from usage_gateway.records.clock import DAY_US, SECOND_US, to_microseconds
+from usage_gateway.shapes.known import KnownShapes
+from usage_gateway.shapes.model import Shape
+
+from .test_opening import run_sql
 
 KEPT = Path(__file__).with_name("kept")
 OLD_LOG, EXPORT = KEPT / "usage-0.1.0.jsonl", KEPT / "version-1.jsonl"
@@ -50,12 +55,60 @@ def test_an_export_imported_twice_comes_back_the_same(run, ledger_flag):
     assert [new | old for new, old in zip(exported, expected, strict=True)] == exported
 
 
-def test_a_compressed_log_or_a_database_is_refused_in_one_line(run, path, tmp_path):
+def test_a_file_that_cannot_be_imported_is_refused_in_one_line(run, path, tmp_path):
     (tmp_path / "log.gz").write_bytes(gzip.compress(EXPORT.read_bytes()))
-    for file, remedy in ((tmp_path / "log.gz", "zcat"), (EXPORT.with_suffix(".db"), "ledger export")):
-        [line] = run(path, "import", file, status=2).err.splitlines()
-        assert remedy in line
+    (tmp_path / "cut.db").write_bytes(EXPORT.with_suffix(".db").read_bytes()[:5000])
+    run_sql(tmp_path / "other.db", "CREATE TABLE records (id)")
+    causes = {"log.gz": "zcat", "cut.db": "damaged", "other.db": "not a ledger", path.name: "itself"}
+    for name, cause in causes.items():
+        [line] = run(path, "import", tmp_path / name, status=2).err.splitlines()
+        assert f"can't import {tmp_path / name}: " in line and cause in line
     assert not read_requests(path)
+
+
+@pytest.mark.parametrize("kept", sorted(KEPT.glob("*.db")), ids=lambda path: path.stem)
+def test_a_backup_of_any_version_restores_to_the_same_bill(run, ledger_flag, tmp_path, kept):
+    source, backup = shutil.copy(kept, tmp_path), tmp_path / "backups" / "backup.db"
+    backup.parent.mkdir()
+    for _ in range(2):
+        run(source, "backup", backup)
+    assert "9 imported" in run(ledger_flag, "import", backup).out
+    assert "0 imported" in run(ledger_flag, "import", source).out
+    report = read_report(ledger_flag)
+    assert report == read_report(source) and report["total"]["settled_requests"] == 1
+    assert Path(source).read_bytes() == kept.read_bytes()
+    assert [(one, one.stat().st_mode & 0o777) for one in backup.parent.iterdir()] == [(backup, 0o600)]
+
+
+def test_a_backup_replaces_nothing_but_a_backup(run, path, tmp_path):
+    for ledger in (path, tmp_path / "other.db"):
+        fill_ledger(ledger, [build_record()])
+    (tmp_path / "link").symlink_to(path)
+    (tmp_path / "notes").write_text("some notes")
+    before = {one: one.read_bytes() for one in tmp_path.iterdir()}
+    for names, cause in {
+        "ledger.db": "the ledger itself",
+        "link": "the ledger itself",
+        "ledger.db-wal": "the ledger itself",
+        "other.db": "not an earlier backup",
+        "notes": "not an earlier backup",
+        ".": "not an earlier backup",
+        "nowhere/backup.db": "No such file",
+        "one two": "expected one file",
+    }.items():
+        [line] = run(path, "backup", *(tmp_path / one for one in names.split()), status=2).err.splitlines()
+        assert cause in line
+    assert "pg_dump" in run("postgresql://127.0.0.1:9/d", "backup", tmp_path / "new", status=2).err
+    assert {one: one.read_bytes() for one in tmp_path.iterdir()} == before
+
+
+def test_a_damaged_ledger_does_not_replace_a_sound_backup(run, path, tmp_path):
+    fill_ledger(path, [record := build_record()])
+    run(path, "backup", backup := tmp_path / "backup.db")
+    sound = backup.read_bytes()
+    path.write_bytes(path.read_bytes().replace(record.id.encode(), b"0" * 32, 1))  # the index now differs
+    assert f"--ledger {path}: the file is damaged" in run(path, "backup", backup, status=2).err
+    assert backup.read_bytes() == sound and set(tmp_path.iterdir()) == {path, backup}
 
 
 def test_a_log_completes_an_open_row_also_with_a_rounded_time(run, path, tmp_path):
@@ -194,7 +247,7 @@ def test_prune_deletes_what_export_prints_for_the_same_date(run, ledger_flag):
     fill_ledger(ledger_flag, records)
     assert run(ledger_flag, "export", "--before", "2027-02-01").out.count("\n") == 9
     assert "expected a date" in run(ledger_flag, "prune", "--before", "1/2/27", status=2).err
-    assert ": 9, begun before" in run(ledger_flag, "prune", "--before", "2027-02-01").out
+    assert ": 9, begun before" in run(ledger_flag, "prune", "--before", "2027-02-01", "--yes").out
     left = [record.id for record in records[9:]]
     assert (
         [one["id"] for one in read_ledger(ledger_flag)]
@@ -213,6 +266,42 @@ def test_prune_does_not_make_a_later_fetch_bear_the_charges_again(run, ledger_fl
             for name, moment, is_fetch in steps
         ],
     )
-    deleted = run(ledger_flag, "prune", "--before", "2027-01-01").out
+    deleted = run(ledger_flag, "prune", "--before", "2027-01-01", "--yes").out
     assert read_report(ledger_flag)["total"]["input_tokens"] == 0
     assert ": 2, begun before" in deleted
+
+
+def test_prune_refuses_a_date_in_the_future(run, path):
+    fill_ledger(path, [build_record()])
+    [line] = run(path, "prune", "--before", "2207-01-01", status=2).err.splitlines()
+    assert "--yes" in line and len(read_requests(path)) == 1
+    run(path, "prune", "--before", "2207-01-01", "--yes")
+    assert not read_requests(path)
+
+
+def test_prune_drops_spent_shapes_and_puts_none_back_in_force(run, ledger_flag):
+    url, cut_us = "http://127.0.0.1:9", to_microseconds(datetime(2020, 1, 1, tzinfo=UTC))
+    table, old_us = ShapesTable(url), cut_us - DAY_US
+    names = ("in force", "withdrawn", "replaced", "settling", "imported", "on file", "withdrawn on file")
+    shapes = {name: Shape.model_validate(wire.shape(url, model=name)) for name in names}
+    on_file = [shapes[name] for name in ("replaced", "on file", "withdrawn on file")]
+    with open_ledger(ledger_flag, create=True) as database:
+        for name in ("in force", "withdrawn", "replaced", "on file"):
+            table.confirm(database, shapes[name], old_us, is_new=name != "on file")
+        table.confirm(database, shapes["settling"], cut_us - 5 * SECOND_US, is_new=True)
+        table.add_confirmations(database, shapes["imported"], [old_us])
+        for name in ("replaced", "settling"):
+            table.retire(database, shapes[name].id)
+        for name in ("withdrawn", "withdrawn on file"):
+            table.withdraw(database, shapes[name].id, old_us)
+        statuses = dict(table.read(database).statuses)
+
+        assert "settle anything: 3" in run(ledger_flag, "prune", "--before", "2020-01-01").out
+        stored = table.read(database)
+        del statuses[shapes["imported"].id]
+        assert stored.statuses == statuses
+        in_force = KnownShapes(url, on_file, stored).list_in_force()
+        assert {shape.model for shape in in_force} == {"in force", "on file"}
+        assert [shape.model for shape, _ in list_confirmations(database)] == ["settling"]
+        whole = {shape_id for (shape_id,) in database.query("SELECT id FROM shapes WHERE body <> ''")}
+        assert whole == {shapes[name].id for name in ("in force", "withdrawn", "settling")}

@@ -59,7 +59,7 @@ def test_a_newer_schema_in_postgres_is_refused(postgres):
 
 
 def test_reading_makes_no_ledger(ledger_flag, tmp_path, capsys):
-    for command in (["export"], ["prune", "--before", "2027-01-01"]):
+    for command in (["export"], ["prune", "--before", "2020-01-01"]):
         assert main(["ledger", *command, "--ledger", ledger_flag]) == 2
         assert "`ledger import` make one" in capsys.readouterr().err
     assert not list(tmp_path.iterdir())
@@ -116,7 +116,9 @@ def test_a_malformed_url_is_refused_without_its_password(typed, capsys):
     assert "--ledger: expected" in error and "hunter2" not in error
 
 
-@pytest.mark.parametrize("words", ["", "ledger", "ledger export", "ledger import", "ledger prune --before"])
+@pytest.mark.parametrize(
+    "words", ["", "ledger", "ledger export", "ledger import", "ledger backup", "ledger prune --before"]
+)
 def test_a_url_in_the_wrong_place_is_not_repeated(words, capsys):
     assert main([*words.split(), "postgresql://u:hunter2@h/d"]) == 2
     assert "hunter2" not in capsys.readouterr().err

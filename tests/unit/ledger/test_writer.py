@@ -12,6 +12,7 @@ from usage_gateway.config.ledger import LedgerSettings
 from usage_gateway.ledger import checkpoints
 from usage_gateway.ledger import shipper as shipping
 from usage_gateway.ledger import writer as writing
+from usage_gateway.ledger.database import LedgerError
 from usage_gateway.ledger.serving import run_ledger
 from usage_gateway.usage.charges import Caveat, Certainty
 
@@ -105,7 +106,7 @@ async def test_a_failure_drops_openings_holds_the_rest_and_ends_by_itself(writer
 
 
 async def test_held_rows_are_written_at_exit(writer, path):
-    writer.obstacle = "the disk is full"
+    writer.set_obstacle(LedgerError(path, "the disk is full"))
     assert not await writer.update(record := build_record())
     writer.close()
     assert read_ids(path) == [record.id]
@@ -121,6 +122,50 @@ async def test_rows_never_go_to_a_file_that_was_moved_away(path, is_replaced):
         assert not await writer.begin(build_opening())
         moved.rename(path)
         await wait_for(lambda: writer.is_writable)
+
+
+async def test_a_row_that_is_committed_before_a_loss_is_noticed_is_in_the_next_ledger(path, monkeypatch):
+    monkeypatch.setattr(checkpoints, "INTERVAL_SECONDS", 60)
+    with run_ledger(path) as (writer, *_):
+        path.unlink()
+        assert await writer.update(record := build_record())
+    with run_ledger(path):
+        assert read_ids(path) == [record.id]
+    assert list(path.parent.iterdir()) == [path]
+
+
+async def test_a_file_that_is_put_back_gets_its_rows_and_leaves_none_for_another(path):
+    with run_ledger(path) as (writer, *_):
+        moved = path.rename(path.with_name("moved"))
+        await wait_for(lambda: not writer.is_writable)
+        assert not await writer.update(record := build_record())
+        moved.rename(path)
+        await wait_for(lambda: writer.is_writable)
+    assert read_ids(path) == [record.id] and list(path.parent.iterdir()) == [path]
+
+
+async def test_a_vacuum_is_not_taken_for_damage(path):
+    fill_ledger(path, [build_record(reason="x" * 2**21)])
+    with run_ledger(path) as (writer, *_), open_ledger(path) as other:
+        other.query("DELETE FROM records; VACUUM")
+        while path.stat().st_size > 2**20:
+            assert await writer.update(build_record())
+            await asyncio.sleep(0.01)
+        await asyncio.sleep(0.05)
+        assert writer.is_writable
+
+
+async def test_damage_that_a_commit_meets_is_for_good(path):
+    fill_ledger(path, [build_record(reason="x" * 2**21)])
+    with open_ledger(path) as database:
+        [(page,)] = database.query("SELECT rootpage FROM sqlite_master WHERE name = 'records'")
+    with path.open("r+b") as file:
+        file.seek((page - 1) * 4096)
+        file.write(b"\xff" * 4096)
+    with run_ledger(path) as (writer, *_):
+        assert not await writer.begin(build_opening())
+        await asyncio.sleep(0.05)
+        assert not writer.is_writable
 
 
 @pytest.mark.slow
