@@ -8,6 +8,7 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from time import monotonic
 
 from .database import FileDamaged, FileLost, LedgerError
 from .rescue import rescue_records
@@ -18,7 +19,8 @@ INTERVAL_SECONDS = 0.5
 LOG_LIMIT_PAGES = 4096
 LOCK_PATIENCE_MS = 5  # the gateway's commits wait while a checkpoint waits for a reader
 EXIT_PATIENCE_SECONDS = 5
-SMALL_FILE_BYTES = 2**20
+CHECKED_BYTES = 64 * 2**20
+CHECKING_SHARE = 0.01  # of the time
 
 _MOVED = "the file was moved, replaced or deleted; put it back, or restart the gateway and `ledger import` it"
 
@@ -29,7 +31,8 @@ class Checkpointer:
         database.query(f"PRAGMA busy_timeout = {LOCK_PATIENCE_MS}")
         self._database, self._writer = database, writer
         self._last_seen = database.path.stat()
-        self._saved_commits = 0
+        self._log_path, self._is_log_locked = f"{database.path.resolve()}-wal", False
+        self._saved_commits, self._next_check_at = 0, 0.0
 
     @contextmanager
     def run(self) -> Iterator[None]:
@@ -56,12 +59,28 @@ class Checkpointer:
             if isinstance(writer.obstacle, FileLost):
                 rescue_records(database.path, recent)  # they may have been written after the loss
                 if not isinstance(writer.obstacle, FileDamaged):
-                    # The log keeps the old name. The moved file would lack it, and it would ruin another.
-                    database.query("PRAGMA wal_checkpoint(TRUNCATE)")
-            elif (commits := writer.commits) != self._saved_commits or not writer.is_writable:
+                    self._empty_and_lock_log()
+                return
+            self._unlock_log()
+            if (commits := writer.commits) != self._saved_commits or not writer.is_writable:
                 _checkpoint(database)
                 self._saved_commits = commits
-                self._last_seen = self._stat() or self._last_seen
+                if (now := self._stat()) and now.st_size >= self._last_seen.st_size:
+                    self._last_seen = now  # that change was our own
+
+    def _empty_and_lock_log(self) -> None:
+        """The log keeps the old name. A moved file would lack its pages, and they would ruin another file."""
+        if not self._is_log_locked:
+            self._database.query("PRAGMA wal_checkpoint(TRUNCATE)")
+            self._database.begin()
+            self._is_log_locked = True
+            if os.path.getsize(self._log_path):  # a reader or a writer was in the way
+                self._unlock_log()
+
+    def _unlock_log(self) -> None:
+        if self._is_log_locked:
+            self._database.query("ROLLBACK")
+            self._is_log_locked = False
 
     def _find_obstacle(self) -> LedgerError | None:
         database = self._database
@@ -70,13 +89,20 @@ class Checkpointer:
         if not (now := self._stat()):
             return FileLost(database.name, _MOVED)
         try:
-            if _may_be_overwritten(self._last_seen, now):
-                database.check_integrity()
-            self._last_seen = now
+            self._check_if_overwritten(now)
             is_full = database.measure_space().left < 0
         except FileDamaged as damage:
             return damage
         return LedgerError(database.name, "the disk is full") if is_full else None
+
+    def _check_if_overwritten(self, now: os.stat_result) -> None:
+        """A ledger never shrinks by itself. Any other change may be the checkpoint of another gateway."""
+        began, has_changed = monotonic(), now.st_mtime_ns != self._last_seen.st_mtime_ns
+        is_affordable = now.st_size < CHECKED_BYTES and began > self._next_check_at
+        if now.st_size < self._last_seen.st_size or (has_changed and is_affordable):
+            self._database.check_integrity()
+            self._next_check_at = began + (monotonic() - began) / CHECKING_SHARE
+        self._last_seen = now
 
     def _stat(self) -> os.stat_result | None:
         """None if our file is no longer at its path."""
@@ -84,12 +110,6 @@ class Checkpointer:
             if os.path.samestat(now := self._database.path.stat(), self._last_seen):
                 return now
         return None
-
-
-def _may_be_overwritten(before: os.stat_result, now: os.stat_result) -> bool:
-    """A ledger never shrinks by itself, and its backups are smaller unless it is small."""
-    has_changed = now.st_mtime_ns != before.st_mtime_ns
-    return now.st_size < before.st_size or (has_changed and now.st_size < SMALL_FILE_BYTES)
 
 
 def _checkpoint(database: SqliteDatabase) -> None:

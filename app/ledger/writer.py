@@ -9,6 +9,7 @@ import asyncio
 import logging
 from collections import deque
 from collections.abc import Iterable
+from contextlib import suppress
 from itertools import islice
 from time import monotonic
 
@@ -84,6 +85,8 @@ class Writer:
         """Call it when the loop has stopped."""
         path = self._database.path
         if self._updates and not self._store_last_rows():
+            with suppress(OSError):  # the whole folder may have been moved
+                path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             if rescue_records(path, self._updates.values()):
                 notice = (
                     "rows wait in %s; the next start on this ledger adds them, and so does `ledger import`"

@@ -82,10 +82,9 @@ def test_shipped_rows_do_not_fill_the_disk(traffic, postgres, disk):
     url = postgres.create_database()
     with traffic.serve(url, env={"XDG_STATE_HOME": str(disk.folder)}) as gateway:
         [spool] = disk.folder.glob("*/spool-*.db")
-        for _ in range(400):  # 40 MB that can't be compressed
-            fill_ledger(spool, [build_record(reason=random.randbytes(2000).hex()) for _ in range(50)])
-            wait_until(lambda: len(read_ledger(spool)) < 300)
-        wait_until(lambda: not read_ledger(spool))
+        for _ in range(40):  # 40 MB that can't be compressed
+            fill_ledger(spool, [build_record(reason=random.randbytes(2000).hex()) for _ in range(500)])
+            wait_until(lambda: read_metric(gateway, "unshipped_rows") == 0)
         assert is_ready(gateway) and "disk is full" not in gateway.stderr
     with open_ledger(url) as database:
         assert database.query("SELECT count(*) FROM records") == [(20_000,)]

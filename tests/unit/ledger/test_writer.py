@@ -1,6 +1,6 @@
 import asyncio
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 from msgspec import structs
@@ -12,7 +12,7 @@ from usage_gateway.config.ledger import LedgerSettings
 from usage_gateway.ledger import checkpoints
 from usage_gateway.ledger import shipper as shipping
 from usage_gateway.ledger import writer as writing
-from usage_gateway.ledger.database import LedgerError
+from usage_gateway.ledger.database import Busy, LedgerError
 from usage_gateway.ledger.serving import run_ledger
 from usage_gateway.usage.charges import Caveat, Certainty
 
@@ -142,6 +142,29 @@ async def test_a_file_that_is_put_back_gets_its_rows_and_leaves_none_for_another
         moved.rename(path)
         await wait_for(lambda: writer.is_writable)
     assert read_ids(path) == [record.id] and list(path.parent.iterdir()) == [path]
+
+
+async def test_held_rows_outlive_a_move_of_the_whole_folder(tmp_path):
+    path = tmp_path / "state" / "ledger.db"
+    with run_ledger(path) as (writer, *_):
+        path.parent.rename(tmp_path / "moved")
+        await wait_for(lambda: not writer.is_writable)
+        assert not await writer.update(record := build_record())
+    with run_ledger(path):
+        assert read_ids(path) == [record.id]
+
+
+async def test_nothing_writes_through_the_log_of_a_file_that_was_moved(path):
+    def is_locked():
+        with suppress(Busy), other.transaction():
+            return False
+        return True
+
+    with run_ledger(path) as (writer, *_), open_ledger(path) as other, other.limit_patience(0):
+        assert await writer.update(record := build_record())
+        moved = path.rename(path.with_name("moved"))
+        await wait_for(lambda: writer.obstacle and is_locked())
+        assert read_ids(moved) == [record.id]
 
 
 async def test_a_vacuum_is_not_taken_for_damage(path):
