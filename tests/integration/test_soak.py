@@ -10,7 +10,6 @@ import random
 import socket
 import struct
 from collections import Counter
-from datetime import UTC, datetime
 
 import aiohttp
 import psutil
@@ -135,28 +134,26 @@ async def settle(gateway):
 
 
 async def back_up_soon(ledger, backup):
-    """Returns a time before which every request had ended when the backup began."""
-    idle_at = datetime.now(UTC)
     await asyncio.sleep(2)
     done = await asyncio.to_thread(process.run_command, "ledger", "backup", backup, "--ledger", ledger)
     assert done.returncode == 0, done.stderr
-    return idle_at
 
 
-def check_restoring(folder, idle_at):
-    """The backup alone gives the bill up to its time, and with the usage log the whole bill."""
+def check_restoring(folder):
+    """The backup restores to its own bill, and with the usage log to that of the whole soak."""
 
     def restore(name):
         done = process.run_command("ledger", "import", folder / name, "--ledger", folder / "restored")
         assert done.returncode == 0, done.stderr
 
-    def read_bill(name, **period):
-        return read_report(folder / name, since="2020-01-01", by="certainty,model", **period)["rows"]
+    def read_bill(name):
+        return read_report(folder / name, since="2020-01-01", by="certainty,model")["rows"]
 
     restore("backup")
-    assert WARM_UP < len(read_lines(folder / "restored")) < len(read_lines(folder / "ledger"))
+    restored, original = read_lines(folder / "restored"), read_lines(folder / "ledger")
+    assert WARM_UP < len(restored) < len(original)
+    assert {line for line in original if int(json.loads(line)["tenant"]) < WARM_UP} <= set(restored)
     assert read_bill("restored") == read_bill("backup")
-    assert read_bill("restored", until=idle_at.isoformat()) == read_bill("ledger", until=idle_at.isoformat())
     restore("log")
     assert read_bill("restored") == read_bill("ledger") != []
 
@@ -179,7 +176,7 @@ async def test_soak(tmp_path):
             memory_before, *before = await settle(gateway)
             backing_up = asyncio.create_task(back_up_soon(tmp_path / "ledger", tmp_path / "backup"))
             await load(gateway, range(WARM_UP, WARM_UP + REQUESTS))
-            assert backing_up.done()
+            backing_up.result()  # it has ended under load
             memory_after, *after = await settle(gateway)
             print(f"memory {memory_before:.1f} -> {memory_after:.1f} MiB; {before} -> {after}")
             assert after == before
@@ -189,7 +186,7 @@ async def test_soak(tmp_path):
             assert sorted(rows) == sorted(gateway.stdout.splitlines())
             (tmp_path / "log").write_text(gateway.stdout)
 
-    check_restoring(tmp_path, await backing_up)
+    check_restoring(tmp_path)
     seen = Counter(check_record(json.loads(line)) for line in rows)
     assert max(seen.values()) == 1
     # A caller that leaves may do so before its request was ever sent.
