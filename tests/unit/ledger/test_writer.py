@@ -163,7 +163,8 @@ async def test_nothing_writes_through_the_log_of_a_file_that_was_moved(path):
     with run_ledger(path) as (writer, *_), open_ledger(path) as other, other.limit_patience(0):
         assert await writer.update(record := build_record())
         moved = path.rename(path.with_name("moved"))
-        await wait_for(lambda: writer.obstacle and is_locked())
+        await wait_for(lambda: path.with_name("ledger.db-wal").stat().st_size == 0)
+        await wait_for(is_locked)
         assert read_ids(moved) == [record.id]
 
 
