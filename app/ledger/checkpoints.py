@@ -1,58 +1,115 @@
 """Checkpoints of a gateway's SQLite file, in a thread, since they wait for the disk.
 
 A checkpoint copies the write-ahead log into the file and syncs both. The same thread sees whether the file is
-still in its place, and whether its disk has room.
+still in its place and sound, and whether its disk has room.
 """
 
 import os
-import shutil
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from time import monotonic
 
-from .database import LedgerError
+from .database import FileDamaged, FileLost, LedgerError
+from .rescue import rescue_records
 from .sqlite import SqliteDatabase
 from .writer import Writer
 
 INTERVAL_SECONDS = 0.5
 LOG_LIMIT_PAGES = 4096
 LOCK_PATIENCE_MS = 5  # the gateway's commits wait while a checkpoint waits for a reader
-# Deleting rows takes space too. A ledger that had filled its disk could be neither shipped nor pruned.
-RESERVE_BYTES = 64 * 2**20
+EXIT_PATIENCE_SECONDS = 5
+CHECKED_BYTES = 64 * 2**20
+CHECKING_SHARE = 0.01  # of the time
+
+_MOVED = "the file was moved, replaced or deleted; put it back, or restart the gateway and `ledger import` it"
 
 
-@contextmanager
-def run_checkpoints(database: SqliteDatabase, writer: Writer) -> Iterator[None]:
-    """`database` is a connection of its own to the writer's file."""
-    database.query(f"PRAGMA busy_timeout = {LOCK_PATIENCE_MS}")
-    opened, stopping = database.path.stat(), threading.Event()
+class Checkpointer:
+    def __init__(self, database: SqliteDatabase, writer: Writer) -> None:
+        """`database` is a connection of its own to the writer's file."""
+        database.query(f"PRAGMA busy_timeout = {LOCK_PATIENCE_MS}")
+        self._database, self._writer = database, writer
+        self._last_seen = database.path.stat()
+        self._log_path, self._is_log_locked = f"{database.path.resolve()}-wal", False
+        self._saved_commits, self._next_check_at = 0, 0.0
 
-    def run() -> None:
-        saved_commits = 0
-        while not stopping.wait(INTERVAL_SECONDS):
-            with suppress(LedgerError, OSError):  # the writer tells of any failure that lasts
-                writer.obstacle = _find_obstacle(database, opened)
-                if (commits := writer.commits) != saved_commits or not writer.is_writable:
-                    _checkpoint(database)
-                    saved_commits = commits
+    @contextmanager
+    def run(self) -> Iterator[None]:
+        def repeat() -> None:
+            while not stopping.wait(INTERVAL_SECONDS):
+                self._do_round()
 
-    thread = threading.Thread(target=run, name="checkpoints", daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        stopping.set()
-        thread.join()
+        stopping = threading.Event()
+        thread = threading.Thread(target=repeat, name="checkpoints", daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            stopping.set()
+            thread.join()
+            self._database.query(f"PRAGMA busy_timeout = {EXIT_PATIENCE_SECONDS * 1000}")
+            self._do_round()
 
+    def _do_round(self) -> None:
+        database, writer = self._database, self._writer
+        recent = writer.take_recent()
+        with suppress(LedgerError, OSError):  # the writer tells of any failure that lasts
+            writer.set_obstacle(self._find_obstacle())
+            if isinstance(writer.obstacle, FileLost):
+                rescue_records(database.path, recent)  # they may have been written after the loss
+                if not isinstance(writer.obstacle, FileDamaged):
+                    self._empty_and_lock_log()
+                return
+            self._unlock_log()
+            if (commits := writer.commits) != self._saved_commits or not writer.is_writable:
+                _checkpoint(database)
+                self._saved_commits = commits
+                if (now := self._stat()) and now.st_size >= self._last_seen.st_size:
+                    self._last_seen = now  # that change was our own
 
-def _find_obstacle(database: SqliteDatabase, opened: os.stat_result) -> str | None:
-    if not database.path.exists() or not os.path.samestat(opened, database.path.stat()):
-        return "the file was moved or deleted; put it back, or restart the gateway"
-    disk = shutil.disk_usage(database.path)
-    [(reusable,)] = database.query(
-        "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size"
-    )
-    return "the disk is full" if disk.free + reusable < min(RESERVE_BYTES, disk.total // 4) else None
+    def _empty_and_lock_log(self) -> None:
+        """The log keeps the old name. A moved file would lack its pages, and they would ruin another file."""
+        if not self._is_log_locked:
+            self._database.query("PRAGMA wal_checkpoint(TRUNCATE)")
+            self._database.begin()
+            self._is_log_locked = True
+            if os.path.getsize(self._log_path):  # a reader or a writer was in the way
+                self._unlock_log()
+
+    def _unlock_log(self) -> None:
+        if self._is_log_locked:
+            self._database.query("ROLLBACK")
+            self._is_log_locked = False
+
+    def _find_obstacle(self) -> LedgerError | None:
+        database = self._database
+        if isinstance(self._writer.obstacle, FileDamaged):
+            return self._writer.obstacle
+        if not (now := self._stat()):
+            return FileLost(database.name, _MOVED)
+        try:
+            self._check_if_overwritten(now)
+            is_full = database.measure_space().left < 0
+        except FileDamaged as damage:
+            return damage
+        return LedgerError(database.name, "the disk is full") if is_full else None
+
+    def _check_if_overwritten(self, now: os.stat_result) -> None:
+        """A ledger never shrinks by itself. Any other change may be the checkpoint of another gateway."""
+        began, has_changed = monotonic(), now.st_mtime_ns != self._last_seen.st_mtime_ns
+        is_affordable = now.st_size < CHECKED_BYTES and began > self._next_check_at
+        if now.st_size < self._last_seen.st_size or (has_changed and is_affordable):
+            self._database.check_integrity()
+            self._next_check_at = began + (monotonic() - began) / CHECKING_SHARE
+        self._last_seen = now
+
+    def _stat(self) -> os.stat_result | None:
+        """None if our file is no longer at its path."""
+        with suppress(FileNotFoundError):
+            if os.path.samestat(now := self._database.path.stat(), self._last_seen):
+                return now
+        return None
 
 
 def _checkpoint(database: SqliteDatabase) -> None:

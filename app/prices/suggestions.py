@@ -1,5 +1,8 @@
 """The lines for --prices that would make a price known. They say nothing until the operator fills them in."""
 
+from collections import defaultdict
+from collections.abc import Collection
+
 from .price_file import format_heading, quote_toml
 from .price_list import BUNDLED
 from .tariffs import Tariff
@@ -16,11 +19,20 @@ def suggest_model(model: str) -> str:
     )
 
 
-def suggest_source(tariff: Tariff) -> str:
-    """For a model that has a listing, which may not be what its seller charges."""
-    source, listing = tariff.source, tariff.listing
-    if not source.deployment and not tariff.seller and source.upstream:
-        seller = quote_toml(listing.provider if listing else "openai")
-        return f"{format_heading('upstreams', source.upstream)}\n# seller = {seller}"
-    like = quote_toml(listing.name if listing else "provider/model")
-    return f"{format_heading('models', source.model)}\n# like = {like}\n# multiplier = 1"
+def suggest_rates(tariffs: Collection[Tariff]) -> set[str]:
+    return {suggest_model(tariff.source.model) for tariff in tariffs}
+
+
+def suggest_sources(tariffs: Collection[Tariff]) -> set[str]:
+    """For models that have a listing, which may not be what their seller charges."""
+    makers, suggestions = defaultdict[str, set[str]](set), set()
+    for tariff in tariffs:
+        makers[tariff.source.upstream].add(tariff.listing.provider if tariff.listing else "openai")
+    for tariff in tariffs:
+        source, (maker, *other_makers) = tariff.source, makers[tariff.source.upstream]
+        if source.upstream and not (source.deployment or tariff.seller or other_makers):
+            suggestions.add(f"{format_heading('upstreams', source.upstream)}\n# seller = {quote_toml(maker)}")
+        else:
+            like = quote_toml(tariff.listing.name if tariff.listing else "provider/model")
+            suggestions.add(f"{format_heading('models', source.model)}\n# like = {like}\n# multiplier = 1")
+    return suggestions

@@ -128,9 +128,7 @@ class BillReport:
         """What the reason's remedy speaks of: lines for --prices, or requests to send."""
         if reason.cause is Caveat.BATCH_NOT_FETCHED:
             return self.settling_requests
-        return sorted(
-            {lines for tariff in self.tariffs_by_reason.get(reason, ()) if (lines := reason.suggest(tariff))}
-        )
+        return reason.suggest(self.tariffs_by_reason.get(reason, ()))
 
     def list_unpriced(self) -> list[tuple[str, Unpriced]]:
         return sorted(self.unpriced.items(), key=lambda item: (-item[1].tokens, item[0]))

@@ -1,23 +1,19 @@
 """Why a cost is not exact: a kind and a cause in the data. Its sentence and its remedy stand here."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from ..prices.doubts import Doubt
-from ..prices.suggestions import suggest_model, suggest_source
+from ..prices.suggestions import suggest_rates, suggest_sources
 from ..prices.tariffs import Tariff
 from ..records.caveats import SENTENCES
 from ..usage.charges import Caveat
 
 
-def _suggest_rates(tariff: Tariff) -> str:
-    return suggest_model(tariff.source.model)
-
-
 class _Advice(NamedTuple):
     sentence: str
     remedy: str
-    suggest: Callable[[Tariff], str] | None = None  # the lines for --prices, where that is the way
+    suggest: Callable[[Collection[Tariff]], set[str]] | None = None  # the lines for --prices
 
 
 _VENDORS_BILL = "only the seller's own bill has the rest"
@@ -32,28 +28,28 @@ _ADVICE: dict[Caveat | Doubt, _Advice] = {
     Doubt.SELLER_UNKNOWN: _Advice(
         "nothing shows who sold it, so a list price was assumed",
         "name the seller in --prices. Behind LiteLLM, UGW_MEASURE_KEY lets the gateway confirm the price",
-        suggest_source,
+        suggest_sources,
     ),
     Doubt.PRICE_VARIES: _Advice(
-        "its seller's prices vary by place or deal, so a list price was assumed", _SAY_PRICE, suggest_source
+        "its seller's prices vary by place or deal, so a list price was assumed", _SAY_PRICE, suggest_sources
     ),
     Doubt.FIGURE_DIFFERS: _Advice(
-        "a layer's own figure differs from the list price, and was used", _SAY_PRICE, suggest_source
+        "a layer's own figure differs from the list price, and was used", _SAY_PRICE, suggest_sources
     ),
     Doubt.DEPLOYMENT_DIFFERS: _Advice(
         "the list price was used, and every figure that this deployment stated differs from it",
         _SAY_PRICE,
-        suggest_source,
+        suggest_sources,
     ),
     Doubt.FIGURE_ALONE: _Advice(
         "only a layer's own figure prices it",
         f"for a model that is billed by the token, {_SAY_PRICE}",
-        _suggest_rates,
+        suggest_rates,
     ),
     Doubt.MOVING_ALIAS: _Advice(
         "the name is an alias that moves from one model to the next",
         "say which it was in --prices",
-        _suggest_rates,
+        suggest_rates,
     ),
     Doubt.LIST_WRONG: _Advice("the price list is known to get this model, fee or day wrong", _VENDORS_BILL),
     Doubt.CONTEXT: _Advice(
@@ -63,7 +59,7 @@ _ADVICE: dict[Caveat | Doubt, _Advice] = {
     Doubt.CACHE: _Advice(
         "the prices have no rate for this use of the cache, so the nearest rate was used",
         "give its rates in --prices",
-        _suggest_rates,
+        suggest_rates,
     ),
     Doubt.LEFT_OUT: _Advice(
         "a fee or a rate is missing from the prices, so that part was left out", _NEWER_LIST
@@ -123,9 +119,9 @@ class Reason(NamedTuple):
     def remedy(self) -> str:
         return _ADVICE[self.cause].remedy if self.cause else _VENDORS_BILL
 
-    def suggest(self, tariff: Tariff) -> str | None:
+    def suggest(self, tariffs: Collection[Tariff]) -> list[str]:
         suggest = _ADVICE[self.cause].suggest if self.cause else None
-        return suggest(tariff) if suggest else None
+        return sorted(suggest(tariffs)) if suggest else []
 
     def __str__(self) -> str:
         return f"{self.kind}: {self.sentence}" if self.cause else self.kind

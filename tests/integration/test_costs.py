@@ -16,12 +16,13 @@ from hypothesis import strategies as st
 from msgspec import structs
 
 from tests.support import wire
-from tests.support.ledgers import fill_ledger
+from tests.support.ledgers import fill_ledger, open_ledger
 from tests.support.mocked import UPSTREAM, MockedGateway
 from tests.support.reports import pick, read_report
 from tests.support.sockets import CHAT, MEDIA_TYPES, MESSAGES, RESPONSES
 from tests.support.wire import MODEL, usage
 from usage_gateway.demo import answers
+from usage_gateway.ledger.pruning import prune_records
 from usage_gateway.prices.book import PriceBook
 
 pytestmark = pytest.mark.anyio
@@ -197,7 +198,7 @@ async def test_a_batch_is_unknown_until_its_results_pass_and_is_then_billed_once
     assert (list_figures(report), report["not_exact"]) == ((Decimal("2.5"),) * 2, [])
 
 
-async def test_openais_batch_is_billed_to_its_creator_from_its_output_file(bill):
+async def test_openais_batch_is_billed_to_its_creator_from_its_output_file(bill, tmp_path):
     gateway = MockedGateway(upstream=OPENAI)
     line = {"custom_id": "1", "response": {"status_code": 200, "body": EXACT_EXCHANGES[CHAT][2]}}
     await fetch(gateway, "POST", "/v1/batches", json={"id": "b1", "status": "validating"})
@@ -209,6 +210,10 @@ async def test_openais_batch_is_billed_to_its_creator_from_its_output_file(bill)
     report = bill(records, by="tenant")
     assert [*pick(report, "exact_cost").values()] == ["0.0275", "0", "0", "0", "0"]
     assert report["not_exact"] == []
+    with open_ledger(
+        tmp_path / "ledger"
+    ) as database:  # the last fetch would be billed again without the rest
+        assert sum(prune_records(database, records[-1].started_at)) == 1
 
 
 @pytest.mark.parametrize("lines", [3000, pytest.param(100_000, marks=pytest.mark.slow)])

@@ -18,6 +18,7 @@ import pytest
 from tests.integration.conftest import assert_clean
 from tests.support import process, wire
 from tests.support.ledgers import read_lines
+from tests.support.reports import read_report
 from tests.support.sockets import CHAT, ENDPOINTS, MESSAGES, chunk, head, response
 from tests.support.wire import MARKER, MARKER_KEY
 
@@ -132,6 +133,31 @@ async def settle(gateway):
     return watched.memory_info().rss / 2**20, watched.num_fds(), alive
 
 
+async def back_up_soon(ledger, backup):
+    await asyncio.sleep(2)
+    done = await asyncio.to_thread(process.run_command, "ledger", "backup", backup, "--ledger", ledger)
+    assert done.returncode == 0, done.stderr
+
+
+def check_restoring(folder):
+    """The backup restores to its own bill, and with the usage log to that of the whole soak."""
+
+    def restore(name):
+        done = process.run_command("ledger", "import", folder / name, "--ledger", folder / "restored")
+        assert done.returncode == 0, done.stderr
+
+    def read_bill(name):
+        return read_report(folder / name, since="2020-01-01", by="certainty,model")["rows"]
+
+    restore("backup")
+    restored, original = read_lines(folder / "restored"), read_lines(folder / "ledger")
+    assert WARM_UP < len(restored) < len(original)
+    assert {line for line in original if int(json.loads(line)["tenant"]) < WARM_UP} <= set(restored)
+    assert read_bill("restored") == read_bill("backup")
+    restore("log")
+    assert read_bill("restored") == read_bill("ledger") != []
+
+
 async def test_soak(tmp_path):
     async with await asyncio.start_server(play_upstream, "127.0.0.1", 0) as upstream:
         url = f"http://127.0.0.1:{upstream.sockets[0].getsockname()[1]}"
@@ -148,7 +174,9 @@ async def test_soak(tmp_path):
         with process.serve(*flags, shapes=wire.both_modes(url), script=COUNTING_COMMAND) as gateway:
             await load(gateway, range(WARM_UP))
             memory_before, *before = await settle(gateway)
+            backing_up = asyncio.create_task(back_up_soon(tmp_path / "ledger", tmp_path / "backup"))
             await load(gateway, range(WARM_UP, WARM_UP + REQUESTS))
+            backing_up.result()  # it has ended under load
             memory_after, *after = await settle(gateway)
             print(f"memory {memory_before:.1f} -> {memory_after:.1f} MiB; {before} -> {after}")
             assert after == before
@@ -156,7 +184,9 @@ async def test_soak(tmp_path):
             assert_clean(gateway)
             rows = read_lines(tmp_path / "ledger")
             assert sorted(rows) == sorted(gateway.stdout.splitlines())
+            (tmp_path / "log").write_text(gateway.stdout)
 
+    check_restoring(tmp_path)
     seen = Counter(check_record(json.loads(line)) for line in rows)
     assert max(seen.values()) == 1
     # A caller that leaves may do so before its request was ever sent.

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import httpx
 
+from .litellm_proxy import USE_CHAT
 from .peers import LITELLM_ENV, install_litellm
 from .servers import run_peer
 from .user import KEY
@@ -67,6 +68,7 @@ def run_litellm(version, vendor_url):
     }
     # Its pass-through and its batches take their addresses from these.
     env = {"ANTHROPIC_API_BASE": vendor_url, "OPENAI_BASE_URL": f"{vendor_url}/v1", "LITELLM_MASTER_KEY": KEY}
+    env[USE_CHAT] = "true"  # as docs/upstreams.md says
     return run_peer(
         [install_litellm(version), "--config", "config.yaml", "--telemetry", "False"],
         "/health/liveliness",

@@ -4,7 +4,7 @@ from decimal import Decimal
 
 import pytest
 
-from tests.support.process import run_command, serve, wait_until
+from tests.support.process import run_command, serve
 from usage_gateway.demo.background import run_app
 
 from .bills import run_report
