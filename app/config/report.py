@@ -1,4 +1,4 @@
-"""The settings of `report`."""
+"""The settings of `report`, and those that `cache` and `reconcile` share with it."""
 
 import re
 from contextlib import suppress
@@ -69,26 +69,15 @@ Day = Annotated[date, BeforeValidator(lambda text: _parse_day(text))]
 Format = Annotated[Literal["table", "csv", "json", "html"], BeforeValidator(lambda text: str(text).lower())]
 
 
-class ReportSettings(LedgerSettings):
-    """Price the ledger's requests, and print what they cost. The default period is this month."""
-
+class InquirySettings(LedgerSettings):
     month: Annotated[date | Literal["last"], BeforeValidator(_parse_month)] | None = Field(
         None, title="YYYY-MM", description="the month to report on, or last"
     )
     since: Day | None = Field(None, title="YYYY-MM-DD", description="the first day, in place of --month")
     until: Day | None = Field(None, title="YYYY-MM-DD", description="the last day, which is included")
-    timezone: Annotated[str, AfterValidator(_check_zone)] = Field(
-        "UTC", title="NAME", description="where days begin and end, such as Europe/Berlin"
-    )
-    by: Annotated[list[str], NoDecode, BeforeValidator(_split_groupings)] = Field(
-        [], title="NAMES", description=f"any of {', '.join(GROUPINGS)} (default: tenant,model)"
-    )
     prices: UserPath | None = Field(None, title="FILE", description="a TOML file of your own prices")
     update_prices: bool = Field(
         False, description="fetch the current price list, in place of the installed one"
-    )
-    tenants: UserPath | None = Field(
-        None, title="FILE", description="a CSV file with the columns key_hash and tenant"
     )
     shapes: UserPath | None = Field(
         None,
@@ -106,9 +95,29 @@ class ReportSettings(LedgerSettings):
         return self
 
     @property
+    def zone(self) -> tzinfo:
+        return UTC
+
+
+class GroupedSettings(InquirySettings):
+    timezone: Annotated[str, AfterValidator(_check_zone)] = Field(
+        "UTC", title="NAME", description="where days begin and end, such as Europe/Berlin"
+    )
+    by: Annotated[list[str], NoDecode, BeforeValidator(_split_groupings)] = Field(
+        [], title="NAMES", description=f"any of {', '.join(GROUPINGS)} (default: tenant,model)"
+    )
+    tenants: UserPath | None = Field(
+        None, title="FILE", description="a CSV file with the columns key_hash and tenant"
+    )
+
+    @property
     def groupings(self) -> tuple[str, ...]:
         return tuple(self.by) or ("tenant", "model")
 
     @property
     def zone(self) -> tzinfo:
         return UTC if self.timezone == "UTC" else ZoneInfo(self.timezone)
+
+
+class ReportSettings(GroupedSettings):
+    """Price the ledger's requests, and print what they cost. The default period is this month."""

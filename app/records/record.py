@@ -77,6 +77,8 @@ class Record(Struct, frozen=True, gc=False):
     subscription: Literal["plan", "overage"] | None = None
     unpriced_parts: tuple[str, ...] = ()  # counts and items that no rule prices
     batch_files: dict[str, str] | None = None  # the batch whose results each file holds
+    tags: dict[str, str] | None = None  # by the header's name
+    fingerprints: str | None = None  # of the prompt's start; see usage/fingerprints.py
 
     @property
     def route(self) -> Route | None:

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from datetime import date
 from decimal import Decimal
 from operator import attrgetter
 
@@ -17,7 +16,7 @@ from ..prices.tariffs import Tariff
 from ..records.record import Record
 from ..usage.charges import Caveat, Certainty, Charge
 from .grouping import Grouping, RowKey
-from .period import Period
+from .inquiry import Basis
 from .reasons import SUBSCRIPTION, UNPRICED, Reason
 from .unreported import UnreportedCosts
 
@@ -98,10 +97,8 @@ class Unpriced:
 
 @dataclass
 class BillReport:
-    period: Period
+    basis: Basis
     by: tuple[str, ...]
-    price_sources: list[str]
-    prices_as_of: date
     rows: list[BillRow] = field(default_factory=list)  # in the order of their keys
     total: BillRow = field(default_factory=BillRow)
     # The costs that are not exact, each under one reason. They add up to the cost less the exact cost.
@@ -114,7 +111,6 @@ class BillReport:
     double_counted_tokens: int = 0
     double_counted_cost: Decimal = ZERO
     settled_requests: int = 0  # stored as unverified, and exact by a later measurement
-    notices: list[str] = field(default_factory=list)
     chart_costs: dict[RowKey, Decimal] = field(default_factory=lambda: defaultdict(Decimal))
 
     def list_reasons(self) -> list[tuple[Reason, int, Decimal | None]]:

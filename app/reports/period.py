@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from datetime import date, datetime, time, timedelta, tzinfo
 from typing import NamedTuple
 
-from ..config.report import ReportSettings
+from ..config.report import InquirySettings
 from ..ledger.database import Database
 from ..ledger.records import START_OF_TIME, find_first_start
 
@@ -42,7 +42,7 @@ class Period(NamedTuple):
         return f"{self.first_day} 00:00 to {self.last_day} 24:00, {self.zone}"
 
 
-def choose_period(settings: ReportSettings, database: Database) -> Period:
+def choose_period(settings: InquirySettings, database: Database) -> Period:
     zone = settings.zone
     today = datetime.now(zone).date()
     if not (settings.since or settings.until):

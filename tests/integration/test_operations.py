@@ -197,6 +197,8 @@ def test_the_log_and_the_metrics_tell_one_story(upstream):
             "subscription": None,
             "unpriced_parts": [],
             "batch_files": None,
+            "tags": None,
+            "fingerprints": None,
         }
         assert (no_usage["outcome"], no_usage["usage"], no_usage["complete"]) == ("passthrough", None, True)
         assert (left["outcome"], left["usage"], left["complete"], left["upstream_usage"]) == (

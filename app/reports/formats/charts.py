@@ -72,7 +72,7 @@ def plan_charts(report: BillReport) -> Charts:
 
 def _sum_by_time(report: BillReport) -> tuple[str, dict[str, CostByModel]]:
     """The unit of a column, and every column of the period, by the start of its ISO date."""
-    period = report.period
+    period = report.basis.period
     day_count = (period.last_day - period.first_day).days + 1
     unit, width = (
         ("day", 10)

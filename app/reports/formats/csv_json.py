@@ -1,56 +1,33 @@
-"""CSV and JSON. Money has every digit, so that sums of rows equal the total."""
+"""The bill as CSV and as JSON."""
 
-import csv
-import json
-import re
 from typing import Any, TextIO
 
-from ...config.printable import make_printable
 from ...prices.suggestions import suggest_model
 from ...usage.buckets import COUNTS
 from ..bill import BillReport, BillRow
+from .data import defuse, describe_for_csv, write_csv_rows, write_json_rows
 from .text import format_decimal
 
 _FIGURES = ("requests", *COUNTS, "cost", "exact_cost", "unknown_requests", "unpriced_requests")
 _LATER_FIGURES = ("unreported_cost", "subscription_value")  # last in a CSV, where columns have their places
-# Where a spreadsheet could take text for a formula. In many countries it splits cells at a semicolon.
-_FORMULA = re.compile(r"(^|;)(?=[\s\"]*[-=+@\uff0d\uff1d\uff0b\uff20])")
 
 
 def write_csv(report: BillReport, out: TextIO) -> None:
-    """One plain table with no total, so each row repeats what holds for all of them."""
-    period = report.period
-    context = (period.first_day, period.last_day, period.zone, _defuse(", ".join(report.price_sources)))
-    constants = tuple(map(str, context))
-    writer = csv.writer(out)
-    writer.writerow(
-        (*report.by, *_FIGURES, "not_exact", "since", "until", "timezone", "prices", *_LATER_FIGURES)
-    )
-    for row in report.rows:
+    common = describe_for_csv(report.basis)
+
+    def list_cells(row: BillRow) -> tuple[object, ...]:
         figures = _list_figures(row)
         if row.is_unpriced:
             figures[_FIGURES.index("cost")] = ""
         reasons = " | ".join(f"{count} {reason}" for reason, count in row.list_reasons())
-        writer.writerow(
-            (*map(_defuse, row.key), *figures, _defuse(reasons), *constants, *_list_later_figures(row))
-        )
+        return (*figures, defuse(reasons), *common.values(), *_list_later_figures(row))
+
+    columns = (*_FIGURES, "not_exact", *common, *_LATER_FIGURES)
+    write_csv_rows(report.by, columns, ((row.key, list_cells(row)) for row in report.rows), out)
 
 
 def write_json(report: BillReport, out: TextIO) -> None:
-    period = report.period
     head = {
-        "period": {
-            "since": str(period.first_day),
-            "until": str(period.last_day),
-            "timezone": str(period.zone),
-            "start": period.start.isoformat(),
-            "end": period.end.isoformat(),
-        },
-        "by": report.by,
-        "currency": "USD",
-        "prices": report.price_sources,
-        "notices": report.notices,
-        "prices_as_of": str(report.prices_as_of),
         "total": _name_figures(report.total)
         | {
             "cache_savings": format_decimal(report.cache_savings),
@@ -79,15 +56,11 @@ def write_json(report: BillReport, out: TextIO) -> None:
         ],
         "priced_as": [{"model": model, "listing": listing} for model, listing in report.priced_as],
     }
-    # The rows are written one by one, since there may be millions.
-    out.write(json.dumps(head, indent=2).removesuffix("\n}") + ',\n  "rows": [')
-    separator = "\n    "
-    for row in report.rows:
-        names = {name: value or None for name, value in zip(report.by, row.key, strict=True)}
-        reasons = {str(reason): count for reason, count in row.list_reasons()}
-        out.write(separator + json.dumps(names | _name_figures(row) | {"not_exact": reasons}))
-        separator = ",\n    "
-    out.write("\n  ]\n}\n")
+    rows = (
+        (row.key, _name_figures(row) | {"not_exact": {str(one): count for one, count in row.list_reasons()}})
+        for row in report.rows
+    )
+    write_json_rows(report.basis, report.by, head, rows, out)
 
 
 def _name_figures(row: BillRow) -> dict[str, Any]:
@@ -109,8 +82,3 @@ def _list_figures(row: BillRow) -> list[int | str]:
         row.unknown_requests,
         row.unpriced_requests,
     ]
-
-
-def _defuse(text: str) -> str:
-    text = make_printable(text)
-    return _FORMULA.sub(r"\1'", text) if ";" in text or not text[:1].isalnum() else text

@@ -5,21 +5,19 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import TextIO
 
-from rich.cells import cell_len
-
 from ...config.printable import make_printable
 from ...prices.suggestions import suggest_model
 from ..bill import BillReport, BillRow
-from .text import count_things, format_money, format_share, show_name
+from .grid import Line, format_grid
+from .text import count_things, format_money, format_share
 
 FIGURE_HEADINGS = ("requests", "input", "cache write", "cache read", "output", "cost")
 UNPRICED_SHOWN, SUGGESTIONS_SHOWN = 20, 5
-_WIDEST_NAME = 48  # a longer name pushes its own line to the right, and no other
 
 
 def write_table(report: BillReport, out: TextIO) -> None:
     if report.total.requests:
-        lines = chain([f"Cost from {report.period}", ""], _format_rows(report), _format_notes(report))
+        lines = chain([f"Cost from {report.basis.period}", ""], _format_rows(report), _format_notes(report))
         out.writelines(line + "\n" for line in lines)
 
 
@@ -54,25 +52,9 @@ def describe_unpriced(report: BillReport) -> Iterator[str]:
 
 
 def _format_rows(report: BillReport) -> Iterator[str]:
-    name_widths = [max(len(name), len("total")) for name in report.by]
-    for row in report.rows:
-        for place, name in enumerate(row.key):
-            name_widths[place] = max(name_widths[place], min(cell_len(show_name(name)), _WIDEST_NAME))
-    # No row's figure is longer than the total's.
-    totals = format_figures(report.total)
-    widths = [max(map(len, pair)) for pair in zip(FIGURE_HEADINGS, totals, strict=True)]
-    widths[-1] = max(widths[-1], len("unpriced"))
-
-    def format_line(names: list[str], figures: list[str], note: str) -> str:
-        left = (name + " " * (width - cell_len(name)) for name, width in zip(names, name_widths, strict=True))
-        return "  ".join([*left, *map(str.rjust, figures, widths), note]).rstrip()
-
-    heading = format_line([*report.by], [*FIGURE_HEADINGS], "not exact" if report.total.not_exact else "")
-    yield from (heading, "-" * len(heading))
-    for row in report.rows:
-        yield format_line([*map(show_name, row.key)], format_figures(row), summarize_reasons(row))
-    yield "-" * len(heading)
-    yield format_line(["total", *[""] * len(report.by[1:])], totals, "")
+    heading = Line(report.by, FIGURE_HEADINGS, "not exact" if report.total.not_exact else "")
+    lines = [Line(row.key, format_figures(row), summarize_reasons(row)) for row in report.rows]
+    return format_grid(heading, lines, format_figures(report.total))
 
 
 def _format_notes(report: BillReport) -> Iterator[str]:
@@ -94,7 +76,7 @@ def _format_notes(report: BillReport) -> Iterator[str]:
     if report.double_counted_tokens:
         tokens = count_things(report.double_counted_tokens, "token")
         yield f"Double counting would have added {format_money(report.double_counted_cost)} ({tokens})."
-    yield f"Prices: {', then '.join(report.price_sources)}, at the rates of each request's date."
+    yield f"Prices: {', then '.join(report.basis.price_sources)}, at the rates of each request's date."
     if total.not_exact:
         yield "\nNot exact:"
         for reason, requests, cost in report.list_reasons():

@@ -1,0 +1,53 @@
+"""What `report`, `cache` and `reconcile` do alike in a terminal."""
+
+import gc
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import TextIO
+
+from ..config.errors import SetupError
+from .terminal import say
+
+
+@contextmanager
+def loading_prices() -> Iterator[None]:
+    """The list is large. The collector would search it again and again, while it loads and afterwards."""
+    gc.disable()
+    yield
+    gc.freeze()
+    gc.enable()
+
+
+@contextmanager
+def show_progress() -> Iterator[Callable[[float], None] | None]:
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as progress:
+        task = progress.add_task("Reading the ledger", total=1)
+        yield lambda share: progress.update(task, completed=share)
+
+
+def print_answer(format: str, write: Callable[[str, TextIO], None], notices: Iterable[str]) -> None:
+    encoding = sys.stdout.encoding if format == "table" else "utf-8"
+    try:
+        with (
+            suppress(BrokenPipeError),
+            open(
+                sys.stdout.fileno(),
+                "w",
+                encoding=encoding,
+                errors="backslashreplace",
+                newline="",
+                closefd=False,
+            ) as out,
+        ):
+            write(format, out)
+    except OSError as error:
+        raise SetupError(f"the report could not be written: {error.strerror}") from None
+    for line in notices:
+        say(line, sys.stderr)

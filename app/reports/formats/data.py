@@ -1,0 +1,65 @@
+"""CSV and JSON, as every command writes them."""
+
+import csv
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TextIO, TypeAlias
+
+from ...config.printable import make_printable
+from ..grouping import RowKey
+from ..inquiry import Basis
+
+Figures: TypeAlias = Mapping[str, Any]  # money is a string with every digit, so that rows add up to the total
+
+# Where a spreadsheet could take text for a formula. In many countries it splits cells at a semicolon.
+_FORMULA = re.compile(r"(^|;)(?=[\s\"]*[-=+@\uff0d\uff1d\uff0b\uff20])")
+
+
+def write_json_rows(
+    basis: Basis, by: Sequence[str], head: Figures, rows: Iterable[tuple[RowKey, Figures]], out: TextIO
+) -> None:
+    period = basis.period
+    common = {
+        "period": {
+            "since": str(period.first_day),
+            "until": str(period.last_day),
+            "timezone": str(period.zone),
+            "start": period.start.isoformat(),
+            "end": period.end.isoformat(),
+        },
+        "by": by,
+        "currency": "USD",
+        "prices": basis.price_sources,
+        "notices": basis.notices,
+        "prices_as_of": str(basis.prices_as_of),
+    }
+    # The rows are written one by one, since there may be millions.
+    out.write(json.dumps({**common, **head}, indent=2).removesuffix("\n}") + ',\n  "rows": [')
+    separator = "\n    "
+    for key, figures in rows:
+        names = {name: value or None for name, value in zip(by, key, strict=True)}
+        out.write(separator + json.dumps({**names, **figures}))
+        separator = ",\n    "
+    out.write("\n  ]\n}\n")
+
+
+def write_csv_rows(
+    by: Sequence[str], columns: Iterable[str], rows: Iterable[tuple[RowKey, Iterable[object]]], out: TextIO
+) -> None:
+    """One plain table with no total. Only the names are defused here."""
+    writer = csv.writer(out)
+    writer.writerow((*map(defuse, by), *columns))
+    writer.writerows((*map(defuse, key), *cells) for key, cells in rows)
+
+
+def describe_for_csv(basis: Basis) -> dict[str, str]:
+    """Each row repeats these."""
+    period, prices = basis.period, defuse(", ".join(basis.price_sources))
+    days = {"since": str(period.first_day), "until": str(period.last_day)}
+    return days | {"timezone": str(period.zone), "prices": prices}
+
+
+def defuse(text: str) -> str:
+    text = make_printable(text)
+    return _FORMULA.sub(r"\1'", text) if ";" in text or not text[:1].isalnum() else text
