@@ -18,7 +18,8 @@ def read_user_file(flag: str, path: Path, parse: Callable[[str], Parsed]) -> Par
     try:
         # A byte order mark comes first. Windows-1252 is what Excel saves a plain CSV in.
         text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup
-        return parse(io.StringIO(text, newline=None).read())
+        # Text that was copied from a web page has no-break spaces.
+        return parse(io.StringIO(text, newline=None).read().replace("\xa0", " "))
     except OSError as error:
         cause = error.strerror or str(error)
     except (ValueError, RecursionError) as error:

@@ -124,8 +124,7 @@ def quote_toml(text: str) -> str:
 
 def _parse(text: str, price_list: PriceList) -> OwnPrices:
     try:
-        # Text that was copied from a web page has no-break spaces.
-        document = tomllib.loads(text.replace("\xa0", " "), parse_float=Decimal)
+        document = tomllib.loads(text, parse_float=Decimal)
     except tomllib.TOMLDecodeError as error:
         raise ValueError(f"it is not valid TOML: {error}") from None
     entries, models = {}, document.get("models")

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ from tests.support import wire
 from tests.support.mocked import UPSTREAM, MockedGateway
 from tests.support.sockets import CHAT, MESSAGES, RESPONSES
 from tests.support.wire import MARKER, MARKER_KEY
+from usage_gateway.prices.book import PriceBook
 
 DATA = Path(os.environ.get("REPLAY_DATA", ""))
 pytestmark = [
@@ -126,3 +128,29 @@ async def test_the_logs_counts_for_openai_endpoints():
         assert sum(buckets) == usages[-1]["total_tokens"], entry["file"]
         checked += 1
     assert checked >= 9
+
+
+async def test_openrouters_recordings_cost_what_they_state():
+    gateway, checked = MockedGateway(upstream="https://openrouter.ai/api"), 0
+    for entry, body in load_recordings():
+        if entry["host"] == "openrouter.ai":
+            gateway.router.route().respond(content=body, headers={"content-type": entry["content_type"]})
+            await gateway.client.post(entry["endpoint"], json=wire.request())
+            usage = gateway.record.upstream_usage or {}
+            if "cost" in usage and not usage.get("is_byok"):
+                cost = sum(one.amount for one in PriceBook().price(gateway.record))
+                assert float(cost) == pytest.approx(usage["cost"]), entry["file"]
+                checked += 1
+    assert checked >= 3
+
+
+async def test_the_vendors_own_recordings_keep_a_known_price():
+    doubts = Counter()
+    for entry, body in load_recordings():
+        if entry["host"] in ("api.anthropic.com", "api.openai.com") and entry["status"] == 200:
+            gateway = MockedGateway(upstream=f"https://{entry['host']}")
+            await replay_recording(gateway, entry, body)
+            if gateway.record.certainty == "exact":
+                doubts.update(cost.doubt for cost in PriceBook().price(gateway.record))
+    # One names a `-latest` alias, and one a model that is too old for the list.
+    assert doubts.keys() == {None, "moving_alias", "no_price"} and doubts.total() - doubts[None] == 2

@@ -111,7 +111,7 @@ def test_the_suggested_lines_name_the_model_and_price_nothing_until_filled_in(sa
     [
         'key_hash,tenant\n0012345678ab,"Café, Inc"',
         "\ufeffKeys of 2027\r\n\r\nTenant;Owner;Key Hash\r\n Café, Inc ;x; 0012345678AB \r\n;;\r\n",
-        "key_hash\ttenant\r'0012345678ab\tCafé, Inc\r# a note\r0012345678ab\tCafé, Inc",
+        "key_hash\ttenant\r'0012345678ab\tCafé,\xa0Inc\r# a note\r0012345678ab\tCafé, Inc",
         "key_hash\ttenant\r\n0012345678ab\tCafé, Inc\r\n".encode("utf-16"),
         "key_hash;tenant\r\n0012345678ab;Café, Inc\r\n".encode("cp1252"),
         "key_hash, tenant\n0012345678ab" + "f" * 52 + ', "Café, Inc"',
