@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator
 from datetime import UTC, datetime
+from itertools import chain
 
 from ..records.clock import EPOCH
 from ..records.record import Record
@@ -9,6 +10,7 @@ from .database import DamagedText, Database, Row, format_marks
 from .rows import COLUMNS, KEY, format_moment, make_row, read_row
 
 PAGE_ROWS = 500  # so that no read keeps a gateway's write-ahead log from starting over
+SEARCHED_ROWS = 50_000
 START_OF_TIME, END_OF_TIME = EPOCH, datetime.max.replace(tzinfo=UTC)
 # The requests that create or fetch a stored response. It is the condition of the index `stored_responses`.
 IS_ABOUT_STORED_RESPONSE = "response_id IS NOT NULL AND endpoint IN ('/v1/responses', 'other')"
@@ -48,6 +50,18 @@ def read_pages(
     while rows := _select(database, rest, [*position, last]):
         yield [read_row(row) for row in rows]
         position = rows[-1][1], rows[-1][0]
+
+
+def find_records(
+    database: Database, test: str, start: datetime = START_OF_TIME, end: datetime = END_OF_TIME
+) -> Iterator[Record]:
+    """Those that pass an SQL test. It searches a stretch at a time, since every call has a time limit."""
+    statement = "SELECT started_at FROM records WHERE started_at > ? ORDER BY 1 LIMIT 1 OFFSET ?"
+    while start < end:
+        found = database.query(statement, [format_moment(start), SEARCHED_ROWS])
+        stop = min(datetime.fromisoformat(found[0][0]), end) if found else end
+        yield from chain.from_iterable(read_pages(database, start, stop, test))
+        start = stop
 
 
 def read_stored_responses(database: Database, response_ids: Collection[str]) -> list[Record]:

@@ -3,12 +3,11 @@
 from collections import defaultdict
 from collections.abc import Collection
 from functools import cached_property
-from itertools import chain
 from typing import TypeAlias
 
 from ..records.record import Record
 from .database import Database
-from .records import read_pages, read_stored_responses
+from .records import find_records, read_stored_responses
 
 ResponseKey: TypeAlias = tuple[str | None, str]  # the upstream, and the id of the response or the batch
 
@@ -36,8 +35,7 @@ class StoredResponses:
 
     @cached_property
     def _batches_by_file(self) -> dict[ResponseKey, str]:
-        only = "is_fetch AND details LIKE '%\"batch_files\"%'"
-        records = chain.from_iterable(read_pages(self._database, only=only))
+        records = find_records(self._database, "is_fetch AND details LIKE '%\"batch_files\"%'")
         return {
             (one.upstream, file): batch for one in records for file, batch in (one.batch_files or {}).items()
         }

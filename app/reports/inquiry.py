@@ -4,14 +4,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import date, datetime
-from itertools import chain
 from typing import TypeAlias
 
 from ..config.printable import make_printable
 from ..config.report import InquirySettings
 from ..ledger.database import Database
 from ..ledger.opening import open_database
-from ..ledger.records import read_pages
+from ..ledger.records import find_records
 from ..prices.book import PriceBook
 from ..prices.price_file import read_prices
 from ..prices.price_list import BUNDLED, fetch_price_list
@@ -48,9 +47,7 @@ class Inquiry:
         """The period's records as they are billed, or those from an earlier moment on. Run it once."""
         period, count = self.basis.period, 0
         start = since or period.start
-        for record in chain.from_iterable(
-            read_pages(self.database, start, period.end, "stated_cost IS NOT NULL")
-        ):
+        for record in find_records(self.database, "stated_cost IS NOT NULL", start, period.end):
             self.book.note_figure(record)
         for record in scan(self.database, start, period.end, self.shapes_on_file):
             if self.show_progress and not count % PROGRESS_RECORDS:

@@ -62,6 +62,8 @@ LITELLM = {
     "litellm_version": "1.108.22",
     "shape_id": "0" * 12,
     "stop_reason": "end_turn",
+    "request_bytes": 50_000,
+    "api_host": "api.anthropic.com",
 }
 CASES = {
     "table": [],
@@ -213,7 +215,7 @@ def time_report(flag, flags):
     return {
         "seconds": round(seconds, 2),
         "cpu_seconds": round(cpu_seconds, 2),
-        # The report uses several cores, so its time means little if other programs took much.
+        # The time means little if other programs took much.
         "other_cpu_seconds": round(count_busy_seconds() - busy_before - cpu_seconds, 2),
         "peak_mb": round(peak_kib * 1024 / 1e6),
         "slowest_write_ms": round(max(waits) * 1000, 1),

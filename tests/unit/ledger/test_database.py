@@ -10,7 +10,7 @@ from tests.support.reports import pick, read_report
 from usage_gateway.cli.main import main
 from usage_gateway.ledger import spending
 from usage_gateway.ledger.database import LedgerError
-from usage_gateway.ledger.records import read_pages, store_records
+from usage_gateway.ledger.records import find_records, read_pages, store_records
 from usage_gateway.ledger.spending import Amount
 from usage_gateway.records.log import format_line
 from usage_gateway.records.record import SettlingFacts
@@ -109,3 +109,16 @@ def test_a_lease_keeps_its_model_and_its_tokens_until_it_lapses(ledger_flag):
         assert spending.take_lease(database, second, Amount(70, 9), False)
         assert not spending.renew_lease(database, first, Amount(500, 9))
         assert spending.sum_spending(database, 0, with_claims=True).total == Amount(70, 9)
+
+
+def test_a_search_in_stretches_finds_each_record_once(ledger_flag, monkeypatch):
+    monkeypatch.setattr("usage_gateway.ledger.records.SEARCHED_ROWS", 2)
+    start = build_record().started_at
+    records = [
+        build_record(started_at=start + timedelta(seconds=number // 4), tenant="ab"[number % 3 == 0])
+        for number in range(30)
+    ]
+    fill_ledger(ledger_flag, records)
+    with open_ledger(ledger_flag) as database:
+        found = [*find_records(database, "tenant LIKE 'b%'", end=records[-1].started_at)]
+    assert found == records[:28:3]
