@@ -2,7 +2,7 @@
 
 - A limit on the head, and on the time that an idle connection or an unfinished head may take.
 - `Upgrade` is never taken up, and the request keeps its body.
-- A client that leaves cancels its request at once.
+- A client that leaves cancels its request at once. One that only half-closes gets its answer.
 - An app that returns with its response unfinished aborts the connection.
 """
 
@@ -24,6 +24,7 @@ from .sending import SENDER, Sender
 HEAD_LIMIT = 64 * 1024
 LINGER_SECONDS, UPLOAD_LINGER_SECONDS = 2, 30
 LAST_CALL_SECONDS = 0.5
+FIRST_LOOK_SECONDS, LONGEST_LOOK_SECONDS = 0.002, 0.5
 CLIENT_LEFT = "the client left"  # the message with which its request is cancelled
 EXPLAINER = "explain_refusal"  # the key of an Explainer in the lifespan's state
 
@@ -50,6 +51,7 @@ class _BadHead(Exception):
 
 class ClientConnection(HttpToolsProtocol):
     _running: tuple[RequestResponseCycle, asyncio.Task[Any]] | None = None
+    _sender: Sender | None = None  # of the request that is being served
     _head_bytes = 0  # read since the parser last finished a head or gave a piece of body
     _in_body = False
     _refused = False
@@ -70,6 +72,15 @@ class ClientConnection(HttpToolsProtocol):
             cycle, task = self._running
             cycle.disconnected = True
             task.cancel(CLIENT_LEFT)
+
+    @override
+    def eof_received(self) -> bool:  # type: ignore[override]
+        """Says whether to keep the connection. An end of input right after a request may be a half-close."""
+        if not self._sender or self.cycle.response_started or self._in_body or self._refused or self.pipeline:
+            return False
+        self.cycle.keep_alive = self.cycle.waiting_for_100_continue = False
+        self._watch_for_reset(FIRST_LOOK_SECONDS)
+        return True
 
     @override
     def data_received(self, data: bytes) -> None:
@@ -146,11 +157,12 @@ class ClientConnection(HttpToolsProtocol):
 
     @override
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
-        self.tasks.add(self.loop.create_task(self._serve(cycle)))
+        self._sender = Sender(cycle)
+        self.tasks.add(self.loop.create_task(self._serve(cycle, self._sender)))
 
-    async def _serve(self, cycle: RequestResponseCycle) -> None:
+    async def _serve(self, cycle: RequestResponseCycle, sender: Sender) -> None:
         # Set from inside: a task that is cancelled before its first step would never be logged.
-        task, scope, sender = asyncio.current_task(), cast(dict[str, Any], cycle.scope), Sender(cycle)
+        task, scope = asyncio.current_task(), cast(dict[str, Any], cycle.scope)
         assert task
         self._running, scope[SENDER] = (cycle, task), sender
         try:
@@ -160,8 +172,20 @@ class ClientConnection(HttpToolsProtocol):
             del scope[SENDER], cycle.on_response  # both are parts of reference cycles
             if self._running and self._running[0] is cycle:
                 self._running = None
+            if self._sender is sender:
+                self._sender = None
             if not cycle.response_complete:
                 self._abort(resets=scope["http_version"] == "1.0")
+
+    def _watch_for_reset(self, seconds: float) -> None:
+        """A client that has left answers any byte with a reset. A relay in between needs several bytes."""
+        if not self._sender or self.transport.is_closing():
+            return
+        if self.transport.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
+            self.transport.abort()
+            return
+        self._sender.send_ahead()
+        self.loop.call_later(seconds, self._watch_for_reset, min(seconds * 3, LONGEST_LOOK_SECONDS))
 
     def _abort(self, *, resets: bool) -> None:
         if resets:  # a close would pass for the end of the body

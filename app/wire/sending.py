@@ -12,15 +12,16 @@ from uvicorn.protocols.http.httptools_impl import STATUS_LINE, RequestResponseCy
 from .messages import frame_chunk
 
 SENDER = "usage_gateway.sender"  # its key in a request's scope
+HEAD_START = b"HTTP/1.1 "  # of every response
 JOINED_BYTES = 64 * 1024  # a larger piece is not copied to join it to the head
 
 
 class Sender:
-    __slots__ = ("_cycle", "_has_body", "_is_chunked", "_unsent_head")
+    __slots__ = ("_cycle", "_has_body", "_is_chunked", "_sent_ahead", "_unsent_head")
 
     def __init__(self, cycle: RequestResponseCycle) -> None:
         self._cycle = cycle
-        self._unsent_head = b""
+        self._unsent_head, self._sent_ahead = b"", 0
         self._has_body = cycle.scope["method"] != "HEAD"
         self._is_chunked = False
 
@@ -47,6 +48,12 @@ class Sender:
             cycle.response_complete = True
             cycle.message_event.set()
             cycle.on_response()
+
+    def send_ahead(self) -> None:
+        """Writes one more byte of the status line, as long as it is the same for any status."""
+        if not self._cycle.response_started and self._sent_ahead < len(HEAD_START):
+            self._cycle.transport.write(HEAD_START[self._sent_ahead : self._sent_ahead + 1])
+            self._sent_ahead += 1
 
     def make_direct_writer(self, admits: Callable[[bytes], bool]) -> Callable[[bytes], bool] | None:
         """A function that writes a chunk at once if the client keeps up and `admits` allows it."""
@@ -79,4 +86,4 @@ class Sender:
         if self._has_body and b"content-length" not in by_name and cycle.scope["http_version"] != "1.0":
             self._is_chunked = True
             lines.append(b"transfer-encoding: chunked")
-        self._unsent_head = STATUS_LINE[status] + b"\r\n".join([*lines, b"\r\n"])
+        self._unsent_head = STATUS_LINE[status][self._sent_ahead :] + b"\r\n".join([*lines, b"\r\n"])

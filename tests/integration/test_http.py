@@ -274,3 +274,28 @@ def test_a_request_that_meets_the_shutdown_is_served_and_readiness_fails():
             (status, "close") for status in (200, 200, 503)
         ]
         assert gateway.process.wait(20) == 0
+
+
+@pytest.mark.parametrize("seconds", [0.05, pytest.param(3, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("path", ENDPOINTS)
+def test_a_client_that_half_closes_gets_its_answer(gateway, upstream, path, seconds):
+    def answer_late(call):
+        call.read_body()
+        time.sleep(seconds)
+        call.send(response(b'{"late":true}'))
+
+    upstream.play(answer_late)
+    with connect(gateway, build_request(path)) as connection, connection.makefile("rb") as reader:
+        connection.shutdown(socket.SHUT_WR)
+        answer = reader.read()
+    assert answer.startswith(b"HTTP/1.1 200 OK\r\n")
+    assert answer.endswith(b'\r\n\r\n{"late":true}')
+
+
+def test_a_client_that_half_closes_and_then_leaves_closes_the_upstream_request(gateway, upstream):
+    upstream.answer(b"", then=Call.wait_for_close)
+    with connect(gateway, build_request()) as connection:
+        connection.shutdown(socket.SHUT_WR)
+        wait_until(lambda: upstream.received)
+        assert not upstream.closed.wait(0.1)
+    assert upstream.closed.wait(1)
