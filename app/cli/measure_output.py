@@ -25,8 +25,8 @@ def describe_plan(settings: MeasureSettings, routes: Sequence[Route], total: Amo
     requests, tokens = estimate_cost(routes)
     return (
         f"{len(routes)} routes at {settings.upstream}: about {requests} requests and {tokens:,} input tokens,"
-        f" for about {format_dollars(total.microdollars)}.\n"
-        f"Some caches and groups take more, up to --measure-dollars (${settings.measure_dollars:,.2f})."
+        f" for up to about {format_dollars(total.microdollars)}.\n"
+        f"Groups and slow caches take more, up to --measure-dollars (${settings.measure_dollars:,.2f})."
     )
 
 

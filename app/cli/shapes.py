@@ -20,7 +20,7 @@ from ..measuring.queue import build_queue
 from ..measuring.status import RouteState, list_states
 from ..records.clock import read_clock
 from ..shapes.file import load_shapes, save_shapes
-from ..shapes.model import Shape
+from ..shapes.model import SETTLING_US, Shape
 from .terminal import format_table, say
 
 LISTED_ROUTES = 200
@@ -77,8 +77,16 @@ def _collect_shapes(
 
 
 def _read_states(settings: ShapesSettings, database: Database, tables: MeasuringTables) -> list[RouteState]:
-    queue = build_queue(tables.read_demand(database), read_limit(settings))
-    return list_states(tables.traffic.read_traffic(database), tables.read_known(database), queue)
+    demand, traffic = tables.read_demand(database), tables.traffic.read_traffic(database)
+    if not _is_narrowed(settings):
+        in_use = {one.route for one in traffic if one.last_us >= demand.now_us - SETTLING_US}
+        traffic = [one for one in traffic if one.route in in_use]
+    queue = build_queue(demand, read_limit(settings))
+    return list_states(traffic, tables.read_known(database), queue, demand)
+
+
+def _is_narrowed(settings: ShapesSettings) -> bool:
+    return bool(settings.model or settings.anthropic_upstream or settings.upstream)
 
 
 def _has_seen(database: Database, tables: MeasuringTables, model: str) -> bool:
@@ -104,7 +112,8 @@ def _show(settings: ShapesSettings, database: Database, all_tables: Sequence[Mea
     elif routes:
         say(f"Probes used {describe_amount(used)} in the last 24 hours.")
     elif upstreams := ", ".join(list_upstreams(database)):
-        say(f"No route in the ledger has that model and upstream. Its upstreams are: {upstreams}")
+        which = "has that model and upstream" if _is_narrowed(settings) else "was used in the last seven days"
+        say(f"No route in the ledger {which}. Its upstreams are: {upstreams}")
     else:
         say("The ledger has no routes yet. One appears when the upstream answers a request to /v1/messages.")
 
@@ -125,10 +134,11 @@ def _build_route(upstream: str, state: RouteState, total: int) -> dict[str, Any]
 
 def _format_states(upstream: str, states: Sequence[RouteState], total: int) -> str:
     listed = states[:LISTED_ROUTES]
-    rows = [("route", "requests", "share", "marked", "since")]
+    rows = [("route", "requests", "share", "marked", "since", "last seen")]
     for state in listed:
         counts = (f"{state.requests:,}", f"{state.requests / total:.1%}")
-        rows.append((str(state.route)[:80], *counts, "yes" if state.is_marked else "no", state.since))
+        marked = "yes" if state.is_marked else "no"
+        rows.append((str(state.route)[:80], *counts, marked, state.since, state.last_seen))
     heading, *table = format_table(rows).split("\n")
     lines = [upstream, heading]
     for line, state in zip(table, listed, strict=True):

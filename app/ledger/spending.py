@@ -11,6 +11,8 @@ from ..records.clock import DAY_US
 from .database import Database
 
 LEASE_US = 6_000_000
+SKEW_US = 300_000_000  # the clocks of two replicas are closer than this
+KEPT_PROBES = 10_000  # whatever their age, since a clock that is ahead makes all of them look old
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,9 @@ class Amount:
     def __sub__(self, other: "Amount") -> "Amount":
         """What is left, which is never below zero."""
         return Amount(max(self.tokens - other.tokens, 0), max(self.microdollars - other.microdollars, 0))
+
+    def __mul__(self, share: float) -> "Amount":
+        return Amount(int(self.tokens * share), int(self.microdollars * share))
 
     def is_within(self, limit: "Amount") -> bool:
         return self.tokens <= limit.tokens and self.microdollars <= limit.microdollars
@@ -47,10 +52,15 @@ class ModelLease(NamedTuple):
     holder: str
 
 
+def is_ahead(moment_us: int, now_us: int) -> bool:
+    """Whether it was stamped by a clock that was wrong."""
+    return moment_us > now_us + SKEW_US
+
+
 # Leases go by the database's clock, since those of two replicas may be seconds apart.
 def take_lease(database: Database, lease: ModelLease, claim: Amount, is_early: bool) -> bool:
     """`claim` is what its holder still expects to spend."""
-    database.query(f"DELETE FROM leases WHERE until_us < {database.NOW_US}")
+    database.query(f"DELETE FROM leases WHERE NOT {_is_live(database)}")
     database.query(
         f"INSERT INTO leases VALUES (?, ?, ?, {database.NOW_US} + {LEASE_US}, ?, ?, ?)"
         " ON CONFLICT DO NOTHING",
@@ -72,15 +82,15 @@ def end_lease(database: Database, lease: ModelLease) -> None:
 
 
 def list_leased_models(database: Database, upstream: str) -> set[str]:
-    statement = f"SELECT model FROM leases WHERE upstream = ? AND until_us >= {database.NOW_US}"
+    statement = f"SELECT model FROM leases WHERE upstream = ? AND {_is_live(database)}"
     return {model for (model,) in database.query(statement, [upstream])}
 
 
 def note_spending(database: Database, probe_id: str, now_us: int, amount: Amount, is_early: bool) -> None:
     """Noting a probe again corrects its amount."""
-    is_free = amount == Amount()
-    database.query("DELETE FROM spending WHERE id = ? OR at_us < ?", [probe_id * is_free, now_us - DAY_US])
-    if not is_free:
+    if amount == Amount():
+        database.query("DELETE FROM spending WHERE id = ?", [probe_id])
+    else:
         database.query(
             "INSERT INTO spending (id, at_us, is_early, tokens, microdollars) VALUES (?, ?, ?, ?, ?)"
             " ON CONFLICT (id) DO UPDATE SET tokens = excluded.tokens, microdollars = excluded.microdollars",
@@ -88,14 +98,32 @@ def note_spending(database: Database, probe_id: str, now_us: int, amount: Amount
         )
 
 
+def tidy_spending(database: Database, now_us: int) -> None:
+    """Drops old probes, and counts those that are dated in the future from now on."""
+    oldest_kept = f"SELECT at_us FROM spending ORDER BY at_us DESC LIMIT 1 OFFSET {KEPT_PROBES}"
+    database.query(f"DELETE FROM spending WHERE at_us < ? AND at_us < ({oldest_kept})", [now_us - DAY_US])
+    # They are copied and not moved, since it may be this clock that is wrong.
+    database.query(
+        "INSERT INTO spending (id, at_us, is_early, tokens, microdollars)"
+        " SELECT id || '+', ?, is_early, tokens, microdollars FROM spending WHERE at_us > ?"
+        " ORDER BY id ON CONFLICT DO NOTHING",
+        [now_us, now_us + SKEW_US],
+    )
+
+
 def sum_spending(database: Database, now_us: int, *, with_claims: bool = False) -> Spent:
     """Of the last 24 hours, for all the upstreams that share the ledger."""
-    rows = "SELECT is_early, tokens, microdollars FROM spending WHERE at_us >= ?"
+    rows = "SELECT is_early, tokens, microdollars FROM spending WHERE at_us BETWEEN ? AND ?"
     if with_claims:
         rows += " UNION ALL SELECT is_early, tokens, microdollars FROM leases"
-        rows += f" WHERE until_us >= {database.NOW_US}"
+        rows += f" WHERE {_is_live(database)}"
     statement = f"SELECT is_early, sum(tokens), sum(microdollars) FROM ({rows}) spent GROUP BY is_early"
     spent = Spent()
-    for is_early, *amount in database.query(statement, [now_us - DAY_US]):
+    for is_early, *amount in database.query(statement, [now_us - DAY_US, now_us + SKEW_US]):
         spent = spent.add(Amount(*amount), is_early)
     return spent
+
+
+def _is_live(database: Database) -> str:
+    """A lease that ends far ahead was taken while the clock was wrong, and its holder may be dead."""
+    return f"(until_us - {database.NOW_US} BETWEEN 0 AND {2 * LEASE_US})"

@@ -6,15 +6,17 @@ from typing import Literal, TypeAlias, TypeVar
 
 from msgspec import DecodeError, Struct, json
 
+from ..records.clock import read_clock
 from ..shapes.model import Route
 from ..shapes.signatures import Signature
 from ..usage.buckets import COUNTS, Buckets
 from ..usage.verdicts import Outcome
 from .database import Database, Row, format_marks
+from .spending import SKEW_US, is_ahead
 
 KEPT_ROWS = 1000  # of the busiest, and as many of the latest
 
-BackoffCause: TypeAlias = Literal["error", "unmeasurable", "no_effect"]
+BackoffCause: TypeAlias = Literal["error", "unmeasurable", "no_effect", "dearer"]
 Parsed = TypeVar("Parsed")
 
 
@@ -58,6 +60,7 @@ class Backoff(Struct, frozen=True):
     identities: frozenset[str] = frozenset()
     usage_keys: frozenset[str] = frozenset()
     remedy: str | None = None
+    deployments: int = 0  # that answered the probes
 
 
 # These are stored as JSON, since a model's name is a caller's text and may hold a NUL.
@@ -82,8 +85,8 @@ _DECODERS = [json.Decoder(kind).decode for kind in _AS_JSON.values()]
 
 
 class TrafficTable:
-    def __init__(self, upstream: str) -> None:
-        self._upstream = upstream
+    def __init__(self, upstream: str, clock: Callable[[], int] = read_clock) -> None:
+        self._upstream, self._clock = upstream, clock
 
     def add_traffic(self, database: Database, traffic: Sequence[Traffic]) -> None:
         rows = []
@@ -95,7 +98,13 @@ class TrafficTable:
             )
         # Replicas lock the rows in one order, so they can't deadlock.
         database.execute_many(_ADD_TRAFFIC, sorted(rows))
+        self._pull_back(database)
         self._trim(database)
+
+    def note_stated(self, database: Database, route: Route, stated: StatedCost) -> None:
+        """For a route whose own responses state no cost."""
+        statement = "UPDATE traffic SET stated = ? WHERE upstream = ? AND route = ?"
+        database.query(statement, [_encode(stated), self._upstream, _encode(route)])
 
     def read_traffic(self, database: Database) -> list[Traffic]:
         def parse(row: Row) -> Traffic:
@@ -110,7 +119,8 @@ class TrafficTable:
         def parse(row: Row) -> tuple[Route, Backoff]:
             return json.decode(row[0], type=Route), json.decode(row[1], type=Backoff)
 
-        return dict(self._read(database, "holds", [*map(database.AS_BYTES.format, ("route", "body"))], parse))
+        backoffs = self._read(database, "holds", [*map(database.AS_BYTES.format, ("route", "body"))], parse)
+        return {route: one for route, one in backoffs if not is_ahead(one.tried_us, self._clock())}
 
     def put_backoff(self, database: Database, route: Route, backoff: Backoff) -> None:
         database.query(
@@ -133,6 +143,15 @@ class TrafficTable:
             except (DecodeError, ValueError):
                 database.notice_damage(table, f"route {row[0]!r:.80}")
         return parsed
+
+    def _pull_back(self, database: Database) -> None:
+        """`last_us` only grows, so a time from a clock that was ahead would stay the latest."""
+        now_us = self._clock()
+        database.query(
+            "UPDATE traffic SET last_us = ?, first_us = CASE WHEN first_us > ? THEN ? ELSE first_us END"
+            " WHERE upstream = ? AND last_us > ?",
+            [now_us, now_us, now_us, self._upstream, now_us + SKEW_US],
+        )
 
     def _trim(self, database: Database) -> None:
         own, upstream = "FROM traffic WHERE upstream = ?", self._upstream

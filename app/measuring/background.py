@@ -10,6 +10,7 @@ from ..config.printable import make_printable
 from ..ledger.database import Database, LedgerError
 from ..ledger.spending import Amount, sum_spending
 from .backoff import compute_wait_us
+from .budget import Dearer
 from .ledger_store import LedgerStore, MeasuringTables
 from .measurer import Measurer
 from .notices import describe_measurement, describe_wait
@@ -81,10 +82,14 @@ class MeasuringLoop:
 
     def _read_queue(self, database: Database) -> list[QueueEntry]:
         demand = self._tables.read_demand(database)
-        self.spent = sum_spending(database, demand.now_us).total
-        if demand.now_us < self._paused_until_us or not self._may_measure():
+        self.spent = sum_spending(database, self._tables.budget_clock()).total
+        if self._is_paused() or not self._may_measure():
             return []
         return build_queue(demand, self._measurer.limit)
+
+    def _is_paused(self) -> bool:
+        """A pause that ends later than any could was begun while the clock was ahead."""
+        return 0 < self._paused_until_us - self._tables.clock() <= LONGEST_PAUSE_US
 
     async def _measure(self, entry: QueueEntry, store: LedgerStore) -> Measurement | None:
         measurement = None
@@ -107,6 +112,8 @@ class MeasuringLoop:
             logger.exception("measuring failed, and pauses for a quarter of an hour")
 
     def _report(self, measurement: Measurement, store: LedgerStore) -> None:
+        if isinstance(measurement.stopped_by, Dearer) and not (store.changes or measurement.findings):
+            return  # if the route now waits, the next round says so
         self.measurements += 1
         self.failures += measurement.has_failed
         if measurement.has_bad_key:
@@ -125,9 +132,10 @@ class MeasuringLoop:
     def _pause_for_key(self, measurement: Measurement) -> None:
         if not self._key_refusals:
             _tell(f"nothing can be measured until UGW_MEASURE_KEY is mended: {measurement.stopped_by}")
-        if (now_us := self._tables.clock()) >= self._paused_until_us:
+        if not self._is_paused():
             self._key_refusals += 1
-            self._paused_until_us = now_us + min(compute_wait_us(self._key_refusals), LONGEST_PAUSE_US)
+            wait_us = min(compute_wait_us(self._key_refusals), LONGEST_PAUSE_US)
+            self._paused_until_us = self._tables.clock() + wait_us
 
     def _tell_of_waits(self, queue: list[QueueEntry]) -> None:
         """Once for each cause, for as long as any route waits for it."""

@@ -2,10 +2,14 @@
 
 from collections.abc import Sequence
 
+from msgspec import structs
+
 from ..ledger.traffic import Backoff, BackoffCause
 from ..records.clock import DAY_US
 from ..shapes.signatures import Signature, read_signature
+from .budget import Dearer
 from .needs import Gap, Need
+from .probes.driver import Measurement
 from .probes.obstacles import Obstacle
 from .probes.results import RouteResult
 
@@ -13,16 +17,17 @@ FIRST_WAIT_US, WAIT_FACTOR = 10_000_000, 3
 # An upstream whose traits never settle must not be measured for each new one.
 TRIES_FOR_NEW_SIGNATURES = 8
 RECENT_US = 600_000_000
+UNFINISHED = ("error", "dearer")
 
 
-def is_backing_off(need: Need, backoff: Backoff | None, now_us: int) -> bool:
-    if backoff is None:
-        return False
+def is_backing_off(need: Need, backoff: Backoff, now_us: int) -> bool:
     if backoff.tries < TRIES_FOR_NEW_SIGNATURES and not all(_covers(backoff, one) for one in need.signatures):
         return False
-    # After an error the traffic so far is still worth settling. Otherwise only new traffic is worth a try.
+    # After an unfinished try the traffic so far is still worth settling. Otherwise it takes new traffic.
     is_wanted = (
-        backoff.cause == "error" or need.due or any(g.traffic.last_us > backoff.tried_us for g in need.gaps)
+        backoff.cause in UNFINISHED
+        or need.due
+        or any(g.traffic.last_us > backoff.tried_us for g in need.gaps)
     )
     return now_us < backoff.until_us or not is_wanted
 
@@ -32,9 +37,10 @@ def compute_wait_us(tries: int) -> int:
 
 
 def decide_backoff(
-    need: Need, results: Sequence[RouteResult], left: Sequence[Gap], earlier: Backoff | None, now_us: int
+    need: Need, measurement: Measurement, left: Sequence[Gap], earlier: Backoff | None, now_us: int
 ) -> Backoff:
     """`left` are those of the need's gaps that remain. `earlier` is the backoff of the last fruitless try."""
+    results = measurement.results
     if earlier and now_us > earlier.until_us + DAY_US:
         earlier = None
     tries, without_shape = earlier.tries + 1 if earlier else 1, [one for one in results if not one.shape]
@@ -50,6 +56,10 @@ def decide_backoff(
         wait_us = DAY_US if cause == "unmeasurable" else compute_wait_us(tries)
         return Backoff(cause, why, tries, now_us, now_us + wait_us, identities, keys, remedy)
 
+    if isinstance(measurement.stopped_by, Dearer):
+        # The queue holds it back if it must. This wait is only for a cost that keeps growing.
+        backoff = back_off("dearer", str(measurement.stopped_by))
+        return structs.replace(backoff, until_us=backoff.until_us - FIRST_WAIT_US)
     if lasting := [one for one in without_shape if _is_lasting(one)]:
         return back_off("unmeasurable", str(lasting[0].reason), lasting[0].remedy)
     if without_shape:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
 from secrets import token_hex
 from typing import NamedTuple
 
@@ -13,8 +14,10 @@ from ..ledger import spending
 from ..ledger.database import Database, LedgerError
 from ..ledger.spending import Amount, Spent
 from ..ledger.thread import LedgerThread
+from ..ledger.traffic import StatedCost
 from ..prices.rates import Rates
 from ..proxy.arrival import Arrival
+from ..records.record import Record
 from ..shapes.model import Route
 from .costs import bound_probe, count_probe, find_model_rates
 from .probe_records import ProbeRecorder
@@ -23,12 +26,17 @@ from .probes.reading import ProbeExchange
 from .probes.sender import Hooks, Stopped
 from .traffic import read_stated_cost
 
+EARLY_SHARE, GROUP_SHARE = 0.5, 0.8
 RENEWAL_SECONDS = 1
 RELEASE_PATIENCE_SECONDS = 1
 
 
 class CutOff(Stopped):
     """The ledger failed, or another replica took the model over. That says nothing of the route."""
+
+
+class Dearer(Stopped):
+    """Probes showed a higher price or a larger group than was claimed, so the queue decides anew."""
 
 
 class Claim(NamedTuple):
@@ -38,15 +46,30 @@ class Claim(NamedTuple):
     rates: Rates
     amount: Amount
     is_early: bool = False  # its model's traffic has not yet cost as much
+    deployments: int = 1
+    # Its amount at other rates and for another number of deployments. None if an operator has asked for it.
+    estimate: Callable[[Rates, int], Amount] | None = None
+    ceiling_microdollars: int = 0  # at a higher estimate, the queue would have decided otherwise
+
+
+@dataclass
+class Revealed:
+    """What probes have shown of their own cost."""
+
+    stated: StatedCost | None = None  # by the dearest deployment, for a `price` probe
+    deployments: set[str] = field(default_factory=set)
 
 
 def read_limit(settings: BudgetSettings) -> Amount:
     return Amount(settings.measure_budget, round(settings.measure_dollars * 10**6))
 
 
-def is_within_limit(spent: Spent, limit: Amount, is_early: bool) -> bool:
-    """A wildcard route answers any name that a caller makes up. Such names must leave half of the budget."""
-    return spent.total.is_within(limit) and (not is_early or (spent.early + spent.early).is_within(limit))
+def is_within_limit(spent: Spent, limit: Amount, claim: Claim) -> bool:
+    # A wildcard route answers any name that a caller makes up. Such names must leave half of the budget.
+    if claim.is_early and not spent.early.is_within(limit * EARLY_SHARE):
+        return False
+    # The routes of one large group could take all of it.
+    return spent.total.is_within(limit * GROUP_SHARE if claim.estimate and claim.deployments > 1 else limit)
 
 
 class Budget(Hooks):
@@ -60,7 +83,8 @@ class Budget(Hooks):
     ) -> None:
         self._ledger, self._recorder, self._limit, self._clock = ledger, recorder, limit, clock
         self._lease = spending.ModelLease(recorder.upstream.url, claim.model, token_hex(8))
-        self._rates, self._left, self._is_early = claim.rates, claim.amount, claim.is_early
+        self._claim, self._rates, self._left = claim, claim.rates, claim.amount
+        self.revealed, self._has_price = Revealed(), False
         self._arrival: Arrival | None = None
 
     @asynccontextmanager
@@ -79,6 +103,7 @@ class Budget(Hooks):
     async def allow(self, route: Route, probe: Probe) -> bool:
         self._arrival, opening = self._recorder.begin(route, probe)
         with suppress(LedgerError):
+            await self._raise_claim()
             if not await self._ledger.run(self._reserve, opening.id, bound_probe(probe, self._rates)):
                 return False
             if await self._recorder.open_row(opening):
@@ -90,16 +115,38 @@ class Budget(Hooks):
     async def record(self, exchange: ProbeExchange) -> None:
         assert self._arrival
         record = self._recorder.end(self._arrival, exchange)
-        if record.charges and (
-            record.stated_cost or record.charges[0].alias
-        ):  # a layer says what an alias is
-            model = record.charges[0].model or self._lease.model
-            self._rates = find_model_rates(self._lease.upstream, model, read_stated_cost(record))
+        self._learn_price(exchange.probe, record)
+        if record.deployment and record.status == 200:
+            self.revealed.deployments.add(record.deployment)
         cost = count_probe(exchange.probe, record, self._rates)
         self._left -= cost
         with suppress(LedgerError):  # then the larger reservation stands
             await self._recorder.close_row(record)
             await self._ledger.run(self._note, record.id, cost)
+
+    def _learn_price(self, probe: Probe, record: Record) -> None:
+        """A layer says what an alias is, or what it costs. A group has the rates of its dearest member."""
+        if record.charges and (record.stated_cost or record.charges[0].alias):
+            model, stated = record.charges[0].model or self._lease.model, read_stated_cost(record)
+            rates = find_model_rates(self._lease.upstream, model, stated)
+            if not self._has_price or rates.input > self._rates.input:
+                self._rates, self._has_price = rates, True
+                if probe.name == "price":
+                    self.revealed.stated = stated
+
+    async def _raise_claim(self) -> None:
+        claim = self._claim
+        if not claim.estimate:
+            return
+        deployments = max(claim.deployments, len(self.revealed.deployments))
+        amount = claim.estimate(self._rates if self.revealed.stated else claim.rates, deployments)
+        if not amount.is_within(claim.amount):
+            self._claim = claim._replace(amount=amount, deployments=deployments)
+            self._left += amount - claim.amount
+            if amount.microdollars > claim.ceiling_microdollars or not await self._ledger.run(
+                self._take_lease
+            ):
+                raise Dearer("its first probes showed that measuring costs more than was expected")
 
     async def _keep_renewing(self) -> None:
         while True:
@@ -108,7 +155,8 @@ class Budget(Hooks):
                 await self._ledger.run(spending.renew_lease, self._lease, self._left)
 
     def _take_lease(self, database: Database) -> bool:
-        is_ours = spending.take_lease(database, self._lease, self._left, self._is_early)
+        is_ours = spending.take_lease(database, self._lease, self._left, self._claim.is_early)
+        spending.tidy_spending(database, self._clock())
         return is_ours and self._fits(database, with_claims=True)
 
     def _reserve(self, database: Database, probe_id: str, amount: Amount) -> bool:
@@ -122,8 +170,8 @@ class Budget(Hooks):
         return False
 
     def _note(self, database: Database, probe_id: str, amount: Amount) -> None:
-        spending.note_spending(database, probe_id, self._clock(), amount, self._is_early)
+        spending.note_spending(database, probe_id, self._clock(), amount, self._claim.is_early)
 
     def _fits(self, database: Database, *, with_claims: bool) -> bool:
         spent = spending.sum_spending(database, self._clock(), with_claims=with_claims)
-        return is_within_limit(spent, self._limit, self._is_early)
+        return is_within_limit(spent, self._limit, self._claim)

@@ -24,7 +24,7 @@ from .probes.prompts import ON_CHAT, Probe, estimate_cost
 MARGIN, HIDDEN_TOKENS = 1.25, 1500
 LIKELY_MARGIN = 1.1
 LIKELY_THINKING_TOKENS = 200  # for a question that asks for one word
-MOST_DEPLOYMENTS_EXPECTED = 4
+LARGE_CACHE_FACTOR = 2  # no one knows beforehand whether the cache takes the small prefix
 
 _INPUT_RATE, _OUTPUT_RATE = Decimal("5e-6"), Decimal("25e-6")
 UNLISTED_RATES = Rates(_INPUT_RATE, _INPUT_RATE, _INPUT_RATE, _INPUT_RATE, _INPUT_RATE, _OUTPUT_RATE, ZERO)
@@ -50,17 +50,18 @@ def price_tokens(rates: Rates, tokens: Buckets) -> int:
 
 
 def estimate_measuring(routes: Sequence[Route], rates: Rates, deployments: int = 1) -> Amount:
-    share = min(deployments, MOST_DEPLOYMENTS_EXPECTED)
     thinking_probes = estimate_cost([route for route in routes if route.thinking])[0]
-    tokens = estimate_cost(routes)[1] * share + 2 * HIDDEN_TOKENS
+    tokens = estimate_cost(routes)[1] * LARGE_CACHE_FACTOR * deployments + 2 * HIDDEN_TOKENS
     return Amount(
-        tokens, price_tokens(rates, Buckets(tokens, 0, 0, thinking_probes * share * LIKELY_THINKING_TOKENS))
+        tokens,
+        price_tokens(rates, Buckets(tokens, 0, 0, thinking_probes * deployments * LIKELY_THINKING_TOKENS)),
     )
 
 
-def estimate_checking(shapes: Sequence[Shape], rates: Rates) -> Amount:
-    tokens = sum(map(estimate_check, shapes)) + 2 * HIDDEN_TOKENS
-    output = sum(2 * LIKELY_THINKING_TOKENS for shape in shapes if shape.thinking)
+def estimate_checking(shapes: Sequence[Shape], rates: Rates, deployments: int) -> Amount:
+    """For shapes of one route. The whole group answers, however few of its shapes are due."""
+    tokens = max(map(estimate_check, shapes)) * deployments + 2 * HIDDEN_TOKENS
+    output = 2 * LIKELY_THINKING_TOKENS * deployments * shapes[0].thinking
     return Amount(tokens, price_tokens(rates, Buckets(tokens, 0, 0, output)))
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from .budget import Revealed
 from .probes.driver import Job, Measurement
 
 
@@ -13,5 +14,5 @@ class FileStore:
     async def prepare_job(self) -> Job:
         return self.job
 
-    async def save(self, measurement: Measurement) -> None:
+    async def save(self, measurement: Measurement, revealed: Revealed) -> None:
         self.measurement = measurement

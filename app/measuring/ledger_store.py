@@ -2,6 +2,9 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from operator import attrgetter
+
+from msgspec import structs
 
 from ..ledger import spending
 from ..ledger.database import Database, LedgerError
@@ -12,8 +15,9 @@ from ..records.clock import DAY_US, read_clock
 from ..shapes.known import KnownShapes, StoredShapes
 from ..shapes.model import Shape
 from .backoff import decide_backoff
-from .budget import CutOff
+from .budget import CutOff, Revealed
 from .changes import Change, apply_results
+from .clock import read_steady_clock
 from .needs import Need, list_gaps, list_needs
 from .probes.answers import get_deployment
 from .probes.check import Finding
@@ -34,10 +38,11 @@ class MeasuringTables:
         get_file_shapes: Callable[[], Sequence[Shape]],
         clock: Callable[[], int] = read_clock,
         memory_us: int = DAY_US,
+        budget_clock: Callable[[], int] = read_steady_clock,
     ) -> None:
         """Traffic that is older than `memory_us` needs no probes."""
-        self.upstream, self.clock = upstream, clock
-        self.shapes, self.traffic = ShapesTable(upstream), TrafficTable(upstream)
+        self.upstream, self.clock, self.budget_clock = upstream, clock, budget_clock
+        self.shapes, self.traffic = ShapesTable(upstream), TrafficTable(upstream, clock)
         self._get_file_shapes, self._memory_us = get_file_shapes, memory_us
         self._known = KnownShapes(upstream, (), StoredShapes())
 
@@ -48,18 +53,17 @@ class MeasuringTables:
         return self._known
 
     def read_demand(self, database: Database) -> Demand:
-        now_us = self.clock()
-        traffic = [
-            one for one in self.traffic.read_traffic(database) if one.last_us >= now_us - self._memory_us
-        ]
+        now_us, traffic = self.clock(), self.traffic.read_traffic(database)
+        recent = [one for one in traffic if one.last_us >= now_us - self._memory_us]
         return Demand(
             self.upstream,
             now_us,
-            list_needs(traffic, self.read_known(database), now_us),
-            traffic,
+            list_needs(recent, self.read_known(database), now_us),
+            recent,
+            {one.route.model: one.stated for one in sorted(traffic, key=attrgetter("last_us")) if one.stated},
             self.traffic.read_backoffs(database),
             spending.list_leased_models(database, self.upstream),
-            spending.sum_spending(database, now_us, with_claims=True),
+            spending.sum_spending(database, self.budget_clock(), with_claims=True),
         )
 
     def declare(self, database: Database, model: str, declared: Declaration) -> None:
@@ -106,14 +110,14 @@ class LedgerStore:
     async def prepare_job(self) -> Job | None:
         return await self.ledger.run(self._prepare_job)
 
-    async def save(self, measurement: Measurement) -> None:
+    async def save(self, measurement: Measurement, revealed: Revealed) -> None:
         """What was paid for is worth waiting out a short outage."""
         for _ in range(SAVING_TRIES):
             try:
-                return await self.ledger.run(self._save, measurement)
+                return await self.ledger.run(self._save, measurement, revealed)
             except LedgerError:
                 await asyncio.sleep(SAVING_PAUSE_SECONDS)
-        await self.ledger.run(self._save, measurement)
+        await self.ledger.run(self._save, measurement, revealed)
 
     def _prepare_job(self, database: Database) -> Job | None:
         tables, route = self.tables, self.need.route
@@ -133,7 +137,9 @@ class LedgerStore:
         in_traffic = sorted({signature.pins for signature in fresh.signatures})
         return Job([route], shapes, declared, in_traffic, is_for_ledger=True)
 
-    def _save(self, database: Database, measurement: Measurement) -> None:
+    def _save(self, database: Database, measurement: Measurement, revealed: Revealed) -> None:
+        if revealed.stated:
+            self.tables.traffic.note_stated(database, self.need.route, revealed.stated)
         for shape, finding in measurement.findings:
             self.tables.note_check(database, shape, finding)
         # A bad key or a lost ledger says nothing of the route, and a restart may mend it.
@@ -141,7 +147,7 @@ class LedgerStore:
             measurement.has_bad_key or isinstance(measurement.stopped_by, CutOff)
         ):
             self._save_shapes(database, measurement.results)
-            self._save_backoff(database, measurement.results)
+            self._save_backoff(database, measurement, len(revealed.deployments))
 
     def _save_shapes(self, database: Database, results: Sequence[RouteResult]) -> None:
         tables, now_us = self.tables, self.tables.clock()
@@ -164,17 +170,16 @@ class LedgerStore:
                 tables.shapes.note_check(database, shape.id, now_us)
         self.changes = [change for change in update.changes if change.kind != "unconfirmed"]
 
-    def _save_backoff(self, database: Database, results: Sequence[RouteResult]) -> None:
+    def _save_backoff(self, database: Database, measurement: Measurement, deployments: int) -> None:
         tables, need = self.tables, self.need
         # Gaps that opened meanwhile are not among these, and get a try of their own.
         left = list_gaps([gap.traffic for gap in need.gaps], tables.read_known(database))
-        if self.changes and not left and all(result.shape for result in results):
+        if self.changes and not left and not measurement.has_failed:
             tables.traffic.drop_backoffs(database, [need.route])
             return
         earlier = tables.traffic.read_backoffs(database).get(need.route)
-        self.backoff = new = decide_backoff(
-            need, results, left, None if self.changes else earlier, tables.clock()
-        )
+        new = decide_backoff(need, measurement, left, None if self.changes else earlier, tables.clock())
+        self.backoff = new = structs.replace(new, deployments=deployments)
         tables.traffic.put_backoff(database, need.route, new)
         self.is_news = not (
             earlier and earlier.cause == new.cause and (new.cause == "error" or earlier.why == new.why)

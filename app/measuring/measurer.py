@@ -12,12 +12,12 @@ from ..ledger.records import store_records
 from ..ledger.spending import Amount
 from ..ledger.thread import LedgerThread
 from ..proxy.upstream import Upstream
-from ..records.clock import read_clock
 from ..records.record import Record
 from ..shapes.catalog import Catalog
 from ..shapes.registry import Registry
 from ..wire.transport import UpstreamTransport
-from .budget import Budget, Claim
+from .budget import Budget, Claim, Revealed
+from .clock import read_steady_clock
 from .probe_records import ProbeRecorder
 from .probes.driver import Job, Measurement, run_job
 from .probes.sender import ProbeProgress, ProbeSender
@@ -29,7 +29,7 @@ class Store(Protocol):
     async def prepare_job(self) -> Job | None:
         """It is asked under the model's lease. None if another gateway has just done the work."""
 
-    async def save(self, measurement: Measurement) -> None: ...
+    async def save(self, measurement: Measurement, revealed: Revealed) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Measurer:
     ledger: LedgerThread  # where the budget is kept
     limit: Amount
     progress: ProbeProgress = field(default_factory=ProbeProgress)
-    clock: Callable[[], int] = read_clock
+    clock: Callable[[], int] = read_steady_clock
 
     async def measure(self, claim: Claim, store: Store) -> Measurement | None:
         """None if the claim does not fit, or the model is another's. Raises LedgerError."""
@@ -49,7 +49,7 @@ class Measurer:
                 return None
             url, headers = self.recorder.upstream.url, self.recorder.headers
             measurement = await run_job(ProbeSender(self.client, url, headers, budget, self.progress), job)
-            await store.save(measurement)
+            await store.save(measurement, budget.revealed)
         return measurement
 
     async def measure_all(self, work: Sequence[tuple[Claim, Store]], *, at_once: int) -> None:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from ..ledger.spending import is_ahead
 from ..ledger.traffic import Traffic
 from ..records.clock import DAY_US
 from ..shapes.known import KnownShapes
@@ -66,12 +67,13 @@ def _explain_gap(traffic: Traffic, known: KnownShapes) -> str | None:
 
 
 def _list_due(traffic: Sequence[Traffic], known: KnownShapes, now_us: int) -> list[Shape]:
-    """The shapes that have marked a response since their last check, if that was a day ago."""
+    """The shapes that have marked a response since their last check, if that was a day ago or is misdated."""
     due = {}
     for one in traffic:
         if (shape_id := one.kind.shape_id) and shape_id in known.catalog.measured:
             shape, status = known.shapes[shape_id], known.get_status(shape_id)
-            checked_us = status.checked_us or (shape.measured_us if shape.measured_us <= now_us else 0)
-            if checked_us < min(one.last_us, now_us - DAY_US) and not status.withdrawn_us:
+            checked_us = status.checked_us or shape.measured_us
+            is_old = checked_us < min(one.last_us, now_us - DAY_US) or is_ahead(checked_us, now_us)
+            if is_old and not status.withdrawn_us:
                 due[shape_id] = shape
     return list(due.values())

@@ -31,12 +31,22 @@ def describe_measurement(
 
 
 def describe_backoff(backoff: Backoff) -> str:
-    why = f"{backoff.why}. To mend it: {backoff.remedy}" if backoff.remedy else backoff.why
+    why = _explain(backoff)
     if backoff.cause == "unmeasurable":
         until = f"until {format_time(backoff.until_us)}, or until its pins or traits change"
         advice = "" if backoff.remedy else ". docs/measuring.md explains each reason"
         return f"can't be measured, and is left alone {until}: {why}{advice}"
     return f"could not be measured, and is tried again from {format_time(backoff.until_us)}: {why}"
+
+
+def describe_next_step(entry: QueueEntry | None, backoff: Backoff | None, now_us: int) -> str:
+    """For any unmarked route, also one that is not in the queue."""
+    if entry and entry.wait is not Wait.BACKOFF:
+        return describe_wait(entry)
+    if backoff and now_us < backoff.until_us:
+        return describe_backoff(backoff)
+    waits = "waits for its next request, or for `measure --missing`"
+    return f"{waits}. At the last try, {_explain(backoff)}" if backoff else waits
 
 
 def describe_wait(entry: QueueEntry) -> str:
@@ -48,8 +58,6 @@ def describe_wait(entry: QueueEntry) -> str:
             return "has a name that is too long or not printable, so it is never probed"
         case Wait.LEASE:
             return "waits while its model is being measured"
-        case Wait.BACKOFF if entry.backoff:
-            return describe_backoff(entry.backoff)
         case Wait.TRAFFIC:
             return (
                 f"waits until its model's traffic ({traffic} so far) has cost as much as measuring it"
@@ -60,9 +68,18 @@ def describe_wait(entry: QueueEntry) -> str:
                 f"waits for its share of --measure-dollars and --measure-budget: measuring takes {cost}, and"
                 f" gets only half of each until its model's traffic ({traffic} so far) has cost as much"
             )
+        case Wait.BUDGET if entry.claim.deployments > 1:
+            return (
+                f"waits for room in --measure-dollars and --measure-budget: measuring its group takes {cost},"
+                " and must leave a fifth of each to other models"
+            )
         case Wait.BUDGET:
             return f"waits for room in --measure-dollars and --measure-budget: measuring takes {cost}"
     return f"waits for a gateway with UGW_MEASURE_KEY, or for `measure --missing`; measuring takes {cost}"
+
+
+def _explain(backoff: Backoff) -> str:
+    return f"{backoff.why}. To mend it: {backoff.remedy}" if backoff.remedy else backoff.why
 
 
 def describe_amount(amount: Amount) -> str:

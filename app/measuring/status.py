@@ -3,19 +3,19 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..ledger.traffic import Traffic
+from ..ledger.traffic import Backoff, Traffic
 from ..records.clock import DAY_US, format_time
 from ..shapes.catalog import ShapeInForce
 from ..shapes.known import KnownShapes
 from ..shapes.model import Route
 from ..usage.verdicts import MENDED_BY_MEASURING, Outcome
 from .needs import Gap, list_gaps
-from .notices import describe_wait
-from .queue import QueueEntry
+from .notices import describe_next_step
+from .queue import Demand, QueueEntry
 
 # A deployment that has been silent for this long, while its route was in use, is taken to be gone.
 GONE_AFTER_US = DAY_US // 24
-WAITS_FOR_TRAFFIC = "waits for its next request, or for `measure --missing`"
+REMOVED = "the shape that marked it is gone, after a later measurement or --take-back"
 
 
 class RouteState(NamedTuple):
@@ -29,30 +29,38 @@ class RouteState(NamedTuple):
 
 
 def list_states(
-    traffic: Sequence[Traffic], known: KnownShapes, queue: Sequence[QueueEntry]
+    traffic: Sequence[Traffic],
+    known: KnownShapes,
+    queue: Sequence[QueueEntry],
+    demand: Demand,
 ) -> list[RouteState]:
     """The busiest route comes first."""
     by_route: dict[Route, list[Traffic]] = {}
     for one in sorted(traffic, key=lambda one: -one.last_us):
         by_route.setdefault(one.route, []).append(one)
-    current = [one for one in traffic if one.last_us > by_route[one.route][0].last_us - GONE_AFTER_US]
-    gaps = {gap.traffic.route: gap for gap in sorted(list_gaps(current, known), key=_get_last_us)}
     entries, states = {entry.need.route: entry for entry in queue}, []
     for route, own in by_route.items():
+        backoff = demand.backoffs.get(route)
+        next_step = f"it {describe_next_step(entries.get(route), backoff, demand.now_us)}"
         state = RouteState(route, sum(one.requests for one in own), False, "", format_time(own[0].last_us))
-        if gap := gaps.get(route):
-            next_step = f"it {describe_wait(entries[route]) if route in entries else WAITS_FOR_TRAFFIC}"
+        if gap := _find_current_gap(own, known, backoff):
             since = format_time(_find_start_of_gap(gap, own))
             states.append(state._replace(since=since, why_not=gap.why, next_step=next_step))
         elif since_us := _find_start_of_marking(own, known):
             states.append(state._replace(is_marked=True, since=format_time(since_us)))
+        elif own[0].kind.outcome is Outcome.NORMALIZED:
+            states.append(state._replace(since=state.last_seen, why_not=REMOVED, next_step=next_step))
         else:
             states.append(state._replace(since=format_time(own[0].first_us), why_not=own[0].reason))
     return sorted(states, key=lambda state: (-state.requests, state.route))
 
 
-def _get_last_us(gap: Gap) -> int:
-    return gap.traffic.last_us
+def _find_current_gap(own: Sequence[Traffic], known: KnownShapes, backoff: Backoff | None) -> Gap | None:
+    """Here and below, the latest traffic comes first."""
+    gone_us = own[0].last_us - GONE_AFTER_US
+    if backoff and backoff.cause == "no_effect":  # probes have looked for what answered before, in vain
+        gone_us = max(gone_us, min(backoff.tried_us, own[0].last_us))
+    return next(iter(list_gaps((one for one in own if one.last_us >= gone_us), known)), None)
 
 
 def _find_start_of_gap(gap: Gap, own: Sequence[Traffic]) -> int:
@@ -66,14 +74,23 @@ def _find_start_of_gap(gap: Gap, own: Sequence[Traffic]) -> int:
 
 
 def _find_start_of_marking(own: Sequence[Traffic], known: KnownShapes) -> int:
-    """For a route with no gap, whose latest traffic comes first. It is 0 if nothing gets marked."""
+    """For a route with no gap. It is 0 if nothing gets marked."""
     for one in own:
         kind = one.kind
+        if kind.shape_id and known.get_status(kind.shape_id).is_replaced:
+            return _find_later_measurement(one, known)
         if kind.outcome is Outcome.NORMALIZED:
             mended = [old.last_us for old in own if old.kind.outcome in MENDED_BY_MEASURING]
             return max([one.first_us, *(last_us for last_us in mended if last_us < one.last_us)])
-        if kind.signature and kind.outcome in MENDED_BY_MEASURING:
-            shape = kind.signature.select_shape(known.catalog, one.route)
-            if isinstance(shape, ShapeInForce):
-                return known.find_measured_us(shape.id) or one.last_us
+        if kind.outcome in MENDED_BY_MEASURING and (measured_us := _find_later_measurement(one, known)):
+            return measured_us
     return 0
+
+
+def _find_later_measurement(traffic: Traffic, known: KnownShapes) -> int:
+    """When the shape was measured that would mark this traffic now, or 0."""
+    if signature := traffic.kind.signature:
+        shape = signature.select_shape(known.catalog, traffic.route)
+        return (known.find_measured_us(shape.id) or traffic.last_us) if isinstance(shape, ShapeInForce) else 0
+    times = [known.find_measured_us(one.id) for one in known.list_in_force() if one.route == traffic.route]
+    return max((at_us for at_us in times if at_us >= traffic.last_us), default=0)

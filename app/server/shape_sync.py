@@ -60,11 +60,11 @@ class ShapeSync:
 
     def count_unmarked_routes(self) -> int:
         """Any thread may ask."""
-        since_us = read_clock() - RECENT_US
-        recent = [one for one in self._recent if one.last_us >= since_us]
+        now_us = read_clock()
+        recent = [one for one in self._recent if abs(now_us - one.last_us) <= RECENT_US]
         known = self._shapes.known
         if not self.ledger:  # with no ledger, only the registry knows of withdrawals
-            statuses = dict.fromkeys(self._registry.list_withdrawn(), ShapeStatus(withdrawn_us=since_us))
+            statuses = dict.fromkeys(self._registry.list_withdrawn(), ShapeStatus(withdrawn_us=now_us))
             known = copy(known)
             known.stored = StoredShapes({}, statuses)
         return len({gap.traffic.route for gap in list_gaps(recent, known)})

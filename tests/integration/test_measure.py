@@ -288,7 +288,7 @@ def test_the_plan_is_what_is_spent_and_a_dry_run_spends_nothing(front, measure, 
     plan = measure.report["plan"]
     measure(text=True)
     assert (len(tokens), sum(tokens)) == (plan["requests"], pytest.approx(plan["input_tokens"], rel=0.05))
-    assert "(99%)" in measure.output
+    assert "(97%)" in measure.output
     assert f"usage-gateway serve --upstream {front.url} --shapes {path}" in measure.output
 
 

@@ -4,6 +4,8 @@ import asyncio
 import itertools
 import json
 import uuid
+from dataclasses import dataclass
+from operator import mul
 
 import httpx
 
@@ -135,8 +137,8 @@ def dropping(*keys, base=(CREATION,)):
     return altered(lambda usage: {key: n for key, n in usage.items() if key not in keys}, base)
 
 
-def doubling(*keys):
-    return altered(lambda usage: {key: n * (2 if key in keys else 1) for key, n in usage.items()})
+def doubling(*keys, base=(CREATION,)):
+    return altered(lambda usage: {key: n * (2 if key in keys else 1) for key, n in usage.items()}, base)
 
 
 def is_stream(request):
@@ -147,6 +149,23 @@ def is_adaptive(request):
     return request.get("thinking", {}).get("type") == "adaptive"
 
 
+@dataclass
+class Pricing(Simulator):
+    """As LiteLLM 1.88.6: it names no model, and states a cost only on JSON."""
+
+    dollars_per_million: float = 0
+
+    def answer(self, path, request):
+        response = super().answer(path, request)
+        if self.dollars_per_million and not request.get("stream"):
+            response.headers["x-litellm-response-cost"] = str(self.price(self.last_truth))
+        return response
+
+    def price(self, truth):
+        weights = (1, 1, 0.1, 5)
+        return self.dollars_per_million * sum(map(mul, weights, truth)) / 10**6
+
+
 def deployment(name, report=None, version="1.88.6", **fields):
     headers = {"x-litellm-version": version, "x-litellm-model-id": name}
-    return Simulator(report or fold(CREATION), headers=headers, **fields)
+    return Pricing(report or fold(CREATION), headers=headers, **fields)

@@ -22,8 +22,12 @@ class Watched(Front):
 
     def __init__(self, *members):
         super().__init__()
-        self.probes, self.truths, self.probe_tokens, self.callers_truth = [], [], 0, None
+        self.probes, self.truths, self.probe_truths, self.callers_truth = [], [], [], None
         self.put(*members or [Simulator()])
+
+    @property
+    def probe_tokens(self):
+        return sum(truth.prompt_tokens for truth in self.probe_truths)
 
     def answer(self, path, request):
         self.member = None
@@ -34,7 +38,7 @@ class Watched(Front):
         if self.member:
             self.truths.append(truth := self.member.last_truth)
             if is_a_probe:
-                self.probe_tokens += truth.prompt_tokens
+                self.probe_truths.append(truth)
             else:
                 self.callers_truth = truth
         return response

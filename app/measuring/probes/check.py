@@ -1,18 +1,21 @@
-"""The cheap check of a shape: one prompt that fills the cache, and one that reads it."""
+"""The cheap check of a shape: one prompt that fills the cache, and one that reads it. No I/O."""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import takewhile
 from math import ceil
+from operator import attrgetter
 from typing import Literal, NamedTuple
 
 from ...shapes.model import Evidence, Shape
 from ...shapes.traits import list_differences
 from ...usage.buckets import CREATION, KNOWN_KEYS, Contradiction, format_inputs
-from .answers import Cause, ProbeFailure, Sample, Unusable, are_siblings, get_deployment
+from .answers import Cause, Sample, Unusable, are_siblings, get_deployment
 from .fit import VARIANT_SAVING, Line, reads_prefix
-from .plan import TRIES_PER_DEPLOYMENT, WAITS_FOR_CACHE
-from .prompts import MEDIUM_SENTENCES, SHORT_SENTENCES, Probe, Prompt, list_options
-from .sender import ProbeSender
+from .history import TRIES_PER_DEPLOYMENT, History
+from .plan import REQUEST_LIMIT
+from .prefix import PrefixTest
+from .prompts import MEDIUM_SENTENCES, PREFIXES, SHORT_SENTENCES, Probe, Prompt, build_short, list_options
 
 # A bucket that is counted in another way moves the size by nearly the whole prompt.
 TOLERATED_SHARE = 0.05
@@ -24,15 +27,10 @@ class Finding(NamedTuple):
     reason: str = ""
 
 
-class _Over(Exception):
-    def __init__(self, finding: Finding) -> None:
-        self.finding = finding
-
-
 def can_check(shape: Shape) -> bool:
     """Only a shape from today's probes says how large another probe must come out."""
     sizes = {item.probe: item.prompt_tokens for item in shape.evidence}
-    has_probes = {"short", "medium", "cold"} <= sizes.keys()
+    has_probes = {"short", "medium"} <= sizes.keys() and any(name in sizes for name in PREFIXES)
     return bool(shape.traits) and has_probes and sizes["medium"] > sizes["short"]
 
 
@@ -40,27 +38,32 @@ def estimate_check(shape: Shape) -> int:
     return 2 * _choose_model_probe(shape).prompt_tokens
 
 
-async def check_shape(sender: ProbeSender, shape: Shape) -> Finding:
-    """Raises Stopped. A cache that fills late, or a balanced group, takes more than two probes."""
-    try:
-        cold = await _send_cold(sender, shape)
-        samples = [cold]
-        for seconds in WAITS_FOR_CACHE:
-            probe = replace(cold.probe, name="warm", is_repeat=True, wait_seconds=seconds)
-            answer = await _reach(sender, shape, probe)
-            if isinstance(answer, ProbeFailure):
-                return Finding("failed", answer.reason)
-            samples.append(answer)
-            if shape.cache_read == "unseen" or reads_prefix(answer):
-                break
-    except _Over as over:
-        return over.finding
-    difference = compare(shape, samples)
+def advance_check(history: History, shape: Shape) -> Probe | Finding:
+    """The next probe, or the end. A group's shapes share a history, so each answer serves one of them."""
+    own = get_deployment(shape)
+    if own in history.unusable:
+        return Finding("differs", history.unusable[own])
+    if _is_absent(history, shape):
+        return Finding("absent")
+    if history.lacks_price(own):
+        return replace(build_short("price"), target=own)
+    # Each rejection of a first request leads on to the next options.
+    options = list_options(shape.route)[len(history.failures) :]
+    if any(not options or one.cause is not Cause.REJECTED or one.probe.is_repeat for one in history.failures):
+        return Finding("failed", history.failures[-1].reason)
+    line, tokens = _find_line(shape), _choose_model_probe(shape).prompt_tokens
+    sentences = ceil((tokens - line.fixed) / line.slope)
+    cold = Probe("cold", Prompt(sentences, is_cacheable=True), options[0], int(sentences * line.slope), own)
+    test = PrefixTest(history, own, cold, "warm")
+    if probe := test.choose_fill() or test.choose_read(is_expected=shape.cache_read != "unseen"):
+        return probe
+    assert test.fill
+    difference = compare(shape, [test.fill, *test.sent])
     return Finding("differs", difference) if difference else Finding("same")
 
 
 def compare(shape: Shape, samples: Sequence[Sample]) -> str | None:
-    """How the answers to a cold probe and its repeats differ from what the shape predicts. No I/O."""
+    """How the answers to a cold probe and its repeats differ from what the shape predicts."""
     line = _find_line(shape)
     for sample in samples:
         said = f"the {sample.probe.name} probe's {format_inputs(sample.usage)}"
@@ -74,52 +77,32 @@ def compare(shape: Shape, samples: Sequence[Sample]) -> str | None:
             return f"{said} comes with the new key {min(new_keys)!r:.80}"
     if shape.cache_creation != "unseen" and not samples[0].count(CREATION):
         return "the cold probe shows no cache write"
-    if shape.cache_read != "unseen" and not reads_prefix(samples[-1]):
+    if shape.cache_read != "unseen" and not any(map(reads_prefix, samples)):
         return "the warm probe shows no cache read"
     return None
 
 
-async def _send_cold(sender: ProbeSender, shape: Shape) -> Sample:
-    line, tokens = _find_line(shape), _choose_model_probe(shape).prompt_tokens
-    sentences = ceil((tokens - line.fixed) / line.slope)
-    for options in list_options(shape.route):
-        probe = Probe("cold", Prompt(sentences, is_cacheable=True), options, int(sentences * line.slope))
-        answer = await _reach(sender, shape, probe)
-        if isinstance(answer, Sample):
-            return answer
-        failure = answer
-        if failure.cause is not Cause.REJECTED:
-            break
-    raise _Over(Finding("failed", failure.reason))
-
-
-async def _reach(sender: ProbeSender, shape: Shape, probe: Probe) -> Sample | ProbeFailure:
-    """Sends the probe until the shape's own deployment answers."""
+def _is_absent(history: History, shape: Shape) -> bool:
     own = get_deployment(shape)
-    for _ in range(TRIES_PER_DEPLOYMENT):
-        # Deployments may share a cache, so each try of a cold probe has a prefix of its own.
-        prompt = probe.prompt.repeat() if probe.is_repeat else Prompt(probe.prompt.sentences, True)
-        answer = await sender.send(shape.route, replace(probe, prompt=prompt))
-        if isinstance(answer, ProbeFailure):
-            return answer
-        assert isinstance(answer, Sample | Unusable)  # no probe here goes to Chat
-        if answer.deployment == own:
-            if isinstance(answer, Unusable):
-                raise _Over(Finding("differs", answer.reason))
-            if shape.traits and list_differences(shape.traits, answer.reported):
-                break
-            return answer
-        if not are_siblings(answer.deployment, own):
-            break
-        probe = replace(probe, wait_seconds=0)
-    raise _Over(Finding("absent"))
+    if shape.traits and any(
+        list_differences(shape.traits, one.reported) for one in history.list_samples(own)
+    ):
+        return True
+    answers = [one for one in reversed(history.answers) if isinstance(one, Sample | Unusable)]
+    misses = list(takewhile(lambda one: one.deployment != own, answers))
+    return (
+        any(one.probe.target == own and not are_siblings(one.deployment, own) for one in misses)
+        or len(misses) >= TRIES_PER_DEPLOYMENT * max(len(history.deployments), 1)
+        or sum(one.probe.target == own for one in history.answers) >= REQUEST_LIMIT
+    )
 
 
 def _choose_model_probe(shape: Shape) -> Evidence:
     """The smallest probe that the cache is known to take."""
-    cached = [one for one in shape.evidence if one.probe == "small" and one.usage.get(CREATION)]
-    colds = [one for one in shape.evidence if one.probe == "cold"]
-    return min(cached + colds, key=lambda one: one.prompt_tokens)
+    prefixes = sorted(
+        (one for one in shape.evidence if one.probe in PREFIXES), key=attrgetter("prompt_tokens")
+    )
+    return next((one for one in prefixes if one.usage.get(CREATION)), prefixes[-1])
 
 
 def _find_line(shape: Shape) -> Line:

@@ -9,11 +9,11 @@ from datetime import UTC, datetime
 
 from ...shapes.model import Route, Shape
 from .answers import are_siblings, get_deployment
-from .check import Finding, check_shape
+from .check import Finding, advance_check
 from .fit import Declaration
 from .history import History
 from .plan import choose_probe
-from .prompts import Deployment
+from .prompts import Deployment, Probe
 from .remedies import Product, find_remedy, may_have_remedy
 from .results import RouteResult, conclude
 from .sender import KeyRefused, ProbeSender, Stopped
@@ -65,10 +65,13 @@ async def run_job(sender: ProbeSender, job: Job) -> Measurement:
 
 async def _check_shapes(sender: ProbeSender, job: Job) -> Measurement:
     findings: list[tuple[Shape, Finding]] = []
+    history = History(job.routes[0])
     for shape in job.checks:
         stopped_by = None
         try:
-            finding = await check_shape(sender, shape)
+            while isinstance(step := advance_check(history, shape), Probe):
+                history = history.add(await sender.send(shape.route, step))
+            finding = step
         except Stopped as error:
             finding, stopped_by = Finding("failed", str(error)), error
         if finding.status == "failed":
@@ -84,11 +87,12 @@ async def _check_shapes(sender: ProbeSender, job: Job) -> Measurement:
 async def _measure_routes(sender: ProbeSender, job: Job) -> Measurement:
     declared = job.declared.add_earlier(job.on_file)
     histories = {route: History(route) for route in job.routes}
+    likely = max(job.in_traffic, default=())
 
     async def probe_routes(expected: Sequence[Deployment]) -> None:
         # One route at a time, since a small server keeps only its latest prompt in the cache.
         for route in histories:
-            while probe := choose_probe(histories[route], declared, expected):
+            while probe := choose_probe(histories[route], declared, expected, likely):
                 histories[route] = histories[route].add(await sender.send(route, probe))
 
     def list_seen() -> list[Deployment]:

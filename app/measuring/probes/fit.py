@@ -18,7 +18,7 @@ from ...usage.buckets import (
     Treatment,
     make_exclusive,
 )
-from .answers import ChatAnswer, Sample
+from .answers import Sample, SideAnswer
 from .history import select
 from .obstacles import Obstacle
 from .prompts import MEDIUM_SENTENCES, SENTENCE_WORDS, SHORT_SENTENCES, VARIANTS
@@ -73,7 +73,7 @@ class Line(NamedTuple):
         return split(sample, treatment).prompt_tokens - expected
 
 
-def fit(samples: Sequence[Sample], witnesses: Sequence[ChatAnswer], declared: Declaration) -> Treatment:
+def fit(samples: Sequence[Sample], witnesses: Sequence[SideAnswer], declared: Declaration) -> Treatment:
     treatment, line = find_treatment(samples, declared)
     if treatment.cache_creation == "unseen" and any(one.written for one in witnesses):
         raise Unmeasurable(Obstacle.HIDDEN_WRITES)
@@ -132,6 +132,10 @@ def reads_prefix(sample: Sample) -> bool:
     return sample.probe.is_repeat and sample.count(READ) > sample.probe.tokens / 2
 
 
+def writes_prefix(sample: Sample) -> bool:
+    return sample.count(CREATION) > sample.probe.tokens / 2
+
+
 def _list_countings(is_seen: bool) -> list[Counting]:
     return ["excluded", "folded"] if is_seen else ["unseen"]
 
@@ -157,8 +161,8 @@ def _misses_exact_size(treatment: Treatment, samples: Sequence[Sample]) -> bool:
 
 
 def _shrinks_when_warm(samples: Sequence[Sample]) -> bool:
-    cold = {one.probe.prompt.prefix_nonce: one.summed for one in select(samples, "cold")}
-    return any(one.summed < cold.get(one.probe.prompt.prefix_nonce, 0) / 2 for one in select(samples, "warm"))
+    cold = {one.probe.tokens: one.summed for one in select(samples, "small", "cold")}
+    return any(one.summed < cold.get(one.probe.tokens, 0) / 2 for one in select(samples, "warm"))
 
 
 def _explains_variant(treatment: Treatment, line: Line, samples: Sequence[Sample]) -> bool:
@@ -167,7 +171,7 @@ def _explains_variant(treatment: Treatment, line: Line, samples: Sequence[Sample
         extras = [line.miss(sample, treatment) for sample in samples]
     except Contradiction:
         return False
-    has_write = any(sample.count(CREATION) > sample.probe.tokens / 2 for sample in samples)
+    has_write = any(map(writes_prefix, samples))
     has_read = any(map(reads_prefix, samples))
     # If both buckets were folded, each probe would be larger by the same amount too: all that is cached.
     prefix = max(samples[0].cached, samples[0].probe.tokens)

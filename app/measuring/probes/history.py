@@ -1,12 +1,15 @@
 """The answers to one route's probes so far, sorted by the deployment that gave them. No I/O."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
 
 from ...shapes.model import Route
-from .answers import Cause, ChatAnswer, ProbeAnswer, ProbeFailure, Sample, Unusable, get_deployment_id
+from .answers import Cause, ProbeAnswer, ProbeFailure, Sample, SideAnswer, Unusable, get_deployment_id
 from .prompts import MEDIUM_SENTENCES, SHORT_SENTENCES, SIZES, Deployment, Name, Options, Size
 
+TRIES_PER_DEPLOYMENT = 8
+PRICE_TRIES = 2  # if none is answered, the model may only stream
 TRUNCATED_BELOW = 0.99  # of the size that the two short probes predict
 
 
@@ -14,7 +17,10 @@ class History:
     def __init__(self, route: Route, answers: Sequence[ProbeAnswer] = ()) -> None:
         self.route = route
         self.answers = tuple(answers)
-        self.failures = [one for one in answers if isinstance(one, ProbeFailure)]
+        # A route can be measured without its price.
+        self.failures = [
+            one for one in answers if isinstance(one, ProbeFailure) and one.probe.name != "price"
+        ]
         self.options: Options | None = None  # the first that the upstream took
         self.unusable: dict[Deployment, str] = {}
         self._samples: dict[Deployment, list[Sample]] = {}
@@ -46,26 +52,37 @@ class History:
         limit = min([*refused, _find_truncated_size(self._samples.get(deployment, []))])
         return next((size for size in SIZES if sum(size) < limit), None)
 
-    def list_chat_answers(self, deployment: Deployment) -> list[ChatAnswer]:
+    def list_side_answers(self, deployment: Deployment) -> list[SideAnswer]:
         own = get_deployment_id(deployment)
         return [
-            one for one in self.answers if isinstance(one, ChatAnswer) and one.deployment_id in (own, None)
+            one for one in self.answers if isinstance(one, SideAnswer) and one.deployment_id in (own, None)
         ]
 
     def is_fallback(self, deployment: Deployment) -> bool:
-        return any(one.is_fallback for one in self.list_chat_answers(deployment))
+        return any(one.is_fallback for one in self.list_side_answers(deployment))
+
+    def lacks_price(self, deployment: Deployment) -> bool:
+        """Only LiteLLM states a cost, and on a JSON route every probe has one."""
+        asked = [one for one in self.answers if one.probe.name == "price"]
+        priced = {one.deployment_id for one in asked if isinstance(one, SideAnswer)}
+        own = get_deployment_id(deployment)
+        is_wanted = self.route.mode == "stream" and own is not None and own not in priced
+        return is_wanted and len(asked) < max(TRIES_PER_DEPLOYMENT * len(priced), PRICE_TRIES)
+
+    def sum_waits_since(self, earlier: ProbeAnswer) -> float:
+        return sum(one.probe.wait_seconds for one in self._list_since(earlier))
 
     def has_answered_since(self, deployment: Deployment, earlier: ProbeAnswer) -> bool:
-        for one in reversed(self.answers):
-            if one is earlier:
-                break
-            if isinstance(one, Sample) and one.deployment == deployment:
-                return True
-        return False
+        return any(
+            isinstance(one, Sample) and one.deployment == deployment for one in self._list_since(earlier)
+        )
+
+    def _list_since(self, earlier: ProbeAnswer) -> Iterator[ProbeAnswer]:
+        return takewhile(lambda one: one is not earlier, reversed(self.answers))
 
 
-def select(samples: Sequence[Sample], name: Name) -> list[Sample]:
-    return [sample for sample in samples if sample.probe.name == name]
+def select(samples: Sequence[Sample], *names: Name) -> list[Sample]:
+    return [sample for sample in samples if sample.probe.name in names]
 
 
 def is_overflow(failure: ProbeFailure) -> bool:
@@ -82,9 +99,9 @@ def _find_truncated_size(samples: Sequence[Sample]) -> float:
     slope = (medium - base) / (MEDIUM_SENTENCES - SHORT_SENTENCES)
     # A count below that of the prompt's own start shows cached tokens that are lost, and no cut.
     # A count equal to the medium probe's shows that the context has cut that probe too.
-    floors = {one.probe.prompt.prefix_nonce: one.summed for one in select(samples, "cold")}
+    floors = {one.probe.prompt.prefix_nonce: one.summed for one in select(samples, "small", "cold")}
     cut = [math.inf]
-    for sample in (*select(samples, "cold"), *select(samples, "extended")):
+    for sample in select(samples, "small", "cold", "extended"):
         prompt = sample.probe.prompt
         floor = max(medium, floors.get(prompt.prefix_nonce, 0))
         if floor <= sample.summed < TRUNCATED_BELOW * (base + slope * (prompt.sentences - SHORT_SENTENCES)):

@@ -1,6 +1,7 @@
 """Chooses a route's next probe from the answers so far. No I/O.
 
-A balancer picks who answers, so a probe is repeated until the deployment that needs it gets it.
+A balancer picks who answers. A probe is repeated until the deployment that needs it gets it,
+and each answer on the way counts for the deployment that gave it.
 """
 
 from collections.abc import Sequence
@@ -9,7 +10,7 @@ from math import ceil
 
 from ...usage.buckets import CREATION, INPUT
 from . import prompts
-from .answers import Cause, ChatAnswer, ProbeAnswer, ProbeFailure, Sample, Unusable, get_deployment_id
+from .answers import Cause, ProbeAnswer, ProbeFailure, Sample, SideAnswer, Unusable, get_deployment_id
 from .fit import (
     Ambiguous,
     Declaration,
@@ -18,27 +19,47 @@ from .fit import (
     find_treatment,
     grows_with_prompt,
     reads_prefix,
+    writes_prefix,
 )
-from .history import History, is_overflow, select
-from .prompts import ADAPTIVE, BUDGETED, PLAIN, VARIANTS, Deployment, Name, Options, Probe, Prompt, Size
+from .history import TRIES_PER_DEPLOYMENT, History, is_overflow, select
+from .prefix import PrefixTest
+from .prompts import (
+    ADAPTIVE,
+    BUDGETED,
+    PLAIN,
+    VARIANTS,
+    Deployment,
+    Name,
+    Options,
+    Probe,
+    Prompt,
+    Size,
+    build_short,
+)
 
 REQUEST_LIMIT = 300  # for each route, whatever the upstream does
-TRIES_PER_DEPLOYMENT = 8
-WAITS_FOR_CACHE = (0, 1, 2, 4)  # seconds before each repeat of a prefix, until it is read
+REQUESTS_PER_DEPLOYMENT = 60  # more, for each member of a group that is done
+WITNESS_WAIT_SECONDS = 2
 
 
 def choose_probe(
-    history: History, declared: Declaration, expected: Sequence[Deployment] = ()
+    history: History, declared: Declaration, expected: Sequence[Deployment] = (), likely: Deployment = ()
 ) -> Probe | None:
-    """None when the route is done. It looks for the `expected` deployments, also if they are silent."""
-    if len(history.answers) >= REQUEST_LIMIT:
-        return None
+    """None when the route is done. It looks for the `expected` deployments, also if they are silent.
+
+    `likely` has answered callers, and shows what kind of upstream this is before any probe has.
+    """
+    if not history.answers and history.lacks_price(likely):
+        return build_short("price")
     if history.options is None:
         return _find_accepted_options(history, tries=2 * len(expected) if len(expected) > 1 else 1)
+    limit = REQUEST_LIMIT
     for deployment in dict.fromkeys([*history.deployments, *expected]):
         plan = DeploymentPlan(history, deployment, declared, expected)
-        if not plan.is_given_up() and (probe := plan.choose()):
-            return replace(probe, target=deployment)
+        if not (probe := plan.choose()):
+            limit += REQUESTS_PER_DEPLOYMENT
+        elif not plan.is_given_up():
+            return replace(probe, target=deployment) if len(history.answers) < limit else None
     return None
 
 
@@ -46,16 +67,12 @@ def _find_accepted_options(history: History, tries: int) -> Probe | None:
     for options in prompts.list_options(history.route):
         failures = [one for one in history.failures if one.probe.options == options]
         if len(failures) < tries:
-            return _build_short("short", options)
+            return build_short("short", options)
         if failures[-1].cause is Cause.OTHER:
             return None
     # A spent budget is a 400 too. It is about thinking only if a request without it still works.
     needs_control = history.route.thinking and history.answers[-1].probe.name != "control"
-    return _build_short("control", PLAIN) if needs_control else None
-
-
-def _build_short(name: Name, options: Options, sentences: int = prompts.SHORT_SENTENCES) -> Probe:
-    return Probe(name, Prompt(sentences), options, sentences * prompts.SENTENCE_WORDS)
+    return build_short("control") if needs_control else None
 
 
 class DeploymentPlan:
@@ -82,7 +99,7 @@ class DeploymentPlan:
         for one in reversed(self._history.answers):
             if isinstance(one, Sample | Unusable) and one.deployment == self._deployment:
                 break
-            if isinstance(one, ChatAnswer) and one.deployment_id != get_deployment_id(self._deployment):
+            if isinstance(one, SideAnswer) and one.deployment_id != get_deployment_id(self._deployment):
                 others.add(one.deployment_id)  # a member of the group that Messages has yet to show
             if one.probe.target == self._deployment and not self._is_progress(one):
                 misses += 1
@@ -93,34 +110,37 @@ class DeploymentPlan:
         if self._deployment in history.unusable or history.is_fallback(self._deployment):
             return None
         if not select(samples, "short"):
-            return _build_short("short", self._options)
-        if samples[0].may_be_fallback and self._serves_chat() and not self._list_chat_answers("origin"):
-            return _build_short("origin", PLAIN)
+            return build_short("short", self._options)
+        if history.lacks_price(self._deployment):
+            return build_short("price")
+        if samples[0].may_be_fallback and self._serves_chat() and not self._list_side_answers("origin"):
+            return build_short("origin")
         if not select(samples, "medium"):
-            return _build_short("medium", self._options, prompts.MEDIUM_SENTENCES)
+            return build_short("medium", self._options, prompts.MEDIUM_SENTENCES)
         size = history.choose_size(self._deployment)
         if not size or not grows_with_prompt(samples):
             return None  # the long probes would be money wasted
         return self._test_cache(size) or self._follow_up(size)
 
     def _test_cache(self, size: Size) -> Probe | None:
-        colds = [one for one in select(self._samples, "cold") if one.probe.tokens == size.prefix]
-        if not colds:
-            return self._build_long("cold", size.prefix)
-        cold = colds[0]
-        warm = self._list_repeats(cold, "warm")
-        # A read, or a prompt that shrank without one, shows that the cache has filled.
-        has_filled = any(reads_prefix(one) or one.summed < cold.summed / 2 for one in warm)
-        if not has_filled and len(warm) < len(WAITS_FOR_CACHE):
-            return self._repeat(cold.probe, "warm", WAITS_FOR_CACHE[len(warm)])
-        if not self._list_repeats(cold, "extended"):
-            prompt = cold.probe.prompt.extend(self._count_sentences(size.extension))
-            return Probe("extended", prompt, self._options, sum(size), is_repeat=True)
-        return None
+        """A small prefix shows the treatment as well as a large one, if the cache takes it."""
+        if (tokens := prompts.SMALL_TOKENS[0]) < size.prefix:
+            small = self._test_prefix(self._build_long("small", tokens), "warm")
+            if not small.fill:
+                return small.choose_fill()
+            if writes_prefix(small.fill):
+                size = size._replace(prefix=tokens)
+        cold = self._test_prefix(self._build_long("cold", size.prefix), "warm")
+        if (probe := cold.choose_fill() or cold.choose_read()) or select(cold.sent[1:], "extended"):
+            return probe
+        prompt = cold.repeat().prompt.extend(self._count_sentences(size.extension))
+        return Probe("extended", prompt, self._options, sum(size), is_repeat=True)
 
     def _follow_up(self, size: Size) -> Probe | None:
         """These probes are worth their price only if the ones before allow a shape."""
-        written = [one.probe.tokens for one in self._list_written()]
+        written = [
+            one.probe.tokens for one in select(self._samples, *prompts.PREFIXES) if one.count(CREATION)
+        ]
         smallest = min([*written, size.prefix])
         probe = self._lower_thresholds(smallest) if written else self._ask_witness(size)
         probe = probe or self._try_variants(smallest)
@@ -130,9 +150,9 @@ class DeploymentPlan:
         except Ambiguous:
             # A cache that works in blocks and writes short prompts too can fit two treatments by chance.
             left = prompts.TIEBREAK_SENTENCES[len(select(self._samples, "tiebreak")) :]
-            return _build_short("tiebreak", self._options, left[0]) if left else None
+            return build_short("tiebreak", self._options, left[0]) if left else None
         except Doubled:
-            return None if select(self._samples, "odd") else _build_short("odd", self._options)
+            return None if select(self._samples, "odd") else build_short("odd", self._options)
         except Unmeasurable:
             return None
         return probe
@@ -149,10 +169,13 @@ class DeploymentPlan:
         """Chat Completions may show a bucket that Messages hides, which the operator can't know."""
         if not self._serves_chat():
             return None
-        if not (answers := self._list_chat_answers("witness")):
+        if not (answers := self._list_side_answers("witness")):
             return self._build_long("witness", size.prefix, PLAIN)
-        needs_read = len(answers) == 1 and not any(one.cached for one in self._samples)
-        return self._repeat(answers[0].probe, "witness", WAITS_FOR_CACHE[2]) if needs_read else None
+        if len(answers) > 1 or any(one.cached for one in self._samples):
+            return None
+        first = answers[0].probe
+        wait = max(WITNESS_WAIT_SECONDS - self._history.sum_waits_since(answers[0]), 0)
+        return replace(first, prompt=first.prompt.repeat(), is_repeat=True, wait_seconds=wait)
 
     def _try_variants(self, tokens: int) -> Probe | None:
         """One shape covers tools and every kind of thinking, and a layer may route them apart."""
@@ -165,24 +188,23 @@ class DeploymentPlan:
         return next(filter(None, (self._try_variant(*variant, tokens) for variant in variants)), None)
 
     def _try_variant(self, name: Name, options: Options, tokens: int) -> Probe | None:
-        same = [one for one in self._samples if one.probe.options == options]
-        if firsts := [one for one in same if not one.probe.is_repeat and one.probe.tokens >= tokens]:
-            repeats = [one for one in self._list_repeats(firsts[0], name) if one.probe.options == options]
-            awaits_read = any(map(reads_prefix, self._samples)) and not any(map(reads_prefix, repeats))
-            if awaits_read and len(repeats) < len(WAITS_FOR_CACHE):
-                return self._repeat(firsts[0].probe, name, WAITS_FOR_CACHE[len(repeats)])
-            return None
         failures = (one for one in self._history.failures if one.cause is Cause.REJECTED)
         rejections = [one for one in failures if one.probe.options == options]
+        new = self._build_long(name, tokens, options)
+        if not rejections or any(one.probe.options == options for one in self._samples):
+            test, has_reads = self._test_prefix(new, name), any(map(reads_prefix, self._samples))
+            return test.choose_fill() or (test.choose_read() if has_reads else None)
         if len(rejections) < self._patience:
-            return self._build_long(name, tokens, options)
+            return new
         # The rejection is about the variant only if a request without it still works.
         is_confirmed = self._history.has_answered_since(self._deployment, rejections[self._patience - 1])
-        return None if is_confirmed else _build_short("control", self._options)
+        return None if is_confirmed else build_short("control", self._options)
 
     def _is_progress(self, answer: ProbeAnswer) -> bool:
         """Whether an answer that is no sample of this deployment still changes what is sent next."""
-        if isinstance(answer, ChatAnswer):
+        if answer.probe.name == "price":  # its tries have a limit of their own
+            return True
+        if isinstance(answer, SideAnswer):
             return answer.deployment_id in (get_deployment_id(self._deployment), None)
         if not isinstance(answer, ProbeFailure):
             return False
@@ -200,27 +222,11 @@ class DeploymentPlan:
         is_final = failure.cause is Cause.REJECTED or not get_deployment_id(self._deployment)
         return failure.probe.name in prompts.ON_CHAT and is_final
 
-    def _list_chat_answers(self, name: Name) -> list[ChatAnswer]:
-        return [one for one in self._history.list_chat_answers(self._deployment) if one.probe.name == name]
+    def _list_side_answers(self, name: Name) -> list[SideAnswer]:
+        return [one for one in self._history.list_side_answers(self._deployment) if one.probe.name == name]
 
-    def _list_written(self) -> list[Sample]:
-        prefixes = (*select(self._samples, "cold"), *select(self._samples, "small"))
-        return [one for one in prefixes if one.count(CREATION)]
-
-    def _list_repeats(self, first: Sample, name: Name) -> list[Sample]:
-        """A probe that repeats a prefix counts only for the deployment that was sent it first."""
-        nonce = first.probe.prompt.prefix_nonce
-        named = select(self._samples, name)
-        return [one for one in named if one.probe.is_repeat and one.probe.prompt.prefix_nonce == nonce]
-
-    def _repeat(self, first: Probe, name: Name, seconds: float) -> Probe:
-        # If the last probe was this one and went to another deployment, the time has been waited.
-        last = self._history.answers[-1]
-        has_waited = (
-            last.probe.is_repeat and last.probe.target == self._deployment and last not in self._samples
-        )
-        wait = 0 if has_waited else seconds
-        return replace(first, name=name, prompt=first.prompt.repeat(), is_repeat=True, wait_seconds=wait)
+    def _test_prefix(self, new: Probe, repeat_name: Name) -> PrefixTest:
+        return PrefixTest(self._history, self._deployment, new, repeat_name)
 
     def _build_long(self, name: Name, tokens: int, options: Options | None = None) -> Probe:
         prompt = Prompt(self._count_sentences(tokens), is_cacheable=name != "plain")

@@ -38,8 +38,9 @@ SIZES = (Size(5000, 1300), Size(2700, 600), Size(1500, 300), Size(600, 150))
 
 Name: TypeAlias = Literal[
     "short", "medium", "cold", "warm", "extended", "tiebreak", "odd", "small", "plain",
-    "tools", "adaptive", "control", "origin", "witness",
+    "tools", "adaptive", "control", "origin", "witness", "price",
 ]  # fmt: skip
+PREFIXES: tuple[Name, ...] = ("small", "cold", "warm")  # in a group, a repeat may be written too
 VARIANTS = ("tools", "adaptive")  # these change the request's options, so they are off the line
 ON_CHAT = ("origin", "witness")
 
@@ -114,6 +115,10 @@ class Probe:
     def estimated_tokens(self) -> int:
         return self.tokens + FIXED_TOKENS
 
+    def choose_route(self, route: Route) -> Route:
+        """LiteLLM states a cost only on JSON."""
+        return Route(route.model, "json", False) if self.name == "price" else route
+
     def build_body(self, route: Route) -> bytes:
         prompt, options = self.prompt, self.options
         system = [
@@ -136,13 +141,17 @@ class Probe:
         return json.dumps(request).encode()
 
 
+def build_short(name: Name, options: Options = PLAIN, sentences: int = SHORT_SENTENCES) -> Probe:
+    return Probe(name, Prompt(sentences), options, sentences * SENTENCE_WORDS)
+
+
 def estimate_cost(routes: Sequence[Route]) -> tuple[int, int]:
     """Requests and input tokens, for one deployment whose cache is prompt and starts at 1,024 tokens."""
-    prefix, extension = SIZES[0]
+    prefix, extension = SMALL_TOKENS[0], SIZES[0].extension
     on_the_line = [SHORT_SENTENCES * SENTENCE_WORDS, MEDIUM_SENTENCES * SENTENCE_WORDS]
-    on_the_line += [prefix, prefix, prefix + extension, SMALL_TOKENS[0], SMALL_TOKENS[0]]
+    on_the_line += [prefix, prefix, prefix + extension, prefix]
     variants = sum(2 if route.thinking else 1 for route in routes)
-    sizes = on_the_line * len(routes) + [SMALL_TOKENS[0]] * 2 * variants
+    sizes = on_the_line * len(routes) + [prefix] * 2 * variants
     return len(sizes), round(sum(sizes) + FIXED_TOKENS * len(sizes), -3)
 
 

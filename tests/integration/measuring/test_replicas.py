@@ -29,7 +29,7 @@ def start(upstream):
 
 
 def stall_long_probes(request):
-    if is_probe(request) and len(str(request)) > 10_000:
+    if is_probe(request) and len(str(request)) > 5000:
         response = refuse(429, "slow down")
         response.headers["retry-after"] = "2"
         return response
@@ -40,13 +40,13 @@ def test_replicas_send_one_set_of_probes_and_share_the_shape_and_the_budget(star
     replicas = [start(ledger_flag, env=WITH_KEY) for _ in range(2)]
     wait_until(lambda: all([ask(one, upstream) for one in replicas]))  # noqa: C419
     time.sleep(4)
-    assert len(upstream.probes) == 9
+    assert len(upstream.probes) == 8
     assert [read_metric(one, "measure_budget_used_tokens") for one in replicas] == [upstream.probe_tokens] * 2
     assert ask(start(ledger_flag), upstream)
 
 
 def test_a_replica_killed_while_it_measures_blocks_nobody(start, upstream, ledger_flag):
-    # The budget is too small for two whole measurements.
+    # The budget is too small for two claims.
     flags = (ledger_flag, "--measure-budget", 40_000)
     doomed, upstream.intercept = start(*flags, env=WITH_KEY), stall_long_probes
     for _ in range(20):  # they cost as much as the measuring

@@ -18,6 +18,7 @@ from usage_gateway.measuring.ledger_store import LedgerStore, MeasuringTables
 from usage_gateway.measuring.measurer import Measurer
 from usage_gateway.measuring.probe_records import ProbeRecorder
 from usage_gateway.measuring.queue import build_queue
+from usage_gateway.measuring.status import list_states
 from usage_gateway.measuring.traffic import TrafficCounter
 from usage_gateway.proxy.upstream import Upstream
 from usage_gateway.records.clock import from_microseconds, read_clock
@@ -25,6 +26,7 @@ from usage_gateway.shapes.catalog import Catalog
 from usage_gateway.shapes.registry import Registry
 
 SECOND, HOUR, DAY = 10**6, 3600 * 10**6, 86_400 * 10**6
+WHOLE = 8  # the probes of one route's measurement
 
 
 class Site(ExitStack):
@@ -34,7 +36,10 @@ class Site(ExitStack):
         self.ledger = self.enter_context(closing(LedgerThread(lambda: open_ledger(flag))))
         self.now, self.tokens, self.dollars, self.on_file, self.records = read_clock(), 2_000_000, 5, [], []
         self.upstream, self.can_write_rows = Watched(), True
-        self.tables = MeasuringTables(URL, lambda: self.on_file, lambda: self.now)
+        self.budget_clock = lambda: self.now
+        self.tables = MeasuringTables(
+            URL, lambda: self.on_file, lambda: self.now, budget_clock=lambda: self.budget_clock()
+        )
 
     @property
     def known(self):
@@ -52,23 +57,29 @@ class Site(ExitStack):
     def limit(self):
         return Amount(self.tokens, int(self.dollars * 10**6))
 
-    def ask(self, model=wire.MODEL, times=1, words=1200):
+    def ask(self, model=wire.MODEL, times=1, words=1200, stream=False):
         """One request, counted as many. Returns its outcome."""
         self.now += 1
         response = self.upstream.answer(
-            "/v1/messages", wire.request(model=model, system=[build_block(words)])
+            "/v1/messages", wire.request(stream, model=model, system=[build_block(words)])
         )
         shapes = [self.known.shapes[key] for key in self.known.catalog.measured]
         pins = {name: value for name, value in response.headers.items() if "litellm" in name}
         at, body = from_microseconds(self.now), asyncio.run(read(response))
-        record, counter = (
-            record_response(None, shapes, model=model, pins=pins, body=body, at=at),
-            TrafficCounter(),
-        )
+        mode, counter = "stream" if stream else "json", TrafficCounter()
+        record = record_response(None, shapes, mode=mode, model=model, pins=pins, body=body, at=at)
         for _ in range(times):
             counter.take(record)
         self.tables.traffic.add_traffic(self.database, counter.drain())
         return record.outcome
+
+    def show(self):
+        """What `shapes` says of the busiest route."""
+        traffic, demand = (
+            self.tables.traffic.read_traffic(self.database),
+            self.tables.read_demand(self.database),
+        )
+        return list_states(traffic, self.known, self.read_queue(), demand)[0]
 
     def read_queue(self):
         return build_queue(self.tables.read_demand(self.database), self.limit)
@@ -111,4 +122,4 @@ class Site(ExitStack):
         upstream = Upstream(f"{URL}/v1", None, Registry(Catalog(None)))
         recorder = ProbeRecorder(upstream, {"x-api-key": KEY}, open_row, close_row)
         client = httpx.AsyncClient(transport=connect(self.upstream))
-        return Measurer(client, recorder, self.ledger, self.limit, clock=lambda: self.now)
+        return Measurer(client, recorder, self.ledger, self.limit, clock=self.budget_clock)

@@ -8,6 +8,7 @@ from tests.support.probed import is_probe
 from tests.support.reports import read_report
 from tests.support.wire import CREATION, MODEL, READ
 from usage_gateway.cli.main import main
+from usage_gateway.demo.cache import PrefixCache
 from usage_gateway.demo.simulator import Simulator, fold, refuse
 from usage_gateway.measuring.notices import describe_wait
 from usage_gateway.measuring.probes.check import Finding
@@ -16,16 +17,7 @@ from usage_gateway.measuring.queue import Wait
 from usage_gateway.shapes.known import KnownShapes, ShapeStatus, StoredShapes
 from usage_gateway.shapes.model import Shape
 
-from .site import DAY, HOUR, SECOND, Site
-
-WHOLE = 9  # the probes of one route's measurement
-
-
-@pytest.fixture
-def site(ledger_flag, waits, caplog):
-    with Site(ledger_flag) as site:
-        yield site
-    assert not [one for one in caplog.get_records("call") if one.exc_info]
+from .site import DAY, HOUR, SECOND, WHOLE, Site
 
 
 def list_treatments(site):
@@ -95,7 +87,7 @@ def test_a_shape_that_fails_its_check_is_replaced_or_gone(site, before, after, e
     site.now += DAY
     site.ask()
     site.upstream.put(Simulator(after))
-    assert site.work(SECOND) > WHOLE - 1
+    assert site.work(SECOND) == 2 + (WHOLE if expected else 5)
     assert list_treatments(site) == expected
 
 
@@ -230,7 +222,7 @@ def test_the_word_in_a_files_shape_outlives_that_shape(site):
     assert list_treatments(site) == [("unseen", "excluded")] * 2
 
 
-@pytest.mark.parametrize("limit", [{"tokens": 110_000}, {"dollars": 0.52}])
+@pytest.mark.parametrize("limit", [{"tokens": 80_000}, {"dollars": 0.4}])
 def test_cheap_measuring_need_not_wait_and_gets_half_of_either_budget_for_24_hours(site, limit):
     vars(site).update(limit)
     for number in range(6):
@@ -285,9 +277,9 @@ def test_a_price_that_only_the_probes_reveal_stops_them_inside_the_budget(site):
     assert site.spent.microdollars == 500_000 * len(site.upstream.probes) <= 5 * 10**6
 
 
-def test_a_group_that_costs_more_than_expected_stops_inside_the_budget(site):
+def test_a_route_that_costs_more_than_expected_stops_inside_the_budget(site):
     site.tokens = 30_000
-    site.upstream.put(*(deployment(name) for name in "abc"))
+    site.upstream.put(deployment("a", cache=PrefixCache(minimum=4096)))
     site.ask(times=200)
     site.work()
     assert 20_000 < site.upstream.probe_tokens == site.used <= site.tokens

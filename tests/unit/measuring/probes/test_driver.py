@@ -44,7 +44,7 @@ def is_chat(request):
 
 def test_a_budget_stops_the_probes_and_keeps_the_finished_route():
     class Budget(Hooks):
-        left, exchanges = 30_000, ()
+        left, exchanges = 15_000, ()
 
         async def allow(self, route, probe):
             self.left -= probe.estimated_tokens
@@ -168,7 +168,7 @@ def test_a_treatment_that_the_serving_code_would_not_apply_is_refused():
         def _spread(self, usage, request):
             return self.last_truth._asdict(), usage
 
-    assert "replayed, the cold probe" in measure(ExclusiveAtFirst(), STREAM).reason
+    assert "replayed, the small probe" in measure(ExclusiveAtFirst(), STREAM).reason
 
 
 def test_a_shape_pins_the_headers_that_were_absent():
@@ -199,7 +199,7 @@ def test_a_member_that_is_on_file_is_looked_for():
 def test_a_group_waits_once_for_each_repeat_whoever_takes_it(waits):
     never_read = [deployment(name, cache=PrefixCache(fill_seconds=999)) for name in "abc"]
     drive(Front().put(*never_read), [JSON])
-    assert waits == [1, 2, 4] * 3
+    assert waits == [1, 2, 4]
 
 
 @pytest.mark.parametrize(("errors", "verdict"), [(2, "measured"), (3, "failed")])
@@ -218,7 +218,7 @@ def test_a_cold_probe_is_still_cold_when_it_is_retried():
             return refuse(502, "the backend's answer was lost")
 
     shape = measure(Front().put(member, intercept=lose_the_first_write)).shape
-    [cold] = [one.usage for one in shape.evidence if one.probe == "cold"]
+    [cold] = [one.usage for one in shape.evidence if one.probe == "small"]
     assert lost and CREATION in cold and READ not in cold
 
 

@@ -8,11 +8,11 @@ from usage_gateway.usage.buckets import CREATION, INPUT, OUTPUT
 
 from .answering import THINKING, count, list_names, play
 
-ON_THE_LINE = "short medium cold warm extended small plain"
+ON_THE_LINE = "short medium small warm extended plain"
 
 
-def failing(condition, cause=Cause.REJECTED):
-    return lambda probe: ProbeFailure(probe, cause, "no") if condition(probe) else count()(probe)
+def failing(condition, cause=Cause.REJECTED, **cache):
+    return lambda probe: ProbeFailure(probe, cause, "no") if condition(probe) else count(**cache)(probe)
 
 
 def test_the_order_of_the_probes():
@@ -37,7 +37,7 @@ def test_small_probes_stop_at_the_first_that_is_written(minimum, small, plain):
 
 def test_a_cache_that_is_never_read_is_waited_for_longer_each_time_and_then_left():
     history = play(count(minimum=10**6))
-    assert list_names(history) == "short medium cold warm warm warm warm extended"
+    assert list_names(history) == "short medium small cold warm warm warm warm extended"
     assert [one.probe.wait_seconds for one in history.answers if one.probe.name == "warm"] == [0, 1, 2, 4]
 
 
@@ -46,10 +46,13 @@ def test_a_constant_count_gets_no_long_probe():
 
 
 def test_probes_shrink_until_they_fit_the_context():
-    history = play(failing(lambda probe: probe.tokens > 3000, Cause.TOO_LONG))
+    history = play(failing(lambda probe: probe.tokens > 2000, Cause.TOO_LONG))
+    assert [one.probe.tokens for one in history.failures] == [2800]
+    assert history.choose_size(()) == (1500, 300)
+    assert list_names(history).endswith("small warm extended extended plain tools tools")
+    history = play(failing(lambda probe: probe.tokens > 3000, Cause.TOO_LONG, minimum=10**6))
     assert [one.probe.tokens for one in history.failures] == [5000, 3300]
     assert history.choose_size(()) == (1500, 300)
-    assert list_names(history).endswith("cold warm extended plain tools tools")
 
 
 def test_adaptive_thinking_is_tried_alone_if_it_is_rejected_with_tools():
@@ -78,5 +81,5 @@ def test_an_outage_is_not_taken_for_a_rejected_budget():
 def test_deployments_that_are_gone_cost_a_few_short_probes_in_all():
     gone = [(("x-litellm-model-id", str(number)),) for number in range(30)]
     assert (
-        list_names(play(count(fold(CREATION)), expected=gone)) == f"{ON_THE_LINE} tools tools" + " short" * 7
+        list_names(play(count(fold(CREATION)), expected=gone)) == f"{ON_THE_LINE} tools tools" + " short" * 8
     )
