@@ -10,7 +10,7 @@ from rich.table import Column
 from typing_extensions import override
 
 from ..config.printable import make_printable
-from ..measuring.probes.answers import ProbeAnswer, Sample, SideAnswer
+from ..measuring.probes.answers import ChatAnswer, ProbeAnswer, Sample
 from ..measuring.probes.driver import Job
 from ..measuring.probes.prompts import estimate_cost
 from ..measuring.probes.sender import ProbeProgress
@@ -84,9 +84,7 @@ def _describe(answer: ProbeAnswer) -> str:
     name = answer.probe.name
     if isinstance(answer, Sample):
         return f"{name} {format_inputs(answer.usage)}"
-    if isinstance(answer, SideAnswer) and name == "price":
-        return f"{name}: answered as JSON"
-    if isinstance(answer, SideAnswer):
+    if isinstance(answer, ChatAnswer):
         source = "a fallback" if answer.is_fallback else "the model"
         return f"{name}: on Chat Completions, {source} wrote {answer.written} and read {answer.read}"
     return f"{name}: {answer.reason}"

@@ -13,6 +13,7 @@ from tests.support.wire import COUNTS, counts
 
 from .bills import compute_cost, run_report, sum_counts
 from .documented import run_claude_code
+from .litellm_proxy import ANTHROPIC
 from .relay import run_relay
 from .user import (
     KEY,
@@ -107,12 +108,31 @@ def test_claude_code_stays_billable_through_a_new_key_an_upgrade_and_a_rollback(
         assert not any(call.is_probe for call in backend.calls[rollback:])
         assert KEY not in gateway.stdout + gateway.stderr
 
-    calls, total = backend.calls[start:], run_report(env=state)["total"]
-    assert len({call.model for call in calls}) == len(CLAUDE_CODE_MODELS)
+    # LiteLLM knows no price for a vLLM backend, so only the operator can say what it costs.
+    calls, prices = backend.calls[start:], tmp_path / "prices.toml"
+    models = {call.model for call in calls}
+    prices.write_text("".join(f'[models."{one}"]\nlike = "anthropic/{one}"\n' for one in models))
+    total = run_report("--prices", prices, env=state)["total"]
+    assert len(models) == len(CLAUDE_CODE_MODELS)
     assert (total["requests"], total["settled_requests"] > 0) == (len(calls), True)
     assert Decimal("0.99") * compute_cost(calls) <= Decimal(total["exact_cost"])
     assert Decimal(total["cost"]) == compute_cost(calls)
     assert not list(folder.iterdir())
+
+
+def test_the_price_probe_makes_the_streams_of_an_alias_exact(proxies, tmp_path):
+    ledger = ("--ledger", tmp_path / "ledger.db")
+    with open_site(proxies.get_url(VERSION), *ledger, env=WITH_MEASURE_KEY) as site:
+        wait_until(
+            lambda: get_marker(ask(site.client, ANTHROPIC, build_prompts()["cold"], "stream")),
+            MARKED_WITHIN_SECONDS,
+        )
+        first = next(one for one in site.gateway.log() if one["tenant"] == "usage-gateway")
+        assert (first["mode"], first["stated_cost"] > 0) == ("json", True)
+        site.gateway.process.terminate()
+        site.gateway.process.wait(30)
+    total = run_report(*ledger)["total"]
+    assert Decimal(total["exact_cost"]) >= Decimal("0.99") * Decimal(total["cost"]) > 0
 
 
 @pytest.fixture(scope="module")

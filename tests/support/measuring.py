@@ -151,13 +151,13 @@ def is_adaptive(request):
 
 @dataclass
 class Pricing(Simulator):
-    """As LiteLLM 1.88.6: it names no model, and states a cost only on JSON."""
+    """As LiteLLM 1.88.6: it names no model, and states a cost only on Chat Completions."""
 
     dollars_per_million: float = 0
 
     def answer(self, path, request):
         response = super().answer(path, request)
-        if self.dollars_per_million and not request.get("stream"):
+        if self.dollars_per_million and path == "/v1/chat/completions":
             response.headers["x-litellm-response-cost"] = str(self.price(self.last_truth))
         return response
 

@@ -56,8 +56,8 @@ class Unusable:
 
 
 @dataclass(frozen=True)
-class SideAnswer:
-    """What the same model says off the route: on Chat Completions, or to the `price` probe."""
+class ChatAnswer:
+    """What Chat Completions says of the same model."""
 
     probe: Probe
     deployment_id: str | None
@@ -82,7 +82,7 @@ class ProbeFailure:
     obstacle: Obstacle | None = None
 
 
-ProbeAnswer: TypeAlias = Sample | Unusable | SideAnswer | ProbeFailure
+ProbeAnswer: TypeAlias = Sample | Unusable | ChatAnswer | ProbeFailure
 
 FALLBACK = "a fallback answered in place of this model; measure it when it is up again"
 

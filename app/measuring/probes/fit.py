@@ -18,7 +18,7 @@ from ...usage.buckets import (
     Treatment,
     make_exclusive,
 )
-from .answers import Sample, SideAnswer
+from .answers import ChatAnswer, Sample
 from .history import select
 from .obstacles import Obstacle
 from .prompts import MEDIUM_SENTENCES, SENTENCE_WORDS, SHORT_SENTENCES, VARIANTS
@@ -73,7 +73,7 @@ class Line(NamedTuple):
         return split(sample, treatment).prompt_tokens - expected
 
 
-def fit(samples: Sequence[Sample], witnesses: Sequence[SideAnswer], declared: Declaration) -> Treatment:
+def fit(samples: Sequence[Sample], witnesses: Sequence[ChatAnswer], declared: Declaration) -> Treatment:
     treatment, line = find_treatment(samples, declared)
     if treatment.cache_creation == "unseen" and any(one.written for one in witnesses):
         raise Unmeasurable(Obstacle.HIDDEN_WRITES)

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
 from ...shapes.model import Route
-from .answers import Cause, ProbeAnswer, ProbeFailure, Sample, SideAnswer, Unusable, get_deployment_id
+from .answers import Cause, ChatAnswer, ProbeAnswer, ProbeFailure, Sample, Unusable, get_deployment_id
 from .prompts import MEDIUM_SENTENCES, SHORT_SENTENCES, SIZES, Deployment, Name, Options, Size
 
 TRIES_PER_DEPLOYMENT = 8
-PRICE_TRIES = 2  # if none is answered, the model may only stream
+PRICE_TRIES = 2  # if none is answered, the key or the model may be for Messages alone
 TRUNCATED_BELOW = 0.99  # of the size that the two short probes predict
 
 
@@ -52,21 +52,21 @@ class History:
         limit = min([*refused, _find_truncated_size(self._samples.get(deployment, []))])
         return next((size for size in SIZES if sum(size) < limit), None)
 
-    def list_side_answers(self, deployment: Deployment) -> list[SideAnswer]:
+    def list_chat_answers(self, deployment: Deployment) -> list[ChatAnswer]:
         own = get_deployment_id(deployment)
         return [
-            one for one in self.answers if isinstance(one, SideAnswer) and one.deployment_id in (own, None)
+            one for one in self.answers if isinstance(one, ChatAnswer) and one.deployment_id in (own, None)
         ]
 
     def is_fallback(self, deployment: Deployment) -> bool:
-        return any(one.is_fallback for one in self.list_side_answers(deployment))
+        return any(one.is_fallback for one in self.list_chat_answers(deployment))
 
     def lacks_price(self, deployment: Deployment) -> bool:
-        """Only LiteLLM states a cost, and on a JSON route every probe has one."""
+        """Only LiteLLM states a cost, and its older releases do so only on Chat Completions."""
         asked = [one for one in self.answers if one.probe.name == "price"]
-        priced = {one.deployment_id for one in asked if isinstance(one, SideAnswer)}
+        priced = {one.deployment_id for one in asked if isinstance(one, ChatAnswer)}
         own = get_deployment_id(deployment)
-        is_wanted = self.route.mode == "stream" and own is not None and own not in priced
+        is_wanted = own is not None and own not in priced
         return is_wanted and len(asked) < max(TRIES_PER_DEPLOYMENT * len(priced), PRICE_TRIES)
 
     def sum_waits_since(self, earlier: ProbeAnswer) -> float:

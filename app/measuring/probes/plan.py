@@ -10,7 +10,7 @@ from math import ceil
 
 from ...usage.buckets import CREATION, INPUT
 from . import prompts
-from .answers import Cause, ProbeAnswer, ProbeFailure, Sample, SideAnswer, Unusable, get_deployment_id
+from .answers import Cause, ChatAnswer, ProbeAnswer, ProbeFailure, Sample, Unusable, get_deployment_id
 from .fit import (
     Ambiguous,
     Declaration,
@@ -99,7 +99,7 @@ class DeploymentPlan:
         for one in reversed(self._history.answers):
             if isinstance(one, Sample | Unusable) and one.deployment == self._deployment:
                 break
-            if isinstance(one, SideAnswer) and one.deployment_id != get_deployment_id(self._deployment):
+            if isinstance(one, ChatAnswer) and one.deployment_id != get_deployment_id(self._deployment):
                 others.add(one.deployment_id)  # a member of the group that Messages has yet to show
             if one.probe.target == self._deployment and not self._is_progress(one):
                 misses += 1
@@ -113,7 +113,11 @@ class DeploymentPlan:
             return build_short("short", self._options)
         if history.lacks_price(self._deployment):
             return build_short("price")
-        if samples[0].may_be_fallback and self._serves_chat() and not self._list_side_answers("origin"):
+        if (
+            samples[0].may_be_fallback
+            and self._serves_chat()
+            and not history.list_chat_answers(self._deployment)
+        ):
             return build_short("origin")
         if not select(samples, "medium"):
             return build_short("medium", self._options, prompts.MEDIUM_SENTENCES)
@@ -169,7 +173,8 @@ class DeploymentPlan:
         """Chat Completions may show a bucket that Messages hides, which the operator can't know."""
         if not self._serves_chat():
             return None
-        if not (answers := self._list_side_answers("witness")):
+        chats = self._history.list_chat_answers(self._deployment)
+        if not (answers := [one for one in chats if one.probe.name == "witness"]):
             return self._build_long("witness", size.prefix, PLAIN)
         if len(answers) > 1 or any(one.cached for one in self._samples):
             return None
@@ -204,7 +209,7 @@ class DeploymentPlan:
         """Whether an answer that is no sample of this deployment still changes what is sent next."""
         if answer.probe.name == "price":  # its tries have a limit of their own
             return True
-        if isinstance(answer, SideAnswer):
+        if isinstance(answer, ChatAnswer):
             return answer.deployment_id in (get_deployment_id(self._deployment), None)
         if not isinstance(answer, ProbeFailure):
             return False
@@ -221,9 +226,6 @@ class DeploymentPlan:
         # LiteLLM always serves Chat, so there an outage must not pass for a missing witness.
         is_final = failure.cause is Cause.REJECTED or not get_deployment_id(self._deployment)
         return failure.probe.name in prompts.ON_CHAT and is_final
-
-    def _list_side_answers(self, name: Name) -> list[SideAnswer]:
-        return [one for one in self._history.list_side_answers(self._deployment) if one.probe.name == name]
 
     def _test_prefix(self, new: Probe, repeat_name: Name) -> PrefixTest:
         return PrefixTest(self._history, self._deployment, new, repeat_name)

@@ -42,7 +42,7 @@ Name: TypeAlias = Literal[
 ]  # fmt: skip
 PREFIXES: tuple[Name, ...] = ("small", "cold", "warm")  # in a group, a repeat may be written too
 VARIANTS = ("tools", "adaptive")  # these change the request's options, so they are off the line
-ON_CHAT = ("origin", "witness")
+ON_CHAT = ("price", "origin", "witness")
 
 Deployment: TypeAlias = tuple[tuple[str, str], ...]  # the pins that it sends, sorted
 
@@ -114,10 +114,6 @@ class Probe:
     @property
     def estimated_tokens(self) -> int:
         return self.tokens + FIXED_TOKENS
-
-    def choose_route(self, route: Route) -> Route:
-        """LiteLLM states a cost only on JSON."""
-        return Route(route.model, "json", False) if self.name == "price" else route
 
     def build_body(self, route: Route) -> bytes:
         prompt, options = self.prompt, self.options

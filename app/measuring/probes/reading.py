@@ -16,7 +16,7 @@ from ...usage.litellm import DEPLOYMENT_HEADER, FALLBACKS_HEADER, PINNED_HEADERS
 from ...usage.request import read_request
 from ...usage.sse import Framer, read_data
 from ...usage.verdicts import Outcome, Verdict
-from .answers import FALLBACK, Cause, ProbeAnswer, ProbeFailure, Sample, SideAnswer, Unusable, replay
+from .answers import FALLBACK, Cause, ChatAnswer, ProbeAnswer, ProbeFailure, Sample, Unusable, replay
 from .obstacles import Obstacle
 from .prompts import ON_CHAT, Probe
 
@@ -52,8 +52,7 @@ def read_answer(exchange: ProbeExchange, quote: Quote) -> ProbeAnswer:
         return ProbeFailure(exchange.probe, Cause.OTHER, f"the connection failed ({exchange.broken_by})")
     if exchange.status != 200:
         return _read_refusal(exchange, quote)
-    is_off_route = exchange.probe.name in (*ON_CHAT, "price")
-    return _read_side_answer(exchange) if is_off_route else _read_message(exchange, quote)
+    return _read_completion(exchange) if exchange.probe.name in ON_CHAT else _read_message(exchange, quote)
 
 
 def _read_refusal(exchange: ProbeExchange, quote: Quote) -> ProbeFailure:
@@ -118,13 +117,13 @@ def _find_refusal_in_stream(probe: Probe, body: bytes, quote: Quote) -> ProbeFai
     return None
 
 
-def _read_side_answer(exchange: ProbeExchange) -> SideAnswer:
+def _read_completion(exchange: ProbeExchange) -> ChatAnswer:
     usage = _parse(exchange.body).get("usage")
     details = usage.get("prompt_tokens_details") if isinstance(usage, dict) else None
     counts = keep_counts(usage) | keep_counts(details)
     written, read = (max(counts.get(key, 0) for key in keys) for keys in (_CHAT_WRITES, _CHAT_READS))
     headers = exchange.headers
-    return SideAnswer(exchange.probe, headers.get(DEPLOYMENT_HEADER), _is_fallback(headers), written, read)
+    return ChatAnswer(exchange.probe, headers.get(DEPLOYMENT_HEADER), _is_fallback(headers), written, read)
 
 
 def _is_fallback(headers: httpx.Headers) -> bool:

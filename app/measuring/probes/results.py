@@ -85,7 +85,7 @@ def _fit_deployment(history: History, deployment: Deployment, declared: Declarat
         raise Unmeasurable(history.unusable[deployment])
     samples, size = history.list_samples(deployment), history.choose_size(deployment)
     try:
-        treatment = fit(samples, history.list_side_answers(deployment), declared)
+        treatment = fit(samples, history.list_chat_answers(deployment), declared)
     except Unmeasurable as error:
         if (
             size

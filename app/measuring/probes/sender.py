@@ -88,7 +88,6 @@ class ProbeSender:
 
     async def send(self, route: Route, probe: Probe) -> ProbeAnswer:
         """Raises Stopped, and nothing else."""
-        route = probe.choose_route(route)
         if probe.wait_seconds:
             await self._wait(route, probe.wait_seconds, "no cache read yet")
         answer = await self._ask_patiently(route, probe)

@@ -27,8 +27,7 @@ def test_a_route_is_measured_from_its_traffic_and_again_when_its_pins_change(led
             wait_until(lambda: read_metric(gateway, "shapes") == 1)
             assert ask(gateway, upstream, stream=True)
             assert {(one["stream"], "thinking" in one) for one in upstream.probes if "system" in one} == {
-                (False, False),  # the price
-                (True, False),
+                (True, False)
             }
 
             upstream.put(deployment("second"))

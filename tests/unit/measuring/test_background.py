@@ -137,7 +137,7 @@ def test_each_deployment_of_a_group_is_checked_and_an_idle_shape_stays(site):
     site.now += DAY
     site.ask()
     site.upstream.put(deployment("a", version="1.91.0"))
-    assert site.work(SECOND) == 1
+    assert site.work(SECOND) == 2
     assert list_treatments(site) == both
 
 
@@ -197,7 +197,7 @@ def test_pins_that_never_settle_do_not_spend_the_budget(site):
         site.upstream.put(deployment(str(name)), intercept=lambda one: is_probe(one) and refuse(404, "no"))
         site.ask()
         site.work()
-    assert len(site.upstream.probes) == 8
+    assert len(site.upstream.probes) == 8 * 2  # `price` and `short`
 
 
 def test_errors_back_off_and_cost_nothing(site):

@@ -27,9 +27,10 @@ def build_group(size, shares_cache=False, **fields):
     ]
 
 
-def test_a_hidden_price_stops_the_probes_until_the_traffic_is_worth_them(site, caplog):
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_hidden_price_stops_the_probes_until_the_traffic_is_worth_them(site, caplog, stream):
     site.upstream.put(deployment("a", dollars_per_million=150))
-    site.ask("alias", times=4, words=10, stream=True)
+    site.ask("alias", times=4, words=10, stream=stream)
     assert site.work() == 1
     assert list_modes(site.upstream.probes) == ["json"]
     [entry] = site.read_queue()
@@ -37,11 +38,11 @@ def test_a_hidden_price_stops_the_probes_until_the_traffic_is_worth_them(site, c
     assert (
         caplog.messages == [one for one in caplog.messages if "waits until its model's traffic" in one] != []
     )
-    site.ask("alias", times=19, stream=True)
+    site.ask("alias", times=19, stream=stream)
     assert site.work(HOUR) == 0
-    site.ask("alias", times=4, stream=True)
-    assert site.work() == WHOLE + 2  # with `price` and `origin`
-    assert site.ask("alias", stream=True) == "normalized"
+    site.ask("alias", times=4, stream=stream)
+    assert site.work() == WHOLE + 1
+    assert site.ask("alias", stream=stream) == "normalized"
 
 
 def test_a_hidden_price_does_not_hold_up_a_model_whose_traffic_was_worth_it_all_along(site):
@@ -70,7 +71,7 @@ def test_each_deployment_states_its_price_when_it_is_measured_and_when_it_is_che
         for _ in range(3):
             site.ask(stream=True)
         site.work()
-        stated = [one.deployment for one in site.records if one.stated_cost and one.path == "/v1/messages"]
+        stated = [one.deployment for one in site.records if one.stated_cost]
         assert set(stated) == {"0", "1", "2"}
         assert site.records[0].mode == "json"
         site.now += DAY
