@@ -19,7 +19,7 @@ from ..prices.rates import Rates
 from ..proxy.arrival import Arrival
 from ..records.record import Record
 from ..shapes.model import Route
-from .costs import bound_probe, count_probe, find_model_rates
+from .costs import bills_no_writes, bound_probe, count_probe, find_model_rates
 from .probe_records import ProbeRecorder
 from .probes.prompts import Probe
 from .probes.reading import ProbeExchange
@@ -86,6 +86,7 @@ class Budget(Hooks):
         self._claim, self._rates, self._left = claim, claim.rates, claim.amount
         self.revealed, self._has_price = Revealed(), False
         self._arrival: Arrival | None = None
+        self._writes_are_free: set[bool] = set()  # by the answers so far
 
     @asynccontextmanager
     async def hold(self) -> AsyncIterator[bool]:
@@ -118,11 +119,16 @@ class Budget(Hooks):
         self._learn_price(exchange.probe, record)
         if record.deployment and record.status == 200:
             self.revealed.deployments.add(record.deployment)
+        self._writes_are_free |= {bills_no_writes(self._lease.upstream, one) for one in record.charges}
         cost = count_probe(exchange.probe, record, self._rates)
         self._left -= cost
         with suppress(LedgerError):  # then the larger reservation stands
             await self._recorder.close_row(record)
             await self._ledger.run(self._note, record.id, cost)
+
+    @override
+    def has_free_writes(self) -> bool:
+        return self._writes_are_free == {True}
 
     def _learn_price(self, probe: Probe, record: Record) -> None:
         """A layer says what an alias is, or what it costs. A group has the rates of its dearest member."""

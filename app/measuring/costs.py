@@ -28,7 +28,6 @@ LARGE_CACHE_FACTOR = 2  # no one knows beforehand whether the cache takes the sm
 
 _INPUT_RATE, _OUTPUT_RATE = Decimal("5e-6"), Decimal("25e-6")
 UNLISTED_RATES = Rates(_INPUT_RATE, _INPUT_RATE, _INPUT_RATE, _INPUT_RATE, _INPUT_RATE, _OUTPUT_RATE, ZERO)
-_TOKEN_RATES = ("input", "write", "write_1h", "write_12h", "read", "output")
 
 
 def find_model_rates(upstream: str, model: str, stated: StatedCost | None = None) -> Rates:
@@ -41,7 +40,15 @@ def find_model_rates(upstream: str, model: str, stated: StatedCost | None = None
     scale = Decimal(stated.dollars) * 10**6 / max(price_tokens(rates, stated.tokens), 1)
     if listed and scale <= 1:
         return listed
-    return structs.replace(rates, **{name: getattr(rates, name) * scale for name in _TOKEN_RATES})
+    return rates.scale_tokens(scale)
+
+
+def bills_no_writes(upstream: str, charge: Charge) -> bool:
+    """OpenAI's earlier models fill their cache for nothing. Only a layer's real name for a model counts."""
+    if not (charge.alias and charge.model and charge.model.startswith("openai/")):
+        return False
+    rates = _find_listed_rates(upstream, charge.model, datetime.now(UTC).date())
+    return rates is not None and rates.write == rates.input
 
 
 def price_tokens(rates: Rates, tokens: Buckets) -> int:

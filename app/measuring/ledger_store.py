@@ -129,10 +129,11 @@ class LedgerStore:
         if is_check(self.need):
             checks = [shape for shape in self.need.due if shape in fresh.due]
             return Job([route], checks=checks) if checks else None
-        self.need, shapes = fresh, tables.read_known(database).list_shapes(route.model)
+        self.need, known = fresh, tables.read_known(database)
+        shapes = known.list_shapes(route.model)
         declared = Declaration(**dict.fromkeys(tables.shapes.read_declared(database, route.model), True))
-        declared = declared.add_earlier(shapes)
-        # What only a shape repeats would be lost with that shape.
+        declared = declared.add_earlier(shape for shape in shapes if shape in known.on_file)
+        # What only a file's shape repeats would be lost with that shape.
         tables.shapes.add_declared(database, route.model, declared.list_given())
         in_traffic = sorted({signature.pins for signature in fresh.signatures})
         return Job([route], shapes, declared, in_traffic, is_for_ledger=True)

@@ -4,15 +4,19 @@ from decimal import Decimal
 
 import pytest
 
-from tests.support.process import run_command, serve
+from tests.support.process import serve, wait_until
 from usage_gateway.demo.background import run_app
 
 from .bills import run_report
 from .month import CHAT, FAULTS, HARD, MESSAGES, ORDINARY, RESPONSES, Team, run_litellm
-from .user import WITH_MEASURE_KEY
+from .user import MODES, WITH_MEASURE_KEY
 from .vendor import Vendor
 
 pytestmark = pytest.mark.interop
+
+# Those of the model that is down can't always be measured.
+ROUTES = [f"{model} ({mode})" for model in ("sonnet", "claude-opus-4-8", "gpt-5.4") for mode in MODES]
+ROUTES += [f"claude-opus-4-8 ({mode}, thinking)" for mode in MODES]
 
 
 def send_month(team, vendor):
@@ -30,6 +34,11 @@ def send_month(team, vendor):
     vendor.usage_delay_seconds = 0
 
 
+def has_verdict(gateway, route):
+    """1.88.6 loses the cache reads of GPT's streams, so that route can't be measured."""
+    return any(f"{route}{verdict}" in gateway.stderr for verdict in (": shape added", " can't be measured"))
+
+
 @pytest.mark.parametrize("version", ["1.88.6", "1.108.22"])
 def test_a_month_is_mostly_exact_and_never_wrongly_so(version, tmp_path):
     vendor, ledger = Vendor(), f"--ledger={tmp_path / 'ledger.db'}"
@@ -40,17 +49,14 @@ def test_a_month_is_mostly_exact_and_never_wrongly_so(version, tmp_path):
         serve("--upstream", url, ledger, env=WITH_MEASURE_KEY) as gateway,
     ):
         send_month(Team(gateway.url), vendor)
-        wait_until_measured(gateway)
-        print(run_command("shapes", ledger).stdout, run_command("report", ledger).stdout, gateway.stderr)
+        # The report settles what came before its route was measured.
+        wait_until(lambda: all(has_verdict(gateway, route) for route in ROUTES), 90)
     report = run_report(ledger, "--by=session")
     rows = {row["session"] or "probes": row for row in report["rows"]}
 
     def add_up(figure, kinds=""):
         return sum(Decimal(row[figure]) for label, row in rows.items() if label.startswith(kinds))
 
-    for label, row in rows.items():
-        if row["not_exact"] or Decimal(row["cost"]) != vendor.bill[label]:
-            print(label, row["cost"], vendor.bill[label], [*row["not_exact"]])
     ordinary, truth = tuple(f"{kind}-" for kind in ORDINARY), vendor.bill.total()
     shares = {
         "priced": add_up("cost") / truth,
@@ -65,11 +71,3 @@ def test_a_month_is_mostly_exact_and_never_wrongly_so(version, tmp_path):
     assert vendor.bill.keys() <= rows.keys()
     assert shares["priced"] >= 0.93 and shares["exact"] >= 0.8 and shares["ordinary"] >= 0.96
     assert abs(shares["with unreported"] - 1) <= 0.03
-
-
-def wait_until_measured(gateway):
-    import time
-
-    last = None
-    while last != (last := gateway.stderr):
-        time.sleep(12)

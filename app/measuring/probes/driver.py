@@ -85,14 +85,21 @@ async def _check_shapes(sender: ProbeSender, job: Job) -> Measurement:
 
 
 async def _measure_routes(sender: ProbeSender, job: Job) -> Measurement:
-    declared = job.declared.add_earlier(job.on_file)
     histories = {route: History(route) for route in job.routes}
     likely = max(job.in_traffic, default=())
+
+    def declare() -> Declaration:
+        if not job.is_for_ledger:
+            return job.declared.add_earlier(job.on_file)
+        # The price list's word holds for this measurement only, since the model behind a name may change.
+        return job.declared._replace(
+            no_cache_writes=job.declared.no_cache_writes or sender.hooks.has_free_writes()
+        )
 
     async def probe_routes(expected: Sequence[Deployment]) -> None:
         # One route at a time, since a small server keeps only its latest prompt in the cache.
         for route in histories:
-            while probe := choose_probe(histories[route], declared, expected, likely):
+            while probe := choose_probe(histories[route], declare(), expected, likely):
                 histories[route] = histories[route].add(await sender.send(route, probe))
 
     def list_seen() -> list[Deployment]:
@@ -111,7 +118,7 @@ async def _measure_routes(sender: ProbeSender, job: Job) -> Measurement:
 
     now, group = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"), list_seen()
     results = [
-        result for one in histories.values() for result in conclude(sender.url, one, declared, now, group)
+        result for one in histories.values() for result in conclude(sender.url, one, declare(), now, group)
     ]
     if stopped_by:
         results = [

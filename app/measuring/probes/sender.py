@@ -55,6 +55,10 @@ class Hooks:
     async def record(self, exchange: ProbeExchange) -> None:
         """Called after each request, also one that failed, but not one that was cancelled."""
 
+    def has_free_writes(self) -> bool:
+        """Whether every answer so far came from a model that is known to bill no cache writes."""
+        return False
+
 
 class ProbeProgress:
     """Override these to show the probes."""
@@ -80,7 +84,7 @@ class ProbeSender:
     ) -> None:
         """`headers` have lower-case names, and all their values are kept secret."""
         self.url = url
-        self._client, self._headers, self._hooks = client, headers, hooks or Hooks()
+        self._client, self._headers, self.hooks = client, headers, hooks or Hooks()
         self.progress = progress or ProbeProgress()
         self._has_answered = False
         secrets = {part for value in headers.values() for part in (value, value.rpartition(" ")[2]) if part}
@@ -135,7 +139,7 @@ class ProbeSender:
         return exchange
 
     async def _post(self, route: Route, probe: Probe) -> ProbeExchange:
-        if not await self._hooks.allow(route, probe):
+        if not await self.hooks.allow(route, probe):
             raise NotAllowed("the budget for probes is spent")
         exchange = ProbeExchange(
             route, probe, datetime.now(UTC), probe.build_body(route), None, httpx.Headers(), b""
@@ -151,7 +155,7 @@ class ProbeSender:
             exchange = replace(exchange, broken_by=broken_by, was_sent=was_sent)
             is_unreachable = not self._has_answered or not was_sent
         exchange = replace(exchange, body=bytes(body))
-        await self._hooks.record(exchange)
+        await self.hooks.record(exchange)
         if is_unreachable:
             raise UpstreamUnreachable(f"{self.url} can't be reached ({exchange.broken_by})")
         return exchange

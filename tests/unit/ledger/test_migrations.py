@@ -44,7 +44,8 @@ def test_it_opens_whole_with_its_shapes_and_routes(kept, tmp_path, capsys):
         [(stored_id, shape)] = ShapesTable(upstream).read(database).shapes.items()
         assert stored_id == shape.id == "78f3bb1846e0"  # withdrawals are stored under it
         assert ShapesTable(upstream).read_declared(database, "gpt-5") == {"no_cache"}
-        assert sum_spending(database, 0).total == Amount(5000, 25_000)
+        [(spent_us,)] = database.query("SELECT max(at_us) FROM spending")
+        assert sum_spending(database, spent_us).total == Amount(5000, 25_000)
     check_whole(ledger, kept)
     assert main(["shapes", "--ledger", ledger, "--json"]) == 0
     [route] = json.loads(capsys.readouterr().out)["routes"]

@@ -222,6 +222,18 @@ def test_the_word_in_a_files_shape_outlives_that_shape(site):
     assert list_treatments(site) == [("unseen", "excluded")] * 2
 
 
+def test_a_gpt_model_with_free_writes_needs_no_word_and_leaves_none_for_its_successor(site):
+    outcomes = []
+    for name in ("openai/gpt-5.4", "openai/gpt-5.6-sol", "hosted_vllm/gpt-5.4", "openai/gpt-5-mini"):
+        served = deployment(name, has_writes=False)
+        served.headers["x-litellm-model-name"] = name
+        site.upstream.put(served)
+        site.ask()
+        site.work()
+        outcomes.append(site.ask())
+    assert outcomes == ["normalized", "upstream_changed", "upstream_changed", "normalized"]
+
+
 @pytest.mark.parametrize("limit", [{"tokens": 80_000}, {"dollars": 0.4}])
 def test_cheap_measuring_need_not_wait_and_gets_half_of_either_budget_for_24_hours(site, limit):
     vars(site).update(limit)
