@@ -7,12 +7,15 @@ from pathlib import Path
 
 import httpx
 import pytest
+from starlette.responses import JSONResponse
 
 from tests.support import wire
 from tests.support.mocked import UPSTREAM, MockedGateway
 from tests.support.sockets import CHAT, MEDIA_TYPES, MESSAGES, RESPONSES
 from tests.support.wire import MODEL, usage
 from usage_gateway.demo import answers
+from usage_gateway.demo.background import run_app
+from usage_gateway.server.litellm import follow_deployments
 from usage_gateway.usage.charges import Charge
 
 pytestmark = pytest.mark.anyio
@@ -375,3 +378,27 @@ async def test_a_replay_of_an_answer_from_before_the_measurement_is_noticed_too(
     gateway.shapes.replace(MockedGateway(wire.both_modes(UPSTREAM)).shapes.catalog)
     record = await send_message(gateway, "json", said, LITELLM, id=answer_id)
     assert (record.outcome, record.certainty) == ("normalized", "unverified")
+
+
+async def test_a_fallback_within_a_stream_shows_in_its_id():
+    gateway = MockedGateway()
+    for ids, certainty in (("aa", "exact"), ("ab", "partial")):
+        chunks = [{"id": ids[0], "choices": [{}]}, {"id": ids[1], "choices": [{}], "usage": CHAT_USAGE}]
+        body = "".join(f"data: {data}\n\n" for data in (*map(json.dumps, chunks), "[DONE]"))
+        await gateway.relay(CHAT, {}, body.encode(), MEDIA_TYPES["stream"], headers=LITELLM)
+        assert gateway.record.certainty == certainty
+
+
+async def test_an_earlier_litellm_is_asked_which_model_a_deployment_is():
+    entry = {"model_name": "spare", "litellm_params": {"model": "openai/gpt-5"}, "model_info": {"id": "2"}}
+    keys = []
+
+    async def list_deployments(scope, receive, send):
+        keys.append((scope["path"], dict(scope["headers"])[b"authorization"]))
+        await JSONResponse({"data": [entry]})(scope, receive, send)
+
+    with run_app(list_deployments) as url:
+        gateway, headers = MockedGateway(upstream=url), LITELLM | {"x-litellm-model-id": "2"}
+        async with follow_deployments(gateway.gateway, "k"):
+            record = await send_json(CHAT, {"model": "m", "usage": CHAT_USAGE}, headers, gateway=gateway)
+    assert (keys, record.charges[0].model) == ([("/v1/model/info", b"Bearer k")], "openai/gpt-5")

@@ -10,6 +10,7 @@ from tests.support.reports import pick, read_report
 from usage_gateway.cli.main import main
 from usage_gateway.ledger import spending
 from usage_gateway.ledger.database import LedgerError
+from usage_gateway.ledger.merging import merge_records
 from usage_gateway.ledger.records import find_records, read_pages, store_records
 from usage_gateway.ledger.spending import Amount
 from usage_gateway.records.log import format_line
@@ -122,3 +123,10 @@ def test_a_search_in_stretches_finds_each_record_once(ledger_flag, monkeypatch):
     with open_ledger(ledger_flag) as database:
         found = [*find_records(database, "tenant LIKE 'b%'", end=records[-1].started_at)]
     assert found == records[:28:3]
+
+
+def test_merging_an_earlier_state_of_a_request_adds_nothing(ledger_flag):
+    ended = build_record(duration_ms=5.0)
+    fill_ledger(ledger_flag, [ended])
+    with open_ledger(ledger_flag) as database, database.transaction():
+        assert merge_records(database, [structs.replace(ended, duration_ms=1.0, charges=())]) == 0

@@ -5,6 +5,7 @@ import random
 from datetime import timedelta
 
 import pytest
+from msgspec import structs
 
 from tests.support import wire
 from tests.support.core import URL
@@ -208,3 +209,14 @@ def test_a_word_that_was_taken_back_settles_nothing(ledger_flag):
     with open_ledger(ledger_flag) as database:
         MeasuringTables(URL, list).take_declaration_back(database, MODEL)
     assert read_report(ledger_flag)["total"]["settled_requests"] == 0
+
+
+def test_a_stream_whose_start_would_not_have_been_marked_is_not_settled(ledger_flag):
+    starts = {"plain": {"input_tokens": 0}, "odd": {"input_tokens": 9, "unmeasured_tokens": 4}}
+    for name, start in starts.items():
+        body = b"".join(answers.stream_message(MODEL, start | {"output_tokens": 0}, COLD))
+        record = record_response(None, mode="stream", body=body, tenant=name)
+        fill_ledger(ledger_flag, [structs.replace(record, upstream_usage=COLD)])
+    confirm(ledger_flag, build_shape("stream"), NOON + DAY)
+    reasons = pick(read_report(ledger_flag, by="tenant"), "not_exact")
+    assert {name: "unverified" in str(one) for name, one in reasons.items()} == {"plain": False, "odd": True}

@@ -82,6 +82,10 @@ def test_a_fetched_response_is_charged_once_whatever_the_period(ledger_flag):
         "skewed": [(later, UNKNOWN), (january, FETCH)],
         "skewed at midnight": [(january, UNKNOWN), ("2026-12-31T23:59:59", FETCH)],
         "fetched twice": [(january, UNKNOWN), (january, FETCH | PARTIAL), (later, FETCH)],
+        "cut twice": [
+            (january, PARTIAL),
+            (later, FETCH | PARTIAL | {"charges": (Charge(OPUS, 0, 0, 0, 200_000),)}),
+        ],
         "failed first": [(december, FAILED), (january, UNKNOWN), (later, FETCH)],
         "never fetched": [(january, UNKNOWN)],
         "same id elsewhere": [(january, {}), (later, FETCH | {"upstream": "http://other"})],
@@ -99,16 +103,24 @@ def test_a_fetched_response_is_charged_once_whatever_the_period(ledger_flag):
         {name for name in costs if pick(one, "exact_cost")[name] == "0"}
         for one, costs in zip(reports, charged, strict=True)
     ]
-    assert not_exact == [{"orphan 0"}, {"orphan now 0", "same id elsewhere 1"}]
+    assert not_exact == [{"orphan 0"}, {"cut twice 0", "orphan now 0", "same id elsewhere 1"}]
     assert "not in the ledger" in "".join(pick(reports[0], "not_exact")["orphan 0"])
     assert charged[0] == dict.fromkeys(["queued 0", "whole 0", "orphan 0"], "5")
-    firsts = ["cut", "whole now", "orphan now", "skewed", "skewed at midnight", "same id elsewhere"]
+    firsts = [
+        "cut",
+        "cut twice",
+        "whole now",
+        "orphan now",
+        "skewed",
+        "skewed at midnight",
+        "same id elsewhere",
+    ]
     assert charged[1] == dict.fromkeys(
         [*(f"{name} 0" for name in firsts), "same id elsewhere 1", "fetched twice 0", "failed first 1"], "5"
     )
     assert [(one["total"]["cost"], one["total"]["unknown_requests"]) for one in reports] == [
         ("15", 0),
-        ("45", 1),
+        ("50", 1),
     ]
     assert sum(one["total"]["requests"] for one in reports) == len(records)
 
@@ -180,3 +192,22 @@ def test_a_replay_to_another_replica_is_no_more_exact_than_to_the_same_one(ledge
     }
     replayed = ["unverified: the response may be a free replay from a response cache"]
     assert reasons == {"replay": replayed, "replay in an old ledger": replayed}
+
+
+def test_a_timeout_that_an_earlier_release_stored_as_free_is_unknown(ledger_flag):
+    cases = {"upstream's 504": (504, 9.0), "our own 502": (502, None), "refusal": (529, 9.0)}
+    records = [
+        build_record(tenant=name, status=status, ttfb_ms=ttfb, **FAILED)
+        for name, (status, ttfb) in cases.items()
+    ]
+    fill_ledger(ledger_flag, records)
+    unknown = pick(read_report(ledger_flag, by="tenant"), "unknown_requests")
+    assert unknown == {"upstream's 504": 1, "our own 502": 0, "refusal": 0}
+
+
+def test_a_discount_applies_to_every_figure(ledger_flag, tmp_path):
+    (tmp_path / "prices").write_text("[sellers.anthropic]\nmultiplier = 0.5")
+    charges = (Charge(OPUS, 0, 0, 10**6, 0),)
+    fill_ledger(ledger_flag, [build_record(charges=charges, double_counted_tokens=10**6)])
+    total = read_report(ledger_flag, prices=tmp_path / "prices")["total"]
+    assert (total["cost"], total["cache_savings"], total["double_counted_cost"]) == ("0.25", "2.25", "2.5")
