@@ -1,10 +1,11 @@
 """What the settings of every command have in common."""
 
+import os
 import re
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from .urls import clean_base_url, clean_root_url
@@ -18,6 +19,13 @@ UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
 
 def is_header_value(value: str) -> bool:
     return value.isascii() and value.isprintable()
+
+
+def read_secret(variable: str) -> SecretStr | None:
+    key = os.environ.get(variable, "").strip()
+    if len(key) > 2 and key[0] == key[-1] and key[0] in "'\"":  # Docker's --env-file keeps quotes
+        key = key[1:-1]
+    return SecretStr(key) if key else None
 
 
 class EnvironmentSettings(BaseSettings):

@@ -1,6 +1,5 @@
 """The settings of `serve`."""
 
-import os
 import re
 from functools import cached_property
 from typing import Annotated, Any, Self
@@ -9,7 +8,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
 from pydantic_settings import NoDecode
 
-from .fields import HEADER_NAME, BaseUrl, BudgetSettings, RootUrl, UserPath, is_header_value
+from .fields import HEADER_NAME, BaseUrl, BudgetSettings, RootUrl, UserPath, is_header_value, read_secret
 from .ledger import OFF, LedgerSettings
 
 MEASURE_KEY = "UGW_MEASURE_KEY"  # it has no flag, since every user of a machine can read a command line
@@ -90,10 +89,7 @@ class Settings(BudgetSettings, LedgerSettings):
 
     @cached_property
     def measure_key(self) -> SecretStr | None:
-        key = os.environ.get(MEASURE_KEY, "").strip()
-        if len(key) > 2 and key[0] == key[-1] and key[0] in "'\"":  # Docker's --env-file keeps quotes
-            key = key[1:-1]
-        return SecretStr(key) if key else None
+        return read_secret(MEASURE_KEY)
 
     @property
     def anthropic_url(self) -> str | None:

@@ -11,7 +11,7 @@ from ..usage.charges import Caveat
 from .grouping import RowKey
 
 BYTES_PER_TOKEN = 4  # where no answer of the model came whole
-_CUT = (Caveat.CUT_SHORT, Caveat.CUT_BEFORE_COUNTS, Caveat.NO_ANSWER)
+CUT = (Caveat.CUT_SHORT, Caveat.CUT_BEFORE_COUNTS, Caveat.NO_ANSWER)
 _FINEST = Decimal("1e-6")
 
 
@@ -42,7 +42,7 @@ class UnreportedCosts:
         for_output = (
             cost.call.output_tokens * cost.rates.output * cost.tariff.multiplier if cost.rates else ZERO
         )
-        if record.caveat in _CUT:
+        if record.caveat in CUT:
             sums = self.cut[key, record.model]
             sums.request_bytes += 0 if record.charges else record.request_bytes
             rates = cost.tariff.get_rates(cost.call, record.started_at)

@@ -109,7 +109,7 @@ class ProbeSender:
             if exchange.status not in (429, 529):
                 break
             why = f"the upstream answered {exchange.status}"
-            seconds = _read_retry_after(exchange.headers.get("retry-after", ""), default=2**attempt)
+            seconds = read_retry_after(exchange.headers.get("retry-after", ""), default=2**attempt)
             if seconds > LONGEST_WAIT_SECONDS:
                 return ProbeFailure(probe, Cause.OTHER, f"{why}, and asks for {seconds:.0f} s")
             await self._wait(route, seconds, why)
@@ -191,7 +191,7 @@ class ProbeSender:
         return "".join(character if character.isprintable() else " " for character in text[:300]).strip()
 
 
-def _read_retry_after(value: str, default: float) -> float:
+def read_retry_after(value: str, default: float) -> float:
     with suppress(ValueError):
         return max(0.0, float(value))
     with suppress(ValueError, TypeError):
