@@ -11,6 +11,7 @@ from pydantic_settings import BaseSettings, SettingsError
 
 from ..config.errors import SetupError
 from ..config.ledger import POSITIONAL
+from ..config.reconcile import ADMIN_KEY
 from ..config.settings import MEASURE_KEY
 
 SomeSettings = TypeVar("SomeSettings", bound=BaseSettings)
@@ -21,7 +22,9 @@ def add_flags(parser: argparse.ArgumentParser, settings: type[BaseSettings]) -> 
         name = field.alias or name
         flag, meaning = _name_flag(name), field.description or ""
         if POSITIONAL in field.metadata:
-            parser.add_argument(name, nargs="+", metavar=field.title, help=meaning)
+            parser.add_argument(
+                name, nargs="+" if field.is_required() else "*", metavar=field.title, help=meaning
+            )
             continue
         if field.annotation is bool:
             parser.add_argument(flag, dest=name, action="store_true", default=None, help=meaning)
@@ -67,7 +70,7 @@ def read_settings(settings: type[SomeSettings], flags: dict[str, object]) -> Som
 
 def describe_unknown_variables(all_settings: Iterable[type[BaseSettings]]) -> Iterator[str]:
     fields = (item for settings in all_settings for item in settings.model_fields.items())
-    known = {_name_variable(field.alias or name) for name, field in fields} | {MEASURE_KEY}
+    known = {_name_variable(field.alias or name) for name, field in fields} | {MEASURE_KEY, ADMIN_KEY}
     for name in sorted(os.environ):
         if name.upper().startswith("UGW_") and name.upper() not in known:
             guess = "".join(f"; did you mean {one}?" for one in get_close_matches(name, known, n=1))

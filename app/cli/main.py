@@ -13,6 +13,7 @@ from ..config.errors import SetupError
 from ..config.fields import EnvironmentSettings
 from ..config.ledger import BackupSettings, ExportSettings, ImportSettings, PruneSettings
 from ..config.measure import MeasureSettings
+from ..config.reconcile import ADMIN_KEY, ReconcileSettings
 from ..config.report import ReportSettings
 from ..config.settings import MEASURE_KEY, Settings
 from ..config.shapes import ShapesSettings
@@ -33,6 +34,7 @@ COMMANDS = (
     Command("measure", "find out how an upstream counts", MeasureSettings),
     Command("shapes", "show which routes are marked, and why not", ShapesSettings),
     Command("report", "price the ledger: a month's bill", ReportSettings),
+    Command("reconcile", "check the ledger against a seller's own reports", ReconcileSettings),
     Command("demo", "see it work, with no key", DemoSettings),
     Command("ledger backup", "copy a SQLite ledger, also while it is in use", BackupSettings),
     Command("ledger export", "print the records as JSON lines", ExportSettings),
@@ -40,6 +42,7 @@ COMMANDS = (
     Command("ledger prune", "delete old records", PruneSettings),
 )
 GROUPS = {"ledger": "back up, export, import or prune the ledger's records"}
+_KEY_FLAGS = {"--measure-key": f"{MEASURE_KEY} for `serve`", "--admin-key": f"{ADMIN_KEY} for `reconcile`"}
 
 
 class _ArgumentParser(argparse.ArgumentParser):
@@ -70,10 +73,8 @@ def _run(arguments: list[str] | None) -> int:
     if unknown:
         # A stray word may be a key, so only a flag's name is repeated.
         name = unknown[0].partition("=")[0] if re.match(r"--|-\w$", unknown[0]) else "value without a flag"
-        if name == "--measure-key":
-            raise SetupError(
-                f"unexpected {name}; other users can see a flag, so set {MEASURE_KEY} for `serve`"
-            )
+        if variable := _KEY_FLAGS.get(name):
+            raise SetupError(f"unexpected {name}; other users can see a flag, so set {variable}")
         raise SetupError(
             f"unexpected {name}; see usage-gateway {command.name if command else 'COMMAND'} --help"
         )

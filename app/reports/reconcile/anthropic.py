@@ -1,0 +1,85 @@
+"""Anthropic's usage and cost reports. Its counts are disjoint. The API has cents, and the console dollars."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+from decimal import Decimal
+
+from ...config.reconcile import ReconcileSettings
+from ..period import Period
+from .rows import Row
+from .vendor import NO_MODEL, Item, Query, TokenKind, Vendor, name_model, name_tier
+
+_API_COUNTS = {
+    "input": "uncached_input_tokens",
+    "write": "cache_creation.ephemeral_5m_input_tokens",
+    "write_1h": "cache_creation.ephemeral_1h_input_tokens",
+    "read": "cache_read_input_tokens",
+    "output": "output_tokens",
+}
+_CONSOLE_COUNTS = {
+    "input": "usage_input_tokens_no_cache",
+    "write": "usage_input_tokens_cache_write_5m",
+    "write_1h": "usage_input_tokens_cache_write_1h",
+    "read": "usage_input_tokens_cache_read",
+    "output": "usage_output_tokens",
+}
+
+
+def _list_queries(period: Period, settings: ReconcileSettings) -> Iterator[tuple[str, Query]]:
+    days: Query = {"starting_at": f"{period.start:%FT%TZ}", "ending_at": f"{period.end:%FT%TZ}", "limit": 31}
+    # Costs have no filter, and the default workspace has no id to filter by.
+    owner = ["workspace_id"] if settings.workspace else []
+    yield "/v1/organizations/cost_report", days | {"group_by[]": ["description", *owner]}
+    yield (
+        "/v1/organizations/usage_report/messages",
+        days | {"bucket_width": "1d", "group_by[]": ["model", "service_tier", *owner]},
+    )
+
+
+def _read_item(row: Row) -> Item:
+    if "cost_usd" in row.cells:
+        return _read_cost(row, row.number("cost_usd"))
+    if "amount" in row.cells and "currency" in row.cells:
+        row.check_dollars("currency")
+        return _read_cost(row, row.number("amount") / 100)
+    for names in (_API_COUNTS, _CONSOLE_COUNTS):
+        if names["input"] in row.cells:
+            # Older reports have no one-hour writes.
+            if missing := [name for name in names.values() if name not in row.cells and "1h" not in name]:
+                raise ValueError(f"it has no {missing[0]}")
+            tier = name_tier(row.text("service_tier", "usage_type").lower().removesuffix("_on_demand"))
+            tokens = {TokenKind(unit, tier): row.count(name) for unit, name in names.items()}
+            return Item(
+                False, name_model(row.text("model_version", "model")) or None, _read_owners(row), tokens
+            )
+    raise ValueError("it has neither the costs nor the token counts of Anthropic's reports")
+
+
+def _read_cost(row: Row, dollars: Decimal) -> Item:
+    model, kind = name_model(row.text("model")), row.text("cost_type").lower()
+    if model and kind in ("", "token", "tokens"):
+        return Item(True, model, _read_owners(row), token_dollars=dollars)
+    is_fee = kind not in ("", "token", "tokens")
+    return Item(True, NO_MODEL if is_fee else None, _read_owners(row), other_dollars=dollars)
+
+
+def _read_owners(row: Row) -> dict[str, str]:
+    return {
+        "--workspace": row.text("workspace_id", "workspace") or "default",
+        "--api-key-id": row.text("api_key_id"),
+    }
+
+
+ANTHROPIC = Vendor(
+    id="anthropic",
+    name="Anthropic",
+    url="https://api.anthropic.com",
+    delay=timedelta(hours=1),  # it is documented as about five minutes, and at times longer
+    bucket_times=("starting_at", "ending_at"),
+    day_column="usage_date_utc",
+    unbilled_tier="priority",
+    make_headers=lambda key: {"x-api-key": key, "anthropic-version": "2023-06-01"},
+    list_queries=_list_queries,
+    filters_by_itself=False,
+    read_item=_read_item,
+)

@@ -1,0 +1,41 @@
+"""The reports that an operator has saved."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+
+from ...config.errors import SetupError
+from ...config.printable import make_printable
+from ...config.user_files import read_user_file
+from ..period import Period
+from .pages import Page, fill_from_csv, fill_from_json, parse_json
+from .vendor import Vendor
+
+
+def read_files(paths: Sequence[Path], vendor: Vendor, period: Period) -> list[Page]:
+    pages = [page for path in paths for page in read_user_file("FILE", path, partial(_parse, path, vendor))]
+    for page in pages:
+        if page.has_more and not _is_continued(page, pages, period):
+            raise SetupError(f"{page.source}: it has has_more, and the page after it is not among the files")
+    if not any(True in page.kinds for page in pages):
+        raise SetupError(f"the files have token counts and no costs; add {vendor.name}'s cost report")
+    return pages
+
+
+def _parse(path: Path, vendor: Vendor, text: str) -> list[Page]:
+    # A file says nothing of what happened after it was saved.
+    saved_at = min(datetime.fromtimestamp(path.stat().st_mtime, UTC), datetime.now(UTC))
+    source = make_printable(f"FILE {path}")
+    if not text.lstrip().startswith(("{", "[")):
+        return [fill_from_csv(Page(source, saved_at), text, vendor)]
+    return [fill_from_json(Page(source, saved_at), document, vendor) for document in parse_json(text)]
+
+
+def _is_continued(page: Page, pages: list[Page], period: Period) -> bool:
+    if not page.spans:
+        return False
+    _, end = max(page.spans)
+    return end >= period.end or any(
+        other.spans and min(other.spans)[0] == end and other.kinds & page.kinds for other in pages
+    )

@@ -1,0 +1,103 @@
+"""OpenAI's usage and cost reports. Costs are in dollars, and `input_tokens` includes the cache."""
+
+import re
+from collections.abc import Iterator
+from datetime import timedelta
+
+from ...config.reconcile import ReconcileSettings
+from ..period import Period
+from .rows import Row
+from .vendor import NO_MODEL, Item, Query, TokenKind, Vendor, name_model, name_tier
+
+# The first of these that a `token_type`, or the end of a `line_item`, holds.
+_UNITS = {
+    "12h": "write_12h",
+    "write": "write",
+    "cached": "read",
+    "input": "input",
+    "output": "output",
+    "total": "input",
+}
+_TOKENS_IN = {"tokens": 1, "1000_tokens": 1000}
+
+
+def _list_queries(period: Period, settings: ReconcileSettings) -> Iterator[tuple[str, Query]]:
+    common: Query = {
+        "start_time": int(period.start.timestamp()),
+        "end_time": int(period.end.timestamp()),
+        "bucket_width": "1d",
+        "project_ids[]": settings.project,
+        "api_key_ids[]": settings.api_key_id,
+    }
+    yield "/v1/organization/costs", common | {"limit": 180, "group_by[]": ["line_item"]}
+    # Embeddings and images have usage paths of their own, but their costs state their tokens too.
+    yield (
+        "/v1/organization/usage/completions",
+        common | {"limit": 31, "group_by[]": ["model", "batch", "service_tier"]},
+    )
+
+
+def _read_item(row: Row) -> Item | None:
+    owners = {"--project": row.text("project_id"), "--api-key-id": row.text("api_key_id")}
+    if "amount_value" in row.cells:
+        return _read_cost(row, "amount_", owners) if row.text("amount_value") else None
+    if "amount.value" in row.cells or row.text("object") == "organization.costs.result":
+        return _read_cost(row, "amount.", owners)
+    if "input_tokens" in row.cells:
+        return _read_usage(row, owners) if row.text("input_tokens") else None
+    raise ValueError("it has neither the costs nor the token counts of OpenAI's reports")
+
+
+def _read_usage(row: Row, owners: dict[str, str]) -> Item:
+    read, long_writes = row.count("input_cached_tokens"), row.count("input_cache_write_12h_tokens")
+    writes = row.count("input_cache_write_tokens") or row.count("input_cache_write_30m_tokens") + long_writes
+    counts = {
+        "input": row.count("input_tokens") - read - writes,
+        "write": writes - long_writes,
+        "write_12h": long_writes,
+        "read": read,
+        "output": row.count("output_tokens"),
+    }
+    if min(counts.values()) < 0:
+        raise ValueError("its cached tokens are more than the count that should include them")
+    tier = "batch" if row.text("batch").lower() == "true" else name_tier(row.text("service_tier"))
+    tokens = {TokenKind(unit, tier): count for unit, count in counts.items()}
+    return Item(False, name_model(row.text("model")) or None, owners, tokens)
+
+
+def _read_cost(row: Row, prefix: str, owners: dict[str, str]) -> Item:
+    row.check_dollars(f"{prefix}currency")
+    dollars, label = row.number(f"{prefix}value"), row.text("line_item").lower()
+    if not (label or row.text("model")):
+        return Item(True, None, owners, other_dollars=dollars)
+    # A label is such as "gpt-5.4, cached input", and may have a tier before a bar.
+    product, _, ending = label.rpartition("|")[2].strip().partition(",")
+    model, kind = name_model(row.text("model") or product), row.text("token_type") or ending
+    unit = next(
+        (unit for word, unit in _UNITS.items() if word in kind), "input" if "embedding" in model else None
+    )
+    if not unit:
+        is_for_model = row.text("model") and not re.search(r"search|tool", label)
+        return Item(True, model if is_for_model else NO_MODEL, owners, other_dollars=dollars)
+    size = _TOKENS_IN.get(row.text("quantity_unit"))
+    tokens = (
+        {TokenKind(unit, "batch" if "batch" in label else None): round(row.number("quantity") * size)}
+        if size
+        else {}
+    )
+    return Item(True, model, owners, tokens, token_dollars=dollars)
+
+
+OPENAI = Vendor(
+    id="openai",
+    name="OpenAI",
+    url="https://api.openai.com",
+    delay=timedelta(hours=6),  # it is not documented
+    bucket_times=("start_time", "end_time"),
+    day_column="start_time",
+    unbilled_tier=None,
+    make_headers=lambda key: {"authorization": f"Bearer {key}"},
+    list_queries=_list_queries,
+    filters_by_itself=True,
+    read_item=_read_item,
+)

@@ -1,0 +1,108 @@
+"""Reads a page of an admin API, or a console's CSV, into items by their time."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+
+from ..period import DAY
+from .rows import Row
+from .vendor import Item, Vendor
+
+
+class _Envelope(msgspec.Struct):
+    data: list[dict[str, Any]]
+    has_more: bool = False
+    next_page: str | None = None
+
+
+@dataclass
+class Page:
+    source: str  # a file or a path, for messages
+    made_at: datetime
+    items: list[tuple[datetime, Item]] = field(default_factory=list)
+    spans: set[tuple[datetime, datetime]] = field(default_factory=set)  # the start and end of each bucket
+    has_more: bool = False
+    next_page: str | None = None
+
+    @property
+    def kinds(self) -> set[bool]:
+        """Its items' `is_cost`. A page of idle days does not show which report it is from."""
+        return {item.is_cost for _, item in self.items} or {True, False}
+
+    def add(self, start: datetime, end: datetime, rows: list[Row], vendor: Vendor) -> None:
+        if end > start.replace(hour=0, minute=0, second=0, microsecond=0) + DAY:
+            raise ValueError(f"the time from {start:%F %H:%M} to {end:%F %H:%M} is not within one UTC day")
+        self.spans.add((start, end))
+        self.items += [(start, item) for row in rows if (item := vendor.read_item(row))]
+
+
+def parse_json(text: str) -> Iterator[Any]:
+    """Pages may be saved one after another, or as a list."""
+    decoder, position = json.JSONDecoder(parse_float=Decimal), 0
+    while start := re.compile(r"\S").search(text, position):
+        try:
+            document, position = decoder.raw_decode(text, start.start())
+        except json.JSONDecodeError as error:
+            raise ValueError(f"it is not valid JSON: {error}") from None
+        yield from document if isinstance(document, list) else [document]
+
+
+def fill_from_json(page: Page, document: Any, vendor: Vendor) -> Page:
+    try:
+        envelope = msgspec.convert(document, _Envelope)
+        page.has_more, page.next_page = envelope.has_more, envelope.next_page
+        for bucket in envelope.data:
+            if missing := [name for name in (*vendor.bucket_times, "results") if name not in bucket]:
+                raise msgspec.ValidationError(f"a bucket has no {missing[0]}")
+            results = msgspec.convert(bucket["results"], list[dict[str, Any]])
+            start, end = map(Row(bucket).moment, vendor.bucket_times)
+            page.add(start, end, [Row(_flatten(result)) for result in results], vendor)
+    except msgspec.ValidationError as error:
+        raise ValueError(f"it is not a page of {vendor.name}'s usage or cost report ({error})") from None
+    return page
+
+
+def fill_from_csv(page: Page, text: str, vendor: Vendor) -> Page:
+    end_column = vendor.bucket_times[1]
+    for line, row in _list_rows(text, vendor):
+        try:
+            start = row.moment(vendor.day_column)
+            page.add(start, row.moment(end_column) if row.text(end_column) else start, [row], vendor)
+        except ValueError as error:
+            raise ValueError(f"line {line}: {error}") from None
+    if not page.spans:
+        raise ValueError("it has no rows below its header")
+    return page
+
+
+def _list_rows(text: str, vendor: Vendor) -> Iterator[tuple[int, Row]]:
+    for delimiter in ",;\t|":
+        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+        header: list[str] = []
+        try:
+            for cells in reader:
+                names = [re.sub(r"[\s-]+", "_", cell.strip("\ufeff ").lower()) for cell in cells]
+                if vendor.day_column in names:  # files that were joined repeat their header
+                    header = names
+                elif header and not re.match(r"$|#|(grand_|sub)?total", next(filter(None, names), "")):
+                    if any(names[len(header) :]) or any(header[len(names) :]):
+                        raise csv.Error(f"it has {len(names)} cells, and the header has {len(header)}")
+                    yield reader.line_num, Row(dict(zip(header, cells, strict=False)))
+        except csv.Error as error:
+            raise ValueError(f"line {reader.line_num}: {error}") from None
+        if header:
+            return
+    raise ValueError(f"it is neither JSON nor a CSV of {vendor.name}'s, with the column {vendor.day_column}")
+
+
+def _flatten(result: dict[str, Any]) -> dict[str, Any]:
+    nested = ((outer, value) for outer, value in result.items() if isinstance(value, dict))
+    return result | {f"{outer}.{inner}": cell for outer, value in nested for inner, cell in value.items()}

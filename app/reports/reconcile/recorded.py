@@ -1,0 +1,178 @@
+"""What the ledger has from one seller, by UTC day and model.
+
+A request counts if its seller is evident and is this one. Behind a plain proxy no seller is evident, and
+then it counts if this seller makes its model. A notice says so, and names whatever is left out.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from datetime import date
+from decimal import Decimal
+from enum import Enum
+from functools import lru_cache
+
+from ...prices.book import Cost, PriceBook
+from ...prices.doubts import Doubt
+from ...prices.names import clean_name, find_maker
+from ...prices.rates import ZERO, Rates
+from ...prices.tariffs import Tariff
+from ...records.record import Record
+from ...usage.charges import Caveat, Certainty
+from ..formats.text import count_things, format_money
+from ..unreported import CUT
+from .statement import LineKey, Statement
+from .vendor import NO_MODEL, TokenKind, Vendor, name_model, name_tier
+
+GAPS = ("cut", "unknown", "batch")  # the kinds of request whose tokens the ledger may lack
+_NAME_THE_SELLER = (
+    'Name their seller in --prices, with seller = "{id}" under [upstreams."URL"] or [deployments."ID"].'
+)
+
+
+class Remark(Enum):
+    """Why some requests get a notice."""
+
+    ASSUMED = "Counted as {name}'s by their models alone: {requests}, sent to {names}. " + _NAME_THE_SELLER
+    UNPLACED = (
+        "Left out, since they show no seller: {requests}, for {names}. If they are {name}'s: "
+        + _NAME_THE_SELLER
+    )
+    SUBSCRIPTION = "Left out, since a subscription paid for them: {requests}, for {names}."
+    UNBILLED_TIER = "Left out, since {name}'s cost report lacks their tier: {requests}, for {names}."
+    UNPRICED = "Recorded with no price: {requests}, for {names}. `report` says what to add to --prices."
+
+
+@dataclass
+class Tally:
+    requests: int = 0
+    dollars: Decimal = ZERO
+    names: set[str] = field(default_factory=set)
+
+
+@dataclass
+class RecordedLine:
+    # Calls are added up for each tier and set of rates, and valued once.
+    counts: dict[tuple[str | None, Rates | None], list[int]] = field(
+        default_factory=lambda: defaultdict(lambda: [0] * 6)
+    )
+    token_dollars: Decimal = ZERO
+    other_dollars: Decimal = ZERO
+    has_own_price: bool = False  # from an entry of --prices or a layer's figure, and not the seller's list
+
+    def list_tokens(self) -> Iterator[tuple[TokenKind, int, Rates | None]]:
+        for (tier, rates), counts in self.counts.items():
+            for unit, count in zip(
+                ("input", "write", "write_1h", "write_12h", "read", "output"), counts, strict=True
+            ):
+                if count:
+                    yield TokenKind(unit, tier), count, rates
+
+    def add_tokens(self, cost: Cost) -> None:
+        call = cost.call
+        counts = self.counts[name_tier(call.service_tier), cost.rates]
+        counts[0] += call.input_tokens
+        counts[1] += (
+            call.cache_creation_input_tokens - call.cache_write_1h_tokens - call.cache_write_12h_tokens
+        )
+        counts[2] += call.cache_write_1h_tokens
+        counts[3] += call.cache_write_12h_tokens
+        counts[4] += call.cache_read_input_tokens
+        counts[5] += call.output_tokens
+
+
+@dataclass
+class Recorded:
+    vendor: Vendor
+    lines: dict[LineKey, RecordedLine] = field(default_factory=lambda: defaultdict(RecordedLine))
+    gaps: dict[date, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    remarks: dict[Remark, Tally] = field(default_factory=lambda: defaultdict(Tally))
+    left_out: dict[date, Decimal] = field(default_factory=lambda: defaultdict(Decimal))  # on other days
+    other_sellers: set[str] = field(default_factory=set)
+
+    def list_notices(self) -> Iterator[str]:
+        for remark, tally in self.remarks.items():
+            requests = count_things(tally.requests, "call") + (
+                f" ({format_money(tally.dollars)})" if tally.dollars else ""
+            )
+            names = ", ".join(sorted(tally.names)[:5]) + (" and more" if len(tally.names) > 5 else "")
+            yield remark.value.format(
+                id=self.vendor.id, name=self.vendor.name, requests=requests, names=names
+            )
+        if self.other_sellers and not self.lines:
+            others = ", ".join(sorted(self.other_sellers))
+            yield f"The ledger has nothing from {self.vendor.name} on these days, only from {others}."
+
+    def remark(self, remark: Remark, cost: Cost, name: str) -> None:
+        tally = self.remarks[remark]
+        tally.requests += 1
+        tally.dollars += cost.amount
+        if len(tally.names) < 100:  # callers choose them
+            tally.names.add(name or "(none)")
+
+
+def add_up(records: Iterable[Record], book: PriceBook, vendor: Vendor, statement: Statement) -> Recorded:
+    recorded = Recorded(vendor)
+    for record in records:
+        if record.certainty is Certainty.FREE:
+            continue
+        day, gap = record.started_at.date(), None
+        for cost in book.price(record):
+            seller, model, is_evident = _place(cost.tariff)
+            if day not in statement.days:
+                recorded.left_out[day] += cost.amount if seller == vendor.id else ZERO
+            elif seller and seller != vendor.id:
+                recorded.other_sellers.add(seller)
+            elif not seller and model:
+                recorded.remark(Remark.UNPLACED, cost, model)
+            elif record.subscription == "plan" or cost.tariff.is_plan:
+                recorded.remark(Remark.SUBSCRIPTION, cost, model)
+            elif vendor.unbilled_tier and cost.call.service_tier == vendor.unbilled_tier:
+                recorded.remark(Remark.UNBILLED_TIER, cost, model)
+            else:
+                gap = gap or _name_gap(record, cost)
+                if seller and not is_evident:
+                    recorded.remark(Remark.ASSUMED, cost, record.upstream or "")
+                if seller:
+                    _add_call(recorded, day, NO_MODEL if day in statement.lumped_days else model, cost)
+        if gap:
+            recorded.gaps[day][gap] += 1
+    return recorded
+
+
+@lru_cache(maxsize=1024)
+def _place(tariff: Tariff) -> tuple[str | None, str, bool]:
+    """The seller, the model, and whether that seller is evident."""
+    model = name_model(tariff.name)
+    if tariff.seller and tariff.unconfirmed is not Doubt.SELLER_UNKNOWN:
+        is_alias = tariff.listing and not find_maker(model) and tariff.entry and tariff.entry.like
+        return (
+            tariff.seller,
+            name_model(tariff.listing.model.id) if tariff.listing and is_alias else model,
+            True,
+        )
+    maker = find_maker(clean_name(tariff.source.model)) or find_maker(model)
+    # A layer writes `openai/` before the models of any server that has OpenAI's API.
+    return (maker if tariff.seller in ("", "openai", "anthropic") else tariff.seller), model, False
+
+
+def _name_gap(record: Record, cost: Cost) -> str | None:
+    if record.caveat is Caveat.BATCH_NOT_FETCHED or cost.call.service_tier == "batch":
+        return "batch"
+    if record.caveat in CUT:
+        return "cut"
+    return "unknown" if record.certainty is Certainty.UNKNOWN else None
+
+
+def _add_call(recorded: Recorded, day: date, model: str, cost: Cost) -> None:
+    fees = ZERO
+    if cost.call.web_search_requests and cost.rates:  # sellers bill them under no model
+        fees = min(cost.call.web_search_requests * cost.rates.search * cost.tariff.multiplier, cost.amount)
+        recorded.lines[day, NO_MODEL].other_dollars += fees
+    line = recorded.lines[day, model]
+    line.token_dollars += cost.amount - fees
+    line.add_tokens(cost)
+    if cost.tariff.entry or cost.doubt in (Doubt.FIGURE_DIFFERS, Doubt.FIGURE_ALONE):
+        line.has_own_price = True
+    if cost.doubt is Doubt.NO_PRICE:
+        recorded.remark(Remark.UNPRICED, cost, cost.tariff.name)

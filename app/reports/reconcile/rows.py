@@ -1,0 +1,82 @@
+"""A result of an API's page, or a line of a console's CSV: cells by name, read as people save them."""
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+from ...prices.rates import ZERO
+
+_EMPTY = ("", "-", "--")
+_PLAIN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d{1,4})?")
+_GROUPED = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
+_DECIMAL_COMMA = re.compile(r"-?([1-9]\d{0,2}(\.\d{3})+|\d+),\d+(e[-+]?\d{1,4})?")
+_GROUPED_BY_POINTS = re.compile(r"[1-9]\d{0,2}(\.\d{3})+")
+_DECORATION = re.compile(r"[\s$'\u2019]|usd")
+_LARGEST = 10**15
+
+
+class Row(NamedTuple):
+    cells: Mapping[str, Any]  # a nested member has its dotted path as its name
+
+    def text(self, *names: str) -> str:
+        """The first of these cells that holds something."""
+        cells = (str(cell).strip() for name in names if (cell := self.cells.get(name)) is not None)
+        return next((cell for cell in cells if cell not in _EMPTY), "")
+
+    def number(self, name: str) -> Decimal:
+        text = self._strip_number(name)
+        if _DECIMAL_COMMA.fullmatch(text):
+            if _GROUPED.fullmatch(text):
+                raise self._refuse(name, "which can be read in two ways; write it with a decimal point")
+            text = text.replace(".", "").replace(",", ".")
+        return self._parse_number(name, text)
+
+    def count(self, name: str) -> int:
+        """A count is whole, so three digits after a comma or a point are thousands."""
+        text = self._strip_number(name)
+        if _GROUPED_BY_POINTS.fullmatch(text):
+            text = text.replace(".", "")
+        number = (
+            self._parse_number(name, text)
+            if _GROUPED.fullmatch(text) or "," not in text
+            else self.number(name)
+        )
+        if number < 0 or number % 1:
+            raise self._refuse(name, "which is not a count")
+        return int(number)
+
+    def moment(self, name: str) -> datetime:
+        text = self.text(name).removesuffix(" UTC")
+        with suppress(ValueError, OverflowError):
+            if re.fullmatch(r"\d{10}", seconds := re.sub(r"[.,]0{1,2}$|[\s,.'\u2019]", "", text)):
+                return datetime.fromtimestamp(int(seconds), UTC)
+            day = re.match(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)", text)
+            moment = datetime.fromisoformat(
+                "{}-{:0>2}-{:0>2}".format(*day.groups()) + text[day.end() :] if day else text
+            )
+            if 2000 <= moment.year < 3000:
+                return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+        # 01/02/2027 is two different days in two countries.
+        raise self._refuse(name, "which is neither a date as YYYY-MM-DD nor a time in Unix seconds")
+
+    def check_dollars(self, name: str) -> None:
+        if self.text(name).lower() not in ("", "usd"):
+            raise self._refuse(name, "and only US dollars can be compared")
+
+    def _strip_number(self, name: str) -> str:
+        text = _DECORATION.sub("", self.text(name).lower()).replace("\u2212", "-")
+        return re.sub(r"^\((.*)\)$", r"-\1", text)  # as accountants write a credit
+
+    def _parse_number(self, name: str, text: str) -> Decimal:
+        if text in _EMPTY:
+            return ZERO
+        text = text.replace(",", "") if _GROUPED.fullmatch(text) else text
+        if not _PLAIN.fullmatch(text) or abs(Decimal(text)) >= _LARGEST:
+            raise self._refuse(name, "which is not a count or an amount in US dollars")
+        return Decimal(text)
+
+    def _refuse(self, name: str, why: str) -> ValueError:
+        return ValueError(f"{name} is {self.text(name)[:40]!r}, {why}")
