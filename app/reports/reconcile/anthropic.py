@@ -2,12 +2,11 @@
 
 from collections.abc import Iterator
 from datetime import timedelta
-from decimal import Decimal
 
 from ...config.reconcile import ReconcileSettings
 from ..period import Period
 from .rows import Row
-from .vendor import NO_MODEL, Item, Query, TokenKind, Vendor, name_model, name_tier
+from .vendor import NO_MODEL, Item, Query, Report, TokenKind, Vendor, name_model, name_tier
 
 _API_COUNTS = {
     "input": "uncached_input_tokens",
@@ -38,29 +37,33 @@ def _list_queries(period: Period, settings: ReconcileSettings) -> Iterator[tuple
 
 def _read_item(row: Row) -> Item:
     if "cost_usd" in row.cells:
-        return _read_cost(row, row.number("cost_usd"))
+        return _read_cost(row, "cost_usd", 1)
     if "amount" in row.cells and "currency" in row.cells:
         row.check_dollars("currency")
-        return _read_cost(row, row.number("amount") / 100)
+        return _read_cost(row, "amount", 100)
     for names in (_API_COUNTS, _CONSOLE_COUNTS):
         if names["input"] in row.cells:
-            # Older reports have no one-hour writes.
-            if missing := [name for name in names.values() if name not in row.cells and "1h" not in name]:
-                raise ValueError(f"it has no {missing[0]}")
+            row.require(
+                *(name for unit, name in names.items() if unit != "write_1h")
+            )  # older reports lack it
             tier = name_tier(row.text("service_tier", "usage_type").lower().removesuffix("_on_demand"))
             tokens = {TokenKind(unit, tier): row.count(name) for unit, name in names.items()}
             return Item(
-                False, name_model(row.text("model_version", "model")) or None, _read_owners(row), tokens
+                Report.USAGE,
+                name_model(row.text("model_version", "model")) or None,
+                _read_owners(row),
+                tokens,
             )
     raise ValueError("it has neither the costs nor the token counts of Anthropic's reports")
 
 
-def _read_cost(row: Row, dollars: Decimal) -> Item:
-    model, kind = name_model(row.text("model")), row.text("cost_type").lower()
-    if model and kind in ("", "token", "tokens"):
-        return Item(True, model, _read_owners(row), token_dollars=dollars)
-    is_fee = kind not in ("", "token", "tokens")
-    return Item(True, NO_MODEL if is_fee else None, _read_owners(row), other_dollars=dollars)
+def _read_cost(row: Row, name: str, units_in_a_dollar: int) -> Item:
+    row.require(name)
+    dollars, model = row.number(name) / units_in_a_dollar, name_model(row.text("model"))
+    is_fee = row.text("cost_type").lower() not in ("", "token", "tokens")
+    if model and not is_fee:
+        return Item(Report.COST, model, _read_owners(row), token_dollars=dollars)
+    return Item(Report.COST, NO_MODEL if is_fee else None, _read_owners(row), other_dollars=dollars)
 
 
 def _read_owners(row: Row) -> dict[str, str]:

@@ -5,7 +5,7 @@ have and those that only it has, and the ledger's dollars likewise. What is left
 another price. So the causes add up to the difference, and a discount is not taken for missing tokens.
 """
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time
@@ -15,7 +15,7 @@ from functools import partial
 from ...prices.book import PriceBook
 from ...prices.rates import ZERO, Rates
 from ...usage.charges import Charge
-from .recorded import Recorded, RecordedLine
+from .recorded import Recorded, RecordedLine, get_rate
 from .statement import BilledLine, Statement
 from .vendor import TokenKind
 
@@ -23,7 +23,6 @@ CAUSES = ("rate", "unrecorded", "excess", "other")
 # A write that one side takes for another lifetime, or a token of another tier, is still the same token.
 _BUCKETS = (("input",), ("write", "write_1h", "write_12h"), ("read",), ("output",))
 _FINEST = Decimal("1e-10")  # below this are a float's last digits
-_ANY_RATE = Decimal("1e-6")  # all tokens of a model with no price weigh the same
 
 
 @dataclass
@@ -53,7 +52,7 @@ def compare(statement: Statement, recorded: Recorded, book: PriceBook) -> Iterat
         ours = recorded.lines.get((day, model), RecordedLine())
         billed = (theirs.token_dollars + theirs.other_dollars).quantize(_FINEST)
         row = Difference(day, model, billed, ours.token_dollars + ours.other_dollars)
-        if not (billed or row.recorded or theirs.tokens or any(ours.list_tokens())):
+        if not (billed or row.recorded or theirs.tokens or ours.tokens):
             continue
         if day in statement.counted_days and day not in statement.lumped_days:
             _explain_tokens(row, theirs, ours, partial(_find_rates, book, recorded.vendor.url, row))
@@ -69,17 +68,10 @@ def _find_rates(book: PriceBook, url: str, row: Difference, tier: str | None) ->
 def _explain_tokens(
     row: Difference, theirs: BilledLine, ours: RecordedLine, find_rates: Callable[[str | None], Rates | None]
 ) -> None:
-    their_tokens, our_tokens, worth = (
-        theirs.tokens,
-        Counter[TokenKind](),
-        defaultdict[TokenKind, Decimal](Decimal),
-    )
-    for kind, count, rates in ours.list_tokens():
-        our_tokens[kind] += count
-        worth[kind] += count * _get_rate(rates, kind)
+    their_tokens, our_tokens, worth = theirs.tokens, ours.tokens, ours.worth
     if (row.billed and not their_tokens) or (ours.token_dollars and not our_tokens):
         return  # dollars for something that one side does not count in tokens, such as images
-    weights = {kind: _get_rate(find_rates(kind.tier), kind) for kind in their_tokens - our_tokens}
+    weights = {kind: get_rate(find_rates(kind.tier), kind) for kind in their_tokens - our_tokens}
     weights |= {kind: worth[kind] / count for kind, count in our_tokens.items()}
     row.unrecorded_tokens, unrecorded = _weigh_surplus(their_tokens, our_tokens, weights)
     row.excess_tokens, excess = _weigh_surplus(our_tokens, their_tokens, weights)
@@ -88,13 +80,9 @@ def _explain_tokens(
     causes["unrecorded"] = _share(billed, unrecorded, shared + unrecorded)
     causes["excess"] = -_share(ours.token_dollars, excess, shared + excess)
     causes["rate"] = billed - ours.token_dollars - causes["unrecorded"] - causes["excess"]
-    if all(rates for _, _, rates in ours.list_tokens()):
+    if not ours.is_unpriced:
         row.shared_billed, row.shared_listed = billed - causes["unrecorded"], shared.quantize(_FINEST)
         row.has_own_price = ours.has_own_price
-
-
-def _get_rate(rates: Rates | None, kind: TokenKind) -> Decimal:
-    return getattr(rates, kind.unit) if rates else _ANY_RATE
 
 
 def _weigh_surplus(

@@ -10,7 +10,7 @@ from ...config.printable import make_printable
 from ...config.user_files import read_user_file
 from ..period import Period
 from .pages import Page, fill_from_csv, fill_from_json, parse_json
-from .vendor import Vendor
+from .vendor import Report, Vendor
 
 
 def read_files(paths: Sequence[Path], vendor: Vendor, period: Period) -> list[Page]:
@@ -18,7 +18,7 @@ def read_files(paths: Sequence[Path], vendor: Vendor, period: Period) -> list[Pa
     for page in pages:
         if page.has_more and not _is_continued(page, pages, period):
             raise SetupError(f"{page.source}: it has has_more, and the page after it is not among the files")
-    if not any(True in page.kinds for page in pages):
+    if not any(Report.COST in page.reports for page in pages):
         raise SetupError(f"the files have token counts and no costs; add {vendor.name}'s cost report")
     return pages
 
@@ -37,5 +37,5 @@ def _is_continued(page: Page, pages: list[Page], period: Period) -> bool:
         return False
     _, end = max(page.spans)
     return end >= period.end or any(
-        other.spans and min(other.spans)[0] == end and other.kinds & page.kinds for other in pages
+        other.spans and min(other.spans)[0] == end and other.reports & page.reports for other in pages
     )

@@ -13,8 +13,8 @@ from typing import Any
 import msgspec
 
 from ..period import DAY
-from .rows import Row
-from .vendor import Item, Vendor
+from .rows import Row, read_local_days
+from .vendor import Item, Report, Vendor
 
 
 class _Envelope(msgspec.Struct):
@@ -33,9 +33,9 @@ class Page:
     next_page: str | None = None
 
     @property
-    def kinds(self) -> set[bool]:
-        """Its items' `is_cost`. A page of idle days does not show which report it is from."""
-        return {item.is_cost for _, item in self.items} or {True, False}
+    def reports(self) -> set[Report]:
+        """A page of idle days does not show which report it is from."""
+        return {item.report for _, item in self.items} or set(Report)
 
     def add(self, start: datetime, end: datetime, rows: list[Row], vendor: Vendor) -> None:
         if end > start.replace(hour=0, minute=0, second=0, microsecond=0) + DAY:
@@ -72,9 +72,11 @@ def fill_from_json(page: Page, document: Any, vendor: Vendor) -> Page:
 
 def fill_from_csv(page: Page, text: str, vendor: Vendor) -> Page:
     end_column = vendor.bucket_times[1]
-    for line, row in _list_rows(text, vendor):
+    rows = list(_list_rows(text, vendor))
+    local_days = read_local_days({row.text(vendor.day_column) for _, row in rows})
+    for line, row in rows:
         try:
-            start = row.moment(vendor.day_column)
+            start = local_days.get(row.text(vendor.day_column)) or row.moment(vendor.day_column)
             page.add(start, row.moment(end_column) if row.text(end_column) else start, [row], vendor)
         except ValueError as error:
             raise ValueError(f"line {line}: {error}") from None
@@ -94,7 +96,7 @@ def _list_rows(text: str, vendor: Vendor) -> Iterator[tuple[int, Row]]:
                     header = names
                 elif header and not re.match(r"$|#|(grand_|sub)?total", next(filter(None, names), "")):
                     if any(names[len(header) :]) or any(header[len(names) :]):
-                        raise csv.Error(f"it has {len(names)} cells, and the header has {len(header)}")
+                        raise csv.Error(f"the header has {len(header)} cells, and this line {len(names)}")
                     yield reader.line_num, Row(dict(zip(header, cells, strict=False)))
         except csv.Error as error:
             raise ValueError(f"line {reader.line_num}: {error}") from None

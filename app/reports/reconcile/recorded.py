@@ -25,6 +25,7 @@ from .statement import LineKey, Statement
 from .vendor import NO_MODEL, TokenKind, Vendor, name_model, name_tier
 
 GAPS = ("cut", "unknown", "batch")  # the kinds of request whose tokens the ledger may lack
+_ANY_RATE = Decimal("1e-6")  # all tokens of a model with no price weigh the same
 _NAME_THE_SELLER = (
     'Name their seller in --prices, with seller = "{id}" under [upstreams."URL"] or [deployments."ID"].'
 )
@@ -33,52 +34,45 @@ _NAME_THE_SELLER = (
 class Remark(Enum):
     """Why some requests get a notice."""
 
-    ASSUMED = "Counted as {name}'s by their models alone: {requests}, sent to {names}. " + _NAME_THE_SELLER
+    ASSUMED = "Counted as {name}'s by their models alone: {calls}, sent to {names}. " + _NAME_THE_SELLER
     UNPLACED = (
-        "Left out, since they show no seller: {requests}, for {names}. If they are {name}'s: "
-        + _NAME_THE_SELLER
+        "Left out, since they show no seller: {calls}, for {names}. If they are {name}'s: " + _NAME_THE_SELLER
     )
-    SUBSCRIPTION = "Left out, since a subscription paid for them: {requests}, for {names}."
-    UNBILLED_TIER = "Left out, since {name}'s cost report lacks their tier: {requests}, for {names}."
-    UNPRICED = "Recorded with no price: {requests}, for {names}. `report` says what to add to --prices."
+    SUBSCRIPTION = "Left out, since a subscription paid for them: {calls}, for {names}."
+    UNBILLED_TIER = "Left out, since {name}'s cost report lacks their tier: {calls}, for {names}."
+    UNPRICED = "Recorded with no price: {calls}, for {names}. `report` says what to add to --prices."
 
 
 @dataclass
 class Tally:
-    requests: int = 0
+    calls: int = 0
     dollars: Decimal = ZERO
     names: set[str] = field(default_factory=set)
 
 
 @dataclass
 class RecordedLine:
-    # Calls are added up for each tier and set of rates, and valued once.
-    counts: dict[tuple[str | None, Rates | None], list[int]] = field(
-        default_factory=lambda: defaultdict(lambda: [0] * 6)
-    )
+    tokens: Counter[TokenKind] = field(default_factory=Counter)
+    worth: dict[TokenKind, Decimal] = field(default_factory=lambda: defaultdict(Decimal))  # at list rates
     token_dollars: Decimal = ZERO
     other_dollars: Decimal = ZERO
     has_own_price: bool = False  # from an entry of --prices or a layer's figure, and not the seller's list
-
-    def list_tokens(self) -> Iterator[tuple[TokenKind, int, Rates | None]]:
-        for (tier, rates), counts in self.counts.items():
-            for unit, count in zip(
-                ("input", "write", "write_1h", "write_12h", "read", "output"), counts, strict=True
-            ):
-                if count:
-                    yield TokenKind(unit, tier), count, rates
+    is_unpriced: bool = False
 
     def add_tokens(self, cost: Cost) -> None:
-        call = cost.call
-        counts = self.counts[name_tier(call.service_tier), cost.rates]
-        counts[0] += call.input_tokens
-        counts[1] += (
-            call.cache_creation_input_tokens - call.cache_write_1h_tokens - call.cache_write_12h_tokens
-        )
-        counts[2] += call.cache_write_1h_tokens
-        counts[3] += call.cache_write_12h_tokens
-        counts[4] += call.cache_read_input_tokens
-        counts[5] += call.output_tokens
+        call, tier = cost.call, name_tier(cost.call.service_tier)
+        long_writes = call.cache_write_1h_tokens + call.cache_write_12h_tokens
+        for unit, count in (
+            ("input", call.input_tokens),
+            ("write", call.cache_creation_input_tokens - long_writes),
+            ("write_1h", call.cache_write_1h_tokens),
+            ("write_12h", call.cache_write_12h_tokens),
+            ("read", call.cache_read_input_tokens),
+            ("output", call.output_tokens),
+        ):
+            if count > 0:
+                self.tokens[kind := TokenKind(unit, tier)] += count
+                self.worth[kind] += count * get_rate(cost.rates, kind)
 
 
 @dataclass
@@ -92,20 +86,17 @@ class Recorded:
 
     def list_notices(self) -> Iterator[str]:
         for remark, tally in self.remarks.items():
-            requests = count_things(tally.requests, "call") + (
-                f" ({format_money(tally.dollars)})" if tally.dollars else ""
-            )
+            dollars = f" ({format_money(tally.dollars)})" if tally.dollars else ""
+            calls = count_things(tally.calls, "call") + dollars
             names = ", ".join(sorted(tally.names)[:5]) + (" and more" if len(tally.names) > 5 else "")
-            yield remark.value.format(
-                id=self.vendor.id, name=self.vendor.name, requests=requests, names=names
-            )
+            yield remark.value.format(id=self.vendor.id, name=self.vendor.name, calls=calls, names=names)
         if self.other_sellers and not self.lines:
             others = ", ".join(sorted(self.other_sellers))
             yield f"The ledger has nothing from {self.vendor.name} on these days, only from {others}."
 
     def remark(self, remark: Remark, cost: Cost, name: str) -> None:
         tally = self.remarks[remark]
-        tally.requests += 1
+        tally.calls += 1
         tally.dollars += cost.amount
         if len(tally.names) < 100:  # callers choose them
             tally.names.add(name or "(none)")
@@ -140,17 +131,18 @@ def add_up(records: Iterable[Record], book: PriceBook, vendor: Vendor, statement
     return recorded
 
 
+def get_rate(rates: Rates | None, kind: TokenKind) -> Decimal:
+    return getattr(rates, kind.unit) if rates else _ANY_RATE
+
+
 @lru_cache(maxsize=1024)
 def _place(tariff: Tariff) -> tuple[str | None, str, bool]:
     """The seller, the model, and whether that seller is evident."""
     model = name_model(tariff.name)
     if tariff.seller and tariff.unconfirmed is not Doubt.SELLER_UNKNOWN:
-        is_alias = tariff.listing and not find_maker(model) and tariff.entry and tariff.entry.like
-        return (
-            tariff.seller,
-            name_model(tariff.listing.model.id) if tariff.listing and is_alias else model,
-            True,
-        )
+        if tariff.entry and tariff.entry.like and not find_maker(model):  # the seller knows no aliases
+            model = name_model(tariff.entry.like.model.id)
+        return tariff.seller, model, True
     maker = find_maker(clean_name(tariff.source.model)) or find_maker(model)
     # A layer writes `openai/` before the models of any server that has OpenAI's API.
     return (maker if tariff.seller in ("", "openai", "anthropic") else tariff.seller), model, False
@@ -175,4 +167,5 @@ def _add_call(recorded: Recorded, day: date, model: str, cost: Cost) -> None:
     if cost.tariff.entry or cost.doubt in (Doubt.FIGURE_DIFFERS, Doubt.FIGURE_ALONE):
         line.has_own_price = True
     if cost.doubt is Doubt.NO_PRICE:
+        line.is_unpriced = True
         recorded.remark(Remark.UNPRICED, cost, cost.tariff.name)

@@ -1,7 +1,7 @@
 """A result of an API's page, or a line of a console's CSV: cells by name, read as people save them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -16,6 +16,7 @@ _DECIMAL_COMMA = re.compile(r"-?([1-9]\d{0,2}(\.\d{3})+|\d+),\d+(e[-+]?\d{1,4})?
 _GROUPED_BY_POINTS = re.compile(r"[1-9]\d{0,2}(\.\d{3})+")
 _DECORATION = re.compile(r"[\s$'\u2019]|usd")
 _LARGEST = 10**15
+_LOCAL_DAYS = ("%m/%d/", "%d/%m/", "%d.%m.", "%d-%m-", "%d %b ", "%d-%b-")  # each before its year
 
 
 class Row(NamedTuple):
@@ -25,6 +26,12 @@ class Row(NamedTuple):
         """The first of these cells that holds something."""
         cells = (str(cell).strip() for name in names if (cell := self.cells.get(name)) is not None)
         return next((cell for cell in cells if cell not in _EMPTY), "")
+
+    def require(self, *names: str) -> None:
+        """Other numbers are zero if they are missing."""
+        for name in names:
+            if self.cells.get(name) is None or not str(self.cells[name]).strip():
+                raise ValueError(f"it has no {name}")
 
     def number(self, name: str) -> Decimal:
         text = self._strip_number(name)
@@ -59,7 +66,6 @@ class Row(NamedTuple):
             )
             if 2000 <= moment.year < 3000:
                 return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
-        # 01/02/2027 is two different days in two countries.
         raise self._refuse(name, "which is neither a date as YYYY-MM-DD nor a time in Unix seconds")
 
     def check_dollars(self, name: str) -> None:
@@ -80,3 +86,12 @@ class Row(NamedTuple):
 
     def _refuse(self, name: str, why: str) -> ValueError:
         return ValueError(f"{name} is {self.text(name)[:40]!r}, {why}")
+
+
+def read_local_days(cells: Collection[str]) -> dict[str, datetime]:
+    """Days as a spreadsheet respells them, if all can be read in just one way: 01/02/2027 alone can't."""
+    readings = []
+    for form in (day + year for day in _LOCAL_DAYS for year in ("%Y", "%y")):
+        with suppress(ValueError):
+            readings.append({cell: datetime.strptime(cell, form).replace(tzinfo=UTC) for cell in cells})
+    return readings[0] if readings and readings[0] == readings[-1] else {}

@@ -26,7 +26,7 @@ def make_sheet(result: Reconciliation) -> Sheet:
     return Sheet(
         f"{result.vendor.name}'s bill and the ledger",
         result.basis,
-        Line(("day", "model"), ("billed", "recorded", *CAUSES, "difference"), "that day's requests"),
+        Line(("day", "model"), ("billed", "recorded", *CAUSES, "difference"), "that day"),
         rows,
         total,
         _list_headlines(result),
@@ -78,7 +78,7 @@ def _format_change(dollars: Decimal) -> str:
 def _list_headlines(result: Reconciliation) -> list[Headline]:
     recorded = sum((row.recorded for row in result.rows), ZERO)
     limit = f"{format_decimal(result.tolerance)}% of the bill"
-    differences = f"{format_money(result.absolute_difference)}  in all"
+    differences = f"{format_money(result.absolute_difference)} in all"
     return [
         Headline(
             "Result",

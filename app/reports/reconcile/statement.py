@@ -11,7 +11,7 @@ from ...config.errors import SetupError
 from ...prices.rates import ZERO
 from ..period import DAY
 from .pages import Page
-from .vendor import NO_MODEL, Item, TokenKind, Vendor
+from .vendor import NO_MODEL, Item, Report, TokenKind, Vendor
 
 LineKey: TypeAlias = tuple[date, str]  # the day and the model
 
@@ -39,31 +39,27 @@ class Statement:
 
 
 def make_statement(pages: Sequence[Page], vendor: Vendor, narrowing: Mapping[str, list[str]]) -> Statement:
-    statement, costed_days, itemized_days = Statement(), set[date](), set[date]()
     _refuse_overlaps(pages)
+    statement = Statement(notices=list(_describe_unmatched(pages, narrowing)))
+    costs: dict[date, list[Item]] = defaultdict(list)  # of the whole account
     for page in pages:
-        days = set(list_days(min(page.spans)[0].date(), max(page.spans)[0].date())) if page.spans else set()
+        days = set(list_days(min(page.spans)[0].date(), max(page.spans)[0].date()) if page.spans else ())
         whole = {day for day in days if day <= find_last_whole_day(vendor, page.made_at)}
         statement.unfinished_days |= days - whole
-        statement.days |= whole if True in page.kinds else set()
-        statement.counted_days |= whole if False in page.kinds else set()
+        if Report.COST in page.reports:
+            statement.days |= whole
+        if Report.USAGE in page.reports:
+            statement.counted_days |= whole
         for start, item in page.items:
-            if (day := start.date()) in whole and item.is_cost:
-                costed_days.add(day)
-                if item.model is not None:
-                    itemized_days.add(day)
-                elif item.other_dollars:
-                    statement.lumped_days.add(day)
-            if day in whole and _is_chosen(item, narrowing):
-                _add_item(statement, day, item, vendor, page)
-    statement.lumped_days -= itemized_days
+            if item.report is Report.COST:
+                costs[start.date()].append(item)
+            if _is_chosen(item, narrowing):
+                _add_item(statement, start.date(), item, vendor, page)
+    statement.lumped_days = {day for day, items in costs.items() if _are_lumped(items)}
     # Costs can lag behind usage.
-    used_days = {day for (day, _), line in statement.lines.items() if line.tokens}
-    statement.unfinished_days |= {
-        day for day in used_days & statement.days if day > max(costed_days, default=date.min)
-    }
+    used_days = {day for (day, _), line in statement.lines.items() if line.tokens} & statement.days
+    statement.unfinished_days |= {day for day in used_days if day > max(costs, default=date.min)}
     statement.days -= statement.unfinished_days
-    statement.notices += _describe_unmatched(pages, narrowing)
     return statement
 
 
@@ -84,7 +80,7 @@ def _add_item(statement: Statement, day: date, item: Item, vendor: Vendor, page:
     if item.model is None and any(tokens.values()):
         raise SetupError(f"{page.source}: its counts name no model; save it again, grouped by model")
     line = statement.lines[day, item.model or NO_MODEL]
-    (line.charged if item.is_cost else line.counted).update(tokens)
+    (line.charged if item.report is Report.COST else line.counted).update(tokens)
     line.token_dollars += item.token_dollars
     line.other_dollars += item.other_dollars
     if tokens:
@@ -92,13 +88,14 @@ def _add_item(statement: Statement, day: date, item: Item, vendor: Vendor, page:
 
 
 def _refuse_overlaps(pages: Sequence[Page]) -> None:
-    first_pages: dict[tuple[bool, datetime, str | None], Page] = {}
+    first_pages: dict[tuple[Report, datetime, str | None], Page] = {}
     for page in pages:
         for start, item in page.items:
             # Usage comes in several reports, each with models of its own.
-            first = first_pages.setdefault((item.is_cost, start, None if item.is_cost else item.model), page)
+            model = item.model if item.report is Report.USAGE else None
+            first = first_pages.setdefault((item.report, start, model), page)
             if first is not page:
-                what = f"the {'costs' if item.is_cost else 'usage'} of {start:%F}"
+                what = f"the {item.report} of {start:%F}"
                 raise SetupError(
                     f"{page.source}: it repeats {what} from {first.source}; each may come only once"
                 )
@@ -113,9 +110,14 @@ def _describe_unmatched(pages: Sequence[Page], narrowing: Mapping[str, list[str]
         for page in pages:
             if page.items and not any(item.owners[flag] for _, item in page.items):
                 raise SetupError(f"{page.source}: it has no ids for {flag} to choose from")
-        for is_cost, report in ((True, "cost"), (False, "usage")):
-            found = {item.owners[flag] for page in pages for _, item in page.items if item.is_cost == is_cost}
+        for report in Report:
+            found = {item.owners[flag] for page in pages for _, item in page.items if item.report is report}
             for name in names:
                 if found and name.lower() not in map(str.lower, found):
                     others = ", ".join(sorted(filter(None, found))[:10])
                     yield f"The {report} report has nothing for {flag} {name}. It has {others}."
+
+
+def _are_lumped(costs: Sequence[Item]) -> bool:
+    has_models = any(item.model for item in costs)
+    return not has_models and any(item.model is None and item.other_dollars for item in costs)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
 from decimal import Decimal
+from enum import StrEnum
 from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
@@ -18,6 +19,11 @@ NO_MODEL = ""  # the line for fees, such as those for searches
 Query: TypeAlias = dict[str, str | int | list[str]]
 
 
+class Report(StrEnum):
+    COST = "cost"
+    USAGE = "usage"
+
+
 class TokenKind(NamedTuple):
     """No token is of two kinds."""
 
@@ -29,7 +35,7 @@ class TokenKind(NamedTuple):
 class Item:
     """One row of a cost report, or of a usage report."""
 
-    is_cost: bool
+    report: Report
     model: str | None  # None if the report is not grouped by model
     owners: Mapping[str, str]  # its workspace, project and key, each under the flag that chooses it
     tokens: dict[TokenKind, int] = field(default_factory=dict)

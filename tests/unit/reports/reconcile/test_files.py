@@ -74,6 +74,14 @@ def test_a_file_with_no_counts_has_only_other(books, flags):
     assert "no token counts for 2026-11-01" in result["notices"][-1]
 
 
+@pytest.mark.parametrize(
+    "days", [("11/1/26", "11/13/26"), ("01/11/2026", "13/11/2026"), ("1.11.2026", "13.11.2026")]
+)
+def test_a_spreadsheets_dates_are_read_if_they_have_one_meaning(books, days):
+    text = ANTHROPIC_COST.replace("2026-11-01", days[0], 2).replace("2026-11-01", days[1])
+    assert [row["day"] for row in books.reconcile([books.save(text)])["rows"]] == ["2026-11-01", "2026-11-13"]
+
+
 def test_openais_csv_files(books):
     books.record(call(1, GPT, (100_000, 0, 100_000, 0)), call(2, GPT, (100_000, 0, 0, 0)))
     files = [books.save(OPENAI_COST), books.save(OPENAI_USAGE)]
@@ -140,7 +148,7 @@ def test_saved_pages(books, contents):
         ("anthropic", [""], "neither JSON nor a CSV"),
         ("anthropic", [ANTHROPIC_USAGE], "no costs"),
         ("anthropic", [ANTHROPIC_COST.partition("\n")[0]], "no rows"),
-        ("anthropic", [ANTHROPIC_COST[:-33]], "line 4: it has 5 cells"),
+        ("anthropic", [ANTHROPIC_COST[:-33]], "line 4: the header has 9 cells, and this line 5"),
         ("anthropic", [ANTHROPIC_COST.replace("cost_usd", "cost_eur")], "line 2: it has neither the costs"),
         ("anthropic", [ANTHROPIC_COST.replace("5.00", "NaN")], "line 3: cost_usd is 'NaN'"),
         ("anthropic", [ANTHROPIC_COST.replace("5.00", '"5,000"')], "line 3: .* two ways"),
@@ -149,7 +157,9 @@ def test_saved_pages(books, contents):
         ("anthropic", [ANTHROPIC_USAGE.replace("cache_read", "hits")], "no usage_input_tokens_cache_read"),
         ("anthropic", [json.dumps(REPORTS.cost).replace("USD", "EUR")], "'EUR', and only US dollars"),
         ("anthropic", [COST_PAGES[0], COST_PAGES[2], *USAGE_PAGES], "has_more"),
-        ("anthropic", [REPORTS.cost, ANTHROPIC_COST], "repeats the costs of 2026-11-01"),
+        ("anthropic", [REPORTS.cost, ANTHROPIC_COST], "repeats the cost of 2026-11-01"),
+        ("anthropic", [ANTHROPIC_COST.replace("5.00", "")], "line 3: it has no cost_usd"),
+        ("openai", [openai_page([openai_cost(None)])], "it has no amount.value"),
         ("openai", [OPENAI_COST.replace("usd", "eur")], "line 2: .* only US dollars"),
         ("openai", [OPENAI_COST.replace("1793577600,2026", "1793664000,2026")], "not within one UTC day"),
         ("openai", [OPENAI_COST, OPENAI_USAGE.replace(GPT, "")], "grouped by model"),
