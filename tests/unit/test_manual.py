@@ -17,6 +17,7 @@ REFERENCES = {
     "measure": "measuring.md",
     "shapes": "measuring.md",
     "report": "billing.md",
+    "reconcile": "reconciling.md",
     "ledger": "ledger.md",
 }
 
