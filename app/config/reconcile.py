@@ -13,6 +13,7 @@ from .ledger import POSITIONAL
 from .report import InquirySettings
 
 ADMIN_KEY = "UGW_ADMIN_KEY"  # it has no flag, since every user of a machine can read a command line
+_OTHER_SELLERS_KEYS = {"anthropic": "sk-admin-", "openai": "sk-ant-"}
 
 
 def _split_names(value: Any) -> list[str]:
@@ -77,9 +78,11 @@ class ReconcileSettings(InquirySettings):
         return {flag: names for flag, names in flags.items() if names}
 
 
-def read_admin_key() -> str:
+def read_admin_key(seller: str) -> str:
     if not (secret := read_secret(ADMIN_KEY)):
         raise SetupError(f"set {ADMIN_KEY} to an admin key of the seller, or name the files of its reports")
     if not is_header_value(key := secret.get_secret_value()) or " " in key:
         raise SetupError(f"{ADMIN_KEY} holds a character that no key has")
+    if key.startswith(_OTHER_SELLERS_KEYS[seller]):
+        raise SetupError(f"{ADMIN_KEY} holds another seller's key, which is not sent to {seller}")
     return key

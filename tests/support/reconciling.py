@@ -22,7 +22,7 @@ from .records import build_record
 
 SONNET, HAIKU, GPT = "claude-sonnet-4-6", "claude-haiku-4-5-20251001", "gpt-4.1-2025-04-14"
 PRICES = {SONNET: ("3", "15"), HAIKU: ("1", "5")}
-MONTH, KEY = "2026-11", "sk-admin-only-for-tests"
+MONTH, KEY = "2026-11", "sk-only-for-tests"
 ANTHROPIC_USAGE, ANTHROPIC_COST = "/v1/organizations/usage_report/messages", "/v1/organizations/cost_report"
 OPENAI_USAGE, OPENAI_COST = "/v1/organization/usage/completions", "/v1/organization/costs"
 

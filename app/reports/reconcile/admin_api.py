@@ -21,7 +21,7 @@ MOST_PAGES = 1000  # of one report
 
 
 def fetch_pages(settings: ReconcileSettings, vendor: Vendor, period: Period) -> list[Page]:
-    key, root = read_admin_key(), settings.admin_url or vendor.url
+    key, root = read_admin_key(vendor.id), settings.admin_url or vendor.url
     pages: list[Page] = []
     with httpx.Client(
         headers=vendor.make_headers(key),

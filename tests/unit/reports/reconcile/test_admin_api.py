@@ -19,6 +19,7 @@ from tests.support.reconciling import (
     run_admin_api,
 )
 from usage_gateway.config.errors import SetupError
+from usage_gateway.config.reconcile import read_admin_key
 from usage_gateway.demo.vendor_report import simulate_reports
 
 CALLS = [call(1, web_search_requests=1), call(2, workspace="wrkspc_a"), call(3, cache_write_1h_tokens=1000)]
@@ -127,3 +128,10 @@ def test_the_environments_proxy_is_used(books, monkeypatch):
         monkeypatch.setenv("no_proxy", "")
         books.reconcile(admin_url=url)
     assert not direct and {request.headers["host"] for request in proxied} == {url.removeprefix("http://")}
+
+
+@pytest.mark.parametrize(("seller", "key"), [("openai", "sk-ant-admin01-x"), ("anthropic", "sk-admin-x")])
+def test_one_sellers_key_is_not_sent_to_the_other(monkeypatch, seller, key):
+    monkeypatch.setenv("UGW_ADMIN_KEY", key)
+    with pytest.raises(SetupError, match="another seller's key"):
+        read_admin_key(seller)
