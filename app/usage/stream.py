@@ -34,7 +34,7 @@ from .events import BLOCK_START, DELTA, ERROR, START, STOP, guess_kind, identify
 from .filters import Ending, LastStep, Reading, Step
 from .message_bill import bill_message
 from .sse import Framer, Piece, format_event, replace_data
-from .transcript import Progress, Transcript
+from .transcript import StreamStage, Transcript
 from .verdicts import SIDE_ITERATIONS, Judge, Outcome, Verdict, assess
 
 
@@ -93,7 +93,7 @@ class StreamFilter:
         output = b"".join([self._pass_piece(piece) for piece in self._framer.feed(chunk)])
         if self._is_verbatim():
             output = chunk if was_verbatim else output + self._framer.pending
-        is_answering = self._said.progress is Progress.ANSWERING
+        is_answering = self._said.progress is StreamStage.ANSWERING
         return Step(output, None if is_answering else self._read(), self._is_verbatim())
 
     def close(self, ending: Ending) -> LastStep:
@@ -103,11 +103,11 @@ class StreamFilter:
         # Some clients read an unfinished event, and would apply its raw counts under the marker.
         may_mislead = kind in (START, DELTA) or self._framer.is_overflowing
         match self._state, self._said.progress:
-            case _, Progress.FAILED:
+            case _, StreamStage.FAILED:
                 pass
-            case Marked(verdict), progress if may_mislead or progress is Progress.ANSWERING:
+            case Marked(verdict), progress if may_mislead or progress is StreamStage.ANSWERING:
                 self._state = Aborted(verdict)
-            case Retracted(), progress if kind != STOP and progress is not Progress.STOPPED:
+            case Retracted(), progress if kind != STOP and progress is not StreamStage.STOPPED:
                 output = self._format_error() + tail
         must_abort = isinstance(self._state, Aborted)
         if self._is_verbatim() or must_abort:
@@ -133,7 +133,7 @@ class StreamFilter:
             said.take_block_start(event, data)
         # A client that goes by names skips an error that has none, and would not raise.
         if kind == ERROR and (is_named or (data and said.reported.start_usage and not said.names_events)):
-            said.advance(Progress.FAILED)
+            said.advance(StreamStage.FAILED)
         if kind not in (START, DELTA):
             return event
         try:
@@ -187,9 +187,9 @@ class StreamFilter:
         return replace_usage(event, {OUTPUT: buckets.output_tokens}, drop=(*COUNTS, TOTAL))
 
     def _pass_stop(self, event: bytes) -> bytes:
-        was_answering = self._said.progress is Progress.ANSWERING
+        was_answering = self._said.progress is StreamStage.ANSWERING
         self._said.take_stop()
-        if self._said.progress is Progress.FAILED or isinstance(self._state, AwaitingStart | Unmarked):
+        if self._said.progress is StreamStage.FAILED or isinstance(self._state, AwaitingStart | Unmarked):
             return event
         notice = b""
         if was_answering and not self._said.gap:  # no delta has been judged as the final one
@@ -205,7 +205,7 @@ class StreamFilter:
         if said.gap:
             return Verdict(Outcome.UNREADABLE, said.gap)
         verdict = assess(said.reported, self._judge)
-        if verdict.buckets and said.progress is not Progress.ANSWERING and not said.reported.is_final:
+        if verdict.buckets and said.progress is not StreamStage.ANSWERING and not said.reported.is_final:
             # The start's counts are true as far as they go.
             return Verdict(Outcome.INCOMPLETE, _NO_COUNTS, None, verdict.treatment)
         return verdict
@@ -253,7 +253,7 @@ class StreamFilter:
         if verdict.outcome is Outcome.UNMEASURED_REQUEST and reported.is_final:
             # It stays unmarked, but its last counts may show how it is billed.
             verdict = structs.replace(verdict, treatment=self._assess().treatment)
-        is_whole = progress is Progress.STOPPED or (progress is Progress.FINAL_DELTA and ended_cleanly)
+        is_whole = progress is StreamStage.STOPPED or (progress is StreamStage.FINAL_DELTA and ended_cleanly)
         is_whole = is_whole and not isinstance(self._state, Aborted)
         bill = bill_message(reported, verdict, is_whole=is_whole)
         if self._said.gap and bill.caveat is Caveat.NOT_MEASURED:  # no shape could settle it later

@@ -10,7 +10,7 @@ from .message_fields import CODE_RESULT, describe_message
 from .verdicts import Reported
 
 
-class Progress(Enum):
+class StreamStage(Enum):
     ANSWERING = auto()
     FINAL_DELTA = auto()  # a delta has given the stop reason
     STOPPED = auto()
@@ -20,7 +20,7 @@ class Progress(Enum):
 class Transcript:
     def __init__(self) -> None:
         self.reported = Reported(is_final=False)
-        self.progress = Progress.ANSWERING
+        self.progress = StreamStage.ANSWERING
         self.names_events = False
         self.gap: str | None = None  # set once the counts are lost for good, to the reason
         self._has_delta_counts = False
@@ -40,7 +40,7 @@ class Transcript:
             has_uncounted_work=old.has_uncounted_work or is_second_message,
         )
         self._has_delta_counts = False
-        self.advance(Progress.ANSWERING)
+        self.advance(StreamStage.ANSWERING)
 
     def take_delta(self, event: Members) -> Usage:
         """Returns what the delta itself reported."""
@@ -48,7 +48,7 @@ class Transcript:
         # Only a null stop reason says that the answer goes on.
         stop_reason = changes.get("stop_reason", ABSENT)
         if stop_reason is not None:
-            self.advance(Progress.FINAL_DELTA)
+            self.advance(StreamStage.FINAL_DELTA)
         usage = read_usage(event["usage"]) if is_set(event.get("usage", ABSENT)) else {}
         own = {key: value for key, value in usage.items() if value is not None}
         erases_input = not has_prompt(own) and any(key in own and self.usage.get(key) for key in INPUTS)
@@ -62,7 +62,7 @@ class Transcript:
             stop_reason=stop_reason if isinstance(stop_reason, str) else self.reported.stop_reason,
             refusal_category=get_text(changes.get("stop_details"), "category")
             or self.reported.refusal_category,
-            is_final=self._has_delta_counts and self.progress is not Progress.ANSWERING,
+            is_final=self._has_delta_counts and self.progress is not StreamStage.ANSWERING,
         )
         return own
 
@@ -74,9 +74,9 @@ class Transcript:
             self.reported = structs.replace(self.reported, declined_categories=categories)
 
     def take_stop(self) -> None:
-        self.advance(Progress.STOPPED)
+        self.advance(StreamStage.STOPPED)
         self.reported = structs.replace(self.reported, is_final=self._has_delta_counts)
 
-    def advance(self, progress: Progress) -> None:
-        if self.progress is not Progress.FAILED:
+    def advance(self, progress: StreamStage) -> None:
+        if self.progress is not StreamStage.FAILED:
             self.progress = progress

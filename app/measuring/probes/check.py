@@ -11,7 +11,7 @@ from ...shapes.model import Evidence, Shape
 from ...shapes.traits import list_differences
 from ...usage.buckets import CREATION, KNOWN_KEYS, Contradiction, format_inputs
 from .answers import Cause, Sample, Unusable, are_siblings, get_deployment
-from .fit import VARIANT_SAVING, Line, reads_prefix
+from .fit import VARIANT_SAVING, SizeLine, reads_prefix
 from .history import TRIES_PER_DEPLOYMENT, History
 from .plan import REQUEST_LIMIT
 from .prefix import PrefixTest
@@ -105,7 +105,7 @@ def _choose_model_probe(shape: Shape) -> Evidence:
     return next((one for one in prefixes if one.usage.get(CREATION)), prefixes[-1])
 
 
-def _find_line(shape: Shape) -> Line:
+def _find_line(shape: Shape) -> SizeLine:
     sizes = {item.probe: item.prompt_tokens for item in shape.evidence}
     slope = (sizes["medium"] - sizes["short"]) / (MEDIUM_SENTENCES - SHORT_SENTENCES)
-    return Line(sizes["short"] - slope * SHORT_SENTENCES, slope)
+    return SizeLine(sizes["short"] - slope * SHORT_SENTENCES, slope)

@@ -64,7 +64,7 @@ class Doubled(Unmeasurable):
     """One odd count would show that the counts are not doubled."""
 
 
-class Line(NamedTuple):
+class SizeLine(NamedTuple):
     fixed: float
     slope: float  # the tokens in a sentence
 
@@ -86,7 +86,7 @@ def fit(samples: Sequence[Sample], witnesses: Sequence[ChatAnswer], declared: De
     return treatment
 
 
-def find_treatment(samples: Sequence[Sample], declared: Declaration) -> tuple[Treatment, Line]:
+def find_treatment(samples: Sequence[Sample], declared: Declaration) -> tuple[Treatment, SizeLine]:
     """The one treatment that puts every sample but the variants on a line."""
     samples = [sample for sample in samples if sample.probe.name not in VARIANTS]
     if not grows_with_prompt(samples):
@@ -140,7 +140,7 @@ def _list_countings(is_seen: bool) -> list[Counting]:
     return ["excluded", "folded"] if is_seen else ["unseen"]
 
 
-def _fit_line(treatment: Treatment, samples: Sequence[Sample]) -> Line | None:
+def _fit_line(treatment: Treatment, samples: Sequence[Sample]) -> SizeLine | None:
     try:
         points = sorted((one.probe.prompt.sentences, split(one, treatment).prompt_tokens) for one in samples)
     except Contradiction:
@@ -149,14 +149,14 @@ def _fit_line(treatment: Treatment, samples: Sequence[Sample]) -> Line | None:
     slope = (last_size - first_size) / (last_sentences - first_sentences)
     fixed = first_size - slope * first_sentences
     worst = max(abs(fixed + slope * sentences - size) for sentences, size in points)
-    return Line(fixed, slope) if slope > 0 and worst <= TOLERANCE else None
+    return SizeLine(fixed, slope) if slope > 0 and worst <= TOLERANCE else None
 
 
 def _misses_exact_size(treatment: Treatment, samples: Sequence[Sample]) -> bool:
     """A real tokenizer gives a sentence a whole number of tokens, and then a small loss shows too."""
     short, medium = (split(select(samples, name)[0], treatment).prompt_tokens for name in ("short", "medium"))
     slope, remainder = divmod(medium - short, MEDIUM_SENTENCES - SHORT_SENTENCES)
-    line = Line(short - slope * SHORT_SENTENCES, slope)
+    line = SizeLine(short - slope * SHORT_SENTENCES, slope)
     return not remainder and any(abs(line.miss(sample, treatment)) > TOLERANCE for sample in samples)
 
 
@@ -165,7 +165,7 @@ def _shrinks_when_warm(samples: Sequence[Sample]) -> bool:
     return any(one.summed < cold.get(one.probe.tokens, 0) / 2 for one in select(samples, "warm"))
 
 
-def _explains_variant(treatment: Treatment, line: Line, samples: Sequence[Sample]) -> bool:
+def _explains_variant(treatment: Treatment, line: SizeLine, samples: Sequence[Sample]) -> bool:
     """A variant adds hidden instructions of an unknown size, but the same ones to each of its probes."""
     try:
         extras = [line.miss(sample, treatment) for sample in samples]

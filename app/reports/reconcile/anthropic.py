@@ -5,8 +5,8 @@ from datetime import timedelta
 
 from ...config.reconcile import ReconcileSettings
 from ..period import Period
-from .rows import Row
-from .vendor import NO_MODEL, Item, Query, Report, TokenKind, Vendor, name_model, name_tier
+from .rows import ReportRow
+from .vendor import NO_MODEL, BilledItem, Query, Report, TokenKind, Vendor, name_model, name_tier
 
 _API_COUNTS = {
     "input": "uncached_input_tokens",
@@ -35,7 +35,7 @@ def _list_queries(period: Period, settings: ReconcileSettings) -> Iterator[tuple
     )
 
 
-def _read_item(row: Row) -> Item:
+def _read_item(row: ReportRow) -> BilledItem:
     if "cost_usd" in row.cells:
         return _read_cost(row, "cost_usd", 1)
     if "amount" in row.cells and "currency" in row.cells:
@@ -48,7 +48,7 @@ def _read_item(row: Row) -> Item:
             )  # older reports lack it
             tier = name_tier(row.text("service_tier", "usage_type").lower().removesuffix("_on_demand"))
             tokens = {TokenKind(unit, tier): row.count(name) for unit, name in names.items()}
-            return Item(
+            return BilledItem(
                 Report.USAGE,
                 name_model(row.text("model_version", "model")) or None,
                 _read_owners(row),
@@ -57,16 +57,16 @@ def _read_item(row: Row) -> Item:
     raise ValueError("it has neither the costs nor the token counts of Anthropic's reports")
 
 
-def _read_cost(row: Row, name: str, units_in_a_dollar: int) -> Item:
+def _read_cost(row: ReportRow, name: str, units_in_a_dollar: int) -> BilledItem:
     row.require(name)
     dollars, model = row.number(name) / units_in_a_dollar, name_model(row.text("model"))
     is_fee = row.text("cost_type").lower() not in ("", "token", "tokens")
     if model and not is_fee:
-        return Item(Report.COST, model, _read_owners(row), token_dollars=dollars)
-    return Item(Report.COST, NO_MODEL if is_fee else None, _read_owners(row), other_dollars=dollars)
+        return BilledItem(Report.COST, model, _read_owners(row), token_dollars=dollars)
+    return BilledItem(Report.COST, NO_MODEL if is_fee else None, _read_owners(row), other_dollars=dollars)
 
 
-def _read_owners(row: Row) -> dict[str, str]:
+def _read_owners(row: ReportRow) -> dict[str, str]:
     return {
         "--workspace": row.text("workspace_id", "workspace") or "default",
         "--api-key-id": row.text("api_key_id"),

@@ -6,8 +6,8 @@ from datetime import timedelta
 
 from ...config.reconcile import ReconcileSettings
 from ..period import Period
-from .rows import Row
-from .vendor import NO_MODEL, Item, Query, Report, TokenKind, Vendor, name_model, name_tier
+from .rows import ReportRow
+from .vendor import NO_MODEL, BilledItem, Query, Report, TokenKind, Vendor, name_model, name_tier
 
 # The first of these that a `token_type`, or the end of a `line_item`, holds.
 _UNITS = {
@@ -38,7 +38,7 @@ def _list_queries(period: Period, settings: ReconcileSettings) -> Iterator[tuple
     )
 
 
-def _read_item(row: Row) -> Item | None:
+def _read_item(row: ReportRow) -> BilledItem | None:
     owners = {"--project": row.text("project_id"), "--api-key-id": row.text("api_key_id")}
     if "amount_value" in row.cells:
         return _read_cost(row, "amount_", owners) if row.text("amount_value", "line_item") else None
@@ -49,7 +49,7 @@ def _read_item(row: Row) -> Item | None:
     raise ValueError("it has neither the costs nor the token counts of OpenAI's reports")
 
 
-def _read_usage(row: Row, owners: dict[str, str]) -> Item:
+def _read_usage(row: ReportRow, owners: dict[str, str]) -> BilledItem:
     row.require("input_tokens")
     read, long_writes = row.count("input_cached_tokens"), row.count("input_cache_write_12h_tokens")
     writes = row.count("input_cache_write_tokens") or row.count("input_cache_write_30m_tokens") + long_writes
@@ -64,23 +64,23 @@ def _read_usage(row: Row, owners: dict[str, str]) -> Item:
         raise ValueError("its cached tokens are more than the count that should include them")
     tier = "batch" if row.text("batch").lower() == "true" else name_tier(row.text("service_tier"))
     tokens = {TokenKind(unit, tier): count for unit, count in counts.items()}
-    return Item(Report.USAGE, name_model(row.text("model")) or None, owners, tokens)
+    return BilledItem(Report.USAGE, name_model(row.text("model")) or None, owners, tokens)
 
 
-def _read_cost(row: Row, prefix: str, owners: dict[str, str]) -> Item:
+def _read_cost(row: ReportRow, prefix: str, owners: dict[str, str]) -> BilledItem:
     row.require(f"{prefix}value")
     row.check_dollars(f"{prefix}currency")
     dollars, label = row.number(f"{prefix}value"), row.text("line_item").lower()
     if not (label or row.text("model")):
-        return Item(Report.COST, None, owners, other_dollars=dollars)
+        return BilledItem(Report.COST, None, owners, other_dollars=dollars)
     # A label is such as "gpt-5.4, cached input", and may have a tier before a bar.
     product, _, ending = label.rpartition("|")[2].strip().partition(",")
     model, kind = name_model(row.text("model") or product), row.text("token_type") or ending
     units = (unit for word, unit in _UNITS.items() if word in kind)
     if not (unit := next(units, "input" if "embedding" in model else None)):
         is_for_model = row.text("model") and not re.search(r"search|tool", label)
-        return Item(Report.COST, model if is_for_model else NO_MODEL, owners, other_dollars=dollars)
-    item = Item(Report.COST, model, owners, token_dollars=dollars)
+        return BilledItem(Report.COST, model if is_for_model else NO_MODEL, owners, other_dollars=dollars)
+    item = BilledItem(Report.COST, model, owners, token_dollars=dollars)
     if size := _TOKENS_IN.get(row.text("quantity_unit")):
         tier = "batch" if "batch" in label else None
         item.tokens[TokenKind(unit, tier)] = round(row.number("quantity") * size)

@@ -13,8 +13,8 @@ from typing import Any
 import msgspec
 
 from ..period import DAY
-from .rows import Row, read_local_days
-from .vendor import Item, Report, Vendor
+from .rows import ReportRow, read_local_days
+from .vendor import BilledItem, Report, Vendor
 
 
 class _Envelope(msgspec.Struct):
@@ -27,7 +27,7 @@ class _Envelope(msgspec.Struct):
 class Page:
     source: str  # a file or a path, for messages
     made_at: datetime
-    items: list[tuple[datetime, Item]] = field(default_factory=list)
+    items: list[tuple[datetime, BilledItem]] = field(default_factory=list)
     spans: set[tuple[datetime, datetime]] = field(default_factory=set)  # the start and end of each bucket
     has_more: bool = False
     next_page: str | None = None
@@ -37,7 +37,7 @@ class Page:
         """A page of idle days does not show which report it is from."""
         return {item.report for _, item in self.items} or set(Report)
 
-    def add(self, start: datetime, end: datetime, rows: list[Row], vendor: Vendor) -> None:
+    def add(self, start: datetime, end: datetime, rows: list[ReportRow], vendor: Vendor) -> None:
         if end > start.replace(hour=0, minute=0, second=0, microsecond=0) + DAY:
             raise ValueError(f"the time from {start:%F %H:%M} to {end:%F %H:%M} is not within one UTC day")
         self.spans.add((start, end))
@@ -63,8 +63,8 @@ def fill_from_json(page: Page, document: Any, vendor: Vendor) -> Page:
             if missing := [name for name in (*vendor.bucket_times, "results") if name not in bucket]:
                 raise msgspec.ValidationError(f"a bucket has no {missing[0]}")
             results = msgspec.convert(bucket["results"], list[dict[str, Any]])
-            start, end = map(Row(bucket).moment, vendor.bucket_times)
-            page.add(start, end, [Row(_flatten(result)) for result in results], vendor)
+            start, end = map(ReportRow(bucket).moment, vendor.bucket_times)
+            page.add(start, end, [ReportRow(_flatten(result)) for result in results], vendor)
     except msgspec.ValidationError as error:
         raise ValueError(f"it is not a page of {vendor.name}'s usage or cost report ({error})") from None
     return page
@@ -85,7 +85,7 @@ def fill_from_csv(page: Page, text: str, vendor: Vendor) -> Page:
     return page
 
 
-def _list_rows(text: str, vendor: Vendor) -> Iterator[tuple[int, Row]]:
+def _list_rows(text: str, vendor: Vendor) -> Iterator[tuple[int, ReportRow]]:
     for delimiter in ",;\t|":
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
         header: list[str] = []
@@ -97,7 +97,7 @@ def _list_rows(text: str, vendor: Vendor) -> Iterator[tuple[int, Row]]:
                 elif header and not re.match(r"$|#|(grand_|sub)?total", next(filter(None, names), "")):
                     if any(names[len(header) :]) or any(header[len(names) :]):
                         raise csv.Error(f"the header has {len(header)} cells, and this line {len(names)}")
-                    yield reader.line_num, Row(dict(zip(header, cells, strict=False)))
+                    yield reader.line_num, ReportRow(dict(zip(header, cells, strict=False)))
         except csv.Error as error:
             raise ValueError(f"line {reader.line_num}: {error}") from None
         if header:

@@ -19,7 +19,7 @@ _LARGEST = 10**15
 _LOCAL_DAYS = ("%m/%d/", "%d/%m/", "%d.%m.", "%d-%m-", "%d %b ", "%d-%b-")  # each before its year
 
 
-class Row(NamedTuple):
+class ReportRow(NamedTuple):
     cells: Mapping[str, Any]  # a nested member has its dotted path as its name
 
     def text(self, *names: str) -> str:

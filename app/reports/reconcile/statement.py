@@ -11,7 +11,7 @@ from ...config.errors import SetupError
 from ...prices.rates import ZERO
 from ..period import DAY
 from .pages import Page
-from .vendor import NO_MODEL, Item, Report, TokenKind, Vendor
+from .vendor import NO_MODEL, BilledItem, Report, TokenKind, Vendor
 
 LineKey: TypeAlias = tuple[date, str]  # the day and the model
 
@@ -41,7 +41,7 @@ class Statement:
 def make_statement(pages: Sequence[Page], vendor: Vendor, narrowing: Mapping[str, list[str]]) -> Statement:
     _refuse_overlaps(pages)
     statement = Statement(notices=list(_describe_unmatched(pages, narrowing)))
-    costs: dict[date, list[Item]] = defaultdict(list)  # of the whole account
+    costs: dict[date, list[BilledItem]] = defaultdict(list)  # of the whole account
     for page in pages:
         days = set(list_days(min(page.spans)[0].date(), max(page.spans)[0].date()) if page.spans else ())
         whole = {day for day in days if day <= find_last_whole_day(vendor, page.made_at)}
@@ -71,7 +71,7 @@ def list_days(first: date, last: date) -> list[date]:
     return [first + number * DAY for number in range((last - first).days + 1)]
 
 
-def _add_item(statement: Statement, day: date, item: Item, vendor: Vendor, page: Page) -> None:
+def _add_item(statement: Statement, day: date, item: BilledItem, vendor: Vendor, page: Page) -> None:
     tokens = {
         kind: count
         for kind, count in item.tokens.items()
@@ -101,7 +101,7 @@ def _refuse_overlaps(pages: Sequence[Page]) -> None:
                 )
 
 
-def _is_chosen(item: Item, narrowing: Mapping[str, list[str]]) -> bool:
+def _is_chosen(item: BilledItem, narrowing: Mapping[str, list[str]]) -> bool:
     return all(item.owners[flag].lower() in map(str.lower, names) for flag, names in narrowing.items())
 
 
@@ -118,6 +118,6 @@ def _describe_unmatched(pages: Sequence[Page], narrowing: Mapping[str, list[str]
                     yield f"The {report} report has nothing for {flag} {name}. It has {others}."
 
 
-def _are_lumped(costs: Sequence[Item]) -> bool:
+def _are_lumped(costs: Sequence[BilledItem]) -> bool:
     has_models = any(item.model for item in costs)
     return not has_models and any(item.model is None and item.other_dollars for item in costs)

@@ -13,7 +13,7 @@ from ...config.reconcile import ReconcileSettings
 from ...prices.names import find_common_name
 from ...prices.rates import ZERO
 from ..period import Period
-from .rows import Row
+from .rows import ReportRow
 
 NO_MODEL = ""  # the line for fees, such as those for searches
 Query: TypeAlias = dict[str, str | int | list[str]]
@@ -32,7 +32,7 @@ class TokenKind(NamedTuple):
 
 
 @dataclass
-class Item:
+class BilledItem:
     """One row of a cost report, or of a usage report."""
 
     report: Report
@@ -54,7 +54,7 @@ class Vendor(NamedTuple):
     make_headers: Callable[[str], dict[str, str]]
     list_queries: Callable[[Period, ReconcileSettings], Iterator[tuple[str, Query]]]  # with their paths
     filters_by_itself: bool  # whether those queries do the narrowing
-    read_item: Callable[[Row], Item | None]  # None for a row that stands for an idle day
+    read_item: Callable[[ReportRow], BilledItem | None]  # None for a row that stands for an idle day
 
 
 def name_tier(tier: str | None) -> str | None:
