@@ -2,6 +2,7 @@
 
 import unicodedata
 
+NO_NAME = "(none)"
 # Some scripts and emoji can't be written without these two.
 _JOINERS = "\u200c\u200d"
 

@@ -10,8 +10,10 @@ from zoneinfo import ZoneInfo, available_timezones
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from pydantic_settings import NoDecode
 
-from .fields import UserPath
+from .fields import HEADER_NAME, UserPath
 from .ledger import LedgerSettings
+from .printable import NO_NAME
+from .tenants import HASH_LENGTH
 
 GROUPINGS = (
     "tenant",
@@ -20,11 +22,16 @@ GROUPINGS = (
     "deployment",
     "key",
     "session",
+    "request",
     "day",
+    "month",
     "upstream",
     "outcome",
     "certainty",
 )
+TAG = "tag:"
+REQUEST_DETAILS = ("started_at", "tenant", "requested_model", "request_id")  # enough to find a request
+_CHOICES = f"{', '.join(GROUPINGS)}, {TAG}NAME"
 _YEARS = range(1971, 9999)
 
 
@@ -47,12 +54,40 @@ def _parse_month(text: object) -> date | Literal["last"]:
     return _parse_day(f"{month}-01", "a month as YYYY-MM, such as 2027-01, or last")
 
 
+def _clean_grouping(text: str) -> str:
+    name = "key" if text.lower() == "key_hash" else text.lower()
+    if name in GROUPINGS or (name.startswith(TAG) and HEADER_NAME.fullmatch(name.removeprefix(TAG))):
+        return name
+    raise ValueError(f"{name!a:.40} is not one of {_CHOICES}")
+
+
 def _split_groupings(value: Any) -> list[str]:
     text = value if isinstance(value, str) else ",".join(value)
-    names = ["key" if name == "key_hash" else name for name in re.findall(r"[^,\s]+", text.lower())]
-    if unknown := [name for name in names if name not in GROUPINGS]:
-        raise ValueError(f"{unknown[0]!a:.40} is not one of {', '.join(GROUPINGS)}")
-    return list(dict.fromkeys(names))
+    return list(dict.fromkeys(map(_clean_grouping, re.findall(r"[^,\s]+", text))))
+
+
+def _parse_condition(text: str) -> tuple[str, str]:
+    """The value is spelled as a row's key spells it."""
+    name, equals, value = (part.strip() for part in text.partition("="))
+    if not equals:
+        raise ValueError("expected KEY=VALUE, such as tenant=search")
+    name = _clean_grouping(name)
+    if name == "day":
+        return name, str(_parse_day(value))
+    if name == "month":
+        if (month := _parse_month(value)) == "last":
+            raise ValueError("for last month, give --month last")
+        return name, f"{month:%Y-%m}"
+    if value == NO_NAME:
+        return name, ""
+    if name == "key":
+        return name, value.lower()[:HASH_LENGTH]
+    return name, value.lower() if name in ("request", "outcome", "certainty") else value
+
+
+def _parse_conditions(value: Any) -> list[tuple[str, str]]:
+    """A variable holds one condition, since a value may have any separator in it."""
+    return [_parse_condition(text) for text in ([value] if isinstance(value, str) else value)]
 
 
 def _check_zone(name: str) -> str:
@@ -104,15 +139,20 @@ class GroupedSettings(InquirySettings):
         "UTC", title="NAME", description="where days begin and end, such as Europe/Berlin"
     )
     by: Annotated[list[str], NoDecode, BeforeValidator(_split_groupings)] = Field(
-        [], title="NAMES", description=f"any of {', '.join(GROUPINGS)} (default: tenant,model)"
+        [], title="NAMES", description=f"any of {_CHOICES} (default: tenant,model)"
     )
+    where: Annotated[list[tuple[str, str]], NoDecode, BeforeValidator(_parse_conditions)] = Field(
+        [], title="KEY=VALUE", description="only what has this value for a name of --by; repeat for more"
+    )
+    top: int | None = Field(None, ge=1, title="N", description="only the N dearest rows; the total has all")
     tenants: UserPath | None = Field(
         None, title="FILE", description="a CSV file with the columns key_hash and tenant"
     )
 
     @property
     def groupings(self) -> tuple[str, ...]:
-        return tuple(self.by) or ("tenant", "model")
+        details = REQUEST_DETAILS if "request" in self.by else ()
+        return tuple(dict.fromkeys([*self.by, *details])) or ("tenant", "model")
 
     @property
     def zone(self) -> tzinfo:

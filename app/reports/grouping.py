@@ -1,39 +1,98 @@
-"""What each name of --by stands for."""
+"""What each name of --by and --where stands for."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import copy
 from datetime import tzinfo
 from typing import TypeAlias
 
+from ..config.printable import NO_NAME, make_printable
+from ..config.report import TAG, GroupedSettings
+from ..config.tenants import may_be_rounded, read_tenants
 from ..prices.book import Cost
 from ..records.record import Record
 
 RowKey: TypeAlias = tuple[str, ...]  # a value for each name, and '' for none
+_Reader: TypeAlias = Callable[[Record, Cost], str | None]
 
 
 class Grouping:
-    def __init__(self, names: Sequence[str], zone: tzinfo, tenants: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        names: Sequence[str],
+        zone: tzinfo,
+        tenants: Mapping[str, str],
+        where: Sequence[tuple[str, str]] = (),
+    ) -> None:
         """`tenants` are by key hash, and win over a record's own."""
-        self._tenants = tenants
-        self.keys_seen: set[str] = set()  # those of `tenants` only
-        readers: dict[str, Callable[[Record, Cost], str | None]] = {
-            "tenant": self._find_tenant,
+        self._zone, self._tenants = zone, tenants
+        self._keys_seen: set[str | None] = set()  # those of `tenants`, and None for any other
+        self._readers = [*map(self._choose_reader, names)]
+        self.wanted = {name: [value for other, value in where if other == name] for name, _ in where}
+        self._conditions = [(self._choose_reader(name), values) for name, values in self.wanted.items()]
+
+    def regroup(self, names: Sequence[str]) -> "Grouping":
+        """By other names, with the same tenants and conditions."""
+        other = copy(self)
+        other._readers = [*map(self._choose_reader, names)]
+        return other
+
+    def make_key(self, record: Record, cost: Cost) -> RowKey:
+        return tuple([read(record, cost) or "" for read in self._readers])
+
+    def admits(self, record: Record, cost: Cost) -> bool:
+        """Each name of --where must have one of its values. Ask after the scan, which needs every record."""
+        return all((read(record, cost) or "") in values for read, values in self._conditions)
+
+    def describe_conditions(self) -> str:
+        """Such as "tenant is ads or search, and day is 2027-01-31"."""
+        each = (
+            f"{name} is {' or '.join(value or NO_NAME for value in values)}"
+            for name, values in self.wanted.items()
+        )
+        return make_printable(", and ".join(each))
+
+    def list_notices(self) -> Iterator[str]:
+        """Ask once every record has been seen."""
+        if self.wanted:
+            yield f"This covers only the requests whose {self.describe_conditions()}."
+        # With --where, a key may be missing only because its requests were left out.
+        for key_hash in self._tenants if self._keys_seen and not self.wanted else ():
+            if may_be_rounded(key_hash) and key_hash not in self._keys_seen:
+                yield (
+                    f"No request had the hash {key_hash} of --tenants."
+                    " A spreadsheet may have made a number of it."
+                )
+
+    def find_tenant(self, record: Record) -> str | None:
+        key_hash = record.key_hash if record.key_hash in self._tenants else None
+        self._keys_seen.add(key_hash)
+        return self._tenants[key_hash] if key_hash else record.tenant
+
+    def _choose_reader(self, name: str) -> _Reader:
+        if name.startswith(TAG):
+            header = name.removeprefix(TAG)
+            return lambda record, _: record.tags.get(header) if record.tags else None
+        zone = self._zone
+        readers: dict[str, _Reader] = {
+            "tenant": lambda record, _: self.find_tenant(record),
             "model": lambda _, cost: cost.tariff.name,
             "seller": lambda _, cost: cost.tariff.seller,
             "deployment": lambda record, _: record.deployment,
             "key": lambda record, _: record.key_hash,
             "session": lambda record, _: record.session,
+            "request": lambda record, _: record.id,
             "day": lambda record, _: record.started_at.astimezone(zone).date().isoformat(),
+            "month": lambda record, _: record.started_at.astimezone(zone).date().isoformat()[:7],
             "upstream": lambda record, _: record.upstream,
             "outcome": lambda record, _: str(record.outcome),
             "certainty": lambda record, _: str(record.certainty),
+            "started_at": lambda record, _: record.started_at.astimezone(zone).isoformat(" ")[:19],
+            "requested_model": lambda record, _: record.model,
+            "request_id": lambda record, _: record.request_id,
         }
-        self._readers = [readers[name] for name in names]
+        return readers[name]
 
-    def make_key(self, record: Record, cost: Cost) -> RowKey:
-        return tuple([read(record, cost) or "" for read in self._readers])
 
-    def _find_tenant(self, record: Record, _: Cost) -> str | None:
-        if not record.key_hash or record.key_hash not in self._tenants:
-            return record.tenant
-        self.keys_seen.add(record.key_hash)
-        return self._tenants[record.key_hash]
+def make_grouping(settings: GroupedSettings) -> Grouping:
+    tenants = read_tenants(settings.tenants) if settings.tenants else {}
+    return Grouping(settings.groupings, settings.zone, tenants, settings.where)

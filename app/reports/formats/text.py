@@ -2,13 +2,13 @@
 
 from decimal import ROUND_DOWN, ROUND_HALF_UP, Decimal
 
-from ...config.printable import make_printable
+from ...config.printable import NO_NAME, make_printable
 
 CENT = Decimal("0.01")
 
 
 def show_name(name: str) -> str:
-    return make_printable(name) if name else "(none)"
+    return make_printable(name) if name else NO_NAME
 
 
 def format_money(amount: Decimal) -> str:

@@ -6,9 +6,9 @@ from tests.support.ledgers import fill_ledger
 from tests.support.records import build_record
 from tests.support.reports import pick, read_report
 from usage_gateway.config.errors import SetupError
+from usage_gateway.config.tenants import read_tenants
 from usage_gateway.prices.price_file import read_prices
 from usage_gateway.prices.suggestions import suggest_model
-from usage_gateway.reports.tenants import read_tenants
 from usage_gateway.usage.charges import Charge
 
 MILLION = 10**6

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..config.user_files import read_user_file
+from .user_files import read_user_file
 
 HASH_LENGTH = 12
 # A whole SHA-256, as LiteLLM lists its keys, begins with the record's hash.
