@@ -15,7 +15,7 @@ from ..ledger.database import Database, LedgerError
 from ..ledger.merging import merge_records
 from ..ledger.opening import open_database
 from ..ledger.pruning import prune_records, prune_shapes
-from ..ledger.records import END_OF_TIME, PAGE_ROWS, read_pages
+from ..ledger.records import END_OF_TIME, PAGE_ROWS, START_OF_TIME, read_pages
 from ..ledger.shapes import ShapesTable, list_confirmations
 from ..ledger.spool import read_shipped_records
 from ..proxy.apis import COSTS_NOTHING, classify
@@ -48,7 +48,7 @@ def run_export(settings: ExportSettings) -> int:
     damaged = []
     with open_database(settings.locate_ledger(), "read") as database:
         try:
-            for page in read_pages(database, end=settings.before or END_OF_TIME):
+            for page in read_pages(database, settings.since or START_OF_TIME, settings.before or END_OF_TIME):
                 damaged += [record.id for record in page if record.caveat is Caveat.DAMAGED_ROW]
                 print(b"".join(map(format_line, page)).decode(), end="", flush=True)
             for shape, times_us in list_confirmations(database) if settings.with_measurements else ():

@@ -10,10 +10,16 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from .urls import clean_base_url, clean_root_url
 
 HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+KEY_HASH_LENGTH = 12  # hex digits of a key's SHA-256
 
 BaseUrl = Annotated[str, AfterValidator(clean_base_url)]
 RootUrl = Annotated[str, AfterValidator(clean_root_url)]
 UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
+
+
+def split_list(value: str | list[str]) -> list[str]:
+    """A flag can be repeated, and a variable can't, so both take commas and spaces."""
+    return re.findall(r"[^,\s]+", value if isinstance(value, str) else ",".join(value))
 
 
 def is_header_value(value: str) -> bool:

@@ -107,9 +107,11 @@ class LedgerSettings(EnvironmentSettings):
 def _read_moment(value: Any) -> datetime:
     try:
         moment = datetime.fromisoformat(str(value))
-    except ValueError:
+        moment = moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+        moment.astimezone(UTC)  # an offset can push the first and the last day off the calendar
+    except (ValueError, OverflowError):
         raise ValueError("expected a date such as 2027-01-31, or 2027-01-31T00:00+01:00") from None
-    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+    return moment
 
 
 def _check_file_name(name: str) -> str:
@@ -139,10 +141,17 @@ class BackupSettings(LedgerSettings):
 class ExportSettings(LedgerSettings):
     """Print the ledger's records as JSON lines, oldest first."""
 
+    since: Moment | None = Field(None, title="DATE", description="only requests begun from this on, in UTC")
     before: Moment | None = Field(None, title="DATE", description="only requests begun before this, in UTC")
     with_measurements: bool = Field(
         False, description="also print the measurements that settle records, for `ledger import`"
     )
+
+    @model_validator(mode="after")
+    def _check_order(self) -> Self:
+        if self.since and self.before and self.before <= self.since:
+            raise ValueError("--before must be later than --since")
+        return self
 
 
 class ImportSettings(LedgerSettings):

@@ -10,10 +10,9 @@ from zoneinfo import ZoneInfo, available_timezones
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from pydantic_settings import NoDecode
 
-from .fields import HEADER_NAME, UserPath
+from .fields import HEADER_NAME, KEY_HASH_LENGTH, UserPath, split_list
 from .ledger import LedgerSettings
 from .printable import NO_NAME
-from .tenants import HASH_LENGTH
 
 GROUPINGS = (
     "tenant",
@@ -62,8 +61,7 @@ def _clean_grouping(text: str) -> str:
 
 
 def _split_groupings(value: Any) -> list[str]:
-    text = value if isinstance(value, str) else ",".join(value)
-    return list(dict.fromkeys(map(_clean_grouping, re.findall(r"[^,\s]+", text))))
+    return list(dict.fromkeys(map(_clean_grouping, split_list(value))))
 
 
 def _parse_condition(text: str) -> tuple[str, str]:
@@ -81,7 +79,7 @@ def _parse_condition(text: str) -> tuple[str, str]:
     if value == NO_NAME:
         return name, ""
     if name == "key":
-        return name, value.lower()[:HASH_LENGTH]
+        return name, value.lower()[:KEY_HASH_LENGTH]
     return name, value.lower() if name in ("request", "outcome", "certainty") else value
 
 
@@ -146,7 +144,7 @@ class GroupedSettings(InquirySettings):
     )
     top: int | None = Field(None, ge=1, title="N", description="only the N dearest rows; the total has all")
     tenants: UserPath | None = Field(
-        None, title="FILE", description="a CSV file with the columns key_hash and tenant"
+        None, title="FILE", description="a CSV file of key_hash and tenant, or LiteLLM's list of keys"
     )
 
     @property
@@ -160,4 +158,15 @@ class GroupedSettings(InquirySettings):
 
 
 class ReportSettings(GroupedSettings):
-    """Price the ledger's requests, and print what they cost. The default period is this month."""
+    """Price the ledger's requests, and print what they cost. The default period is this month.
+    Exit status: 0, or 1 if a tenant is over its budget, or 2 if there is no report."""
+
+    budgets: UserPath | None = Field(
+        None, title="FILE", description="a CSV file of tenant and budget, in dollars for the period"
+    )
+
+    @model_validator(mode="after")
+    def _check_budgets(self) -> Self:
+        if self.budgets and self.format == "csv" and "tenant" not in self.groupings:
+            raise ValueError("a CSV has the budgets beside each row's tenant, so add tenant to --by")
+        return self

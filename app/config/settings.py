@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
 from pydantic_settings import NoDecode
 
-from .fields import HEADER_NAME, BaseUrl, BudgetSettings, RootUrl, UserPath, is_header_value
+from .fields import HEADER_NAME, BaseUrl, BudgetSettings, RootUrl, UserPath, is_header_value, split_list
 from .ledger import OFF, LedgerSettings
 
 MEASURE_KEY = "UGW_MEASURE_KEY"  # it has no flag, since every user of a machine can read a command line
@@ -20,7 +20,7 @@ _CREDENTIAL = re.compile(
 )
 
 
-def _check_tenant_header(name: str) -> str:
+def _check_recorded_header(name: str) -> str:
     if not HEADER_NAME.fullmatch(name):
         raise ValueError("expected a header's name, such as x-tenant")
     # An authenticating proxy passes on who the caller is under names such as x-authenticated-user.
@@ -32,7 +32,7 @@ def _check_tenant_header(name: str) -> str:
 
 
 def _split_prefixes(value: Any) -> Any:
-    return re.findall(r"[^,\s]+", value) if isinstance(value, str) else value
+    return split_list(value) if isinstance(value, str) else value
 
 
 def _clean_prefix(prefix: str) -> str:
@@ -41,6 +41,7 @@ def _clean_prefix(prefix: str) -> str:
     return f"/{prefix.strip().strip('/*')}".rstrip("/")
 
 
+RecordedHeader = Annotated[str, AfterValidator(_check_recorded_header)]
 PathPrefix = Annotated[str, AfterValidator(_clean_prefix)]
 
 
@@ -64,8 +65,17 @@ class Settings(BudgetSettings, LedgerSettings):
     metrics_port: int | None = Field(
         None, ge=0, le=65535, title="PORT", description="serve Prometheus metrics on this port"
     )
-    tenant_header: Annotated[str, AfterValidator(_check_tenant_header)] | None = Field(
+    tenant_header: RecordedHeader | None = Field(
         None, title="NAME", description="a request header whose value is logged as the tenant"
+    )
+    tag_header: Annotated[list[RecordedHeader], NoDecode, BeforeValidator(split_list)] = Field(
+        [], title="NAME", description="a request header whose value is logged as a tag; repeat for more"
+    )
+    prices: UserPath | None = Field(
+        None, title="FILE", description="your own prices for the metric of dollars, as for `report`"
+    )
+    tenants: UserPath | None = Field(
+        None, title="FILE", description="the tenant of each key for that metric, as for `report`"
     )
     pass_path: Annotated[list[PathPrefix], NoDecode, BeforeValidator(_split_prefixes)] = Field(
         [],

@@ -1,4 +1,4 @@
-"""What the readers of --prices and --tenants have in common."""
+"""What the readers of --prices, --tenants and --budgets have in common."""
 
 import io
 from collections.abc import Callable

@@ -1,6 +1,7 @@
 """What is known of a request from its head: when it came, and from whom. It keeps no secret."""
 
 import os
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from hashlib import sha256
 from itertools import count
@@ -8,7 +9,8 @@ from time import monotonic, time_ns
 
 from msgspec import Struct
 
-from ..records.record import Record, clip
+from ..config.fields import KEY_HASH_LENGTH
+from ..records.record import PROBES_TENANT, Record, clip
 from ..usage.charges import Caveat, Certainty
 from ..usage.litellm import KEY_HEADER
 from ..usage.verdicts import Outcome
@@ -34,7 +36,12 @@ class Arrival(Struct, frozen=True, gc=False):
 
 
 def note_arrival(
-    method: str, path: str, headers: dict[bytes, bytes], upstream_host: bytes, tenant_header: bytes | None
+    method: str,
+    path: str,
+    headers: dict[bytes, bytes],
+    upstream_host: bytes,
+    tenant_header: bytes | None,
+    tag_headers: Sequence[bytes] = (),
 ) -> Arrival:
     twin = find_twin(method, path) or path
     now, kind = datetime.now(UTC), classify(method, twin)
@@ -46,7 +53,8 @@ def note_arrival(
         path=clip(path) or "",
         endpoint=name_endpoint(method, twin),
         key_hash=_hash_key(headers, _VENDORS_KEY_HEADERS.get(upstream_host, _KEY_HEADERS)),
-        tenant=clip(decode(headers, tenant_header)) if tenant_header else None,
+        tenant=_read_tenant(headers, tenant_header) if tenant_header else None,
+        tags=_read_tags(headers, tag_headers) if tag_headers else None,
         session=find_text(headers, _SESSION_HEADERS),
         outcome=choose_outcome(kind, Outcome.ERROR),
         certainty=Certainty.UNKNOWN,
@@ -63,6 +71,16 @@ def find_text(headers: dict[bytes, bytes], names: tuple[bytes, ...]) -> str | No
     return None
 
 
+def _read_tenant(headers: dict[bytes, bytes], name: bytes) -> str | None:
+    """A caller must not pass its spend off as the cost of measuring."""
+    tenant = clip(decode(headers, name))
+    return f"{tenant} (caller)" if tenant == PROBES_TENANT else tenant
+
+
+def _read_tags(headers: dict[bytes, bytes], names: Sequence[bytes]) -> dict[str, str] | None:
+    return {name.decode(): value for name in names if (value := clip(decode(headers, name)))} or None
+
+
 def _hash_key(headers: dict[bytes, bytes], names: tuple[bytes, ...]) -> str | None:
     """The same key gives the same hash under any header."""
     for name in names:
@@ -71,5 +89,5 @@ def _hash_key(headers: dict[bytes, bytes], names: tuple[bytes, ...]) -> str | No
             scheme, _, credential = value.partition(b" ")
             is_scheme = (name == b"authorization" and credential) or scheme.lower() == b"bearer"
             if key := (credential if is_scheme else value).strip():
-                return sha256(key).hexdigest()[:12]
+                return sha256(key).hexdigest()[:KEY_HASH_LENGTH]
     return None

@@ -47,7 +47,9 @@ class Exchange:
         self.is_under_v1 = scope["raw_path"].startswith(b"/v1/")
         self.upstream = gateway.upstreams.get(self.api) if self.is_under_v1 else gateway.root_upstream
         host = self.upstream.host if self.upstream else b""
-        self.arrival = note_arrival(scope["method"], scope["path"], self.headers, host, gateway.tenant_header)
+        self.arrival = note_arrival(
+            scope["method"], scope["path"], self.headers, host, gateway.tenant_header, gateway.tag_headers
+        )
         self.watchdog = gateway.watchdogs.start()
         self.upload = Upload(receive, self.watchdog, Lease(gateway.memory))
         self.reply = Reply(send)

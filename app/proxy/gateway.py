@@ -41,6 +41,7 @@ class Gateway:
 
     def __post_init__(self) -> None:
         self.tenant_header = self.settings.tenant_header.encode() if self.settings.tenant_header else None
+        self.tag_headers = [name.encode() for name in self.settings.tag_header]
         self.memory = MemoryBudget(self.settings.buffer_mib * 2**20)
         self.watchdogs = Watchdogs(self.settings.read_timeout)
         self.replays = ReplayDetector()

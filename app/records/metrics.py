@@ -19,7 +19,7 @@ from .record import Record
 PREFIX = "usage_gateway_"
 # Callers choose model names, so those that no shape covers get a share of their own.
 MARKED_MODEL_LIMIT, OTHER_MODEL_LIMIT = 1000, 100
-OTHER_MODELS = "(other)"
+OTHERS = "(other)"
 BUCKETS = ("input", "cache_creation", "cache_read", "output")
 SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, float("inf"))
 REMEMBERED_RESPONSES = 10_000
@@ -44,7 +44,10 @@ class Metrics:
         self._durations: dict[str, _Histogram] = defaultdict(_Histogram)
         self._first_bytes: dict[str, _Histogram] = defaultdict(_Histogram)
         self._labels_left = {True: MARKED_MODEL_LIMIT, False: OTHER_MODEL_LIMIT}
-        self._counted_responses: dict[str, None] = {}
+        # By whether a fetch was what counted them. A day's responses must not push out its few batches.
+        self._counted_responses: dict[bool, dict[str, None]] = {True: {}, False: {}}
+        # Each gets every record, but for one that repeats the charges of an earlier one.
+        self.billing_consumers: list[Callable[[Record], None]] = []
         self._readers: list[Callable[[], Metric]] = []
         self.registry = CollectorRegistry()
         self.registry.register(self)
@@ -57,17 +60,27 @@ class Metrics:
     def add_counter(self, name: str, meaning: str, read: Callable[[], float]) -> None:
         self._readers.append(lambda: CounterMetricFamily(PREFIX + name, meaning, read()))
 
+    def add_counters(self, name: str, meaning: str, labels: list[str], counts: dict[Any, float]) -> None:
+        """`counts` are by the labels' values, and their owner keeps adding to them."""
+        self._readers.append(lambda: _count(name, meaning, labels, counts))
+
     def take(self, record: Record) -> None:
         self._requests[record.endpoint, record.status, record.outcome] += 1
         self._certainties[record.certainty] += 1
         self._durations[record.endpoint].observe(record.duration_ms or 0)
         if record.ttfb_ms is not None:
             self._first_bytes[record.endpoint].observe(record.ttfb_ms)
-        if not record.charges or self._was_counted(record):
+        if record.charges and self._was_counted(record):
             return
+        for consume in self.billing_consumers:
+            consume(record)
+        if record.charges:
+            self._count_tokens(record)
+
+    def _count_tokens(self, record: Record) -> None:
         is_marked = record.outcome is Outcome.NORMALIZED
         for charge in record.charges:
-            label = self._label(charge.model or OTHER_MODELS, is_marked)
+            label = self._label(charge.model or OTHERS, is_marked)
             tokens = self._tokens[label]
             tokens[0] += charge.input_tokens
             tokens[1] += charge.cache_creation_input_tokens
@@ -94,7 +107,7 @@ class Metrics:
             if self._labels_left[is_marked]:
                 self._labels_left[is_marked] -= 1
             else:
-                model = OTHER_MODELS
+                model = OTHERS
             self._tokens.setdefault(model, [0] * len(BUCKETS))
         return model
 
@@ -102,15 +115,16 @@ class Metrics:
         """A stored response repeats its usage each time that it is fetched."""
         if not (record.response_id and record.stored_response):
             return False
-        if record.response_id in self._counted_responses:
+        if any(record.response_id in counted for counted in self._counted_responses.values()):
             return record.is_fetch
-        self._counted_responses[record.response_id] = None
-        if len(self._counted_responses) > REMEMBERED_RESPONSES:
-            self._counted_responses = dict.fromkeys([*self._counted_responses][REMEMBERED_RESPONSES // 2 :])
+        counted = self._counted_responses[record.is_fetch]
+        counted[record.response_id] = None
+        if len(counted) > REMEMBERED_RESPONSES:
+            self._counted_responses[record.is_fetch] = dict.fromkeys([*counted][REMEMBERED_RESPONSES // 2 :])
         return False
 
 
-def _count(name: str, meaning: str, labels: list[str], counts: dict[Any, int]) -> Metric:
+def _count(name: str, meaning: str, labels: list[str], counts: dict[Any, int] | dict[Any, float]) -> Metric:
     family = CounterMetricFamily(PREFIX + name, meaning, labels=labels)
     for key, count in counts.copy().items():
         family.add_metric([str(part) for part in (key if isinstance(key, tuple) else [key])], count)

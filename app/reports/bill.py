@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from decimal import Decimal
+from heapq import nsmallest
 from operator import attrgetter
 
 from msgspec import Struct
@@ -13,14 +14,18 @@ from ..prices.book import Cost, PriceBook
 from ..prices.doubts import Doubt
 from ..prices.rates import ZERO
 from ..prices.tariffs import Tariff
-from ..records.record import Record
+from ..records.record import PROBES_TENANT, Record
 from ..usage.charges import Caveat, Certainty, Charge
+from .budgets import Budgets
 from .grouping import Grouping, RowKey
 from .inquiry import Basis
 from .reasons import SUBSCRIPTION, UNPRICED, Reason
 from .unreported import UnreportedCosts
 
 LISTED_BATCHES = 1000
+SPARE_ROWS = 1000  # beyond --top, so that the cheap ones are dropped many at a time
+# Keys that no row has: for what --where leaves out, and for the requests that --top has dropped.
+_NOT_ADMITTED, _DROPPED = (), ("",)
 _NEEDS_NO_REASON = (Certainty.EXACT, Certainty.FREE)
 
 
@@ -31,6 +36,9 @@ class BillRow(Struct, gc=False):
     cache_creation_input_tokens: int = 0
     cache_read_input_tokens: int = 0
     output_tokens: int = 0
+    cache_write_1h_tokens: int = 0  # this and the next are parts of cache_creation_input_tokens
+    cache_write_12h_tokens: int = 0
+    web_search_requests: int = 0
     cost: Decimal = ZERO
     exact_cost: Decimal = ZERO
     unreported_cost: Decimal = ZERO  # this and the next are beside the cost, and not in it
@@ -45,6 +53,11 @@ class BillRow(Struct, gc=False):
             self.cache_read_input_tokens,
             self.output_tokens,
         )
+
+    @property
+    def cache_write_5m_tokens(self) -> int:
+        """Written for the vendor's shortest time, which is 5 minutes at Anthropic."""
+        return self.cache_creation_input_tokens - self.cache_write_1h_tokens - self.cache_write_12h_tokens
 
     @property
     def unknown_requests(self) -> int:
@@ -69,6 +82,9 @@ class BillRow(Struct, gc=False):
         self.cache_creation_input_tokens += call.cache_creation_input_tokens
         self.cache_read_input_tokens += call.cache_read_input_tokens
         self.output_tokens += call.output_tokens
+        self.cache_write_1h_tokens += call.cache_write_1h_tokens
+        self.cache_write_12h_tokens += call.cache_write_12h_tokens
+        self.web_search_requests += call.web_search_requests
         self.cost += cost
         self.exact_cost += exact_cost
 
@@ -99,8 +115,14 @@ class Unpriced:
 class BillReport:
     basis: Basis
     by: tuple[str, ...]
-    rows: list[BillRow] = field(default_factory=list)  # in the order of their keys
+    where: dict[str, list[str]] = field(default_factory=dict)
+    top: int | None = None
+    budgets: Budgets | None = None
+    scope: list[str] = field(default_factory=list)  # the notices on what --where and --top leave out
+    rows: list[BillRow] = field(default_factory=list)  # by their keys, or with `top` the dearest first
+    rows_left_out: int = 0
     total: BillRow = field(default_factory=BillRow)
+    measuring_cost: Decimal = ZERO  # the part of the total that is no tenant's
     # The costs that are not exact, each under one reason. They add up to the cost less the exact cost.
     cost_by_reason: dict[Reason, Decimal] = field(default_factory=lambda: defaultdict(Decimal))
     unpriced: dict[str, Unpriced] = field(default_factory=lambda: defaultdict(Unpriced))  # by model
@@ -139,9 +161,19 @@ def add_up(
 ) -> None:
     """A request with several calls counts once in the total, and once in each row that it adds to."""
     rows: dict[RowKey, BillRow] = {}
-    unreported = UnreportedCosts()
+    unreported, models = UnreportedCosts(), set[str]()
+    # A request's row is whole at once, so a cheap one need not be kept to the end.
+    most_rows = 2 * report.top + SPARE_ROWS if report.top and "request" in report.by else None
     for record in records:
-        costs, reasons_by_row = book.price(record), dict[RowKey, tuple[Reason, ...]]()
+        all_costs, tenant = book.price(record), grouping.find_tenant(record)
+        if report.budgets:
+            report.budgets.take(tenant, record, all_costs)
+        costs = [one for one in all_costs if grouping.admits(record, one)] if report.where else all_costs
+        if not costs or costs[-1] is not all_costs[-1]:
+            unreported.take(record, all_costs[-1], _NOT_ADMITTED)  # the estimates learn from every answer
+        if not costs:
+            continue
+        reasons_by_row: dict[RowKey, tuple[Reason, ...]] = {}
         for cost in costs:
             key = grouping.make_key(record, cost)
             row = rows.get(key) or rows.setdefault(key, BillRow(key))
@@ -152,9 +184,13 @@ def add_up(
                 () if is_exact else _explain(report, record, cost, row)
             )
             report.cache_savings += cost.cache_savings
+            models.add(cost.tariff.source.model)
+            if tenant == PROBES_TENANT:
+                report.measuring_cost += cost.amount
             if charts and cost.amount:
                 report.chart_costs[charts.make_key(record, cost)] += cost.amount
-        unreported.take(record, cost, key)
+        if cost is all_costs[-1]:
+            unreported.take(record, cost, key)
         report.total.requests += 1
         if any(reasons_by_row.values()):
             for key, reasons in reasons_by_row.items():
@@ -165,14 +201,37 @@ def add_up(
         if record.settling_facts and record.certainty is Certainty.EXACT:
             report.settled_requests += 1
         if record.double_counted_tokens:
-            _add_double_counting(report, record, costs)
+            _add_double_counting(report, record, all_costs, costs)
+        if most_rows and len(rows) > most_rows:
+            rows = _keep_dearest(report, rows)
+            _merge_dropped(unreported, rows)
 
     for key, estimate in unreported.estimate().items():
-        rows[key].unreported_cost = estimate
-    report.rows = sorted(rows.values(), key=attrgetter("key"))
+        if key != _NOT_ADMITTED:
+            rows.get(key, report.total).unreported_cost += estimate
+    if report.top:
+        report.rows = list(_keep_dearest(report, rows).values())
+    else:
+        report.rows = sorted(rows.values(), key=attrgetter("key"))
     for row in report.rows:
         report.total.add_figures(row)
-    report.priced_as = sorted(book.list_priced_as())
+    report.priced_as = sorted(one for one in book.list_priced_as() if one[0] in models)
+
+
+def _keep_dearest(report: BillReport, rows: dict[RowKey, BillRow]) -> dict[RowKey, BillRow]:
+    """Dearest first. The others go into the total."""
+    dearest = nsmallest(report.top or 0, rows.values(), key=lambda row: (-row.cost, row.key))
+    kept = {row.key: rows.pop(row.key) for row in dearest}
+    report.rows_left_out += len(rows)
+    for row in rows.values():
+        report.total.add_figures(row)
+    return kept
+
+
+def _merge_dropped(unreported: UnreportedCosts, kept: dict[RowKey, BillRow]) -> None:
+    for key, model in list(unreported.cut):
+        if key not in kept and key not in (_NOT_ADMITTED, _DROPPED):
+            unreported.cut[_DROPPED, model].add(unreported.cut.pop((key, model)))
 
 
 def _explain(report: BillReport, record: Record, cost: Cost, row: BillRow) -> tuple[Reason, ...]:
@@ -203,11 +262,13 @@ def _format_settling_request(batch: Record) -> str:
     return f"{own}, and then GET {batch.path.removesuffix('/batches')}/files/OUTPUT_FILE_ID/content"
 
 
-def _add_double_counting(report: BillReport, record: Record, costs: list[Cost]) -> None:
+def _add_double_counting(report: BillReport, record: Record, costs: list[Cost], admitted: list[Cost]) -> None:
     """The tokens that were taken out of input_tokens would have been billed as fresh input."""
-    report.double_counted_tokens += record.double_counted_tokens
     cost = costs[0]
     if len(costs) > 1:
         cost = next((one for one in costs if record.model in (one.call.model, one.call.alias)), cost)
+    if cost not in admitted:
+        return
+    report.double_counted_tokens += record.double_counted_tokens
     if cost.rates and cost.amount:
         report.double_counted_cost += record.double_counted_tokens * cost.rates.input * cost.tariff.multiplier

@@ -10,6 +10,7 @@ from ..config.report import TAG, GroupedSettings
 from ..config.tenants import may_be_rounded, read_tenants
 from ..prices.book import Cost
 from ..records.record import Record
+from ..records.tenants import find_tenant
 
 RowKey: TypeAlias = tuple[str, ...]  # a value for each name, and '' for none
 _Reader: TypeAlias = Callable[[Record, Cost], str | None]
@@ -43,18 +44,17 @@ class Grouping:
         """Each name of --where must have one of its values. Ask after the scan, which needs every record."""
         return all((read(record, cost) or "") in values for read, values in self._conditions)
 
-    def describe_conditions(self) -> str:
-        """Such as "tenant is ads or search, and day is 2027-01-31"."""
-        each = (
+    def describe_scope(self) -> Iterator[str]:
+        conditions = [
             f"{name} is {' or '.join(value or NO_NAME for value in values)}"
             for name, values in self.wanted.items()
-        )
-        return make_printable(", and ".join(each))
+        ]
+        if conditions:
+            yield make_printable(f"This covers only the requests whose {', and whose '.join(conditions)}.")
 
     def list_notices(self) -> Iterator[str]:
         """Ask once every record has been seen."""
-        if self.wanted:
-            yield f"This covers only the requests whose {self.describe_conditions()}."
+        yield from self.describe_scope()
         # With --where, a key may be missing only because its requests were left out.
         for key_hash in self._tenants if self._keys_seen and not self.wanted else ():
             if may_be_rounded(key_hash) and key_hash not in self._keys_seen:
@@ -64,9 +64,8 @@ class Grouping:
                 )
 
     def find_tenant(self, record: Record) -> str | None:
-        key_hash = record.key_hash if record.key_hash in self._tenants else None
-        self._keys_seen.add(key_hash)
-        return self._tenants[key_hash] if key_hash else record.tenant
+        self._keys_seen.add(record.key_hash if record.key_hash in self._tenants else None)
+        return find_tenant(record, self._tenants)
 
     def _choose_reader(self, name: str) -> _Reader:
         if name.startswith(TAG):

@@ -39,6 +39,11 @@ def serve(settings: Settings) -> None:
     _raise_open_file_limit()
     with send_notices_to_stderr(), _open_standard_output() as sink, ExitStack() as stack:
         shapes = ShapesInForce(settings)
+        spend = None
+        if settings.metrics_port is not None:
+            from .spend import SpendCounter  # it loads the price list
+
+            spend = SpendCounter(settings)  # a bad file stops the gateway before it listens
         gateway = create_gateway(settings, shapes.registry)
         gateway.log = UsageLog(sink)
         gateway.consumers.append(UnmarkedRoutes(settings).take)
@@ -55,7 +60,7 @@ def serve(settings: Settings) -> None:
         services: list[Service] = [shapes.run(), sync.run(), _announce(notices, settings, shapes.registry)]
         loop = None
         if settings.measure_key:
-            from .measuring import create_loop  # only measuring needs the price list
+            from .measuring import create_loop  # this too loads the price list
 
             loop = create_loop(gateway, sync, lambda: server.should_exit)
             services.insert(0, follow_deployments(gateway, settings.measure_key.get_secret_value()))
@@ -64,14 +69,17 @@ def serve(settings: Settings) -> None:
         server: Server = Server(
             create_app(gateway, services, lambda: server.should_exit), settings.drain_timeout
         )
-        if settings.metrics_port is not None:
+        if spend and settings.metrics_port is not None:
             metrics = _create_metrics(gateway, shapes.registry, sink, server)
+            spend.add_to(metrics)
             _add_measuring_metrics(metrics, settings, sync, loop)
             if ledger:
                 ledger.add_metrics(metrics)
             notices.append(
                 f"metrics on {_serve_metrics(metrics, settings.host, settings.metrics_port)}/metrics"
             )
+        elif settings.prices or settings.tenants:
+            notices.append("without --metrics-port, `serve` has no use for --prices and --tenants")
 
         for number in (signal.SIGTERM, signal.SIGINT):  # also while starting, and while flushing
             signal.signal(number, server.handle_exit)

@@ -7,6 +7,7 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from ...prices.rates import ZERO
+from ...records.record import PROBES_TENANT
 from ..bill import BillReport
 from ..period import DAY
 from .text import count_things, show_name
@@ -45,6 +46,7 @@ class Charts(NamedTuple):
 def plan_charts(report: BillReport) -> Charts:
     by_tenant = _nest(((tenant, model), cost) for (_, tenant, model), cost in report.chart_costs.items())
     model_costs = _add_up(by_tenant.values())
+    by_tenant.pop(PROBES_TENANT, None)  # the page gives the cost of measuring by itself
     leaders = sorted(model_costs, key=lambda model: (-model_costs[model], model))[: len(COLOURS)]
     colours = dict(zip(leaders, COLOURS, strict=False))
     legend = [(show_name(model), colour) for model, colour in colours.items()]
@@ -105,6 +107,8 @@ def _choose_ticks(highest: Decimal) -> list[Decimal]:
 
 def _rank(costs: Mapping[str, CostByModel], colours: dict[str, str], others_noun: str) -> list[Bar]:
     """The dearest as bars. The rest get one line with no bar, since together they may dwarf any one."""
+    if not costs:
+        return []
     names = sorted(costs, key=lambda name: (-_total(costs[name]), name))
     shown = names if len(names) <= MOST_BARS + 1 else names[:MOST_BARS]
     longest = _total(costs[names[0]])

@@ -1,13 +1,21 @@
 """The bill as one HTML page."""
 
 from collections.abc import Iterable, Iterator
-from itertools import chain, pairwise
+from itertools import chain, pairwise, repeat
 from typing import TextIO
 
 from ...prices.suggestions import suggest_model
 from ..bill import BillReport, BillRow
+from .budgets import BUDGET_HEADING, format_budget
 from .charts import plan_charts
-from .table import FIGURE_HEADINGS, SUGGESTIONS_SHOWN, UNPRICED_SHOWN, format_figures, summarize_reasons
+from .table import (
+    FIGURE_HEADINGS,
+    SUGGESTIONS_SHOWN,
+    UNPRICED_SHOWN,
+    describe_measuring,
+    format_figures,
+    summarize_reasons,
+)
 from .templates import render_page
 
 
@@ -22,7 +30,11 @@ def write_page(report: BillReport, out: TextIO) -> None:
         prices_entry=suggest_model,
         report=report,
         total=report.total,
-        lines=_add_subtotals(report.rows),
+        # The dearest rows are not in order of their names, and a sum of some would pass for that of all.
+        lines=zip(report.rows, repeat(None)) if report.top else _add_subtotals(report.rows),
+        measuring=describe_measuring(report),
+        budget_heading=BUDGET_HEADING,
+        budget_line=format_budget,
         charts=plan_charts(report) if report.total.cost else None,
         headings=FIGURE_HEADINGS,
         unpriced_shown=UNPRICED_SHOWN,

@@ -1,24 +1,39 @@
 """The report for a terminal. Its cells are also those of the HTML page's table."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain
-from typing import TextIO
+from typing import Any, TextIO
 
 from ...config.printable import make_printable
 from ...prices.suggestions import suggest_model
+from ...records.record import PROBES_TENANT
 from ..bill import BillReport, BillRow
-from .grid import Line, format_grid
+from .budgets import format_budget_grid
+from .grid import Line, format_grid, wrap_text
 from .text import count_things, format_money, format_share
 
 FIGURE_HEADINGS = ("requests", "input", "cache write", "cache read", "output", "cost")
 UNPRICED_SHOWN, SUGGESTIONS_SHOWN = 20, 5
 
 
+class _Lines(Sequence[Line]):
+    """Makes each line when it is read, since there may be millions."""
+
+    def __init__(self, rows: Sequence[BillRow]) -> None:
+        self._rows = rows
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, index: Any) -> Any:
+        row = self._rows[index]
+        return Line(row.key, format_figures(row), summarize_reasons(row))
+
+
 def write_table(report: BillReport, out: TextIO) -> None:
     if report.total.requests:
-        lines = chain([f"Cost from {report.basis.period}", ""], _format_rows(report), _format_notes(report))
-        out.writelines(line + "\n" for line in lines)
+        out.writelines(line + "\n" for line in _format_report(report))
 
 
 def format_figures(row: BillRow) -> list[str]:
@@ -51,15 +66,32 @@ def describe_unpriced(report: BillReport) -> Iterator[str]:
         yield "\n# --format json lists the other models."
 
 
-def _format_rows(report: BillReport) -> Iterator[str]:
+def describe_measuring(report: BillReport) -> str:
+    spend, measuring = (
+        format_money(report.total.cost - report.measuring_cost),
+        format_money(report.measuring_cost),
+    )
+    return f"The tenants spent {spend}. Measuring cost {measuring}, under the name {PROBES_TENANT}."
+
+
+def _format_report(report: BillReport) -> Iterator[str]:
+    yield from chain.from_iterable(map(wrap_text, [f"Cost from {report.basis.period}", *report.scope, ""]))
     heading = Line(report.by, FIGURE_HEADINGS, "not exact" if report.total.not_exact else "")
-    lines = [Line(row.key, format_figures(row), summarize_reasons(row)) for row in report.rows]
-    return format_grid(heading, lines, format_figures(report.total))
+    yield from format_grid(heading, _Lines(report.rows), format_figures(report.total))
+    if report.budgets:
+        yield from ("", *format_budget_grid(report.budgets))
+    yield from chain.from_iterable(map(wrap_text, _format_notes(report)))
+    if report.total.not_exact:
+        yield from ("", "Not exact:", *_format_reasons(report))
+    if report.unpriced:
+        yield from ("", *describe_unpriced(report))
 
 
 def _format_notes(report: BillReport) -> Iterator[str]:
     total, savings = report.total, report.cache_savings
     yield ""
+    if report.measuring_cost:
+        yield describe_measuring(report)
     if total.cost:
         share = format_share(total.exact_cost, total.cost)
         yield f"Exact: {format_money(total.exact_cost)}, which is {share} of the cost."
@@ -77,17 +109,15 @@ def _format_notes(report: BillReport) -> Iterator[str]:
         tokens = count_things(report.double_counted_tokens, "token")
         yield f"Double counting would have added {format_money(report.double_counted_cost)} ({tokens})."
     yield f"Prices: {', then '.join(report.basis.price_sources)}, at the rates of each request's date."
-    if total.not_exact:
-        yield "\nNot exact:"
-        for reason, requests, cost in report.list_reasons():
-            amount = "not in the cost" if cost is None else format_money(cost)
-            yield f"  {reason} ({count_things(requests, 'request')}, {amount})"
-            yield f"      {reason.remedy[0].upper()}{reason.remedy[1:]}."
-            suggestions = report.list_suggestions(reason)
-            for line in "\n".join(suggestions[:SUGGESTIONS_SHOWN]).split("\n") if suggestions else ():
-                yield f"        {make_printable(line)}"
-            if len(suggestions) > SUGGESTIONS_SHOWN:
-                yield "        # --format json lists the others."
-    if report.unpriced:
-        yield ""
-        yield from describe_unpriced(report)
+
+
+def _format_reasons(report: BillReport) -> Iterator[str]:
+    for reason, requests, cost in report.list_reasons():
+        amount = "not in the cost" if cost is None else format_money(cost)
+        yield from wrap_text(f"  {reason} ({count_things(requests, 'request')}, {amount})")
+        yield from wrap_text(f"      {reason.remedy[0].upper()}{reason.remedy[1:]}.")
+        suggestions = report.list_suggestions(reason)  # they are to be copied, and so are not wrapped
+        for line in "\n".join(suggestions[:SUGGESTIONS_SHOWN]).split("\n") if suggestions else ():
+            yield f"        {make_printable(line)}"
+        if len(suggestions) > SUGGESTIONS_SHOWN:
+            yield "        # --format json lists the others."

@@ -1,0 +1,51 @@
+"""Counts dollars for the metrics, at the report's prices. Only a gateway with a metrics port loads this."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from ..config.printable import NO_NAME, make_printable
+from ..config.settings import Settings
+from ..config.tenants import read_tenants
+from ..prices.book import PriceBook
+from ..prices.price_file import read_prices
+from ..records.metrics import OTHERS, Metrics
+from ..records.record import Record
+from ..records.tenants import find_tenant
+
+# Callers choose both labels. The tenants of --tenants are the operator's, and come on top.
+TENANT_LIMIT, MODEL_LIMIT, SERIES_LIMIT = 200, 100, 5000
+
+
+class _Labels:
+    def __init__(self, limit: int, reserved: Iterable[str] = ()) -> None:
+        self._names = set(reserved)
+        self._limit = limit + len(self._names)
+
+    def choose(self, name: str) -> str:
+        if len(self._names) < self._limit:
+            self._names.add(name)
+        return make_printable(name) if name in self._names else OTHERS
+
+
+class SpendCounter:
+    def __init__(self, settings: Settings) -> None:
+        self._book = PriceBook(read_prices(settings.prices) if settings.prices else None)
+        self._tenants = read_tenants(settings.tenants) if settings.tenants else {}
+        self._tenant_labels = _Labels(TENANT_LIMIT, [NO_NAME, *self._tenants.values()])
+        self._model_labels = _Labels(MODEL_LIMIT)
+        self._dollars: dict[tuple[str, str], float] = defaultdict(float)
+
+    def add_to(self, metrics: Metrics) -> None:
+        metrics.billing_consumers.append(self._take)
+        meaning = "What requests cost, as far as was known when each ended."
+        metrics.add_counters("cost_dollars", meaning, ["tenant", "model"], self._dollars)
+
+    def _take(self, record: Record) -> None:
+        if not (record.charges or record.stated_cost):
+            return  # such a request can name any model, and finding a new name's price is the slow part
+        for cost in self._book.price(record):
+            if cost.amount:
+                tenant = self._tenant_labels.choose(find_tenant(record, self._tenants) or NO_NAME)
+                labels = tenant, self._model_labels.choose(cost.tariff.name or NO_NAME)
+                has_room = labels in self._dollars or len(self._dollars) < SERIES_LIMIT
+                self._dollars[labels if has_room else (OTHERS, OTHERS)] += float(cost.amount)
