@@ -27,6 +27,10 @@ services:
       UGW_ANTHROPIC_UPSTREAM: ${UGW_ANTHROPIC_UPSTREAM:-}
       UGW_OPENAI_UPSTREAM: ${UGW_OPENAI_UPSTREAM:-}
       UGW_TENANT_HEADER: ${UGW_TENANT_HEADER:-}
+      UGW_TAG_HEADER: ${UGW_TAG_HEADER:-}
+      # Files in ./shapes, by their paths under /etc/usage-gateway. `report` takes the same variables.
+      UGW_PRICES: ${UGW_PRICES:-}
+      UGW_TENANTS: ${UGW_TENANTS:-}
       UGW_LEDGER: ${UGW_LEDGER:-}
       UGW_MEASURE_KEY: ${UGW_MEASURE_KEY:-}
       UGW_MEASURE_DOLLARS: ${UGW_MEASURE_DOLLARS:-}

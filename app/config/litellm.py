@@ -52,7 +52,9 @@ def _read_entries(text: str) -> Iterator[_Entry]:
     while (space := _SPACE.match(text, position)) and space.end() < len(text):
         try:
             answer, position = decoder.raw_decode(text, space.end())
-            yield from msgspec.convert(answer if isinstance(answer, list) else [answer], list[_Entry])
+            yield from msgspec.convert(
+                answer if isinstance(answer, list) else [answer], list[_Entry], strict=False
+            )
         except json.JSONDecodeError as error:
             raise ValueError(f"line {error.lineno}: the JSON is broken or cut short ({error.msg})") from None
         except msgspec.ValidationError:

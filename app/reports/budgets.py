@@ -20,7 +20,7 @@ IDLE_NAMED = 10
 _DECORATION = re.compile(r"us\$|usd|[$\s'\u2019]", re.IGNORECASE)
 _COMMA_GROUPS = re.compile(r"[1-9]\d{0,2}(,\d{2,3})*,\d{3}(\.\d*)?")
 _POINT_GROUPS = re.compile(r"[1-9]\d{0,2}(\.\d{3})+(,\d*)?")
-_PLAIN = re.compile(r"\+?(\d{1,12}\.?|\d{0,12}\.\d{1,20})(e\+?0?\d)?", re.IGNORECASE)
+_PLAIN = re.compile(r"\+?(\d{1,12}\.?|\d{0,12}\.\d{1,20})(e[+-]?0?\d)?", re.IGNORECASE)
 
 
 @dataclass
@@ -67,7 +67,7 @@ class Budgets:
         """A misspelled tenant would never be over."""
         if idle := [make_printable(one.tenant) for one in self if not one.requests]:
             others = f" and {len(idle) - IDLE_NAMED:,} more" if len(idle) > IDLE_NAMED else ""
-            yield f"These tenants of --budgets had no request: {', '.join(idle[:IDLE_NAMED])}{others}."
+            yield f"These tenants of --budgets had no request: {'; '.join(idle[:IDLE_NAMED])}{others}."
 
 
 def read_budgets(path: Path, only_tenants: Collection[str] = ()) -> Budgets:
@@ -86,6 +86,9 @@ def _parse(text: str) -> list[Budget]:
         budget = Budget(tenant, _parse_dollars(cell, f"line {line}: the budget {cell!r:.40}"))
         if budgets.setdefault(_fold(tenant), budget).dollars != budget.dollars:
             raise ValueError(f"line {line}: an earlier line gives {tenant:.40} another budget")
+    # A spreadsheet's last row may be the sum of the others.
+    if (total := budgets.get("total")) and 2 * total.dollars == sum(one.dollars for one in budgets.values()):
+        del budgets["total"]
     return list(budgets.values())
 
 
@@ -95,7 +98,9 @@ def _parse_dollars(cell: str, subject: str) -> Decimal:
         text = text.replace(",", "")
     elif _POINT_GROUPS.fullmatch(text):
         if text.count(".") == 1 and "," not in text:
-            raise ValueError(f"{subject} can be read in two ways; write {text.replace('.', '')} or {text}0")
+            raise ValueError(
+                f"{subject} can be read in two ways; write {text.replace('.', '')} for thousands, or cents as 1.50"
+            )
         text = text.replace(".", "")
     if not _PLAIN.fullmatch(text := text.replace(",", ".")):
         raise ValueError(f"{subject} is not an amount of dollars, such as 1500 or 99.50")

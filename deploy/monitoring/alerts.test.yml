@@ -211,3 +211,55 @@ tests:
             exp_annotations:
               summary: "Routes left unmarked: 2."
               description: Their requests are not exact. Run `usage-gateway shapes`, which says why and what to do.
+
+  - name: spend jumps, but not at the start of a working day, by a few dollars, or with no history
+    interval: 10m
+    input_series:
+      # $6 an hour for two days, and then $60.
+      - series: 'usage_gateway_cost_dollars_total{job="g", tenant="runaway", model="m"}'
+        values: 0+1x288 298+10x12
+      - series: 'usage_gateway_cost_dollars_total{job="g", tenant="new", model="m"}'
+        values: _x288 0+5x13
+      # $60 an hour on the first day, nothing on the second, and $90 an hour on the third.
+      - series: 'usage_gateway_cost_dollars_total{job="g", tenant="weekdays", model="m"}'
+        values: 0+10x48 480x239 495+15x12
+      - series: 'usage_gateway_cost_dollars_total{job="g", tenant="small", model="m"}'
+        values: 0x288 1+1x12
+      - series: 'usage_gateway_cost_dollars_total{job="installed today", tenant="a", model="m"}'
+        values: _x288 0+10x13
+    alert_rule_test:
+      - {alertname: UsageGatewaySpendJump, eval_time: 48h}
+      - alertname: UsageGatewaySpendJump
+        eval_time: 49h30m
+        exp_alerts:
+          - exp_labels: {job: g, tenant: runaway, severity: warning}
+            exp_annotations:
+              summary: runaway spent $60.00 in an hour, over twice its dearest hour of the week.
+              description: &drill Run `usage-gateway report --where tenant=NAME --by session --top 10`.
+          - exp_labels: {job: g, tenant: new, severity: warning}
+            exp_annotations:
+              summary: new spent $30.00 in an hour, over twice its dearest hour of the week.
+              description: *drill
+
+  - name: the hit rate falls from 90% to 10%, but a quiet model and one that never cached do not count
+    interval: 5m
+    input_series:
+      - series: 'usage_gateway_tokens_total{job="g", model="broken", bucket="cache_read"}'
+        values: 0+900000x48 43300000+100000x24
+      - series: 'usage_gateway_tokens_total{job="g", model="broken", bucket="cache_creation"}'
+        values: 0+100000x48 5700000+900000x24
+      - series: 'usage_gateway_tokens_total{job="g", model="broken", bucket="output"}'
+        values: 0+500000x73
+      - {series: 'usage_gateway_tokens_total{job="g", model="quiet", bucket="cache_read"}', values: 0+900x48 43200x24}
+      - {series: 'usage_gateway_tokens_total{job="g", model="quiet", bucket="input"}', values: 0+100x73}
+      - {series: 'usage_gateway_tokens_total{job="g", model="uncached", bucket="cache_read"}', values: 0x73}
+      - {series: 'usage_gateway_tokens_total{job="g", model="uncached", bucket="input"}', values: 0+900000x73}
+    alert_rule_test:
+      - {alertname: UsageGatewayCacheHitRateFalling, eval_time: 4h}
+      - alertname: UsageGatewayCacheHitRateFalling
+        eval_time: 5h10m
+        exp_alerts:
+          - exp_labels: {job: g, model: broken, severity: warning}
+            exp_annotations:
+              summary: The cache hit rate of broken fell to 10%.
+              description: Run `usage-gateway cache`, which says what the misses cost and why.

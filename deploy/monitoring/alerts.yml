@@ -106,3 +106,35 @@ groups:
         annotations:
           summary: "Routes left unmarked: {{ $value }}."
           description: Their requests are not exact. Run `usage-gateway shapes`, which says why and what to do.
+
+      # Against the dearest hour of the week before, so that neither a morning nor a Monday is a jump.
+      # A new tenant is held against nothing spent, once the metric has a day of history.
+      - alert: UsageGatewaySpendJump
+        expr: |
+          sum by (job, tenant) (increase(usage_gateway_cost_dollars_total[1h])) > 10
+          and on (job) last_over_time(usage_gateway_cost_dollars_total[6d] offset 1d)
+          unless
+          sum by (job, tenant) (increase(usage_gateway_cost_dollars_total[1h]))
+          <= 2 * max_over_time(sum by (job, tenant) (increase(usage_gateway_cost_dollars_total[1h]))[7d:1h] offset 3h)
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.tenant }} spent ${{ $value | printf \"%.2f\" }} in an hour, over twice its dearest hour of the week."
+          description: Run `usage-gateway report --where tenant=NAME --by session --top 10`.
+
+      # The hit rate is the share of prompt tokens that were read from the cache.
+      # A few cold prompts in a quiet hour say nothing, nor does a model that hardly uses the cache.
+      - alert: UsageGatewayCacheHitRateFalling
+        expr: |
+          sum by (job, model) (rate(usage_gateway_tokens_total{bucket="cache_read"}[1h]))
+          / sum by (job, model) (rate(usage_gateway_tokens_total{bucket!="output"}[1h]))
+          <
+          sum by (job, model) (rate(usage_gateway_tokens_total{bucket="cache_read"}[1d] offset 1h))
+          / sum by (job, model) (rate(usage_gateway_tokens_total{bucket!="output"}[1d] offset 1h))
+          - 0.2
+          and sum by (job, model) (increase(usage_gateway_tokens_total{bucket!="output"}[1h])) > 1e6
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The cache hit rate of {{ $labels.model }} fell to {{ $value | humanizePercentage }}."
+          description: Run `usage-gateway cache`, which says what the misses cost and why.

@@ -3,6 +3,7 @@ image:
   tag: "1.2"
   pullSecrets: [{name: registry}]
 tenantHeader: x-tenant
+tagHeaders: [x-feature, x-environment]
 preStopSeconds: 20
 drainSeconds: 900
 autoscaling: {enabled: true}

@@ -1,3 +1,4 @@
+from base64 import b64decode
 from importlib.metadata import version
 from pathlib import Path
 
@@ -62,6 +63,24 @@ def test_new_shapes_roll_the_pods(shapes):
     assert after["ConfigMap"]["data"]["shapes.json"] == shapes.read_text()
     assert find_pod(before["StatefulSet"]) != find_pod(after["StatefulSet"])
     assert before == render()
+
+
+def test_tags_prices_and_tenants_reach_the_gateway_and_new_ones_roll_the_pods(everything, tmp_path):
+    files = {
+        "prices": b"[models.house]\nmultiplier = 0.5\n",
+        "tenants": "key_hash;tenant\r\n1;Café".encode("cp1252"),
+    }
+    for name, content in files.items():
+        (tmp_path / name).write_bytes(content)
+    flags = [*everything, *(f"--set-file={name}={tmp_path / name}" for name in files)]
+    objects = render(*flags)
+    env, stored = read_environment(objects["StatefulSet"]), objects["ConfigMap"]["binaryData"]
+    assert env["UGW_TAG_HEADER"] == "x-feature,x-environment"
+    for name, content in files.items():
+        path = env[f"UGW_{name.upper()}"].removeprefix("/etc/usage-gateway/")
+        assert b64decode(stored[path]) == content
+    (tmp_path / "tenants").write_text("other")
+    assert find_pod(render(*flags)["StatefulSet"]) != find_pod(objects["StatefulSet"])
 
 
 def test_an_upgrade_leaves_the_count_to_the_autoscaler(everything):

@@ -74,6 +74,15 @@ def test_ports_are_on_loopback_and_mounts_exist():
         assert all(Path(one["source"]).exists() for one in service["volumes"] if one["type"] == "bind")
 
 
+def test_tags_prices_and_tenants_pass_through():
+    given = {
+        "UGW_TAG_HEADER": "x-a,x-b",
+        "UGW_PRICES": "/etc/usage-gateway/p",
+        "UGW_TENANTS": "/etc/usage-gateway/t",
+    }
+    assert given.items() <= read_services(**given)["gateway"]["environment"].items()
+
+
 def test_the_grace_period_covers_the_drain():
     grace = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]["gateway"]["stop_grace_period"]
     drain = Settings.model_fields["drain_timeout"].default

@@ -10,13 +10,13 @@ from usage_gateway.cli.main import COMMANDS, main
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
 FLAG = re.compile(r"--[a-z][a-z-]*")
-# The page on which a reader looks up each command's flags.
+# The pages on which a reader looks up each command's flags.
 REFERENCES = {
     "serve": "settings.md",
     "demo": "settings.md",
     "measure": "measuring.md",
     "shapes": "measuring.md",
-    "report": "billing.md",
+    "report": "billing.md drilling-down.md",
     "ledger": "ledger.md",
 }
 
@@ -53,5 +53,6 @@ def test_each_flag_is_on_its_commands_page(command, capsys):
     with pytest.raises(SystemExit):
         main([*command.split(), "--help"])
     flags = set(re.findall(rf"^  ({FLAG.pattern})", capsys.readouterr().out, re.MULTILINE))
-    documented = set(FLAG.findall(read_prose(ROOT / "docs" / REFERENCES[command.split()[0]])))
+    pages = REFERENCES[command.split()[0]].split()
+    documented = {flag for page in pages for flag in FLAG.findall(read_prose(ROOT / "docs" / page))}
     assert flags and not flags - documented

@@ -9,6 +9,11 @@ upstream: ""
 anthropicUpstream: ""
 openaiUpstream: ""
 tenantHeader: ""
+tagHeaders: [] # such as [x-feature, x-environment]
+
+# The texts of these files, for the metric of dollars and for a `report` run in a pod.
+prices: "" # --set-file prices=prices.toml
+tenants: "" # --set-file tenants=tenants.csv
 
 # With a key for the upstream, the gateway measures by itself. Its probes are paid requests.
 measure:

@@ -5,3 +5,13 @@ metadata:
   labels: {{- include "gateway.labels" . | nindent 4 }}
 data:
   shapes.json: {{ toJson .Values.shapes }}
+{{- if or .Values.prices .Values.tenants }}
+# As bytes, since a spreadsheet may not have saved UTF-8.
+binaryData:
+  {{- with .Values.prices }}
+  prices.toml: {{ b64enc . | quote }}
+  {{- end }}
+  {{- with .Values.tenants }}
+  tenants: {{ b64enc . | quote }}
+  {{- end }}
+{{- end }}

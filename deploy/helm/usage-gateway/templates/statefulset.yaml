@@ -21,6 +21,10 @@ spec:
       annotations:
         # New shapes change the pod template. The rollout then stops at the first pod if the file is bad.
         checksum/shapes: {{ sha256sum .Values.shapes | quote }}
+        {{- if or .Values.prices .Values.tenants }}
+        # The gateway reads these only when it starts.
+        checksum/billing: {{ print .Values.prices .Values.tenants | sha256sum | quote }}
+        {{- end }}
         prometheus.io/scrape: "true"
         prometheus.io/port: "9464"
         {{- range $name, $value := .Values.podAnnotations }}
@@ -47,6 +51,13 @@ spec:
             - {name: UGW_ANTHROPIC_UPSTREAM, value: {{ quote .Values.anthropicUpstream }}}
             - {name: UGW_OPENAI_UPSTREAM, value: {{ quote .Values.openaiUpstream }}}
             - {name: UGW_TENANT_HEADER, value: {{ quote .Values.tenantHeader }}}
+            - {name: UGW_TAG_HEADER, value: {{ join "," .Values.tagHeaders | quote }}}
+            {{- if .Values.prices }}
+            - {name: UGW_PRICES, value: /etc/usage-gateway/prices.toml}
+            {{- end }}
+            {{- if .Values.tenants }}
+            - {name: UGW_TENANTS, value: /etc/usage-gateway/tenants}
+            {{- end }}
             - {name: UGW_DRAIN_TIMEOUT, value: "{{ int .Values.drainSeconds }}"}
             - {name: UGW_METRICS_PORT, value: "9464"}
             - {name: UGW_BUFFER_MIB, value: "{{ int .Values.bufferMib }}"}
