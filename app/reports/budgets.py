@@ -98,9 +98,8 @@ def _parse_dollars(cell: str, subject: str) -> Decimal:
         text = text.replace(",", "")
     elif _POINT_GROUPS.fullmatch(text):
         if text.count(".") == 1 and "," not in text:
-            raise ValueError(
-                f"{subject} can be read in two ways; write {text.replace('.', '')} for thousands, or cents as 1.50"
-            )
+            remedy = f"write {text.replace('.', '')} for thousands, or cents as 1.50"
+            raise ValueError(f"{subject} can be read in two ways; {remedy}")
         text = text.replace(".", "")
     if not _PLAIN.fullmatch(text := text.replace(",", ".")):
         raise ValueError(f"{subject} is not an amount of dollars, such as 1500 or 99.50")

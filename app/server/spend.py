@@ -14,6 +14,7 @@ from ..records.tenants import find_tenant
 
 # Callers choose both labels. The tenants of --tenants are the operator's, and come on top.
 TENANT_LIMIT, MODEL_LIMIT, SERIES_LIMIT = 200, 100, 5000
+RECORDS_FOR_A_BOOK = 10_000  # a book remembers rates by terms that callers choose, such as the tier
 
 
 class _Labels:
@@ -30,6 +31,7 @@ class _Labels:
 class SpendCounter:
     def __init__(self, settings: Settings) -> None:
         self._book = PriceBook(read_prices(settings.prices) if settings.prices else None)
+        self._priced = 0
         self._tenants = read_tenants(settings.tenants) if settings.tenants else {}
         self._tenant_labels = _Labels(TENANT_LIMIT, [NO_NAME, *self._tenants.values()])
         self._model_labels = _Labels(MODEL_LIMIT)
@@ -43,6 +45,9 @@ class SpendCounter:
     def _take(self, record: Record) -> None:
         if not (record.charges or record.stated_cost):
             return  # such a request can name any model, and finding a new name's price is the slow part
+        self._priced += 1
+        if not self._priced % RECORDS_FOR_A_BOOK:
+            self._book = PriceBook(self._book.own)
         for cost in self._book.price(record):
             if cost.amount:
                 tenant = self._tenant_labels.choose(find_tenant(record, self._tenants) or NO_NAME)

@@ -78,3 +78,13 @@ def test_the_pairs_of_labels_are_bounded_too(monkeypatch):
     monkeypatch.setattr(spend, "SERIES_LIMIT", 2)
     dollars = count_dollars([build_record(tenant=name, charges=FIVE_DOLLARS) for name in "abcda"])
     assert dollars == {("a", OPUS): 10, ("b", OPUS): 5, ("(other)", "(other)"): 10}
+
+
+def test_terms_that_callers_invent_are_not_remembered_for_ever(monkeypatch, tmp_path):
+    (tmp_path / "prices").write_text(f'[models.house]\nlike = "{OPUS}"')
+    monkeypatch.setattr(spend, "RECORDS_FOR_A_BOOK", 3)
+    books, make_book = [], spend.PriceBook
+    monkeypatch.setattr(spend, "PriceBook", lambda own: books.append(make_book(own)) or books[-1])
+    records = [build_record(charges=(Charge("house", 10**6, 0, 0, 0, speed=f"s{n}"),)) for n in range(10)]
+    assert sum(count_dollars(records, prices=tmp_path / "prices").values()) == 50
+    assert max(len(tariff._rates) for book in books for tariff in book._tariffs.values()) == 3
