@@ -9,7 +9,7 @@ from typing import NamedTuple, TextIO
 from ...config.printable import make_printable
 from ..inquiry import Basis
 from .data import Figures, defuse, describe_for_csv, write_csv_rows, write_json_rows
-from .grid import Line, format_grid
+from .grid import Line, format_grid, wrap_text
 from .templates import render_page
 
 _is_number = re.compile(r"-?[\d.]+").fullmatch
@@ -61,7 +61,9 @@ class Sheet:
             yield ""
         headlines = (f"{one.label}: {one.figure} {one.detail}." for one in self.headlines)
         for text in chain(headlines, self.notes):
-            yield from map(make_printable, text.split("\n"))
+            yield from (
+                map(make_printable, text.split("\n")) if "\n" in text else wrap_text(make_printable(text))
+            )
 
 
 def _flatten(figures: Figures, prefix: str = "") -> Iterator[tuple[str, object]]:

@@ -1,7 +1,5 @@
 """Reads a page of an admin API, or a console's CSV, into items by their time."""
 
-import csv
-import io
 import json
 import re
 from collections.abc import Iterator
@@ -12,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from ...config.user_tables import find_table
 from ..period import DAY
 from .rows import ReportRow, read_local_days
 from .vendor import BilledItem, Report, Vendor
@@ -86,23 +85,18 @@ def fill_from_csv(page: Page, text: str, vendor: Vendor) -> Page:
 
 
 def _list_rows(text: str, vendor: Vendor) -> Iterator[tuple[int, ReportRow]]:
-    for delimiter in ",;\t|":
-        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-        header: list[str] = []
-        try:
-            for cells in reader:
-                names = [re.sub(r"[\s-]+", "_", cell.strip("\ufeff ").lower()) for cell in cells]
-                if vendor.day_column in names:  # files that were joined repeat their header
-                    header = names
-                elif header and not re.match(r"$|#|(grand_|sub)?total", next(filter(None, names), "")):
-                    if any(names[len(header) :]) or any(header[len(names) :]):
-                        raise csv.Error(f"the header has {len(header)} cells, and this line {len(names)}")
-                    yield reader.line_num, ReportRow(dict(zip(header, cells, strict=False)))
-        except csv.Error as error:
-            raise ValueError(f"line {reader.line_num}: {error}") from None
-        if header:
-            return
-    raise ValueError(f"it is neither JSON nor a CSV of {vendor.name}'s, with the column {vendor.day_column}")
+    if not (table := find_table(text, [vendor.day_column])):
+        raise ValueError(
+            f"it is neither JSON nor a CSV of {vendor.name}'s, with the column {vendor.day_column}"
+        )
+    header, rows = table
+    for line, cells in rows:
+        if not re.match(r"#|(grand.|sub)?total", next(filter(None, cells)), re.IGNORECASE):
+            if any(cells[len(header) :]) or any(header[len(cells) :]):
+                raise ValueError(
+                    f"line {line}: the header has {len(header)} cells, and this line {len(cells)}"
+                )
+            yield line, ReportRow(dict(zip(header, cells, strict=False)))
 
 
 def _flatten(result: dict[str, Any]) -> dict[str, Any]:
