@@ -8,6 +8,7 @@ from importlib import import_module
 from importlib.metadata import version
 from typing import NamedTuple, NoReturn
 
+from ..config.cache import CacheSettings
 from ..config.demo import DemoSettings
 from ..config.errors import SetupError
 from ..config.fields import EnvironmentSettings
@@ -33,6 +34,7 @@ COMMANDS = (
     Command("measure", "find out how an upstream counts", MeasureSettings),
     Command("shapes", "show which routes are marked, and why not", ShapesSettings),
     Command("report", "price the ledger: a month's bill", ReportSettings),
+    Command("cache", "say what prompt-cache misses cost, and why", CacheSettings),
     Command("demo", "see it work, with no key", DemoSettings),
     Command("ledger backup", "copy a SQLite ledger, also while it is in use", BackupSettings),
     Command("ledger export", "print the records as JSON lines", ExportSettings),

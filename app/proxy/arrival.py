@@ -45,7 +45,7 @@ def note_arrival(
         method=method,
         path=clip(path) or "",
         endpoint=name_endpoint(method, twin),
-        key_hash=_hash_key(headers, _VENDORS_KEY_HEADERS.get(upstream_host, _KEY_HEADERS)),
+        key_hash=sha256(key).hexdigest()[:12] if (key := find_key(headers, upstream_host)) else None,
         tenant=clip(decode(headers, tenant_header)) if tenant_header else None,
         session=find_text(headers, _SESSION_HEADERS),
         outcome=choose_outcome(kind, Outcome.ERROR),
@@ -63,13 +63,13 @@ def find_text(headers: dict[bytes, bytes], names: tuple[bytes, ...]) -> str | No
     return None
 
 
-def _hash_key(headers: dict[bytes, bytes], names: tuple[bytes, ...]) -> str | None:
-    """The same key gives the same hash under any header."""
-    for name in names:
+def find_key(headers: dict[bytes, bytes], upstream_host: bytes) -> bytes | None:
+    """The caller's key, which is the same under any header."""
+    for name in _VENDORS_KEY_HEADERS.get(upstream_host, _KEY_HEADERS):
         if value := headers.get(name):
             value = value.partition(b", ")[0]  # of a repeated header, servers read the first
             scheme, _, credential = value.partition(b" ")
             is_scheme = (name == b"authorization" and credential) or scheme.lower() == b"bearer"
             if key := (credential if is_scheme else value).strip():
-                return sha256(key).hexdigest()[:12]
+                return key
     return None

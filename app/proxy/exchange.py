@@ -16,8 +16,8 @@ from ..records.record import Record
 from ..usage.filters import read_mode
 from ..wire.messages import build_request, get_headers
 from . import headers
-from .apis import CHAT, COSTS_NOTHING, RequestKind, choose_api, find_twin
-from .arrival import note_arrival
+from .apis import CHAT, COSTS_NOTHING, OTHER, RequestKind, choose_api, find_twin
+from .arrival import find_key, note_arrival
 from .failures import Failure, GatewayError, explain
 from .gateway import Gateway
 from .memory import Lease
@@ -49,7 +49,8 @@ class Exchange:
         host = self.upstream.host if self.upstream else b""
         self.arrival = note_arrival(scope["method"], scope["path"], self.headers, host, gateway.tenant_header)
         self.watchdog = gateway.watchdogs.start()
-        self.upload = Upload(receive, self.watchdog, Lease(gateway.memory))
+        key = None if self.arrival.record.endpoint == OTHER else find_key(self.headers, host)
+        self.upload = Upload(receive, self.watchdog, Lease(gateway.memory), key)
         self.reply = Reply(send)
 
     async def run(self) -> None:

@@ -39,6 +39,7 @@ def record_opening(arrival: Arrival, upstream: Upstream | None, requested: Reque
         upstream=upstream.url if upstream else None,
         model=clip(requested.model),
         asked=requested.asked,
+        fingerprints=requested.fingerprints,
         request_bytes=requested.body_bytes or None,
         thinking=requested.thinking if arrival.kind is RequestKind.MESSAGE else None,
     )

@@ -19,13 +19,15 @@ _UNREAD = Requested()
 
 
 class Upload(httpx.AsyncByteStream):
-    def __init__(self, receive: Receive, watchdog: Watchdog, lease: Lease) -> None:
+    def __init__(self, receive: Receive, watchdog: Watchdog, lease: Lease, key: bytes | None) -> None:
+        """With the caller's `key`, it takes the prompt's fingerprints."""
         self.requested = _UNREAD  # known once the whole body has passed
         self.is_received = False
         self.has_added_stream_usage = False
         self._receive = receive
         self._watchdog = watchdog
         self._lease = lease
+        self._key = key
         self._copy: BodyCopy | None = None
         self._unsent = b""
 
@@ -41,7 +43,7 @@ class Upload(httpx.AsyncByteStream):
                 if not self._lease.resize(len(body)):
                     raise _explain_no_room(len(body))
         self._unsent = body
-        self.requested = read_request(body, is_messages=is_messages)
+        self.requested = read_request(body, is_messages=is_messages, key=self._key)
 
     async def read_start(self, *, names_model: bool) -> None:
         """The rest of the body is passed on as it comes."""
@@ -83,7 +85,7 @@ class Upload(httpx.AsyncByteStream):
             if not copy.is_whole:  # the model's name is not worth a refusal
                 self.release()
             elif self.is_received:
-                self.requested = read_request(copy.take(), is_messages=False)
+                self.requested = read_request(copy.take(), is_messages=False, key=self._key)
         return chunk
 
     async def _read_chunk(self) -> bytes:

@@ -21,6 +21,7 @@ from .documents import (
     read_string,
     read_value,
 )
+from .fingerprints import Prompt, take_fingerprints
 
 TOOLS_LIMIT = 4 * 1024 * 1024
 _OPTIONS_LIMIT = 1024
@@ -63,12 +64,9 @@ _match_rest_of_block = re.compile(
 _find_media = re.compile(rb'"data"\s*:\s*"[^"]*+').finditer
 
 
-class _RequestFields(msgspec.Struct, gc=False):
+class _RequestFields(Prompt, gc=False):
     model: Raw = ABSENT
     thinking: Raw = ABSENT
-    tools: Raw = ABSENT
-    system: Raw = ABSENT
-    messages: Raw = ABSENT
     cache_control: Raw = ABSENT
     stream: Raw = ABSENT
     stream_options: Raw = ABSENT
@@ -100,10 +98,11 @@ class Requested(msgspec.Struct, frozen=True, gc=False):
     cacheable_bytes: int = 0
     body_bytes: int = 0
     asked: Asked | None = None
+    fingerprints: str | None = None
 
 
-def read_request(body: bytes | bytearray, *, is_messages: bool = True) -> Requested:
-    """A compressed or broken body names no model. The upstream judges it."""
+def read_request(body: bytes | bytearray, *, is_messages: bool = True, key: bytes | None = None) -> Requested:
+    """A compressed or broken body names no model. The upstream judges it. `key` is the caller's."""
     try:
         request = read_fields(_REQUEST, body, "the request")
     except Unreadable:
@@ -115,10 +114,16 @@ def read_request(body: bytes | bytearray, *, is_messages: bool = True) -> Reques
     tools = _list_server_tools(request.tools) if is_set(request.tools) else []
     features += tools
     asked = _read_asked(request, body, tools)
+    fingerprints = take_fingerprints(request, body, key, _has_breakpoint(body)) if key else None
     if not is_messages:
-        return Requested(model, False, tuple(features), 0, 0, len(body), asked)
+        return Requested(model, False, tuple(features), 0, 0, len(body), asked, fingerprints)
     thinks = is_set(request.thinking) and read_object(request.thinking).get("type") != "disabled"
-    return Requested(model, thinks, tuple(features), *_measure_prompt(request, body), len(body), asked)
+    sizes = _measure_prompt(request, body)
+    return Requested(model, thinks, tuple(features), *sizes, len(body), asked, fingerprints)
+
+
+def _has_breakpoint(body: bytes | bytearray) -> bool:
+    return body.rfind(_BREAKPOINT) >= 0 and _find_last_breakpoint(memoryview(body)) > 0
 
 
 def _read_asked(request: _RequestFields, body: bytes | bytearray, tools: list[str]) -> Asked | None:

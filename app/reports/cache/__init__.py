@@ -1,0 +1,1 @@
+"""What prompt-cache misses cost, and why."""

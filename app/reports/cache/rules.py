@@ -1,0 +1,46 @@
+"""How each maker's prompt cache behaves."""
+
+import re
+from datetime import timedelta
+from functools import lru_cache
+from typing import NamedTuple
+
+from ...prices.book import Cost
+from ...prices.names import find_common_name, find_maker
+from ...records.record import Record
+
+USUAL_MINIMUM = 1024
+# The shortest prompt that each model caches. The first pattern that matches holds.
+_MINIMUMS = {
+    r"claude-(opus-4-[56]|haiku-4-5)": 4096,
+    r"claude-(opus-4-7|3-.*haiku)": 2048,
+    r"claude-(opus-5|fable|mythos-5|\w+-5-[5-9])": 512,
+}
+
+
+class CacheRules(NamedTuple):
+    needs_breakpoint: bool
+    lifetime: timedelta  # from the start of the last request that used the prefix
+    long_lifetime: timedelta | None  # for a higher price of writes
+
+
+ANTHROPIC = CacheRules(True, timedelta(minutes=5), timedelta(hours=1))
+OPENAI = CacheRules(False, timedelta(minutes=30), timedelta(hours=12))  # the models that bill writes
+OTHERS = CacheRules(False, timedelta(minutes=5), None)  # they may keep a prefix longer, and promise nothing
+
+
+def find_rules(record: Record, cost: Cost) -> tuple[CacheRules, int]:
+    """With the model's minimum of tokens."""
+    listing, rates = cost.tariff.listing, cost.rates
+    maker, minimum = _look_up(listing.model.id if listing else cost.tariff.name)
+    bills_writes = rates is not None and rates.write > rates.input
+    if maker == "anthropic" or (not maker and bills_writes and record.endpoint == "/v1/messages"):
+        return ANTHROPIC, minimum
+    return OPENAI if maker == "openai" and bills_writes else OTHERS, minimum
+
+
+@lru_cache(maxsize=1024)
+def _look_up(model: str) -> tuple[str | None, int]:
+    name = find_common_name(model)
+    minimums = (tokens for pattern, tokens in _MINIMUMS.items() if re.match(pattern, name))
+    return find_maker(name), next(minimums, USUAL_MINIMUM)

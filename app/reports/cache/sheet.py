@@ -1,0 +1,128 @@
+"""The answer of `cache`: one loop over the scan, and its table."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from datetime import timedelta
+from decimal import Decimal
+
+from ...config.cache import CacheSettings
+from ...prices.book import Cost
+from ...usage.charges import Certainty
+from ..formats.data import Figures
+from ..formats.grid import Line
+from ..formats.sheet import Headline, Sheet, SheetRow
+from ..formats.text import count_things, format_decimal, format_money, format_share
+from ..grouping import Grouping, RowKey, make_grouping
+from ..inquiry import Inquiry, ShowProgress, open_inquiry
+from .advice import OMISSIONS, advise, get_heading
+from .misses import Cause, MissFinder, Omission
+from .sums import NO_LOSS, CacheRow
+
+LOOK_BACK = timedelta(days=1)  # for the conversations that began before the period
+
+
+def build_sheet(settings: CacheSettings, show_progress: ShowProgress | None = None) -> Sheet:
+    grouping = make_grouping(settings)
+    with open_inquiry(settings, show_progress) as inquiry:
+        rows, total = _add_up(inquiry, grouping)
+    inquiry.basis.notices += grouping.list_notices()
+    keys = sorted(rows, key=lambda key: (-rows[key].lost_cost, key))[: settings.top]
+    if len(keys) < len(rows):
+        inquiry.basis.notices.append(f"Shown are {len(keys):,} of {len(rows):,} rows. The total has all.")
+    causes = [cause for cause in Cause if cause in total.losses]
+    figures = ("requests", "hit rate", "cost", *map(get_heading, causes), "lost")
+    return Sheet(
+        "Prompt cache",
+        inquiry.basis,
+        Line(settings.groupings, figures, "what to change"),
+        [_make_row(key, rows[key], causes) for key in keys],
+        _make_row((), total, causes),
+        _make_headlines(total),
+        [*_list_notes(total)],
+    )
+
+
+def _add_up(inquiry: Inquiry, grouping: Grouping) -> tuple[dict[RowKey, CacheRow], CacheRow]:
+    rows, total, finder = defaultdict[RowKey, CacheRow](CacheRow), CacheRow(), MissFinder()
+    start = inquiry.basis.period.start
+    for record in inquiry.scan(since=start - LOOK_BACK):
+        if record.endpoint == "other" or record.certainty is Certainty.FREE:
+            continue
+        costs = inquiry.book.price(record)
+        finding = finder.examine(record, costs)
+        if record.started_at < start or not (costs := [one for one in costs if grouping.admits(record, one)]):
+            continue
+        total.add(finding, costs)
+        by_row: dict[RowKey, list[Cost]] = {}
+        for cost in costs:
+            by_row.setdefault(grouping.make_key(record, cost), []).append(cost)
+        for key, own in by_row.items():
+            rows[key].add(finding, own)
+    if (memory := finder.conversations.shortest_memory) < LOOK_BACK:
+        inquiry.basis.notices.append(
+            "There were too many requests to remember: a miss after a pause of over"
+            f" {count_things(memory // timedelta(minutes=1), 'minute')} may be missing."
+        )
+    return rows, total
+
+
+def _make_row(key: RowKey, row: CacheRow, causes: list[Cause]) -> SheetRow:
+    advice = advise(row.list_causes()[0], row.long_lifetime_saving) if row.losses else ""
+    by_cause = (format_money(row.losses[cause].cost) if cause in row.losses else "-" for cause in causes)
+    amounts = [format_money(row.cost), *by_cause, format_money(row.lost_cost)]
+    figures = (f"{row.requests:,}", _format_hit_rate(row), *(amounts if row.requests else "-" * len(amounts)))
+    omitted = sum(row.omissions.values())
+    note = advice or (f"{count_things(omitted, 'request')} not examined" if omitted else "")
+    return SheetRow(Line(key, figures, note), _describe(row, advice))
+
+
+def _describe(row: CacheRow, advice: str) -> Figures:
+    losses, saving = ((cause, row.losses.get(cause, NO_LOSS)) for cause in Cause), row.long_lifetime_saving
+    return {
+        "requests": row.requests,
+        "prompt_tokens": row.prompt_tokens,
+        "cache_read_input_tokens": row.read_tokens,
+        "hit_rate": round(row.read_tokens / row.prompt_tokens, 6) if row.prompt_tokens else None,
+        "cost": format_decimal(row.cost),
+        "lost_cost": format_decimal(row.lost_cost),
+        "causes": {
+            cause.value: {"requests": loss.requests, "tokens": loss.tokens, "cost": format_decimal(loss.cost)}
+            for cause, loss in losses
+        },
+        "long_lifetime_saving": None if saving is None else format_decimal(saving),
+        "advice": advice or None,
+        "unpriced_misses": row.unpriced_misses,
+        "estimated_misses": row.estimated_misses,
+        "left_out": {omission.value: row.omissions.get(omission, 0) for omission in Omission},
+    }
+
+
+def _format_hit_rate(row: CacheRow) -> str:
+    return format_share(Decimal(row.read_tokens), Decimal(row.prompt_tokens))
+
+
+def _make_headlines(total: CacheRow) -> list[Headline]:
+    if not total.requests:
+        return []
+    share = f" ({format_share(total.lost_cost, total.cost)})" if total.cost else ""
+    misses = sum(loss.requests for loss in total.losses.values())
+    return [
+        Headline("Lost to misses", format_money(total.lost_cost), f"of {format_money(total.cost)}{share}"),
+        Headline(
+            "Hit rate", _format_hit_rate(total), f"of {count_things(total.prompt_tokens, 'prompt token')}"
+        ),
+        Headline("Misses", f"{misses:,}", f"in {count_things(total.requests, 'request')}"),
+    ]
+
+
+def _list_notes(total: CacheRow) -> Iterator[str]:
+    for cause in total.list_causes():
+        loss, advice = total.losses[cause], advise(cause, total.long_lifetime_saving)
+        yield f"{cause}: {format_money(loss.cost)} in {count_things(loss.requests, 'request')}. {advice}"
+    for text, requests in (
+        *((OMISSIONS[omission], total.omissions.get(omission)) for omission in Omission),
+        ("Missed at $0, since they have no price or ran under a plan", total.unpriced_misses),
+        ("Missed at an estimated price (`report` says why)", total.estimated_misses),
+    ):
+        if requests:
+            yield f"{text}: {count_things(requests, 'request')}."
