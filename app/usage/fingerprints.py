@@ -93,7 +93,7 @@ def take_fingerprints(
         if response_id := read_string(prompt.previous_response_id):
             first, last, answered = "", "", digest_response_id(response_id)
         elif is_set(prompt.conversation):  # the vendor holds its messages
-            first = last = answered = _digest(key, [prompt.conversation], 8)
+            first, last, answered = _digest(key, [prompt.conversation], 8), "", ""
         elif messages:
             first = _digest(key, [b"first", *_read_message(messages[0])], 8)
             last, answered = (

@@ -124,7 +124,7 @@ class Backend:
 
     def _count(self, model, request, cache):
         parts = ("tools", "toolConfig", "system", "instructions", "messages", "input")
-        blocks = [*_read_blocks([request.get(part) for part in parts]), FRAMING]
+        blocks = [*read_blocks([request.get(part) for part in parts]), FRAMING]
         written, read = cache.use(model, blocks)
         written *= self.has_writes
         size = sum(len(block.tokens) for block in blocks)
@@ -146,23 +146,23 @@ def _refuse(status, message):
     return JSONResponse({"type": "error", "error": {"type": "api_error", "message": message}}, status)
 
 
-def _read_blocks(content):
+def read_blocks(content):
     match content:
         case str():
             yield Block(content.split())
         case list():
             for item in content:
-                yield from _read_blocks(item)
+                yield from read_blocks(item)
         case dict():
             labels = ("type", "role", "cache_control", "cachePoint")
-            yield from _read_blocks([value for key, value in content.items() if key not in labels])
+            yield from read_blocks([value for key, value in content.items() if key not in labels])
             if content.get("cache_control") or content.get("cachePoint"):
                 yield Block([], True)
 
 
 def _choose_tool(request):
     conversation = [request.get("messages"), request.get("input")]
-    words = " ".join(token for block in _read_blocks(conversation) for token in block.tokens)
+    words = " ".join(token for block in read_blocks(conversation) for token in block.tokens)
     wanted = re.search(r"CALL (\w+) (\{.*?\})", words)
     offered = json.dumps([request.get("tools"), request.get("toolConfig")])
     has_result = re.search(r'"(tool_result|tool_call_id|toolResult|call_id)"', json.dumps(conversation))

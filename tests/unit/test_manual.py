@@ -17,6 +17,7 @@ REFERENCES = {
     "measure": "measuring.md",
     "shapes": "measuring.md",
     "report": "billing.md",
+    "cache": "caching.md",
     "ledger": "ledger.md",
 }
 

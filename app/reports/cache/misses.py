@@ -104,7 +104,7 @@ class MissFinder:
         return Finding(None, miss, _weigh_long_lifetime(turn, expired, cost, rules))
 
     def _has_route_counted(self, record: Record, cost: Cost) -> bool:
-        """Until a route has reported a read or a write, its zeros may be a layer's, in place of the counts."""
+        """Until a route has reported a read or a write, a layer may be putting zeros in their place."""
         route = (record.upstream, record.deployment, cost.tariff.name, record.endpoint, record.mode)
         if _count_cached(cost.call):
             if len(self._routes_with_counts) >= _ROUTES_KEPT:
