@@ -34,7 +34,7 @@ def check(data):
 
 
 def _check_request(body):
-    requested = read_request(body)
+    requested = read_request(body, key=b"key")
     assert 0 <= requested.cacheable_bytes <= requested.prompt_bytes <= len(body)
     if changed := ask_for_stream_usage(body):
         said, got = _parse(body), _parse(changed)

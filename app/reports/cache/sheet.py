@@ -14,7 +14,7 @@ from ..formats.sheet import Headline, Sheet, SheetRow
 from ..formats.text import count_things, format_decimal, format_money, format_share
 from ..grouping import Grouping, RowKey, make_grouping
 from ..inquiry import Inquiry, ShowProgress, open_inquiry
-from .advice import OMISSIONS, advise, get_heading
+from .advice import OMISSIONS, advise
 from .misses import Cause, MissFinder, Omission
 from .sums import NO_LOSS, CacheRow
 
@@ -24,25 +24,25 @@ LOOK_BACK = timedelta(days=1)  # for the conversations that began before the per
 def build_sheet(settings: CacheSettings, show_progress: ShowProgress | None = None) -> Sheet:
     grouping = make_grouping(settings)
     with open_inquiry(settings, show_progress) as inquiry:
-        rows, total = _add_up(inquiry, grouping)
+        rows, total = _add_up(inquiry, grouping, settings.top if "request" in settings.by else None)
     inquiry.basis.notices += grouping.list_notices()
-    keys = sorted(rows, key=lambda key: (-rows[key].lost_cost, key))[: settings.top]
-    if len(keys) < len(rows):
-        inquiry.basis.notices.append(f"Shown are {len(keys):,} of {len(rows):,} rows. The total has all.")
-    causes = [cause for cause in Cause if cause in total.losses]
-    figures = ("requests", "hit rate", "cost", *map(get_heading, causes), "lost")
+    if settings.top:
+        inquiry.basis.notices.append("--top keeps the rows that lost most. The total has every row.")
     return Sheet(
         "Prompt cache",
         inquiry.basis,
-        Line(settings.groupings, figures, "what to change"),
-        [_make_row(key, rows[key], causes) for key in keys],
-        _make_row((), total, causes),
+        Line(settings.groupings, ("requests", "hit rate", "cost", "lost"), "why, and what to change"),
+        [_make_row(key, row) for key, row in _rank(rows)[: settings.top]],
+        _make_row((), total),
         _make_headlines(total),
         [*_list_notes(total)],
     )
 
 
-def _add_up(inquiry: Inquiry, grouping: Grouping) -> tuple[dict[RowKey, CacheRow], CacheRow]:
+def _add_up(
+    inquiry: Inquiry, grouping: Grouping, keep: int | None
+) -> tuple[dict[RowKey, CacheRow], CacheRow]:
+    """If each row is one request, only the `keep` dearest need stay in memory."""
     rows, total, finder = defaultdict[RowKey, CacheRow](CacheRow), CacheRow(), MissFinder()
     start = inquiry.basis.period.start
     for record in inquiry.scan(since=start - LOOK_BACK):
@@ -58,6 +58,8 @@ def _add_up(inquiry: Inquiry, grouping: Grouping) -> tuple[dict[RowKey, CacheRow
             by_row.setdefault(grouping.make_key(record, cost), []).append(cost)
         for key, own in by_row.items():
             rows[key].add(finding, own)
+        if keep and len(rows) > 2 * keep:
+            rows = defaultdict(CacheRow, _rank(rows)[:keep])
     if (memory := finder.conversations.shortest_memory) < LOOK_BACK:
         inquiry.basis.notices.append(
             "There were too many requests to remember: a miss after a pause of over"
@@ -66,17 +68,28 @@ def _add_up(inquiry: Inquiry, grouping: Grouping) -> tuple[dict[RowKey, CacheRow
     return rows, total
 
 
-def _make_row(key: RowKey, row: CacheRow, causes: list[Cause]) -> SheetRow:
-    advice = advise(row.list_causes()[0], row.long_lifetime_saving) if row.losses else ""
-    by_cause = (format_money(row.losses[cause].cost) if cause in row.losses else "-" for cause in causes)
-    amounts = [format_money(row.cost), *by_cause, format_money(row.lost_cost)]
-    figures = (f"{row.requests:,}", _format_hit_rate(row), *(amounts if row.requests else "-" * len(amounts)))
-    omitted = sum(row.omissions.values())
-    note = advice or (f"{count_things(omitted, 'request')} not examined" if omitted else "")
-    return SheetRow(Line(key, figures, note), _describe(row, advice))
+def _rank(rows: dict[RowKey, CacheRow]) -> list[tuple[RowKey, CacheRow]]:
+    return sorted(rows.items(), key=lambda item: (-item[1].lost_cost, item[0]))
 
 
-def _describe(row: CacheRow, advice: str) -> Figures:
+def _make_row(key: RowKey, row: CacheRow) -> SheetRow:
+    causes, saving = row.list_causes(), row.long_lifetime_saving
+    advice = advise(causes[0], saving) if causes else None
+    if causes:
+        note = (
+            ", ".join(f"{cause} {format_money(row.losses[cause].cost)}" for cause in causes) + f". {advice}"
+        )
+        note += f" {advise(Cause.EXPIRED, saving)}" if saving and causes[0] is not Cause.EXPIRED else ""
+    else:
+        omitted = sum(row.omissions.values())
+        note = f"{count_things(omitted, 'request')} not examined." if omitted else ""
+    amounts = (format_money(amount) if row.requests else "-" for amount in (row.cost, row.lost_cost))
+    return SheetRow(
+        Line(key, (f"{row.requests:,}", _format_hit_rate(row), *amounts), note), _describe(row, advice)
+    )
+
+
+def _describe(row: CacheRow, advice: str | None) -> Figures:
     losses, saving = ((cause, row.losses.get(cause, NO_LOSS)) for cause in Cause), row.long_lifetime_saving
     return {
         "requests": row.requests,
@@ -90,7 +103,7 @@ def _describe(row: CacheRow, advice: str) -> Figures:
             for cause, loss in losses
         },
         "long_lifetime_saving": None if saving is None else format_decimal(saving),
-        "advice": advice or None,
+        "advice": advice,
         "unpriced_misses": row.unpriced_misses,
         "estimated_misses": row.estimated_misses,
         "left_out": {omission.value: row.omissions.get(omission, 0) for omission in Omission},
@@ -117,12 +130,12 @@ def _make_headlines(total: CacheRow) -> list[Headline]:
 
 def _list_notes(total: CacheRow) -> Iterator[str]:
     for cause in total.list_causes():
-        loss, advice = total.losses[cause], advise(cause, total.long_lifetime_saving)
+        loss, advice = total.losses[cause], advise(cause, total.long_lifetime_saving, "over all rows")
         yield f"{cause}: {format_money(loss.cost)} in {count_things(loss.requests, 'request')}. {advice}"
     for text, requests in (
         *((OMISSIONS[omission], total.omissions.get(omission)) for omission in Omission),
         ("Missed at $0, since they have no price or ran under a plan", total.unpriced_misses),
-        ("Missed at an estimated price (`report` says why)", total.estimated_misses),
+        ("Missed at an estimated price (the report says why)", total.estimated_misses),
     ):
         if requests:
             yield f"{text}: {count_things(requests, 'request')}."

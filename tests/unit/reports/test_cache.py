@@ -174,6 +174,12 @@ def test_the_longer_lifetime_is_weighed_against_every_write(ask, minute, others,
     assert advice in row["advice"]
 
 
+def test_a_row_lists_its_causes_advises_on_the_dearest_and_weighs_the_lifetime(render):
+    small = send("z", (3, 2000, 0)), send("z y", (3, 2000, 0), 30)
+    row = render([send("a", COLD), send("a b", MISSED, tools="b"), *small], "table").splitlines()[4]
+    assert "tools_changed $0.58, expired $0.01. Send the same tools" in row and "cost $0.75 more" in row
+
+
 @pytest.mark.parametrize(
     "other",
     [
@@ -276,6 +282,7 @@ def test_top_keeps_the_rows_that_lost_most_and_the_whole_total(ask):
     report = ask(*records, by="tenant", top=2)
     assert [*pick(report, "lost_cost").items()] == [("bots", "0.575"), ("chat", "0.023")]
     assert report["total"]["lost_cost"] == "0.6095"
+    assert [row["request"] for row in ask(*records, by="request", top=1)["rows"]] == [records[3].id]
 
 
 def test_it_forgets_the_oldest_conversations_and_says_so(ask, monkeypatch):
