@@ -97,7 +97,7 @@ def take_fingerprints(
         elif messages:
             first = _digest(key, [b"first", *_read_message(messages[0])], 8)
             last, answered = (
-                _digest(key, [b"%d" % at, *_read_message(messages[at])], 6) if at >= 0 else ""
+                _digest(key, [b"%d" % at, *_read_message(messages[at])], 5) if at >= 0 else ""
                 for at in (len(messages) - 1, _find_answered(messages))
             )
         else:
@@ -106,7 +106,7 @@ def take_fingerprints(
         return None
     is_explicit = read_object(prompt.prompt_cache_options).get("mode") == "explicit"
     has_breakpoint = has_cache_control or (is_explicit and _MARKER_NAMES[1] in body)
-    start = _digest(key, tools, 5), _digest(key, system, 5)
+    start = _digest(key, tools, 4), _digest(key, system, 4)
     return str(Fingerprints(*start, first, last, answered, len(messages), has_breakpoint, is_explicit))
 
 
@@ -116,6 +116,7 @@ def digest_response_id(response_id: str) -> str:
 
 
 def _digest(key: bytes, pieces: list[Raw | bytes], length: int) -> str:
+    """Few characters will do for what is only compared within one conversation."""
     return b2a_base64(hmac.digest(key, b"\0".join(pieces), "sha256"))[:length].decode() if pieces else ""
 
 

@@ -118,7 +118,7 @@ def test_only_the_key_itself_gives_the_same_fingerprints():
     for guess in (digest.digest(), digest.hexdigest().encode(), digest.hexdigest()[:12].encode()):
         assert not set(take(guess, **request)[:5]) & set(own[:5])
     assert take(None, **request) is None
-    assert len(str(take(**request | {"messages": [HELLO, ANSWER] * 400} | MARK))) <= 41
+    assert len(str(take(**request | {"messages": [HELLO, ANSWER] * 400} | MARK))) <= 36
 
 
 def test_a_body_of_countless_values_is_not_taken_apart():
@@ -137,7 +137,7 @@ MEMBERS = ["tools", "system", "instructions", "messages", "input", "previous_res
 @given(st.dictionaries(st.sampled_from([*MEMBERS, "prompt_cache_options"]), VALUES))
 def test_any_body_gives_fingerprints_that_read_back_or_none(request):
     written = read_request(json.dumps(request).encode(), key=KEY).fingerprints
-    assert written is None or (str(Fingerprints.parse(written)) == written and len(written) <= 41)
+    assert written is None or (str(Fingerprints.parse(written)) == written and len(written) <= 36)
 
 
 @pytest.mark.anyio
