@@ -1,35 +1,26 @@
 """`usage-gateway demo`. Every figure that it prints comes from a request that it makes."""
 
 import asyncio
-import io
 import json
 import os
 import signal
-import tempfile
 import threading
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 from queue import SimpleQueue
-from textwrap import indent
 from typing import Any
 
 import httpx
 
 from ..config.demo import DemoSettings
-from ..config.report import ReportSettings
 from ..config.settings import Settings
 from ..demo.background import run_app, run_server
 from ..demo.simulator import Simulator
-from ..ledger.opening import open_database
-from ..ledger.records import store_records
 from ..measuring.probes.driver import Job, list_routes, run_job
 from ..measuring.probes.sender import ProbeSender
 from ..proxy.apis import CHAT, MESSAGES, RESPONSES
 from ..records.log import format_line
 from ..records.record import Record
-from ..reports.build import build_report
-from ..reports.formats.table import write_table
 from ..server.app import create_app, create_gateway
 from ..shapes.catalog import Catalog
 from ..shapes.model import Shape
@@ -38,6 +29,7 @@ from ..usage.buckets import COUNTS, INPUT, MARKER_KEY, TOTAL, Usage, format_inpu
 from ..usage.sse import Framer, read_data
 from ..wire.server import Server
 from ..wire.transport import UpstreamTransport
+from .demo_money import show_money
 from .terminal import format_table, say
 
 MODEL, UNMEASURED_MODEL = "claude-opus-4-8", "unmeasured-model"
@@ -79,7 +71,8 @@ def run(settings: DemoSettings) -> int:
         with httpx.Client(base_url=url, trust_env=False) as client:
             _show_messages(client, recorder)
             _show_openai(client, recorder)
-        _show_report(recorder.kept)
+            _talk_with_a_clock(client, recorder)
+        show_money(recorder.kept, MODEL)
         if settings.keep:
             recorder.is_printing = True
             _wait_for_user(url, upstream)
@@ -136,21 +129,13 @@ def _show_openai(client: httpx.Client, recorder: _Recorder) -> None:
     say(format_table(rows, "   ") + "\n")
 
 
-def _show_report(records: list[Record]) -> None:
-    say(f"4. Priced those requests, as `usage-gateway report` does. Both models have {MODEL}'s list price.\n")
-    with tempfile.TemporaryDirectory() as folder:
-        ledger, prices = Path(folder, "ledger.db"), Path(folder, "prices.toml")
-        prices.write_text(
-            "".join(f'[models.{name}]\nlike = "{MODEL}"\n' for name in (MODEL, UNMEASURED_MODEL))
-        )
-        with open_database(ledger, "create") as database:
-            store_records(database, records)
-        # Built this way, the settings take nothing from the user's variables.
-        settings = ReportSettings.model_construct(
-            ledger=str(ledger), prices=prices, by=["model"], since=records[0].started_at.date()
-        )
-        write_table(build_report(settings), table := io.StringIO())
-    say(indent(table.getvalue(), "   "))
+def _talk_with_a_clock(client: httpx.Client, recorder: _Recorder) -> None:
+    turns = [{"role": "user", "content": "What time is it?"}]
+    for clock in ("09:41", "09:42"):
+        request = {"model": MODEL, "max_tokens": 16, "system": _build_prefix(clock), "messages": turns}
+        answer = client.post(MESSAGES, json=request, headers={"x-api-key": "demo"}).raise_for_status()
+        turns += [{"role": "assistant", "content": answer.json()["content"]}, turns[0]]
+        recorder.records.get()
 
 
 def _build_prefix(first_word: str) -> list[dict[str, Any]]:

@@ -52,7 +52,9 @@ def note_arrival(
         method=method,
         path=clip(path) or "",
         endpoint=name_endpoint(method, twin),
-        key_hash=_hash_key(headers, _VENDORS_KEY_HEADERS.get(upstream_host, _KEY_HEADERS)),
+        key_hash=sha256(key).hexdigest()[:KEY_HASH_LENGTH]
+        if (key := find_key(headers, upstream_host))
+        else None,
         tenant=_read_tenant(headers, tenant_header) if tenant_header else None,
         tags=_read_tags(headers, tag_headers) if tag_headers else None,
         session=find_text(headers, _SESSION_HEADERS),
@@ -81,13 +83,13 @@ def _read_tags(headers: dict[bytes, bytes], names: Sequence[bytes]) -> dict[str,
     return {name.decode(): value for name in names if (value := clip(decode(headers, name)))} or None
 
 
-def _hash_key(headers: dict[bytes, bytes], names: tuple[bytes, ...]) -> str | None:
-    """The same key gives the same hash under any header."""
-    for name in names:
+def find_key(headers: dict[bytes, bytes], upstream_host: bytes) -> bytes | None:
+    """The caller's key, which is the same under any header."""
+    for name in _VENDORS_KEY_HEADERS.get(upstream_host, _KEY_HEADERS):
         if value := headers.get(name):
             value = value.partition(b", ")[0]  # of a repeated header, servers read the first
             scheme, _, credential = value.partition(b" ")
             is_scheme = (name == b"authorization" and credential) or scheme.lower() == b"bearer"
             if key := (credential if is_scheme else value).strip():
-                return sha256(key).hexdigest()[:KEY_HASH_LENGTH]
+                return key
     return None

@@ -18,6 +18,7 @@ REFERENCES = {
     "shapes": "measuring.md",
     "report": "billing.md drilling-down.md",
     "reconcile": "reconciling.md",
+    "cache": "caching.md",
     "ledger": "ledger.md",
 }
 
