@@ -35,6 +35,7 @@ from tests.support.wire import MARKER, MODEL
 from usage_gateway.config.settings import Settings
 from usage_gateway.server.notices import UnmarkedRoutes
 from usage_gateway.shapes.model import Shape
+from usage_gateway.usage.fingerprints import Fingerprints
 from usage_gateway.usage.verdicts import Outcome
 
 COLD = wire.usage("19357/19349/-")
@@ -159,6 +160,7 @@ def test_the_log_and_the_metrics_tell_one_story(upstream):
         assert re.fullmatch(r"\d{4}-\d\d-\d\dT[\d:.]+Z", time)
         assert datetime.fromisoformat(started_at) <= datetime.fromisoformat(time)
         assert re.fullmatch(r"[0-9a-f]{32}", marked.pop("id"))
+        assert Fingerprints.parse(marked.pop("fingerprints")).length == 1
         assert marked == {
             "method": "POST",
             "path": MESSAGES,
@@ -198,7 +200,6 @@ def test_the_log_and_the_metrics_tell_one_story(upstream):
             "unpriced_parts": [],
             "batch_files": None,
             "tags": None,
-            "fingerprints": None,
         }
         assert (no_usage["outcome"], no_usage["usage"], no_usage["complete"]) == ("passthrough", None, True)
         assert (left["outcome"], left["usage"], left["complete"], left["upstream_usage"]) == (
