@@ -27,10 +27,13 @@ def is_header_value(value: str) -> bool:
     return value.isascii() and value.isprintable()
 
 
+def strip_quotes(text: str) -> str:
+    """Docker's --env-file keeps them."""
+    return text[1:-1] if len(text) > 2 and text[0] == text[-1] and text[0] in "'\"" else text
+
+
 def read_secret(variable: str) -> SecretStr | None:
-    key = os.environ.get(variable, "").strip()
-    if len(key) > 2 and key[0] == key[-1] and key[0] in "'\"":  # Docker's --env-file keeps quotes
-        key = key[1:-1]
+    key = strip_quotes(os.environ.get(variable, "").strip())
     return SecretStr(key) if key else None
 
 

@@ -11,7 +11,7 @@ from urllib.parse import parse_qsl, quote, unquote, urlencode
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from .errors import SetupError
-from .fields import EnvironmentSettings
+from .fields import EnvironmentSettings, strip_quotes
 
 OFF = "off"
 POSITIONAL = object()  # marks a list that is given as words after the command, with no flag
@@ -76,8 +76,7 @@ def _escape(text: str) -> str:
 
 
 def _clean(text: str) -> str:
-    if len(text) > 2 and text[0] == text[-1] and text[0] in "'\"":  # Docker's --env-file keeps quotes
-        text = text[1:-1]
+    text = strip_quotes(text)
     if may_hold_password(text):
         _parse_url(text)
     return OFF if text.lower() == OFF else text
@@ -115,7 +114,7 @@ def _read_moment(value: Any) -> datetime:
 
 
 def _check_file_name(name: str) -> str:
-    if "://" in name or "password=" in name:
+    if may_hold_password(name) and not os.path.exists(name):
         raise ValueError("expected a file; a ledger's URL goes after --ledger")
     return name
 

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, 
 from pydantic_settings import NoDecode
 
 from .errors import SetupError
-from .fields import HEADER_NAME, BudgetSettings, RootUrl, UserPath, is_header_value
+from .fields import HEADER_NAME, BudgetSettings, RootUrl, UserPath, is_header_value, read_secret
 from .ledger import LedgerSettings
 
 
@@ -96,8 +96,8 @@ class MeasureSettings(BudgetSettings, LedgerSettings):
             ("ANTHROPIC_API_KEY", "x-api-key", ""),
             ("ANTHROPIC_AUTH_TOKEN", "authorization", "Bearer "),
         ):
-            if secret := os.environ.get(variable, "").strip():
-                if not is_header_value(secret):
+            if found := read_secret(variable):
+                if not is_header_value(secret := found.get_secret_value()):
                     raise SetupError(f"{variable} holds a character that can't go in a header")
                 headers[name] = prefix + secret
         for name, _, value in (header.partition(":") for header in self.header):

@@ -2,7 +2,7 @@
 
 import re
 from functools import cached_property
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
@@ -19,6 +19,7 @@ from .fields import (
     split_list,
 )
 from .ledger import OFF, LedgerSettings
+from .urls import DEFAULT_PORTS
 
 MEASURE_KEY = "UGW_MEASURE_KEY"  # it has no flag, since every user of a machine can read a command line
 LOOPBACK = ("127.0.0.1", "localhost")
@@ -37,10 +38,6 @@ def _check_recorded_header(name: str) -> str:
             "that header looks like a credential, which must not be logged; key_hash tells keys apart"
         )
     return name.lower()
-
-
-def _split_prefixes(value: Any) -> Any:
-    return split_list(value) if isinstance(value, str) else value
 
 
 def _clean_prefix(prefix: str) -> str:
@@ -85,7 +82,7 @@ class Settings(BudgetSettings, LedgerSettings):
     tenants: UserPath | None = Field(
         None, title="FILE", description="the tenant of each key for that metric, as for `report`"
     )
-    pass_path: Annotated[list[PathPrefix], NoDecode, BeforeValidator(_split_prefixes)] = Field(
+    pass_path: Annotated[list[PathPrefix], NoDecode, BeforeValidator(split_list)] = Field(
         [],
         title="PREFIX",
         description="also forward the paths under this to --upstream; / for all; repeat for more",
@@ -124,7 +121,8 @@ class Settings(BudgetSettings, LedgerSettings):
             raise ValueError("no upstream: give --upstream, --anthropic-upstream or --openai-upstream")
         names = {self.host, *(LOOPBACK if self.host in (*LOOPBACK, "0.0.0.0") else ())}
         for url in filter(None, (self.anthropic_url, self.openai_url)):
-            if urlsplit(url).hostname in names and urlsplit(url).port == self.port:
+            parts = urlsplit(url)
+            if parts.hostname in names and (parts.port or DEFAULT_PORTS[parts.scheme]) == self.port:
                 raise ValueError(f"the upstream {url} is this gateway's own address; choose another --port")
         if self.pass_path and not self.upstream:
             raise ValueError("--pass-path forwards to --upstream, which is not given")

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from ..records.clock import SECOND_US, to_microseconds
+from ..records.record import Record
 from ..shapes.known import ShapeStatus
 from .database import Database
-from .records import delete_records, read_pages
+from .records import delete_records, read_pages, read_stored_responses
 from .stored_responses import StoredResponses
 
 PAUSE_SECONDS = 0.002  # longer than a gateway waits between its attempts to get the write lock
@@ -23,10 +24,19 @@ def prune_records(database: Database, before: datetime) -> Iterator[int]:
     for page in read_pages(database, end=before):
         related = stored.read_related(page).items()
         kept = {key for key, own in related if any(one.is_fetch and one.started_at >= before for one in own)}
-        doomed = [one for one in page if stored.find_key(one) not in kept]
+        doomed = [
+            one
+            for one in page
+            if stored.find_key(one) not in kept and not _links_later_fetch(database, one, before)
+        ]
         delete_records(database, doomed)
         yield len(doomed)
         time.sleep(PAUSE_SECONDS)
+
+
+def _links_later_fetch(database: Database, record: Record, before: datetime) -> bool:
+    """A list of batches may be all that says which batch a file belongs to."""
+    return any(one.started_at >= before for one in read_stored_responses(database, record.batch_files or ()))
 
 
 def prune_shapes(database: Database, before: datetime) -> int:

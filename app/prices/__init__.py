@@ -1,5 +1,6 @@
 """From a record to its cost, and how well that is known. Start at `book.py`.
 
-A new seller or premium is a row in `sellers.py`, and a rule that the price list lacks goes in `rates.py`.
+A new seller or premium is a row in `sellers.py`. A rule that the price list lacks goes in `rates.py`, or in
+`asked.py` if only the request shows that it applies.
 The price list is slow to load, so import this late.
 """

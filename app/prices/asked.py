@@ -11,7 +11,7 @@ from ..usage.charges import Charge
 from ..usage.dialects import list_numbers
 from .doubts import Doubt
 from .price_list import Listing
-from .rates import Rates
+from .rates import ZERO, Rates
 
 _WINDOW_FACTORS = {"2h": Decimal("0.7"), "8h": Decimal("0.6")}  # of the tokens' price, at OpenAI
 _OTHER_PAYERS = ("user_profile",)
@@ -20,8 +20,8 @@ _SHORTEST_CACHED_TOKENS = 1024
 # On its maker's own API, an answer shows each use of these tools.
 _OWN_ENDPOINTS = {"anthropic": "/v1/messages", "openai": "/v1/responses"}
 _is_shown_in_answer = re.compile(
-    r"(web_search|web_fetch|tool_search|code_execution|advisor|mcp|file_search|code_interpreter|image_generation)"
-    r"(_(20\d{6}|20\d\d_\d\d_\d\d|preview|options|toolset|tool)\w*)?$|container$"
+    r"(web_search|web_fetch|tool_search|code_execution|advisor|mcp|file_search|code_interpreter"
+    r"|image_generation|shell)(_(20\d{6}|20\d\d_\d\d_\d\d|preview|options|toolset|tool)\w*)?$|container$"
 ).match
 
 
@@ -38,13 +38,13 @@ def fill_in_terms(call: Charge, asked: Asked, record: Record) -> tuple[Charge, b
     return structs.replace(call, **terms), bool(terms)
 
 
-def adjust_rates(rates: Rates, asked: Asked, call: Charge, record: Record, listing: Listing | None) -> Rates:
+def adjust_rates(rates: Rates, asked: Asked, record: Record, listing: Listing | None) -> Rates:
     """For what no answer repeats: a completion window, another payer, and tools that leave no trace."""
     if asked.bill_to in _OTHER_PAYERS:
         rates = rates.scale_all(Decimal(0))
     elif asked.completion_window:
         rates = rates.scale_tokens(_WINDOW_FACTORS.get(asked.completion_window, Decimal(1)))
-    elif not asked.bill_to and all(_is_accounted_for(tool, call, record, listing) for tool in asked.tools):
+    elif not asked.bill_to and all(_is_accounted_for(tool, record, listing) for tool in asked.tools):
         return rates
     return structs.replace(rates, doubt=rates.doubt or Doubt.AS_ASKED)
 
@@ -63,12 +63,20 @@ def may_hide_writes(call: Charge, rates: Rates, record: Record, listing: Listing
     )
 
 
-def _is_accounted_for(tool: str, call: Charge, record: Record, listing: Listing | None) -> bool:
+def price_hidden_writes(call: Charge, rates: Rates, asked: Asked | None) -> Decimal:
+    """What they add. If a long lifetime was asked for, all that was not read is taken as written."""
+    if not (asked and asked.cache_ttl):
+        return ZERO
+    return call.input_tokens * (
+        (rates.write_12h if asked.cache_ttl == "12h" else rates.write_1h) - rates.input
+    )
+
+
+def _is_accounted_for(tool: str, record: Record, listing: Listing | None) -> bool:
     if not _is_shown_in_answer(tool):
         return False
     if tool.startswith("web_search") and any(charge.web_search_requests for charge in record.charges):
-        # This one costs more on the models that don't reason.
-        return not (tool.startswith("web_search_preview") and "gpt-4" in (call.model or ""))
+        return True
     return not listing or _OWN_ENDPOINTS.get(listing.provider, record.endpoint) == record.endpoint
 
 

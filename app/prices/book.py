@@ -11,8 +11,8 @@ from msgspec import Struct, structs
 
 from ..records.record import Record
 from ..usage.batches import BAND_TOKENS
-from ..usage.charges import Certainty, Charge, list_calls
-from .asked import adjust_rates, fill_in_terms, may_hide_writes
+from ..usage.charges import Caveat, Certainty, Charge, list_calls
+from .asked import adjust_rates, fill_in_terms, may_hide_writes, price_hidden_writes
 from .doubts import Doubt
 from .price_file import OwnPrices
 from .price_list import BUNDLED, PriceList
@@ -23,7 +23,7 @@ from .tariffs import Tariff
 
 TARIFFS_KEPT = 20_000  # callers choose the names
 _ROUNDING_SHARE, _ROUNDING_DOLLARS = Decimal("1e-4"), Decimal("1e-9")
-_FINEST_AMOUNT = Decimal("1e-14")
+_FINEST_SCALE = Decimal("1e-8")
 
 
 class Cost(Struct, gc=False):
@@ -31,11 +31,22 @@ class Cost(Struct, gc=False):
 
     call: Charge  # on the terms by which it was priced
     tariff: Tariff
-    rates: Rates | None  # before the tariff's multiplier
+    rates: Rates | None
     amount: Decimal = ZERO
     cache_savings: Decimal = ZERO
     doubt: Doubt | None = None
     subscription_value: Decimal = ZERO  # what it would have cost without its plan
+    scale: Decimal = Decimal(
+        1
+    )  # what was paid for each dollar of `rates`: by a multiplier, a figure or a plan
+    is_under_plan: bool = False
+
+    def rescale(self, factor: Decimal) -> None:
+        self.amount, self.cache_savings, self.scale = (
+            self.amount * factor,
+            self.cache_savings * factor,
+            self.scale * factor,
+        )
 
 
 class PriceBook:
@@ -47,27 +58,27 @@ class PriceBook:
 
     def price(self, record: Record) -> list[Cost]:
         costs = self._price_by_list(record)
-        tariff = costs[-1].tariff
+        tariff, usage = costs[-1].tariff, record.upstream_usage if record.charges else None
         if record.subscription == "plan" or tariff.is_plan:
             for cost in costs:
-                if cost.amount or cost.doubt:
-                    cost.subscription_value, cost.amount, cost.cache_savings = cost.amount, ZERO, ZERO
-                    cost.doubt = Doubt.SUBSCRIPTION
-            return costs
-        usage = record.upstream_usage if record.charges else None
-        if usage and tariff.read_stated_cost and (charged := tariff.read_stated_cost(usage)) is not None:
+                cost.subscription_value, cost.is_under_plan = cost.amount, True
+                cost.doubt = Doubt.SUBSCRIPTION if cost.amount or cost.doubt else None
+                cost.rescale(ZERO)
+        elif usage and tariff.read_stated_cost and (charged := tariff.read_stated_cost(usage)) is not None:
             # OpenRouter does not bill what a vendor charges on the caller's own key, and only reckons it.
-            return _take_figure(costs, charged, Doubt.FIGURE_ALONE if usage.get("is_byok") else None)
-        figure = None if tariff.entry else _read_figure(record)
-        if figure and not _agrees(figure, costs):
-            doubt = Doubt.FIGURE_DIFFERS if all(cost.rates for cost in costs) else Doubt.FIGURE_ALONE
-            if costs[-1].doubt is not Doubt.WRITES_HIDDEN:  # then the layer has left them out too
-                _take_figure(costs, figure, doubt)
+            _take_figure(costs, charged, Doubt.FIGURE_ALONE if usage.get("is_byok") else None)
+        elif not (tariff.entry and _is_all_tokens(record)) and (figure := _read_figure(record)):
+            # A layer that has left out the writes has left them out of its figure too.
+            if not _agrees(figure, costs) and costs[-1].doubt is not Doubt.WRITES_HIDDEN:
+                is_listed = all(cost.rates for cost in costs)
+                _take_figure(costs, figure, Doubt.FIGURE_DIFFERS if is_listed else Doubt.FIGURE_ALONE)
+        else:
+            for cost in costs:
+                if cost.amount and not cost.doubt:
+                    cost.doubt = self._doubt_source(cost.tariff)
         for cost in costs:
-            if cost.amount and not cost.doubt and not figure:
-                cost.doubt = self._doubt_source(cost.tariff)
-            if (multiplier := cost.tariff.multiplier) != 1:
-                cost.amount, cost.cache_savings = cost.amount * multiplier, cost.cache_savings * multiplier
+            if cost.tariff.multiplier != 1:
+                cost.rescale(cost.tariff.multiplier)
         return costs
 
     def note_figure(self, record: Record) -> None:
@@ -108,20 +119,19 @@ class PriceBook:
             is_charged = any(call.buckets) or call.web_search_requests
             return Cost(call, tariff, None, doubt=Doubt.NO_PRICE if is_charged else None)
         if asked and rates is not WAIVED:
-            rates = adjust_rates(rates, asked, call, record, tariff.listing)
+            rates = adjust_rates(rates, asked, record, tariff.listing)
         amount, savings, doubt = rates.apply(call)
         if tariff.source.deployment and may_hide_writes(call, rates, record, tariff.listing):
             doubt = Doubt.WRITES_HIDDEN
+            amount += price_hidden_writes(call, rates, asked)
         elif is_as_asked:
             doubt = doubt or Doubt.AS_ASKED
         elif record.unpriced_parts:
             doubt = doubt or Doubt.UNPRICED_PART
         elif record.subscription:
             doubt = doubt or Doubt.OVERAGE
-        elif call.prompts_up_to and tariff.changes_between(
-            call.prompts_up_to - BAND_TOKENS + 1, call.prompts_up_to
-        ):
-            doubt = doubt or Doubt.LEFT_OUT
+        elif _may_straddle_threshold(call, tariff):
+            doubt = doubt or Doubt.SUMMED
         return Cost(call, tariff, rates, amount, savings, doubt)
 
     def _find_tariff(self, record: Record, call: Charge) -> Tariff:
@@ -148,6 +158,19 @@ class PriceBook:
         source = tariff.source
         agrees = self._agreements.get((source.upstream, source.deployment, source.model))
         return tariff.unconfirmed if agrees is None else None if agrees else Doubt.DEPLOYMENT_DIFFERS
+
+
+def _is_all_tokens(record: Record) -> bool:
+    """Otherwise the operator's rates can't price it, as with an image."""
+    return bool(record.charges) and record.caveat is not Caveat.UNCOUNTED_PART
+
+
+def _may_straddle_threshold(call: Charge, tariff: Tariff) -> bool:
+    """The counts of a batch add up its requests, and those of a search the prompts of its loop."""
+    if call.web_search_requests:
+        return tariff.changes_between(1, call.prompts_up_to or call.buckets.prompt_tokens)
+    top = call.prompts_up_to
+    return top is not None and tariff.changes_between(top - BAND_TOKENS + 1, top)
 
 
 def _read_figure(record: Record) -> Decimal | None:
@@ -180,11 +203,10 @@ def _agrees(figure: Decimal, costs: list[Cost]) -> bool:
     return any(abs(figure + part - amount) <= tolerance for part in (searches, writes, searches + writes))
 
 
-def _take_figure(costs: list[Cost], figure: Decimal, doubt: Doubt | None) -> list[Cost]:
+def _take_figure(costs: list[Cost], figure: Decimal, doubt: Doubt | None) -> None:
     """Shares it among the calls as the list would."""
-    listed, left = sum(cost.amount for cost in costs), figure
-    for cost in costs[:-1]:
-        cost.amount = (figure * cost.amount / listed).quantize(_FINEST_AMOUNT) if listed else ZERO
-        cost.doubt, left = doubt, left - cost.amount
-    costs[-1].amount, costs[-1].doubt = left, doubt
-    return costs
+    listed = sum(cost.amount for cost in costs)
+    for cost in costs:
+        cost.rescale((figure / listed).quantize(_FINEST_SCALE) if listed else ZERO)
+        cost.doubt = doubt
+    costs[-1].amount = figure - sum(cost.amount for cost in costs[:-1])

@@ -24,5 +24,6 @@ class Doubt(StrEnum):
     AS_ASKED = auto()
     WRITES_HIDDEN = auto()
     UNPRICED_PART = auto()
+    SUMMED = auto()
     REFUSAL = auto()
     OVERAGE = auto()

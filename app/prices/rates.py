@@ -7,6 +7,7 @@ from typing import NamedTuple
 from genai_prices.types import ModelPrice, TieredPrices
 from msgspec import Struct, structs
 
+from ..usage.asked import STANDARD_TERMS
 from ..usage.charges import Charge
 from .doubts import Doubt
 from .price_list import Listing
@@ -15,9 +16,9 @@ ZERO = Decimal(0)
 US_MULTIPLIER = Decimal("1.1")
 WRITE_12H_MULTIPLIER = Decimal("2.5")  # of the input rate, at OpenAI
 DEEPSEEK_WEEKENDS_SINCE = datetime(2026, 8, 23, tzinfo=UTC)  # they are off-peak all day
-_STANDARD_TIERS = (None, "standard", "default", "auto", "on_demand")
-_STANDARD_SPEEDS = (None, "standard")
-_STANDARD_REGIONS = (None, "global", "not_available")
+# Anthropic bills a refusal that came before any output only in some categories.
+BILLED_REFUSALS = ("bio", "frontier_llm", "reasoning_extraction")
+FREE_REFUSALS = ("cyber", "cryptanalysis", "general_harms")
 _UNCOUNTED_UNITS = ("requests_kcount", "output_reasoning_mtok", "output_citation_mtok")
 
 # Each rate, with the count of a charge that it is for, and its name in the price list.
@@ -108,10 +109,11 @@ def find_rates(listing: Listing, call: Charge, moment: datetime, prompt_tokens: 
         write_12h = write
         gaps.append(("cache_write_12h_tokens", Doubt.CACHE))
     search = choose("search", ZERO, Doubt.LEFT_OUT, -3)
-    if listing.model.id.startswith("gemini-2"):  # one fee for a prompt, however many searches it takes
+    # The first has one fee for a prompt, however many searches it takes. The second's depends on the tool.
+    if listing.model.id.startswith(("gemini-2", "gpt-4")):
         gaps.append(("web_search_requests", Doubt.LIST_WRONG))
     is_us = call.inference_geo == "us" and listing.provider == "anthropic"
-    if not _lists_context(listing, context, moment) or not (is_us or call.inference_geo in _STANDARD_REGIONS):
+    if not _lists_context(listing, context, moment) or not (is_us or call.inference_geo in STANDARD_TERMS):
         doubt = Doubt.CONTEXT
     write_1h, read = choose("write_1h", write, Doubt.CACHE), choose("read", fresh, Doubt.CACHE)
     output = choose("output", ZERO, Doubt.LEFT_OUT)
@@ -119,8 +121,21 @@ def find_rates(listing: Listing, call: Charge, moment: datetime, prompt_tokens: 
     return rates.scale_tokens(US_MULTIPLIER) if is_us else rates
 
 
+def waive_refusal(call: Charge, listing: Listing | None) -> Rates | None:
+    """None if the call that was refused is billed like any other."""
+    if call.output_tokens or call.refusal in BILLED_REFUSALS:
+        return None
+    if call.refusal in FREE_REFUSALS:
+        return WAIVED
+    # A layer can report another vendor's filter as a refusal too.
+    is_claude = (
+        call.refusal != "uncategorized" or "claude" in f"{call.model} {listing and listing.name}".lower()
+    )
+    return structs.replace(WAIVED, doubt=Doubt.REFUSAL) if is_claude else None
+
+
 def has_standard_terms(call: Charge) -> bool:
-    return not _describe_context(call) and call.inference_geo in _STANDARD_REGIONS
+    return not _describe_context(call) and call.inference_geo in STANDARD_TERMS
 
 
 def _describe_context(call: Charge) -> dict[str, str]:
@@ -128,9 +143,9 @@ def _describe_context(call: Charge) -> dict[str, str]:
     context = {}
     if call.service_tier == "batch":
         context["processing"] = "batch"
-    elif call.service_tier not in _STANDARD_TIERS:
+    elif call.service_tier not in STANDARD_TERMS:
         context["service_tier"] = str(call.service_tier)
-    if call.speed not in _STANDARD_SPEEDS:
+    if call.speed not in STANDARD_TERMS:
         context["speed"] = str(call.speed)
     return context
 

@@ -9,6 +9,8 @@ from .tariffs import Tariff
 
 
 def suggest_model(model: str) -> str:
+    if not model:
+        return "# These name no model, so no entry can price them."
     guess = BUNDLED.guess(model)
     return (
         f"{format_heading('models', model)}\n"
@@ -33,6 +35,5 @@ def suggest_sources(tariffs: Collection[Tariff]) -> set[str]:
         if source.upstream and not (source.deployment or tariff.seller or other_makers):
             suggestions.add(f"{format_heading('upstreams', source.upstream)}\n# seller = {quote_toml(maker)}")
         else:
-            like = quote_toml(tariff.listing.name if tariff.listing else "provider/model")
-            suggestions.add(f"{format_heading('models', source.model)}\n# like = {like}\n# multiplier = 1")
+            suggestions.add(f"{format_heading('models', source.model)}\n# multiplier = 1")
     return suggestions

@@ -13,13 +13,10 @@ from .doubts import Doubt
 from .names import find_common_name, is_moving_alias
 from .price_file import Entry, OwnPrices
 from .price_list import Listing, PriceList
-from .rates import UNITS, WAIVED, Rates, find_rates
+from .rates import UNITS, Rates, find_rates, waive_refusal
 from .sellers import STATED_COSTS, WRONGLY_LISTED
 from .sources import Source, find_offer
 
-# Anthropic bills a refusal that came before any output only in some categories.
-BILLED_REFUSALS = ("bio", "frontier_llm", "reasoning_extraction")
-FREE_REFUSALS = ("cyber", "cryptanalysis", "general_harms")
 _FINEST_RATE = Decimal("1e-16")
 _NO_TERMS = Charge(None, 0, 0, 0, 0)
 
@@ -40,8 +37,8 @@ class Tariff:
         is_upstream = not source.deployment and self.unconfirmed is not Doubt.SELLER_UNKNOWN
         self.read_stated_cost = STATED_COSTS.get(self.seller) if is_upstream else None
         self._doubt, self._premium = None, Decimal(1)
-        if listing and not (entry and entry.like):
-            self._doubt = _distrust_listing(source.model, listing)
+        if listing and self.listing and self.listing.name == listing.name:
+            self._doubt = None if entry and entry.like else _distrust_listing(source.model, listing)
             if seller and re.match(seller.premium_models, listing.model.id):
                 self._premium = seller.premium
         # The rates stay the same between these.
@@ -61,19 +58,9 @@ class Tariff:
 
     def get_rates(self, call: Charge, moment: datetime) -> Rates | None:
         """Before any multiplier. None if the call is unpriced. `moment` is in UTC."""
-        if call.refusal and not call.output_tokens and call.refusal not in BILLED_REFUSALS:
-            if call.refusal in FREE_REFUSALS:
-                return WAIVED
-            # A layer can report another vendor's filter as a refusal too.
-            if (
-                call.refusal != "uncategorized"
-                or "claude" in f"{call.model} {self.listing and self.listing.name}".lower()
-            ):
-                return structs.replace(WAIVED, doubt=Doubt.REFUSAL)
-        size = (
-            call.prompts_up_to
-            or call.input_tokens + call.cache_creation_input_tokens + call.cache_read_input_tokens
-        )
+        if call.refusal and (waived := waive_refusal(call, self.listing)):
+            return waived
+        size = call.prompts_up_to or call.buckets.prompt_tokens
         key = (
             call.service_tier,
             call.speed,

@@ -52,7 +52,7 @@ def _filter_uncounted(kind: RequestKind, status: int) -> BodyFilter:
         verdict = Verdict(choose_outcome(kind, Outcome.ERROR), f"the upstream answered {status}")
     if kind in COSTS_NOTHING:
         return Unread(verdict, FREE)
-    if status == 400:
+    if status in (400, 403):
         return BadRequestFilter(verdict)
     if status in LOST_ANSWER_STATUSES:
         return Unread(verdict, MAY_HAVE_WORKED)

@@ -35,7 +35,8 @@ def correct_bill(
         return bill
     if bill is FREE:
         is_blocked = answer.status == 400 and headers.get(GUARDRAILS)
-        return MAY_HAVE_WORKED if is_blocked or read_stated_cost(reading, answer) else bill
+        was_retried = headers.get(RETRIES, b"0") != b"0"
+        return MAY_HAVE_WORKED if is_blocked or was_retried or read_stated_cost(reading, answer) else bill
     if VERSION not in headers or not bill.calls:
         return bill
     if is_repeat():

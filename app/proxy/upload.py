@@ -6,6 +6,7 @@ from typing import cast
 import httpx
 from starlette.types import Receive
 
+from ..usage.asked import UNREAD
 from ..usage.documents import SIZE_LIMIT
 from ..usage.filters import BodyCopy
 from ..usage.request import Requested, ask_for_stream_usage, read_request
@@ -83,6 +84,7 @@ class Upload(httpx.AsyncByteStream):
         if copy := self._copy:
             copy.add(chunk)
             if not copy.is_whole:  # the model's name is not worth a refusal
+                self.requested = Requested(asked=UNREAD)
                 self.release()
             elif self.is_received:
                 self.requested = read_request(copy.take(), is_messages=False, key=self._key)

@@ -271,4 +271,4 @@ def _add_double_counting(report: BillReport, record: Record, costs: list[Cost], 
         return
     report.double_counted_tokens += record.double_counted_tokens
     if cost.rates and cost.amount:
-        report.double_counted_cost += record.double_counted_tokens * cost.rates.input * cost.tariff.multiplier
+        report.double_counted_cost += record.double_counted_tokens * cost.rates.input * cost.scale

@@ -70,15 +70,18 @@ _ADVICE: dict[Caveat | Doubt, _Advice] = {
     ),
     Doubt.AS_ASKED: _Advice(
         "the answer does not confirm a tier, lifetime, tool or payer, so it was priced as the request asked",
-        "a newer layer, or the model's own API, may say",
+        "see the records' `asked`; send requests uncompressed, and upgrade any layer that drops it",
     ),
     Doubt.WRITES_HIDDEN: _Advice(
-        "a layer left out the cache writes, so they were priced as fresh input",
+        "a layer left out the cache writes, so they were priced as input, or as the request asked",
         "upgrade LiteLLM, or call this model on /v1/messages",
     ),
     Doubt.UNPRICED_PART: _Advice(
         "the answer has a count or an item that no rule prices",
         "the records' `unpriced_parts` name it; a newer release may price it",
+    ),
+    Doubt.SUMMED: _Advice(
+        "the counts add up several prompts, which may lie on either side of a rate's threshold", _VENDORS_BILL
     ),
     Doubt.REFUSAL: _Advice(
         "the model refused in a category that is not known to be free or billed, and it was taken as free",

@@ -37,19 +37,15 @@ class UnreportedCosts:
 
     def take(self, record: Record, cost: Cost, key: RowKey) -> None:
         """`cost` is that of its last call."""
-        if not record.request_bytes or record.subscription == "plan" or cost.tariff.is_plan:
+        if not record.request_bytes or cost.is_under_plan:
             return
-        for_output = (
-            cost.call.output_tokens * cost.rates.output * cost.tariff.multiplier if cost.rates else ZERO
-        )
+        for_output = cost.call.output_tokens * cost.rates.output * cost.scale if cost.rates else ZERO
         if record.caveat in CUT:
             sums = self.cut[key, record.model]
             sums.request_bytes += 0 if record.charges else record.request_bytes
             rates = cost.tariff.get_rates(cost.call, record.started_at)
             if rates and not record.charges:
-                sums.for_prompts += (
-                    record.request_bytes // BYTES_PER_TOKEN * rates.input * cost.tariff.multiplier
-                )
+                sums.for_prompts += record.request_bytes // BYTES_PER_TOKEN * rates.input * cost.scale
         elif cost.amount and record.complete:
             sums = self.whole[record.model]
             sums.request_bytes += record.request_bytes

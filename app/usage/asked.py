@@ -2,6 +2,18 @@
 
 from msgspec import Struct
 
+# A tier, a speed or a region that has the usual price.
+STANDARD_TERMS = (
+    None,
+    "auto",
+    "default",
+    "global",
+    "not_available",
+    "on_demand",
+    "standard",
+    "standard_only",
+)
+
 
 class Asked(Struct, frozen=True, omit_defaults=True, gc=False):
     service_tier: str | None = None
@@ -11,3 +23,6 @@ class Asked(Struct, frozen=True, omit_defaults=True, gc=False):
     completion_window: str | None = None
     bill_to: str | None = None
     tools: tuple[str, ...] = ()  # those that the seller runs, and other extras that it bills, by name
+
+
+UNREAD = Asked(tools=("a request that can't be read",))  # it may have asked for anything

@@ -1,12 +1,14 @@
 """Reads what a batch cost from a copy of its results, and which file holds those. No body changes."""
 
+import re
+
 import msgspec
 from msgspec import Raw, structs
 
 from .buckets import EXCLUSIVE, Unreadable
 from .charges import FREE, Bill, Caveat, Certainty, Charge, add_calls
 from .dialects import list_unknown_counts
-from .documents import ABSENT, NAME_LIMIT, Room, is_set, read_fields, read_string, read_value
+from .documents import ABSENT, NAME_LIMIT, Room, is_set, read_fields, read_object, read_string, read_value
 from .filters import BodyCopy, Ending, LastStep, Reading, Step
 from .message_bill import bill_message
 from .message_fields import CODE_RESULT, describe_message, read_message
@@ -16,7 +18,8 @@ from .verdicts import Outcome, Reported, Verdict, apply_treatment, assess
 # Calls are added up only within such a band of prompt sizes, since a long prompt can have other rates.
 BAND_TOKENS = 4000
 GROUPS_LIMIT = 5000
-_ENDED = ("failed", "expired", "cancelled")
+_ENDED = ("completed", "failed", "expired", "cancelled")
+_find_container = re.compile(rb'"container"\s*:\s*\{').search  # an uploaded file costs its time, with no call
 _UNREAD = Bill(Certainty.UNVERIFIED, Caveat.BAD_COUNTS)
 _PASSED = Verdict(Outcome.PASSTHROUGH)
 
@@ -25,6 +28,7 @@ class _Batch(msgspec.Struct, gc=False):
     id: Raw = ABSENT
     status: Raw = ABSENT
     output_file_id: Raw = ABSENT
+    request_counts: Raw = ABSENT
     data: "list[_Batch] | None" = None  # in a list of batches
 
 
@@ -66,7 +70,8 @@ class BatchFilter:
         pairs = ((read_string(one.output_file_id), read_string(one.id)) for one in batch.data or [batch])
         files = {file[:NAME_LIMIT]: batch_id[:NAME_LIMIT] for file, batch_id in pairs if file and batch_id}
         bill = Bill(Certainty.UNKNOWN, Caveat.BATCH_NOT_FETCHED) if self._is_creation else FREE
-        if not self._is_creation and not files and read_string(batch.status) in _ENDED:
+        has_no_result = not files and read_object(batch.request_counts).get("completed") == 0
+        if not self._is_creation and has_no_result and read_string(batch.status) in _ENDED:
             bill = Bill(Certainty.EXACT)  # it ended with no result, so this is all that there is to fetch
         reported = Reported(id=read_string(batch.id), batch_files=files or None)
         return LastStep(b"", Reading(_PASSED, bill, ending is Ending.CLEAN, reported))
@@ -139,17 +144,20 @@ def _bill_line(text: bytearray) -> tuple[Bill, Reported | None]:
     """What the line reports is None if it is no result."""
     try:
         line = read_fields(_LINE, text, "the line")
-        if not is_set(line.custom_id) or not (line.result or line.response or is_set(line.error)):
-            return _UNREAD, None
+    except Unreadable:
+        return _UNREAD, None
+    if not is_set(line.custom_id) or not (line.result or line.response or is_set(line.error)):
+        return _UNREAD, None
+    try:
         if line.response and read_value(line.response.status_code) == 200:
             reading = read_whole_answer(line.response.body)
             return reading.bill, reading.reported
         if not line.result or read_string(line.result.type) != "succeeded":
             return FREE, Reported()
         message = read_message(line.result.message, "the message")
-        reported = describe_message(message, ran_code=text.find(CODE_RESULT) >= 0)
+        reported = describe_message(message, ran_code=CODE_RESULT in text or bool(_find_container(text)))
     except Unreadable:
-        return _UNREAD, None
+        return _UNREAD, Reported()
     # Only Anthropic's own API writes such lines, and layers pass them on as they are.
     verdict = assess(reported, lambda _, counts: apply_treatment(counts, EXCLUSIVE, "a batch"))
     return bill_message(reported, verdict, is_whole=True), reported

@@ -11,12 +11,14 @@ LOST_ANSWER_STATUSES = frozenset({408, 499, 502, 504, *range(520, 529)})
 MAY_HAVE_WORKED = Bill(Certainty.UNKNOWN, Caveat.MAY_HAVE_WORKED)
 READ_BYTES = 16 * 1024
 
-# A guardrail may have judged the model's answer, and Azure bills what its content filter has blocked.
-_names_a_guardrail = re.compile(rb"(?i)guardrail|content.?(?:filter|policy|management)|ResponsibleAI").search
+# A guardrail may have judged the model's answer, and Azure and xAI bill what their filters block.
+_names_a_guardrail = re.compile(
+    rb"(?i)guardrail|content.?(?:filter|policy|management)|ResponsibleAI|usage guidelines"
+).search
 
 
 class BadRequestFilter:
-    """For a 400, which is free unless its text blames a guardrail."""
+    """For a 400 or a 403, which is free unless its text blames a guardrail."""
 
     def __init__(self, verdict: Verdict) -> None:
         self._verdict, self._start = verdict, b""

@@ -69,6 +69,7 @@ class _Item(msgspec.Struct, gc=False):
     type: Raw = ABSENT
     id: Raw = ABSENT
     action: Raw = ABSENT
+    environment: Raw = ABSENT
 
 
 _ITEMS = msgspec.json.Decoder(list[_Item] | _Item)
@@ -127,7 +128,8 @@ class _Facts:
             self._calls.add("unreadable items")
         for place, item in enumerate(items if isinstance(items, list) else [items]):
             kind = (read_string(item.type) or "")[:80]
-            if kind.endswith("_call") and kind not in _FREE_CALLS and len(self._calls) < _CALLS_KEPT:
+            is_free = kind in _FREE_CALLS or get_text(read_value(item.environment), "type") == "local"
+            if kind.endswith("_call") and not is_free and len(self._calls) < _CALLS_KEPT:
                 self._calls.add(kind)
             if kind == _SEARCH_CALL and len(self._searches) < _CALLS_KEPT:
                 # Opening a page, or finding text in it, is no search.
@@ -155,8 +157,10 @@ class _Facts:
         if not usage:
             return NOTHING_REPORTED, "the upstream reported no usage"
         beside = self._beside
-        if self._searches and not beside.get("tool_usage"):  # layers leave that out, and keep the items
-            beside = beside | {"tool_usage": {"web_search": {"num_requests": sum(self._searches.values())}}}
+        tools = beside["tool_usage"] if isinstance(beside.get("tool_usage"), dict) else {}
+        if self._searches and not tools.get("web_search"):  # layers leave that out, and keep the items
+            searches = {"web_search": {"num_requests": sum(self._searches.values())}}
+            beside = beside | {"tool_usage": tools | searches}
         bill, reason = bill_usage(usage, beside, has_output=self._has_output)
         if bill.certainty is Certainty.EXACT and (self._calls & _UNCOUNTED_CALLS or is_running):
             caveat = Caveat.CUT_SHORT if is_running else Caveat.UNCOUNTED_PART

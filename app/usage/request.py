@@ -8,7 +8,7 @@ from operator import attrgetter
 import msgspec
 from msgspec import Raw
 
-from .asked import Asked
+from .asked import STANDARD_TERMS, UNREAD, Asked
 from .buckets import Unreadable
 from .documents import (
     ABSENT,
@@ -50,8 +50,10 @@ _get_special_fields = attrgetter(*_SPECIAL_FIELDS)
 _PRICE_TERMS = ("service_tier", "speed", "inference_geo", "background_options", "billing_policy")
 _PRICE_EXTRAS = ("audio", "container", "modalities", "plugins", "search_parameters", "web_search_options")
 _get_price_fields = attrgetter(*_PRICE_TERMS, *_PRICE_EXTRAS)
-_STANDARD_TERMS = (None, "auto", "default", "standard", "standard_only", "global")
-_find_long_ttl = re.compile(rb'"ttl"\s*:\s*"(\d{1,3}h)"').search
+_TTL_REACH = 200  # from the start of its object
+_find_long_ttl = re.compile(
+    rb'"(?:cache_control|prompt_cache_[a-z]{1,20})"\s*:\s*\{[^{}]{0,%d}?"ttl"\s*:\s*"(\d{1,3}h)"' % _TTL_REACH
+).search
 _RUN_BY_OPENAI_CLIENTS = ("apply_patch", "computer", "local_shell", "namespace")
 
 _BREAKPOINT = b'"cache_control"'
@@ -106,7 +108,7 @@ def read_request(body: bytes | bytearray, *, is_messages: bool = True, key: byte
     try:
         request = read_fields(_REQUEST, body, "the request")
     except Unreadable:
-        return Requested(body_bytes=len(body))
+        return Requested(body_bytes=len(body), asked=UNREAD if body else None)
     model = read_string(request.model)
     features = []
     if any(values := _get_special_fields(request)):
@@ -137,7 +139,7 @@ def _read_asked(request: _RequestFields, body: bytes | bytearray, tools: list[st
     ]
     if tools and body.find(b'"container_upload"') >= 0:  # a file costs a container's time, with no tool call
         billed.append("container_upload")
-    ttl = _find_long_ttl(body, ttl_at) if ttl_at >= 0 else None
+    ttl = _find_long_ttl(body, max(ttl_at - 2 * _TTL_REACH, 0)) if ttl_at >= 0 else None
     asked = Asked(
         _name_term(tier),
         _name_term(speed),
@@ -153,7 +155,7 @@ def _read_asked(request: _RequestFields, body: bytes | bytearray, tools: list[st
 
 
 def _name_term(value: object) -> str | None:
-    return None if value in _STANDARD_TERMS else (get_text({"term": value}, "term") or "unreadable")[:80]
+    return None if value in STANDARD_TERMS else (get_text({"term": value}, "term") or "unreadable")[:80]
 
 
 def _measure_prompt(request: _RequestFields, body: bytes | bytearray) -> tuple[int, int]:

@@ -136,6 +136,16 @@ async def test_what_is_unknown_and_could_set_the_price_ends_exactness(path, addi
         ({"background_options": {"completion_window": "2h"}}, {}, "0.0385", False),
         ({"tools": [{"type": "function", "name": "f"}, {"type": "web_search"}]}, {}, "0.055", True),
         ({"tools": [{"type": "web_search"}]}, {"output": [{"type": "web_search_call"}] * 2}, "0.075", True),
+        ({}, {"output": [{"type": "web_search_call"}], "tool_usage": {"image_gen": {}}}, "0.065", True),
+        (
+            {"tools": [{"type": "shell"}]},
+            {"output": [{"type": "shell_call", "environment": {"type": "local"}}]},
+            "0.055",
+            True,
+        ),
+        ({"tools": [{"type": "shell"}]}, {"output": [{"type": "shell_call"}]}, "0.055", False),
+        ({}, {"model": "gpt-4.1", "output": [{"type": "web_search_call"}]}, "0.046", False),
+        ({"service_tier": "on_demand"}, {}, "0.055", True),
         ({}, {"output": [{"type": "teleport_call"}]}, "0.055", False),
     ],
 )
@@ -198,11 +208,37 @@ async def test_a_batch_is_unknown_until_its_results_pass_and_is_then_billed_once
     assert (list_figures(report), report["not_exact"]) == ((Decimal("2.5"),) * 2, [])
 
 
-async def test_openais_batch_is_billed_to_its_creator_from_its_output_file(bill, tmp_path):
+async def test_a_first_result_that_cannot_be_read_does_not_make_the_others_free():
+    gateway, results = MockedGateway(upstream=ANTHROPIC), "/v1/messages/batches/b1/results"
+    await fetch(gateway, "GET", results, content=write_result(1, None) + write_result(2, usage("9/0/0")))
+    assert (gateway.record.certainty, gateway.record.charges[0].input_tokens) == ("unverified", 9)
+
+
+@pytest.mark.parametrize(("member", "ttl"), [("input", None), ("cache_control", "1h")])
+async def test_only_a_caches_ttl_is_a_lifetime(member, ttl):
+    gateway, block = MockedGateway(), {"type": "tool_use", member: {"type": "ephemeral", "ttl": "1h"}}
+    await gateway.relay(MESSAGES, wire.request(system=[block]), b"{}")
+    assert (gateway.record.asked and gateway.record.asked.cache_ttl) == ttl
+
+
+async def test_a_stated_cost_takes_the_sellers_multiplier_and_scales_what_caching_saved(bill, tmp_path):
+    (tmp_path / "prices").write_text("[sellers.openrouter]\nmultiplier = 1.1")
+    gateway = MockedGateway(upstream="https://openrouter.ai/api")
+    said = {"prompt_tokens": 100_000, "completion_tokens": 0, "cached_tokens": 100_000, "cost": 0.015}
+    gateway.router.route().respond(json={"usage": said})
+    await gateway.client.post(CHAT, json={"model": "anthropic/claude-sonnet-4.6"})
+    total = bill(gateway.records, prices=tmp_path / "prices")["total"]
+    assert (total["exact_cost"], total["cache_savings"]) == ("0.0165", "0.1485")
+
+
+@pytest.mark.parametrize("is_listed", [False, True])
+async def test_openais_batch_is_billed_to_its_creator_from_its_output_file(bill, tmp_path, is_listed):
     gateway = MockedGateway(upstream=OPENAI)
     line = {"custom_id": "1", "response": {"status_code": 200, "body": EXACT_EXCHANGES[CHAT][2]}}
     await fetch(gateway, "POST", "/v1/batches", json={"id": "b1", "status": "validating"})
-    await fetch(gateway, "GET", "/v1/batches/b1", json={"id": "b1", "output_file_id": "f1"})
+    done = {"id": "b1", "output_file_id": "f1"}
+    path, answer = ("/v1/batches", {"data": [done]}) if is_listed else ("/v1/batches/b1", done)
+    await fetch(gateway, "GET", path, json=answer)
     await fetch(gateway, "GET", "/v1/files/input/content", content=b'{"custom_id": "1", "body": {}}\n')
     for _ in range(2):
         await fetch(gateway, "GET", "/v1/files/f1/content", content=json.dumps(line))
@@ -290,3 +326,47 @@ async def test_other_paths_pass_only_if_the_operator_lists_them():
         gateway.router.route().respond(200)
         statuses.append([(await gateway.client.get(path)).status_code for path in ("/key/info", "/key/list")])
     assert statuses == [[404, 404], [200, 404]]
+
+
+@pytest.mark.parametrize("path", [*EXACT_EXCHANGES])
+async def test_a_compressed_request_may_have_asked_for_anything(bill, path):
+    upstream, model, answer = EXACT_EXCHANGES[path]
+    gateway = MockedGateway(upstream=upstream)
+    gateway.router.route().respond(json=answer)
+    await gateway.client.post(path, content=gzip.compress(json.dumps({"model": model}).encode()))
+    cost, exact_cost = list_figures(bill(gateway.records))
+    assert cost > 0 == exact_cost
+
+
+@pytest.mark.parametrize(("completed", "unknown"), [(0, 0), (50, 1)])
+@pytest.mark.parametrize("status", ["completed", "cancelled"])
+async def test_a_batch_with_no_output_file_is_free_only_if_nothing_succeeded(
+    bill, status, completed, unknown
+):
+    gateway = MockedGateway(upstream=OPENAI)
+    await fetch(gateway, "POST", "/v1/batches", json={"id": "b1"})
+    ended = {"id": "b1", "status": status, "request_counts": {"completed": completed}}
+    await fetch(gateway, "GET", "/v1/batches/b1", json=ended)
+    assert bill(gateway.records)["total"]["unknown_requests"] == unknown
+
+
+async def test_a_batch_result_with_a_container_is_partial():
+    gateway = MockedGateway(upstream=ANTHROPIC)
+    line = write_result(1, usage("9/0/0")).replace(b'"usage"', b'"container": {"id": "c"}, "usage"')
+    await fetch(gateway, "GET", "/v1/messages/batches/b1/results", content=line)
+    assert gateway.record.certainty == "partial"
+
+
+@pytest.mark.parametrize(
+    ("status", "text", "headers", "certainty"),
+    [
+        (403, "Content violates usage guidelines", {}, "unknown"),
+        (403, "no such key", {}, "free"),
+        (429, "slow down", {"x-litellm-attempted-retries": "2"}, "unknown"),
+        (429, "slow down", {"x-litellm-attempted-retries": "0"}, "free"),
+    ],
+)
+async def test_an_error_is_free_only_if_no_model_can_have_worked(status, text, headers, certainty):
+    gateway = MockedGateway()
+    await gateway.relay(CHAT, {}, json.dumps({"error": text}).encode(), status=status, headers=headers)
+    assert gateway.record.certainty == certainty

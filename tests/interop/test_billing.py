@@ -35,13 +35,11 @@ def test_the_report_equals_the_backends_bill(proxies, backend, tmp_path, version
     for own in calls.values():
         assert any(call.truth.written for call in own) and any(call.truth.read for call in own)
 
-    report_flags = [ledger, "--by=tenant,session"]
-    if version == "1.108.22":
-        # It names the route, and no list says what a model on `hosted_vllm/` costs.
-        entries = (f'[models.{name}]\nlike = "anthropic/{name}"\n' for name in RATES if "claude" in name)
-        (tmp_path / "prices.toml").write_text("".join(entries))
-        report_flags.append(f"--prices={tmp_path / 'prices.toml'}")
-    report = run_report(*report_flags)
+    # The backend is a mock on loopback, and nothing shows whose prices it has.
+    (prices := tmp_path / "prices.toml").write_text(
+        "".join(f'[models."{name}"]\nlike = "{name}"\n' for name in RATES)
+    )
+    report = run_report(ledger, "--by=tenant,session", f"--prices={prices}")
     sessions = {"agents": claude_session, "tools": codex_session}
     assert {(row["tenant"], row["session"]): read_bill(row) for row in report["rows"]} == {
         (tenant, sessions.get(tenant)): work_out_bill(own) for tenant, own in calls.items()

@@ -102,3 +102,20 @@ def test_a_bad_call_gets_one_line_with_no_secret(arguments, cause, capsys):
     [line] = capsys.readouterr().err.splitlines()
     assert cause in line
     assert "SECRET" not in line
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("ledger import user:secret@db/ledger", "expected a file"),
+        ("serve --upstream http://localhost --port 80", "own address"),
+    ],
+)
+def test_a_slip_is_refused_in_any_spelling(capsys, words, cause):
+    assert main(words.split()) == 2
+    assert cause in (error := capsys.readouterr().err) and "secret" not in error
+
+
+def test_a_quoted_key_for_measure_loses_its_quotes(monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", '"sk-1"')
+    assert MeasureSettings.model_construct().collect_headers()["x-api-key"] == "sk-1"

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from ...prices.book import Cost
 from ...prices.doubts import Doubt
-from ...prices.rates import WAIVED, ZERO, Rates
+from ...prices.rates import WAIVED, ZERO
 from ...records.record import Record
 from ...usage.buckets import keep_counts
 from ...usage.charges import Certainty, Charge
@@ -185,14 +185,9 @@ def _find_cause(previous: Turn, turn: Turn, read: int) -> Cause:
     return Cause.EXPIRED if turn.started_at - previous.started_at > previous.lifetime else Cause.UNEXPLAINED
 
 
-def _get_rates(cost: Cost) -> Rates:
-    """Before the tariff's multiplier. Under a plan, a miss costs no money."""
-    return cost.rates if cost.rates and cost.doubt is not Doubt.SUBSCRIPTION else WAIVED
-
-
 def _price_beyond_reads(tokens: int, cost: Cost) -> Decimal:
     """These tokens follow those that were read. A prompt has long writes, then short ones, then the rest."""
-    call, rates, amount = cost.call, _get_rates(cost), ZERO
+    call, rates, amount = cost.call, cost.rates or WAIVED, ZERO
     for count, rate in (
         (call.cache_write_12h_tokens, rates.write_12h),
         (call.cache_write_1h_tokens, rates.write_1h),
@@ -201,18 +196,16 @@ def _price_beyond_reads(tokens: int, cost: Cost) -> Decimal:
     ):
         amount += min(count, tokens) * (rate - rates.read)
         tokens -= min(count, tokens)
-    return amount * cost.tariff.multiplier
+    return amount * cost.scale
 
 
 def _weigh_long_lifetime(turn: Turn, expired: Turn | None, cost: Cost, rules: CacheRules) -> Decimal | None:
     """Every write pays the higher rate, also those of conversations that never pause."""
-    call, rates, kept = cost.call, _get_rates(cost), 0
+    call, rates, kept = cost.call, cost.rates or WAIVED, 0
     surcharge = (rates.write_12h if rules is OPENAI else rates.write_1h) - rates.write
     if not rules.long_lifetime or turn.lifetime == rules.long_lifetime or surcharge <= 0:
         return None
     if expired and turn.started_at - expired.started_at <= rules.long_lifetime:
         kept = min(expired.cached, turn.cached) - call.cache_read_input_tokens
     still_short = max(0, call.cache_creation_input_tokens - max(kept, _count_long_writes(call)))
-    return (
-        _price_beyond_reads(kept, cost) if kept else ZERO
-    ) - still_short * surcharge * cost.tariff.multiplier
+    return (_price_beyond_reads(kept, cost) if kept else ZERO) - still_short * surcharge * cost.scale

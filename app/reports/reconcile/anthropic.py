@@ -69,7 +69,7 @@ def _read_cost(row: ReportRow, name: str, units_in_a_dollar: int) -> BilledItem:
 def _read_owners(row: ReportRow) -> dict[str, str]:
     return {
         "--workspace": row.text("workspace_id", "workspace") or "default",
-        "--api-key-id": row.text("api_key_id"),
+        "--api-key-id": row.text("api_key_id", "api_key"),
     }
 
 

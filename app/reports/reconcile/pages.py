@@ -15,6 +15,8 @@ from ..period import DAY
 from .rows import ReportRow, read_local_days
 from .vendor import BilledItem, Report, Vendor
 
+_is_summary = re.compile(r"#|(grand.|sub)?total", re.IGNORECASE).match
+
 
 class _Envelope(msgspec.Struct):
     data: list[dict[str, Any]]
@@ -91,12 +93,14 @@ def _list_rows(text: str, vendor: Vendor) -> Iterator[tuple[int, ReportRow]]:
         )
     header, rows = table
     for line, cells in rows:
-        if not re.match(r"#|(grand.|sub)?total", next(filter(None, cells)), re.IGNORECASE):
+        row = ReportRow(dict(zip(header, cells, strict=False)))
+        # A workspace may be called "Total Rewards", but then its row has a day.
+        if row.text(vendor.day_column)[:1].isdigit() or not _is_summary(next(filter(None, cells))):
             if any(cells[len(header) :]) or any(header[len(cells) :]):
                 raise ValueError(
                     f"line {line}: the header has {len(header)} cells, and this line {len(cells)}"
                 )
-            yield line, ReportRow(dict(zip(header, cells, strict=False)))
+            yield line, row
 
 
 def _flatten(result: dict[str, Any]) -> dict[str, Any]:

@@ -116,7 +116,7 @@ def add_up(records: Iterable[Record], book: PriceBook, vendor: Vendor, statement
                 recorded.other_sellers.add(seller)
             elif not seller and model:
                 recorded.remark(Remark.UNPLACED, cost, model)
-            elif record.subscription == "plan" or cost.tariff.is_plan:
+            elif cost.is_under_plan:
                 recorded.remark(Remark.SUBSCRIPTION, cost, model)
             elif vendor.unbilled_tier and cost.call.service_tier == vendor.unbilled_tier:
                 recorded.remark(Remark.UNBILLED_TIER, cost, model)
@@ -159,7 +159,7 @@ def _name_gap(record: Record, cost: Cost) -> str | None:
 def _add_call(recorded: Recorded, day: date, model: str, cost: Cost) -> None:
     fees = ZERO
     if cost.call.web_search_requests and cost.rates:  # sellers bill them under no model
-        fees = min(cost.call.web_search_requests * cost.rates.search * cost.tariff.multiplier, cost.amount)
+        fees = min(cost.call.web_search_requests * cost.rates.search * cost.scale, cost.amount)
         recorded.lines[day, NO_MODEL].other_dollars += fees
     line = recorded.lines[day, model]
     line.token_dollars += cost.amount - fees

@@ -61,7 +61,24 @@ def test_what_the_answer_does_not_repeat_is_priced_as_asked(asked, usage, expect
     assert price(Charge(OPUS, 0, MILLION, 0, 0, alias="team"), asked=asked, upstream_usage=usage) == expected
 
 
-@pytest.mark.parametrize(("band", "doubt"), [(200_000, None), (202_000, Doubt.LEFT_OUT), (204_000, None)])
+@pytest.mark.parametrize(("band", "doubt"), [(200_000, None), (202_000, Doubt.SUMMED), (204_000, None)])
 def test_a_batchs_band_of_prompt_sizes_is_exact_only_on_one_side_of_a_threshold(band, doubt):
     call = Charge("anthropic/claude-sonnet-4-5", MILLION, 0, 0, 0, alias="team", prompts_up_to=band)
     assert price(call)[1] == doubt
+
+
+@pytest.mark.parametrize(("asked", "cost"), [(None, 5), (Asked(cache_ttl="1h"), 10)])
+def test_hidden_writes_are_priced_at_the_lifetime_that_was_asked_for(asked, cost):
+    fields = {"path": "/v1/responses", "upstream_usage": {"input_tokens": MILLION}, "stated_cost": 5}
+    assert price(Charge(OPUS, MILLION, 0, 0, 0, alias="team"), asked=asked, **fields) == (
+        cost,
+        Doubt.WRITES_HIDDEN,
+    )
+
+
+@pytest.mark.parametrize(("tokens", "doubt"), [(90_000, None), (120_000, Doubt.SUMMED)])
+def test_a_searchs_prompts_may_pass_a_threshold_only_together(tokens, doubt):
+    assert (
+        price(Charge("anthropic/claude-haiku-5-5", tokens, 0, 0, 0, web_search_requests=3, alias="t"))[1]
+        == doubt
+    )

@@ -9,7 +9,7 @@ from usage_gateway.config.errors import SetupError
 from usage_gateway.config.tenants import read_tenants
 from usage_gateway.prices.price_file import read_prices
 from usage_gateway.prices.suggestions import suggest_model
-from usage_gateway.usage.charges import Charge
+from usage_gateway.usage.charges import Caveat, Certainty, Charge
 
 MILLION = 10**6
 
@@ -147,3 +147,18 @@ def test_the_tenants_file_wins_over_the_header_and_a_rounded_hash_is_noticed(tmp
     report = read_report(tmp_path / "ledger", by="tenant", tenants=tenants)
     assert pick(report, "requests") == {"file": 2, "header": 1, "None": 1}
     assert sum("123456789000" in notice for notice in report["notices"]) == 1
+
+
+@pytest.mark.parametrize("line", ["multiplier = 1", 'like = "gpt-5.4"'])
+def test_an_entry_for_the_listed_model_keeps_a_regions_premium(tmp_path, save, line):
+    charges = (Charge("gpt-5.4", 100_000, 0, 0, 0),)
+    fill_ledger(tmp_path / "ledger", [build_record(charges=charges, upstream="https://eu.api.openai.com")])
+    report = read_report(tmp_path / "ledger", prices=save(f'[models."gpt-5.4"]\n{line}'))
+    assert report["total"]["exact_cost"] == "0.275"
+
+
+def test_an_entry_does_not_erase_the_stated_cost_of_what_has_no_tokens(tmp_path, save):
+    fields = {"charges": (), "certainty": Certainty.UNKNOWN, "caveat": Caveat.UNREAD_ENDPOINT}
+    fill_ledger(tmp_path / "ledger", [build_record("painter", stated_cost=0.04, **fields)])
+    report = read_report(tmp_path / "ledger", prices=save("[models.painter]\ninput = 1"))
+    assert (report["total"]["cost"], report["total"]["exact_cost"]) == ("0.04", "0")

@@ -11,9 +11,9 @@ from tests.support import wire
 from tests.support.core import URL
 from tests.support.measuring import Front, connect, deployment, drive, dropping
 from tests.support.process import wait_until
+from tests.support.products import Ollama
 from tests.support.wire import CREATION, INPUT, MODEL, OUTPUT, READ
 from usage_gateway.demo.cache import PrefixCache
-from usage_gateway.demo.products import Ollama
 from usage_gateway.demo.simulator import Simulator, refuse, send_events
 from usage_gateway.ledger.opening import open_in_memory
 from usage_gateway.ledger.spending import Amount

@@ -170,3 +170,8 @@ def test_saved_pages(books, contents):
 def test_what_cannot_be_read_whole_is_refused(books, seller, contents, message):
     with pytest.raises(SetupError, match=message):
         books.reconcile(map(books.save, contents), seller=seller)
+
+
+def test_a_workspace_named_like_a_total_is_no_total(books):
+    text = "workspace,usage_date_utc,model,cost_usd\nTotal Rewards,2026-11-01,Claude Haiku 4.5,90\nTotal,,,90"
+    assert books.reconcile([books.save(text)])["total"]["billed"] == "90"

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 from typing_extensions import override
 
-from ..usage.buckets import INPUT, OUTPUT, TOTAL, Buckets, Usage
-from .answers import WORDS, JsonObject, stream_error
-from .cache import PrefixCache
-from .simulator import Reporter, Simulator, fold, read_prompt, refuse, send_events
+from usage_gateway.demo.answers import WORDS, JsonObject, stream_error
+from usage_gateway.demo.cache import PrefixCache
+from usage_gateway.demo.simulator import Reporter, Simulator, fold, read_prompt, refuse, send_events
+from usage_gateway.usage.buckets import INPUT, OUTPUT, TOTAL, Buckets, Usage
 
 
 @dataclass
