@@ -5,8 +5,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-from bs4 import UnicodeDammit
-
 from .errors import SetupError
 from .printable import make_printable
 
@@ -15,6 +13,8 @@ Parsed = TypeVar("Parsed")
 
 def read_user_file(flag: str, path: Path, parse: Callable[[str], Parsed]) -> Parsed:
     """A ValueError from `parse` becomes a message that names the flag and the file."""
+    from bs4 import UnicodeDammit  # a gateway with no such file saves its memory
+
     try:
         # A byte order mark comes first. Windows-1252 is what Excel saves a plain CSV in.
         text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup

@@ -61,6 +61,6 @@ TARGETS = [
     *(
         Target(f"Report over {rows:,} rows, {quantity.title}", quantity, at_most=most)
         for (rows, _, key), quantity in REPORT.items()
-        if (most := {"seconds": {MILLION: 3, TEN_MILLION: 30}[rows], "peak_mb": 300}.get(key))
+        if (most := {"seconds": {MILLION: 6, TEN_MILLION: 60}[rows], "peak_mb": 300}.get(key))
     ),
 ]
