@@ -1,12 +1,12 @@
 """Reads whose each key is from what LiteLLM's /team/list or /key/list answered."""
 
-import json
 import re
 from collections.abc import Iterator
 
 import msgspec
 
-_SPACE = re.compile(r"\s*")
+from .user_files import list_json_documents
+
 _EXPECTED = "expected the answer of LiteLLM's /team/list, or of /key/list?return_full_object=true"
 
 
@@ -29,7 +29,7 @@ def is_key_list(text: str) -> bool:
 
 def list_owners(text: str) -> Iterator[tuple[str, str]]:
     """Each key's hash with its team's name. A key with no team goes by its alias, or by its user."""
-    entries, tokens = [*_read_entries(text)], set()
+    entries, tokens = _read_entries(text), set()
     # /key/list leaves a team's name out, so the file may have /team/list too.
     aliases = {one.team_id: one.team_alias for one in entries if one.team_id and one.team_alias}
     for entry in entries:
@@ -46,16 +46,8 @@ def list_owners(text: str) -> Iterator[tuple[str, str]]:
         raise ValueError(f"it has {len(tokens):,} of LiteLLM's {total:,} keys; append the other pages to it")
 
 
-def _read_entries(text: str) -> Iterator[_Entry]:
-    """Answers may follow one another, as `curl >>` leaves them."""
-    decoder, position = json.JSONDecoder(), 0
-    while (space := _SPACE.match(text, position)) and space.end() < len(text):
-        try:
-            answer, position = decoder.raw_decode(text, space.end())
-            yield from msgspec.convert(
-                answer if isinstance(answer, list) else [answer], list[_Entry], strict=False
-            )
-        except json.JSONDecodeError as error:
-            raise ValueError(f"line {error.lineno}: the JSON is broken or cut short ({error.msg})") from None
-        except msgspec.ValidationError:
-            raise ValueError(_EXPECTED) from None
+def _read_entries(text: str) -> list[_Entry]:
+    try:
+        return msgspec.convert([*list_json_documents(text)], list[_Entry], strict=False)
+    except msgspec.ValidationError:
+        raise ValueError(_EXPECTED) from None

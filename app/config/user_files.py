@@ -1,14 +1,18 @@
 """What the readers of --prices, --tenants and --budgets have in common."""
 
 import io
-from collections.abc import Callable
+import json
+import re
+from collections.abc import Callable, Iterator
+from decimal import Decimal
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from .errors import SetupError
 from .printable import make_printable
 
 Parsed = TypeVar("Parsed")
+_find_text = re.compile(r"\S").search
 
 
 def read_user_file(flag: str, path: Path, parse: Callable[[str], Parsed]) -> Parsed:
@@ -25,3 +29,16 @@ def read_user_file(flag: str, path: Path, parse: Callable[[str], Parsed]) -> Par
     except (ValueError, RecursionError) as error:
         cause = str(error)
     raise SetupError(make_printable(f"{flag} {path}: {cause}"))
+
+
+def list_json_documents(text: str) -> Iterator[Any]:
+    """An API's answers may be saved one after another, as `curl >>` leaves them, or as a list."""
+    decoder, position = json.JSONDecoder(parse_float=Decimal), 0
+    while start := _find_text(text, position):
+        try:
+            document, position = decoder.raw_decode(text, start.start())
+        except json.JSONDecodeError as error:
+            raise ValueError(
+                f"line {error.lineno}: it is not valid JSON, or is cut short ({error.msg})"
+            ) from None
+        yield from document if isinstance(document, list) else [document]

@@ -54,7 +54,7 @@ def test_a_key_goes_to_its_team_or_else_to_its_alias_or_user(read, answers, tena
         ({"error": {"message": "Received API Key = sk-secret"}}, "expected the answer of"),
         ({"keys": 5}, "expected the answer of"),
         (page(key("a", token="sk-secret", team_id="t1")), "the key of 't1'"),
-        (json.dumps(TEAMS)[:-9], "line 1: the JSON is broken"),
+        (json.dumps(TEAMS)[:-9], "line 1: it is not valid JSON"),
         ([], "lists no key"),
     ],
 )

@@ -11,9 +11,10 @@ from ...config.errors import SetupError
 from ...config.network import find_proxy, load_trusted_certificates
 from ...config.printable import make_printable
 from ...config.reconcile import ADMIN_KEY, ReconcileSettings, read_admin_key
+from ...config.user_files import list_json_documents
 from ...measuring.probes.sender import read_retry_after
 from ..period import DAY, Period
-from .pages import Page, fill_from_json, parse_json
+from .pages import Page, fill_from_json
 from .vendor import Query, Vendor
 
 RETRIES, LONGEST_WAIT_SECONDS, TIMEOUT_SECONDS = 5, 120, 60
@@ -45,7 +46,7 @@ def fetch_pages(settings: ReconcileSettings, vendor: Vendor, period: Period) -> 
 def _fetch_report(client: httpx.Client, url: str, query: Query, vendor: Vendor) -> Iterator[Page]:
     cursors: set[str] = set()
     while True:
-        document = next(parse_json(_get(client, url, query).text), None)
+        document = next(list_json_documents(_get(client, url, query).text), None)
         yield (page := fill_from_json(Page(url, datetime.now(UTC)), document, vendor))
         if not page.has_more:
             return

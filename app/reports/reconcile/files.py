@@ -7,9 +7,9 @@ from pathlib import Path
 
 from ...config.errors import SetupError
 from ...config.printable import make_printable
-from ...config.user_files import read_user_file
+from ...config.user_files import list_json_documents, read_user_file
 from ..period import Period
-from .pages import Page, fill_from_csv, fill_from_json, parse_json
+from .pages import Page, fill_from_csv, fill_from_json
 from .vendor import Report, Vendor
 
 
@@ -29,7 +29,9 @@ def _parse(path: Path, vendor: Vendor, text: str) -> list[Page]:
     source = make_printable(f"FILE {path}")
     if not text.lstrip().startswith(("{", "[")):
         return [fill_from_csv(Page(source, saved_at), text, vendor)]
-    return [fill_from_json(Page(source, saved_at), document, vendor) for document in parse_json(text)]
+    return [
+        fill_from_json(Page(source, saved_at), document, vendor) for document in list_json_documents(text)
+    ]
 
 
 def _is_continued(page: Page, pages: list[Page], period: Period) -> bool:

@@ -1,11 +1,9 @@
 """Reads a page of an admin API, or a console's CSV, into items by their time."""
 
-import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
-from decimal import Decimal
 from typing import Any
 
 import msgspec
@@ -43,17 +41,6 @@ class Page:
             raise ValueError(f"the time from {start:%F %H:%M} to {end:%F %H:%M} is not within one UTC day")
         self.spans.add((start, end))
         self.items += [(start, item) for row in rows if (item := vendor.read_item(row))]
-
-
-def parse_json(text: str) -> Iterator[Any]:
-    """Pages may be saved one after another, or as a list."""
-    decoder, position = json.JSONDecoder(parse_float=Decimal), 0
-    while start := re.compile(r"\S").search(text, position):
-        try:
-            document, position = decoder.raw_decode(text, start.start())
-        except json.JSONDecodeError as error:
-            raise ValueError(f"it is not valid JSON: {error}") from None
-        yield from document if isinstance(document, list) else [document]
 
 
 def fill_from_json(page: Page, document: Any, vendor: Vendor) -> Page:
