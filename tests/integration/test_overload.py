@@ -113,7 +113,10 @@ class Load:
             await asyncio.wait(
                 [asyncio.create_task(self._ask(gateway)) for _ in range(clients)], timeout=LOAD_SECONDS
             )
+            # The upstream shares this loop, and the test's own requests may still need it.
+            await asyncio.to_thread(is_over.wait)
 
+        is_over = threading.Event()
         thread = threading.Thread(target=self._loop.run_until_complete, args=(ask_all(),))
         thread.start()
         try:
@@ -121,6 +124,7 @@ class Load:
             yield
         finally:
             gateway.process.terminate()
+            is_over.set()
             thread.join()
             self._server.close()
 
