@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from itertools import chain
 
 from ..records.clock import EPOCH
-from ..records.record import Record
+from ..records.record import STORING_ENDPOINTS, Record
 from .database import DamagedText, Database, Row, format_marks
 from .rows import COLUMNS, KEY, format_moment, make_row, read_row
 
@@ -13,7 +13,7 @@ PAGE_ROWS = 500  # so that no read keeps a gateway's write-ahead log from starti
 SEARCHED_ROWS = 50_000
 START_OF_TIME, END_OF_TIME = EPOCH, datetime.max.replace(tzinfo=UTC)
 # The requests that create or fetch a stored response. It is the condition of the index `stored_responses`.
-IS_ABOUT_STORED_RESPONSE = "response_id IS NOT NULL AND endpoint IN ('/v1/responses', 'other')"
+IS_ABOUT_STORED_RESPONSE = f"response_id IS NOT NULL AND endpoint IN {STORING_ENDPOINTS}"
 
 _ALL = ", ".join(COLUMNS)
 _IN_ORDER = f"ORDER BY {', '.join(KEY)}"

@@ -11,12 +11,11 @@ from ..usage.charges import Charge
 from ..usage.dialects import list_numbers
 from .doubts import Doubt
 from .price_list import Listing
-from .rates import ZERO, Rates
+from .rates import USUAL_CACHE_MINIMUM, ZERO, Rates
 
 _WINDOW_FACTORS = {"2h": Decimal("0.7"), "8h": Decimal("0.6")}  # of the tokens' price, at OpenAI
 _OTHER_PAYERS = ("user_profile",)
 _TTL_COUNTS = {"1h": "cache_write_1h_tokens", "12h": "cache_write_12h_tokens"}
-_SHORTEST_CACHED_TOKENS = 1024
 # On its maker's own API, an answer shows each use of these tools.
 _OWN_ENDPOINTS = {"anthropic": "/v1/messages", "openai": "/v1/responses"}
 _is_shown_in_answer = re.compile(
@@ -55,7 +54,7 @@ def may_hide_writes(call: Charge, rates: Rates, record: Record, listing: Listing
     is_openai = listing is not None and listing.provider == "openai"
     return (
         not call.cache_creation_input_tokens
-        and call.input_tokens >= _SHORTEST_CACHED_TOKENS
+        and call.input_tokens >= USUAL_CACHE_MINIMUM
         and rates.write != rates.input
         and record.upstream_usage is not None
         and (record.endpoint == "/v1/responses" or (is_openai and record.endpoint != "/v1/messages"))

@@ -36,17 +36,14 @@ class Cost(Struct, gc=False):
     cache_savings: Decimal = ZERO
     doubt: Doubt | None = None
     subscription_value: Decimal = ZERO  # what it would have cost without its plan
-    scale: Decimal = Decimal(
-        1
-    )  # what was paid for each dollar of `rates`: by a multiplier, a figure or a plan
+    # What was paid for each dollar of `rates`, after a multiplier, a stated figure or a plan.
+    scale: Decimal = Decimal(1)
     is_under_plan: bool = False
 
     def rescale(self, factor: Decimal) -> None:
-        self.amount, self.cache_savings, self.scale = (
-            self.amount * factor,
-            self.cache_savings * factor,
-            self.scale * factor,
-        )
+        self.amount *= factor
+        self.cache_savings *= factor
+        self.scale *= factor
 
 
 class PriceBook:

@@ -13,6 +13,7 @@ from .doubts import Doubt
 from .price_list import Listing
 
 ZERO = Decimal(0)
+USUAL_CACHE_MINIMUM = 1024  # the shortest prompt that most models cache, in tokens
 US_MULTIPLIER = Decimal("1.1")
 WRITE_12H_MULTIPLIER = Decimal("2.5")  # of the input rate, at OpenAI
 DEEPSEEK_WEEKENDS_SINCE = datetime(2026, 8, 23, tzinfo=UTC)  # they are off-peak all day

@@ -42,8 +42,8 @@ class Exchange:
     def __init__(self, gateway: Gateway, scope: Scope, receive: Receive, send: Send) -> None:
         self.gateway, self.scope = gateway, scope
         self.headers = headers.index(scope["headers"])
-        self.twin = find_twin(scope["method"], scope["path"])
-        self.api = choose_api(self.twin or scope["path"], self.headers)
+        twin = find_twin(scope["method"], scope["path"])
+        self.api = choose_api(twin or scope["path"], self.headers)
         self.is_under_v1 = scope["raw_path"].startswith(b"/v1/")
         self.upstream = gateway.upstreams.get(self.api) if self.is_under_v1 else gateway.root_upstream
         host = self.upstream.host if self.upstream else b""

@@ -35,7 +35,7 @@ def correct_bill(
         return bill
     if bill is FREE:
         is_blocked = answer.status == 400 and headers.get(GUARDRAILS)
-        was_retried = headers.get(RETRIES, b"0") != b"0"
+        was_retried = _counts_any(answer, RETRIES)
         return MAY_HAVE_WORKED if is_blocked or was_retried or read_stated_cost(reading, answer) else bill
     if VERSION not in headers or not bill.calls:
         return bill
@@ -50,12 +50,11 @@ def correct_bill(
 
 def had_other_attempts(reading: Reading, requested: Requested, answer: Answer) -> bool:
     """An attempt that timed out or broke off may have been billed too."""
-    headers = answer.headers
-    if headers.get(RETRIES, b"0") != b"0" or headers.get(FALLBACKS, b"0") != b"0":
+    if _counts_any(answer, RETRIES) or _counts_any(answer, FALLBACKS):
         return True
     if reading.reported.has_changed_id:  # a fallback within a stream
         return True
-    return FALLBACKS not in headers and _find_fallback(requested.model, answer) is not None
+    return FALLBACKS not in answer.headers and _find_fallback(requested.model, answer) is not None
 
 
 def read_stated_cost(reading: Reading, answer: Answer) -> float | None:
@@ -100,6 +99,10 @@ def name_charges(
         for call in bill.calls
     ]
     return sum_by_model(named)
+
+
+def _counts_any(answer: Answer, header: bytes) -> bool:
+    return answer.headers.get(header, b"0") != b"0"
 
 
 def _look_up(answer: Answer) -> litellm.ListedDeployment | None:

@@ -101,9 +101,7 @@ def record_answer(
         is_fetch=arrival.kind in FETCHES,
         usage=buckets.as_usage() if buckets else None,
         double_counted_tokens=count_removed(reported, verdict),
-        stated_cost=litellm.read_stated_cost(reading, answer)
-        if is_layer or litellm.COST in headers
-        else None,
+        stated_cost=litellm.read_stated_cost(reading, answer),
         api_host=litellm.read_api_base(answer) if is_layer or litellm.API_BASE in headers else None,
         routed_model=clip(litellm.find_real_model(answer)) if is_layer and not bill.calls else None,
         subscription=_find_subscription(headers),

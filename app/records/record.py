@@ -18,6 +18,7 @@ from ..usage.verdicts import Mode, Outcome, Reported
 TEXT_LIMIT = 256
 USAGE_LIMIT = 64 * 1024
 PROBES_TENANT = "usage-gateway"
+STORING_ENDPOINTS = ("/v1/responses", "other")  # the ledger's index `stored_responses` has the same
 NESTING_LIMIT = 500  # objects and lists in a usage; more could be too deep for whoever reads the record
 
 
@@ -90,7 +91,7 @@ class Record(Struct, frozen=True, gc=False):
     @property
     def stored_response(self) -> tuple[str | None, str] | None:
         """The upstream and the id of the response or batch that it made or fetched, if it may be stored."""
-        if self.response_id and self.endpoint in ("/v1/responses", "other"):
+        if self.response_id and self.endpoint in STORING_ENDPOINTS:
             return self.upstream, self.response_id
         return None
 

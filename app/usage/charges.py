@@ -69,6 +69,10 @@ class Charge(Struct, frozen=True, omit_defaults=True, gc=False):
     calls: tuple["Charge", ...] = ()
 
     @property
+    def long_write_tokens(self) -> int:
+        return self.cache_write_1h_tokens + self.cache_write_12h_tokens
+
+    @property
     def buckets(self) -> Buckets:
         return Buckets(
             self.input_tokens,

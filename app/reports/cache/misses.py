@@ -8,14 +8,14 @@ from msgspec import Struct
 
 from ...prices.book import Cost
 from ...prices.doubts import Doubt
-from ...prices.rates import WAIVED, ZERO
+from ...prices.rates import USUAL_CACHE_MINIMUM, WAIVED, ZERO
 from ...records.record import Record
 from ...usage.buckets import keep_counts
 from ...usage.charges import Certainty, Charge
 from ...usage.dialects import list_numbers
 from ...usage.fingerprints import Fingerprints
 from .conversations import Conversations, Link, Turn
-from .rules import OPENAI, USUAL_MINIMUM, CacheRules, find_rules
+from .rules import OPENAI, CacheRules, find_rules
 
 ROUNDING_TOKENS = 256  # an automatic cache stores whole blocks of up to 128 tokens, and not a prompt's end
 _ROUTES_KEPT = 20_000
@@ -142,20 +142,16 @@ def _measure_prefix(call: Charge, is_explicit: bool, minimum: int) -> tuple[int,
     if not is_explicit:
         return prompt, prompt
     # A few words after the last breakpoint are usual. A long history there needs a breakpoint of its own.
-    return cached if cached and call.input_tokens < USUAL_MINIMUM else prompt, cached
+    return cached if cached and call.input_tokens < USUAL_CACHE_MINIMUM else prompt, cached
 
 
 def _find_lifetime(record: Record, call: Charge, rules: CacheRules) -> timedelta:
     """Of the prefix's end. Where a request mixes the two, the shorter one comes last."""
     if call.cache_creation_input_tokens:
-        is_long = _count_long_writes(call) == call.cache_creation_input_tokens
+        is_long = call.long_write_tokens == call.cache_creation_input_tokens
     else:
         is_long = bool(record.asked and record.asked.cache_ttl)
     return rules.long_lifetime if is_long and rules.long_lifetime else rules.lifetime
-
-
-def _count_long_writes(call: Charge) -> int:
-    return call.cache_write_1h_tokens + call.cache_write_12h_tokens
 
 
 def _find_miss(link: Link, turn: Turn, cost: Cost, is_explicit: bool) -> Miss | None:
@@ -191,7 +187,7 @@ def _price_beyond_reads(tokens: int, cost: Cost) -> Decimal:
     for count, rate in (
         (call.cache_write_12h_tokens, rates.write_12h),
         (call.cache_write_1h_tokens, rates.write_1h),
-        (call.cache_creation_input_tokens - _count_long_writes(call), rates.write),
+        (call.cache_creation_input_tokens - call.long_write_tokens, rates.write),
         (call.input_tokens, rates.input),
     ):
         amount += min(count, tokens) * (rate - rates.read)
@@ -207,5 +203,5 @@ def _weigh_long_lifetime(turn: Turn, expired: Turn | None, cost: Cost, rules: Ca
         return None
     if expired and turn.started_at - expired.started_at <= rules.long_lifetime:
         kept = min(expired.cached, turn.cached) - call.cache_read_input_tokens
-    still_short = max(0, call.cache_creation_input_tokens - max(kept, _count_long_writes(call)))
+    still_short = max(0, call.cache_creation_input_tokens - max(kept, call.long_write_tokens))
     return (_price_beyond_reads(kept, cost) if kept else ZERO) - still_short * surcharge * cost.scale

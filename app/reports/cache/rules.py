@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from ...prices.book import Cost
 from ...prices.names import find_common_name, find_maker
+from ...prices.rates import USUAL_CACHE_MINIMUM
 from ...records.record import Record
 
-USUAL_MINIMUM = 1024
 # The shortest prompt that each model caches. The first pattern that matches holds.
 _MINIMUMS = {
     r"claude-(opus-4-[56]|haiku-4-5)": 4096,
@@ -43,4 +43,4 @@ def find_rules(record: Record, cost: Cost) -> tuple[CacheRules, int]:
 def _look_up(model: str) -> tuple[str | None, int]:
     name = find_common_name(model)
     minimums = (tokens for pattern, tokens in _MINIMUMS.items() if re.match(pattern, name))
-    return find_maker(name), next(minimums, USUAL_MINIMUM)
+    return find_maker(name), next(minimums, USUAL_CACHE_MINIMUM)

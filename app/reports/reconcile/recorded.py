@@ -61,10 +61,9 @@ class RecordedLine:
 
     def add_tokens(self, cost: Cost) -> None:
         call, tier = cost.call, name_tier(cost.call.service_tier)
-        long_writes = call.cache_write_1h_tokens + call.cache_write_12h_tokens
         for unit, count in (
             ("input", call.input_tokens),
-            ("write", call.cache_creation_input_tokens - long_writes),
+            ("write", call.cache_creation_input_tokens - call.long_write_tokens),
             ("write_1h", call.cache_write_1h_tokens),
             ("write_12h", call.cache_write_12h_tokens),
             ("read", call.cache_read_input_tokens),

@@ -91,24 +91,24 @@ def test_a_shape_that_fails_its_check_is_replaced_or_gone(site, before, after, e
     assert list_treatments(site) == expected
 
 
-def test_a_failed_check_withdraws_at_once_though_the_budget_allows_no_measurement(site):
+def change_upstream_before_its_check(site):
+    """The budget then allows the check, and no measurement."""
     site.ask()
     site.work()
     site.now += DAY
     site.ask()
     site.upstream.put(Simulator(fold(CREATION, READ)))
     site.tokens = 20_000
+
+
+def test_a_failed_check_withdraws_at_once_though_the_budget_allows_no_measurement(site):
+    change_upstream_before_its_check(site)
     assert site.work(SECOND) == 2
     assert list_treatments(site) == []
 
 
 def test_a_shape_that_failed_its_check_is_checked_again_as_soon_as_it_is_restored(site):
-    site.ask()
-    site.work()
-    site.now += DAY
-    site.ask()
-    site.upstream.put(Simulator(fold(CREATION, READ)))
-    site.tokens = 20_000
+    change_upstream_before_its_check(site)
     site.work(SECOND)
     site.tables.shapes.end_withdrawals(site.database)
     site.work(SECOND)
