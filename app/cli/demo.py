@@ -26,7 +26,7 @@ from ..shapes.catalog import Catalog
 from ..shapes.model import Shape
 from ..shapes.registry import Registry
 from ..usage.buckets import COUNTS, INPUT, MARKER_KEY, TOTAL, Usage, format_inputs
-from ..usage.sse import Framer, read_data
+from ..usage.sse import Framer, read_event
 from ..wire.server import Server
 from ..wire.transport import UpstreamTransport
 from .demo_money import show_money
@@ -147,7 +147,7 @@ def _merge_stream(body: bytes) -> Usage:
     """As a client does: each later usage over the start's."""
     usage: dict[str, Any] = {}
     for piece in Framer().feed(body):
-        event = json.loads(read_data(piece.data) or "{}")
+        event = json.loads(read_event(piece.data)[1] or "{}")
         usage |= event.get("message", event).get("usage", {})
     return usage
 

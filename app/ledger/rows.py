@@ -56,7 +56,8 @@ _DAMAGE = (ValueError, TypeError, RecursionError, msgspec.DecodeError)
 
 def format_moment(moment: datetime) -> str:
     """Of one width and in UTC, so that it sorts as text."""
-    return moment.astimezone(UTC).isoformat(timespec="microseconds")[:-6] + "Z"
+    text: str = msgspec.to_builtins(moment.astimezone(UTC))  # several times quicker than `isoformat`
+    return text if moment.microsecond else f"{text[:-1]}.000000Z"
 
 
 def make_row(record: Record) -> Row:
@@ -67,18 +68,18 @@ def make_row(record: Record) -> Row:
         record = structs.replace(record, **{n: t.replace("\0", "\ufffd") for n, t in texts_with_nul.items()})
     values = structs.astuple(record)
     details = _Details(*values[_FIRST_DETAIL:], texts_with_nul)
-    tokens = add_tokens(record.charges) if record.charges else _NO_TOKENS
+    tokens = add_tokens(record.charges) if record.charges else None
     if len(record.charges) == 1:
         charge = structs.astuple(record.charges[0])
         details.charges = _Terms(charge[0], *charge[5:])
-    if record.usage and record.usage == dict(zip(COUNTS, tokens, strict=True)):
+    if tokens and record.usage == tokens.as_usage():
         details.usage = True
     return (
         record.id,
         format_moment(record.started_at),
         format_moment(record.time),
         *values[3:_FIRST_DETAIL],
-        *tokens,
+        *(tokens or _NO_TOKENS),
         compute_revision(record),
         json.encode(details).decode(),
     )

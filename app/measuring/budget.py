@@ -102,7 +102,8 @@ class Budget(Hooks):
 
     @override
     async def allow(self, route: Route, probe: Probe) -> bool:
-        self._arrival, opening = self._recorder.begin(route, probe)
+        self._arrival = self._recorder.begin(route, probe)
+        opening = self._arrival.record
         with suppress(LedgerError):
             await self._raise_claim()
             if not await self._ledger.run(self._reserve, opening.id, bound_probe(probe, self._rates)):

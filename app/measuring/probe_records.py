@@ -4,11 +4,12 @@ from collections.abc import Awaitable, Callable
 
 from msgspec import structs
 
-from ..proxy.arrival import Arrival, note_arrival
+from ..proxy.apis import find_operation
+from ..proxy.arrival import Arrival
 from ..proxy.failures import Failure, GatewayError
 from ..proxy.filtering import choose_filter
 from ..proxy.headers import index
-from ..proxy.recording import record_answer, record_failure, record_opening
+from ..proxy.recording import record_answer, record_failure
 from ..proxy.upstream import Answer, Upstream
 from ..records.record import PROBES_TENANT, Record
 from ..shapes.model import Route
@@ -38,24 +39,25 @@ class ProbeRecorder:
         self._replays = ReplayDetector()
         self._headers = {name.encode(): value.encode() for name, value in headers.items()}
 
-    def begin(self, route: Route, probe: Probe) -> tuple[Arrival, Record]:
-        arrival = note_arrival("POST", probe.path, self._headers, self.upstream.host, None)
-        arrival = structs.replace(arrival, record=structs.replace(arrival.record, tenant=PROBES_TENANT))
-        return arrival, record_opening(arrival, self.upstream, Requested(route.model, route.thinking))
+    def begin(self, route: Route, probe: Probe) -> Arrival:
+        arrival = Arrival(find_operation("POST", probe.path), self._headers, self.upstream)
+        arrival.record = structs.replace(arrival.record, tenant=PROBES_TENANT)
+        arrival.note_request(Requested(route.model, route.thinking))
+        return arrival
 
     def end(self, arrival: Arrival, exchange: ProbeExchange) -> Record:
-        requested = read_request(exchange.request_body, is_messages=exchange.probe.name not in ON_CHAT)
+        arrival.note_request(
+            read_request(exchange.request_body, is_messages=exchange.probe.name not in ON_CHAT)
+        )
         if exchange.status is None:
             failure = Failure.UPSTREAM_FAILED if exchange.was_sent else Failure.UNREACHABLE
             error = GatewayError(failure, exchange.broken_by or "")
-            return record_failure(arrival, self.upstream, requested, error, may_have_cost=exchange.was_sent)
+            return record_failure(arrival, error, may_have_cost=exchange.was_sent)
         headers = index([(name.lower(), value) for name, value in exchange.headers.raw])
         headers.pop(b"content-encoding", None)  # httpx has inflated the body
         mode = read_mode(headers.get(b"content-type", b""))
         answer = Answer(self.upstream, exchange.status, mode, headers)
-        return record_answer(
-            arrival, requested, answer, _read(arrival, answer, exchange), None, self._replays
-        )
+        return record_answer(arrival, answer, _read(arrival, answer, exchange), None, self._replays)
 
 
 def _read(arrival: Arrival, answer: Answer, exchange: ProbeExchange) -> Reading:

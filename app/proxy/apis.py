@@ -3,7 +3,11 @@
 import re
 from collections.abc import Container
 from enum import Enum, StrEnum, auto
+from functools import lru_cache
 
+from msgspec import Struct
+
+from ..records.record import clip
 from ..usage.verdicts import Outcome
 
 MESSAGES, CHAT, RESPONSES, OTHER = "/v1/messages", "/v1/chat/completions", "/v1/responses", "other"
@@ -32,7 +36,7 @@ class RequestKind(Enum):
 FETCHES = (RequestKind.FETCH, RequestKind.BATCH_STATUS, RequestKind.BATCH_RESULTS)
 COSTS_NOTHING = (RequestKind.FREE, *FETCHES)
 
-
+_APIS = {"messages": Api.ANTHROPIC, "chat": Api.OPENAI, "responses": Api.OPENAI}
 _POSTS = {
     MESSAGES: RequestKind.MESSAGE,
     CHAT: RequestKind.COMPLETION,
@@ -68,15 +72,28 @@ def find_twin(method: str, path: str) -> str | None:
     return "/v1" + request[found.end() :] if found else None
 
 
-def choose_api(path: str, header_names: Container[bytes]) -> Api:
-    section = path.removeprefix("/v1/").partition("/")[0]
-    if section == "messages":
-        return Api.ANTHROPIC
-    if section in ("chat", "responses"):
-        return Api.OPENAI
-    return (
-        Api.ANTHROPIC if b"anthropic-version" in header_names or b"x-api-key" in header_names else Api.OPENAI
-    )
+class Operation(Struct, frozen=True, gc=False):
+    """What a request's method and path say of it."""
+
+    method: str
+    path: str  # as a record has it
+    kind: RequestKind
+    endpoint: str
+    api: Api | None  # None if both have such a path
+
+    def choose_api(self, header_names: Container[bytes]) -> Api:
+        if self.api:
+            return self.api
+        is_anthropic = b"anthropic-version" in header_names or b"x-api-key" in header_names
+        return Api.ANTHROPIC if is_anthropic else Api.OPENAI
+
+
+@lru_cache(maxsize=64)
+def find_operation(method: str, path: str) -> Operation:
+    twin = find_twin(method, path) or path
+    endpoint = twin if method == "POST" and twin in ENDPOINTS else OTHER
+    section = twin.removeprefix("/v1/").partition("/")[0]
+    return Operation(method, clip(path) or "", classify(method, twin), endpoint, _APIS.get(section))
 
 
 def classify(method: str, path: str) -> RequestKind:
@@ -91,7 +108,3 @@ def classify(method: str, path: str) -> RequestKind:
 def choose_outcome(kind: RequestKind, for_messages: Outcome) -> Outcome:
     """Only Messages has outcomes of its own."""
     return for_messages if kind is RequestKind.MESSAGE else Outcome.PASSTHROUGH
-
-
-def name_endpoint(method: str, path: str) -> str:
-    return path if method == "POST" and path in ENDPOINTS else OTHER

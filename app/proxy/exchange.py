@@ -16,12 +16,12 @@ from ..records.record import Record
 from ..usage.filters import read_mode
 from ..wire.messages import build_request, get_headers
 from . import headers
-from .apis import CHAT, COSTS_NOTHING, OTHER, RequestKind, choose_api, find_twin
-from .arrival import find_key, note_arrival
+from .apis import CHAT, COSTS_NOTHING, RequestKind, find_operation, find_twin
+from .arrival import Arrival
 from .failures import Failure, GatewayError, explain
 from .gateway import Gateway
 from .memory import Lease
-from .recording import record_failure, record_opening
+from .recording import record_failure
 from .relay import Relay
 from .reply import Reply, Stage
 from .upload import Upload
@@ -42,17 +42,15 @@ class Exchange:
     def __init__(self, gateway: Gateway, scope: Scope, receive: Receive, send: Send) -> None:
         self.gateway, self.scope = gateway, scope
         self.headers = headers.index(scope["headers"])
-        twin = find_twin(scope["method"], scope["path"])
-        self.api = choose_api(twin or scope["path"], self.headers)
+        operation = find_operation(scope["method"], scope["path"])
+        self.api = operation.choose_api(self.headers)
         self.is_under_v1 = scope["raw_path"].startswith(b"/v1/")
         self.upstream = gateway.upstreams.get(self.api) if self.is_under_v1 else gateway.root_upstream
-        host = self.upstream.host if self.upstream else b""
-        self.arrival = note_arrival(
-            scope["method"], scope["path"], self.headers, host, gateway.tenant_header, gateway.tag_headers
+        self.arrival = Arrival(
+            operation, self.headers, self.upstream, gateway.tenant_header, gateway.tag_headers
         )
         self.watchdog = gateway.watchdogs.start()
-        key = None if self.arrival.record.endpoint == OTHER else find_key(self.headers, host)
-        self.upload = Upload(receive, self.watchdog, Lease(gateway.memory), key)
+        self.upload = Upload(self.arrival, receive, self.watchdog, Lease(gateway.memory))
         self.reply = Reply(send)
 
     async def run(self) -> None:
@@ -60,7 +58,8 @@ class Exchange:
         try:
             upstream = self._route()
             request = await self._build_request(upstream)
-            await self._open_row(upstream)
+            if (ledger := self.gateway.ledger) and not await ledger.begin(self.arrival.record):
+                raise GatewayError(Failure.NO_LEDGER)
             is_forwarded = True
             response = await upstream.transport.handle_async_request(request)
             del request  # it holds the prompt, and the response may stay open for an hour
@@ -106,9 +105,9 @@ class Exchange:
         url, target = upstream.locate(scope["raw_path"], scope["query_string"])
         length = self.headers.get(b"content-length")
         if kind is RequestKind.MESSAGE:
-            await upload.read_whole(int(length or 0), is_messages=True)
+            await upload.read_whole(int(length or 0))
         elif self.arrival.record.endpoint == CHAT and self.gateway.settings.request_stream_usage:
-            await upload.read_whole(int(length or 0), is_messages=False)
+            await upload.read_whole(int(length or 0))
             upload.ask_for_stream_usage()
         else:
             await upload.read_start(names_model=kind in (RequestKind.COMPLETION, RequestKind.EMBEDDING))
@@ -120,11 +119,6 @@ class Exchange:
             head.append(upload.frame(length))
         return build_request(scope["method"], url, target, head, upload.as_stream())
 
-    async def _open_row(self, upstream: Upstream) -> None:
-        ledger = self.gateway.ledger
-        if ledger and not await ledger.begin(record_opening(self.arrival, upstream, self.upload.requested)):
-            raise GatewayError(Failure.NO_LEDGER)
-
     def _create_relay(self, upstream: Upstream, response: httpx.Response) -> Relay:
         received = get_headers(response)
         by_name, status = headers.index(received), response.status_code
@@ -133,7 +127,8 @@ class Exchange:
             head = [(name, upstream.map_location(to) if name == b"location" else to) for name, to in head]
         self.reply.prepare(status, head)
         answer = Answer(upstream, status, read_mode(by_name.get(b"content-type", b"")), by_name)
-        return Relay(self.gateway, self.arrival, self.upload, self.watchdog, answer, self.reply)
+        hides_usage = self.upload.has_added_stream_usage
+        return Relay(self.gateway, self.arrival, self.watchdog, answer, self.reply, hides_usage)
 
     def _record_failure(self, error: GatewayError, is_forwarded: bool) -> Record:
         may_have_cost = (
@@ -142,9 +137,7 @@ class Exchange:
             and self.arrival.kind not in COSTS_NOTHING
             and error.failure not in (Failure.UNREACHABLE, Failure.NO_CONNECTION)
         )
-        return record_failure(
-            self.arrival, self.upstream, self.upload.requested, error, may_have_cost=may_have_cost
-        )
+        return record_failure(self.arrival, error, may_have_cost=may_have_cost)
 
     async def _send_error(self, error: GatewayError) -> None:
         body, failure = error.format_body(self.api), error.failure

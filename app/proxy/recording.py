@@ -1,4 +1,4 @@
-"""Makes the record of a request, at each point where something must be stored."""
+"""Adds to the record of an arrival how its request went."""
 
 from datetime import UTC, datetime
 from time import monotonic
@@ -19,7 +19,7 @@ from .apis import FETCHES, MESSAGES, RequestKind
 from .arrival import Arrival, find_text
 from .failures import GatewayError
 from .headers import decode
-from .upstream import Answer, Upstream
+from .upstream import Answer
 
 _REQUEST_ID_HEADERS = (b"request-id", b"x-request-id", CALL_ID_HEADER.encode())
 # Claude's and Codex's plans have limits of their own. LiteLLM passes a vendor's headers on under a prefix.
@@ -32,30 +32,10 @@ _PLAN_HEADERS = frozenset(
 _OVERAGE_HEADERS = [prefix + b"anthropic-ratelimit-unified-overage-in-use" for prefix in _PREFIXES]
 
 
-def record_opening(arrival: Arrival, upstream: Upstream | None, requested: Requested) -> Record:
-    """What stays in the ledger if the gateway is killed. The other two records add to it."""
-    return structs.replace(
-        arrival.record,
-        upstream=upstream.url if upstream else None,
-        model=clip(requested.model),
-        asked=requested.asked,
-        fingerprints=requested.fingerprints,
-        request_bytes=requested.body_bytes or None,
-        thinking=requested.thinking if arrival.kind is RequestKind.MESSAGE else None,
-    )
-
-
-def record_failure(
-    arrival: Arrival,
-    upstream: Upstream | None,
-    requested: Requested,
-    error: GatewayError,
-    *,
-    may_have_cost: bool,
-) -> Record:
+def record_failure(arrival: Arrival, error: GatewayError, *, may_have_cost: bool) -> Record:
     """For a request that ends before any of an upstream's response has come."""
     return structs.replace(
-        record_opening(arrival, upstream, requested),
+        arrival.record,
         time=datetime.now(UTC),
         status=error.failure.status,
         duration_ms=_milliseconds(arrival.clock, monotonic()),
@@ -67,19 +47,15 @@ def record_failure(
 
 
 def record_answer(
-    arrival: Arrival,
-    requested: Requested,
-    answer: Answer,
-    reading: Reading,
-    first_byte_at: float | None,
-    replays: ReplayDetector,
+    arrival: Arrival, answer: Answer, reading: Reading, first_byte_at: float | None, replays: ReplayDetector
 ) -> Record:
-    headers, verdict, reported = answer.headers, reading.verdict, reading.reported
-    bill = _correct_bill(arrival, requested, answer, reading, replays)
+    requested, headers = arrival.requested, answer.headers
+    verdict, reported = reading.verdict, reading.reported
+    bill = _correct_bill(arrival, answer, reading, replays)
     buckets, now, is_layer = verdict.buckets, monotonic(), litellm.VERSION in headers
     served_model = find_answering_model(reported.usage) or reported.model
     return structs.replace(
-        record_opening(arrival, answer.upstream, requested),
+        arrival.record,
         time=datetime.now(UTC),
         served_model=clip(served_model),
         mode=answer.mode,
@@ -117,11 +93,9 @@ def record_answer(
     )
 
 
-def _correct_bill(
-    arrival: Arrival, requested: Requested, answer: Answer, reading: Reading, replays: ReplayDetector
-) -> Bill:
+def _correct_bill(arrival: Arrival, answer: Answer, reading: Reading, replays: ReplayDetector) -> Bill:
     """The body's own bill, made less certain by what the request and the response's headers show."""
-    reported = reading.reported
+    requested, reported = arrival.requested, reading.reported
     bill = litellm.correct_bill(
         reading,
         arrival.kind,

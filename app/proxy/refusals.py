@@ -1,10 +1,9 @@
 """Answers and records a request that is too broken to reach a route."""
 
-from ..usage.request import Requested
 from ..wire.client import Refused
 from . import headers
-from .apis import choose_api
-from .arrival import note_arrival
+from .apis import find_operation
+from .arrival import Arrival
 from .failures import Failure, GatewayError
 from .gateway import Gateway
 from .recording import record_failure
@@ -13,9 +12,8 @@ from .recording import record_failure
 def explain_refusal(gateway: Gateway, refused: Refused) -> bytes:
     failure = Failure.BAD_REQUEST if refused.status == 400 else Failure.HEADERS_TOO_LARGE
     error, by_name = GatewayError(failure, refused.detail), headers.index(refused.headers)
+    operation = find_operation(refused.method, refused.path)
     if not refused.is_known_to_app:
-        arrival = note_arrival(
-            refused.method, refused.path, by_name, b"", gateway.tenant_header, gateway.tag_headers
-        )
-        gateway.close_row(record_failure(arrival, None, Requested(), error, may_have_cost=False))
-    return error.format_body(choose_api(refused.path, by_name))
+        arrival = Arrival(operation, by_name, None, gateway.tenant_header, gateway.tag_headers)
+        gateway.close_row(record_failure(arrival, error, may_have_cost=False))
+    return error.format_body(operation.choose_api(by_name))

@@ -25,7 +25,6 @@ from .gateway import Gateway
 from .memory import Lease
 from .recording import record_answer
 from .reply import Reply, Stage
-from .upload import Upload
 from .upstream import Answer
 from .watchdog import Awaited, Watchdog
 
@@ -35,12 +34,12 @@ class Relay:
         self,
         gateway: Gateway,
         arrival: Arrival,
-        upload: Upload,
         watchdog: Watchdog,
         answer: Answer,
         reply: Reply,
+        hides_usage: bool,
     ) -> None:
-        self._gateway, self._arrival, self._upload, self._watchdog = gateway, arrival, upload, watchdog
+        self._gateway, self._arrival, self._watchdog = gateway, arrival, watchdog
         self._answer, self._reply = answer, reply
         # Room for all of a JSON body is reserved at once. Otherwise many large ones could fill
         # the budget with their first halves, and none of them would be read.
@@ -48,11 +47,7 @@ class Relay:
         self._lease = Lease(gateway.memory, length)
         self._may_hold_body = False
         self._filter = choose_filter(
-            arrival,
-            answer,
-            self._lease.resize,
-            self._filter_messages,
-            hides_usage=upload.has_added_stream_usage,
+            arrival, answer, self._lease.resize, self._filter_messages, hides_usage=hides_usage
         )
         self._has_told_registry = False
         self._is_recorded = False
@@ -89,7 +84,7 @@ class Relay:
     def _filter_messages(self, mode: Mode) -> BodyFilter:
         answer, has_room = self._answer, self._lease.resize
         match = answer.upstream.shapes.match(
-            self._upload.requested, mode, headers.make_getter(answer.headers)
+            self._arrival.requested, mode, headers.make_getter(answer.headers)
         )
         judge, may_mark = match.judge, match.may_mark
         if self._arrival.record.path != MESSAGES:
@@ -142,12 +137,7 @@ class Relay:
 
     def _record(self, reading: Reading) -> Record:
         return record_answer(
-            self._arrival,
-            self._upload.requested,
-            self._answer,
-            reading,
-            self._reply.first_byte_at,
-            self._gateway.replays,
+            self._arrival, self._answer, reading, self._reply.first_byte_at, self._gateway.replays
         )
 
 

@@ -9,30 +9,28 @@ from starlette.types import Receive
 from ..usage.asked import UNREAD
 from ..usage.documents import SIZE_LIMIT
 from ..usage.filters import BodyCopy
-from ..usage.request import Requested, ask_for_stream_usage, read_request
+from ..usage.request import Requested, ask_for_stream_usage
+from .arrival import Arrival
 from .failures import Failure, GatewayError
 from .memory import Lease
 from .watchdog import Awaited, Watchdog
 
 ONE_WRITE_BYTES = 32 * 1024  # a body this small goes out with the head, and needs no task
 
-_UNREAD = Requested()
-
 
 class Upload(httpx.AsyncByteStream):
-    def __init__(self, receive: Receive, watchdog: Watchdog, lease: Lease, key: bytes | None) -> None:
-        """With the caller's `key`, it takes the prompt's fingerprints."""
-        self.requested = _UNREAD  # known once the whole body has passed
+    def __init__(self, arrival: Arrival, receive: Receive, watchdog: Watchdog, lease: Lease) -> None:
+        """`arrival` gets to read the body once all of it has come."""
         self.is_received = False
         self.has_added_stream_usage = False
+        self._arrival = arrival
         self._receive = receive
         self._watchdog = watchdog
         self._lease = lease
-        self._key = key
         self._copy: BodyCopy | None = None
         self._unsent = b""
 
-    async def read_whole(self, declared_length: int, *, is_messages: bool) -> None:
+    async def read_whole(self, declared_length: int) -> None:
         """Hold the body back until it is known to be within the limits."""
         if not self._lease.would_fit(declared_length):
             raise _explain_no_room(declared_length)
@@ -44,7 +42,7 @@ class Upload(httpx.AsyncByteStream):
                 if not self._lease.resize(len(body)):
                     raise _explain_no_room(len(body))
         self._unsent = body
-        self.requested = read_request(body, is_messages=is_messages, key=self._key)
+        self._arrival.read_body(body)
 
     async def read_start(self, *, names_model: bool) -> None:
         """The rest of the body is passed on as it comes."""
@@ -84,10 +82,10 @@ class Upload(httpx.AsyncByteStream):
         if copy := self._copy:
             copy.add(chunk)
             if not copy.is_whole:  # the model's name is not worth a refusal
-                self.requested = Requested(asked=UNREAD)
+                self._arrival.note_request(Requested(asked=UNREAD))
                 self.release()
             elif self.is_received:
-                self.requested = read_request(copy.take(), is_messages=False, key=self._key)
+                self._arrival.read_body(copy.take())
         return chunk
 
     async def _read_chunk(self) -> bytes:

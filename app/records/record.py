@@ -117,6 +117,8 @@ def clip_usage(usage: Usage | None) -> Usage | None:
     """An outsized usage, or one that can't be stored, keeps only its counts."""
     try:
         text = json.encode(usage)
+        if len(text) <= 2 * NESTING_LIMIT:  # too short to be deep, or to hold a long number
+            return usage
         if len(text) <= USAGE_LIMIT and text.count(b"{") + text.count(b"[") <= NESTING_LIMIT:
             json.decode(text)  # the longest numbers can be written, and not read back
             return usage

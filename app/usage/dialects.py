@@ -6,7 +6,7 @@ They differ in the names of those parts.
 
 import re
 from collections.abc import Iterator
-from enum import Enum, auto
+from enum import StrEnum, auto
 from typing import Any
 
 from .buckets import (
@@ -27,7 +27,7 @@ from .charges import NOTHING_REPORTED, Bill, Caveat, Certainty, Charge
 from .documents import get_text
 
 
-class Meaning(Enum):
+class Meaning(StrEnum):
     PROMPT = auto()
     OUTPUT = auto()
     TOTAL = auto()
@@ -201,8 +201,12 @@ def list_unknown_counts(usage: Usage | None) -> tuple[str, ...]:
     """The numbers above zero, in a usage of any API, that no rule prices."""
     if not usage or usage.keys() <= _PLAIN_KEYS:
         return ()
-    unknown = (path for path, count in list_numbers(usage) if count > 0 and path not in MEANINGS)
-    return tuple(path[:80] for path in unknown if not _is_harmless(path))[:_UNKNOWN_KEPT]
+    unknown = [path[:80] for path, count in list_numbers(usage) if count > 0 and _is_unknown(path)]
+    return tuple(unknown[:_UNKNOWN_KEPT])
+
+
+def _is_unknown(path: str) -> bool:
+    return path not in MEANINGS and not _is_harmless(path)
 
 
 def list_numbers(members: Usage, prefix: str = "", depth: int = _DEPTH) -> Iterator[tuple[str, float]]:

@@ -105,6 +105,11 @@ def get_text(members: Any, key: str) -> str | None:
     return value if isinstance(value, str) and len(value) <= NAME_LIMIT and value.isprintable() else None
 
 
+def contains(document: bytes | bytearray, word: bytes) -> bool:
+    """Searching backwards is several times quicker than `in`."""
+    return document.rfind(word) >= 0
+
+
 def is_set(value: Raw) -> bool:
     return len(value) > 0 and value != NULL
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from .buckets import Unreadable
 from .documents import DECODE_LIMIT, Members, read_members, read_string
-from .sse import read_data, read_field
+from .sse import read_event
 
 START, DELTA, STOP, ERROR = "message_start", "message_delta", "message_stop", "error"
 BLOCK_START = "content_block_start"
@@ -21,21 +21,21 @@ class Event(NamedTuple):
 
 
 def may_matter(data: bytes) -> bool:
-    """False only for content. It runs on every chunk, and `find` is quicker than `in` on bytes."""
+    """False only for content. It runs on every chunk, so it spares itself the calls of `contains`."""
     return (
-        data.find(b"message_") >= 0
-        or data.find(b"error") >= 0
-        or data.find(b"block_start") >= 0
+        data.rfind(b"message_") >= 0
+        or data.rfind(b"error") >= 0
+        or data.rfind(b"block_start") >= 0
         # An escape could spell one of those words.
-        or (data.find(b"\\") >= 0 and _find_escaped_letter(data) is not None)
+        or (data.rfind(b"\\") >= 0 and _find_escaped_letter(data) is not None)
     )
 
 
 def identify(event: bytes) -> Event:
-    names = read_field(event, b"event")
-    name = names[-1].decode(errors="replace") if names and names[-1] not in (b"", b"message") else None
+    raw_name, raw_data = read_event(event)
+    name = None if raw_name in (b"", b"message") else raw_name.decode(errors="replace")
     try:
-        data = read_members(read_data(event), "the event") if len(event) <= DECODE_LIMIT else None
+        data = read_members(raw_data, "the event") if len(event) <= DECODE_LIMIT else None
     except Unreadable:
         data = None
     if data is None:

@@ -8,15 +8,14 @@ ledger can't test a guess at a prompt.
 import hmac
 import re
 from binascii import b2a_base64
-from collections.abc import Iterator
 from hashlib import sha256
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import msgspec
 from msgspec import Raw
 
 from .buckets import Unreadable
-from .documents import ABSENT, is_set, read_fields, read_object, read_string
+from .documents import ABSENT, contains, is_set, read_fields, read_object, read_string
 
 # HMAC replaces a long key with its SHA-256, which LiteLLM lists and with which `key_hash` begins.
 _KEY_LABEL = b"usage-gateway fingerprints\0"
@@ -29,6 +28,9 @@ _split_at_markers = re.compile(
 _ATTRIBUTION = b'"x-anthropic-billing-header:'
 _SYSTEM_ROLES = (Raw(b'"system"'), Raw(b'"developer"'))
 _ASSISTANT = Raw(b'"assistant"')
+_LIST_START, _OBJECT_START = b"[{"
+
+Pieces: TypeAlias = list[Raw | bytes]
 
 
 class Prompt(msgspec.Struct, gc=False):
@@ -89,23 +91,24 @@ def take_fingerprints(
         return None
     key = _KEY_LABEL + key
     try:
-        tools, system, messages = _split_prompt(prompt)
-        if response_id := read_string(prompt.previous_response_id):
+        tools, system, messages, opening = _split_prompt(prompt)
+        if prompt.previous_response_id and (response_id := read_string(prompt.previous_response_id)):
             first, last, answered = "", "", digest_response_id(response_id)
         elif is_set(prompt.conversation):  # the vendor holds its messages
             first, last, answered = _digest(key, [prompt.conversation], 8), "", ""
         elif messages:
-            first = _digest(key, [b"first", *_read_message(messages[0])], 8)
-            last, answered = (
-                _digest(key, [b"%d" % at, *_read_message(messages[at])], 5) if at >= 0 else ""
-                for at in (len(messages) - 1, _find_answered(messages))
-            )
+            first = _digest(key, [b"first", *opening], 8)
+            if len(messages) == 1:
+                last, answered = _digest(key, [b"0", *opening], 5), ""
+            else:
+                last, answered = _digest_latest_turn(key, messages)
         else:
             return None
     except Unreadable:
         return None
-    is_explicit = read_object(prompt.prompt_cache_options).get("mode") == "explicit"
-    has_breakpoint = has_cache_control or (is_explicit and _MARKER_NAMES[1] in body)
+    options = prompt.prompt_cache_options
+    is_explicit = bool(options) and read_object(options).get("mode") == "explicit"
+    has_breakpoint = has_cache_control or (is_explicit and contains(body, _MARKER_NAMES[1]))
     start = _digest(key, tools, 4), _digest(key, system, 4)
     return str(Fingerprints(*start, first, last, answered, len(messages), has_breakpoint, is_explicit))
 
@@ -115,36 +118,48 @@ def digest_response_id(response_id: str) -> str:
     return b2a_base64(sha256(response_id.encode(errors="replace")).digest())[:8].decode()
 
 
-def _digest(key: bytes, pieces: list[Raw | bytes], length: int) -> str:
+def _digest(key: bytes, pieces: Pieces, length: int) -> str:
     """Few characters will do for what is only compared within one conversation."""
     return b2a_base64(hmac.digest(key, b"\0".join(pieces), "sha256"))[:length].decode() if pieces else ""
 
 
-def _split_prompt(prompt: Prompt) -> tuple[list[Raw | bytes], list[Raw | bytes], list[Raw]]:
-    """The tools, the system prompt and the other messages. OpenAI's APIs can have all three in one list."""
-    tools: list[Raw | bytes] = [_remove_markers(prompt.tools)] if is_set(prompt.tools) else []
-    system = [*_read_content(prompt.system), *_read_content(prompt.instructions)]
-    messages, leading = _list_items(prompt.messages or prompt.input), 0
-    for item in map(_read_item, messages[:_MESSAGES_SEARCHED]):
-        if item.role not in _SYSTEM_ROLES:
+def _split_prompt(prompt: Prompt) -> tuple[Pieces, Pieces, list[Raw], Pieces]:
+    """The tools, the system prompt, the other messages, and the first one's content.
+
+    OpenAI's APIs can have all of them in one list.
+    """
+    tools: Pieces = [_remove_markers(prompt.tools)] if is_set(prompt.tools) else []
+    system = _read_content(prompt.system) + _read_content(prompt.instructions)
+    messages, opening = _list_items(prompt.messages or prompt.input), []
+    for at, message in enumerate(messages):
+        item = _read_item(message)
+        if item.role not in _SYSTEM_ROLES or at == _MESSAGES_SEARCHED:
+            messages, opening = messages[at:], _read_message(message, item)
             break
         tools += [_remove_markers(item.tools)] if item.tools else []  # Codex's `additional_tools`
         system += _read_content(item.content)
-        leading += 1
-    if system and _starts_with(system[0], _ATTRIBUTION):
+    else:
+        messages = []
+    if system and memoryview(system[0])[: len(_ATTRIBUTION)] == _ATTRIBUTION:
         del system[0]
-    return tools, system, messages[leading:]
+    return tools, system, messages, opening
 
 
-def _find_answered(messages: list[Raw]) -> int:
-    """The position of the message before the model's latest answer, or -1."""
-    has_met_answer = False
+def _digest_latest_turn(key: bytes, messages: list[Raw]) -> tuple[str, str]:
+    """The last message, and the one before the model's latest answer. Each is digested with its position."""
+
+    def digest() -> str:
+        return _digest(key, [b"%d" % at, *_read_message(messages[at], item)], 5)
+
+    last, has_met_answer = "", False
     for at in reversed(range(len(messages))[-_MESSAGES_SEARCHED:]):
-        if _is_from_model(_read_item(messages[at])):
+        item = _read_item(messages[at])
+        last = last or digest()
+        if _is_from_model(item):
             has_met_answer = True
         elif has_met_answer:
-            return at
-    return -1
+            return last, digest()
+    return last, ""
 
 
 def _is_from_model(item: _Item) -> bool:
@@ -154,33 +169,31 @@ def _is_from_model(item: _Item) -> bool:
     return not (read_string(item.type) or "").endswith("_output")
 
 
-def _read_message(message: Raw) -> list[Raw | bytes]:
-    content = _read_item(message).content
-    return [*_read_content(content if is_set(content) else message)]
+def _read_message(message: Raw, item: _Item) -> Pieces:
+    return _read_content(item.content if is_set(item.content) else message)
 
 
-def _read_content(content: Raw) -> Iterator[Raw | bytes]:
-    for block in _list_items(content)[:_BLOCKS_READ]:
-        yield _read_item(block).text or _remove_markers(block)
+def _read_content(content: Raw) -> Pieces:
+    if not content:
+        return []
+    return [_read_item(block).text or _remove_markers(block) for block in _list_items(content)[:_BLOCKS_READ]]
 
 
 def _list_items(value: Raw) -> list[Raw]:
     if not is_set(value):
         return []
-    return read_fields(_LIST, value, "a list") if _starts_with(value, b"[") else [value]
+    return read_fields(_LIST, value, "a list") if memoryview(value)[0] == _LIST_START else [value]
 
 
 def _read_item(value: Raw) -> _Item:
-    return read_fields(_ITEM, value, "an item") if _starts_with(value, b"{") else _Item(text=value)
-
-
-def _starts_with(value: Raw | bytes, start: bytes) -> bool:
-    return bytes(memoryview(value)[: len(start)]) == start
+    return (
+        read_fields(_ITEM, value, "an item") if memoryview(value)[0] == _OBJECT_START else _Item(text=value)
+    )
 
 
 def _remove_markers(value: Raw) -> bytes:
     text = bytes(value)
-    if all(text.rfind(name) < 0 for name in _MARKER_NAMES):
+    if not any(contains(text, name) for name in _MARKER_NAMES):
         return text
     *pieces, rest = _split_at_markers(text, _MARKERS_REMOVED)
     # A marker takes the comma after it along, or else the one before it.

@@ -7,6 +7,7 @@ from .documents import (
     ABSENT,
     Members,
     Room,
+    contains,
     encode,
     fits_size_limit,
     read_string,
@@ -41,7 +42,7 @@ class MessageFilter:
             message = read_message(body, "the body")
             if read_string(message.get("type", ABSENT)) != "message":
                 raise Unreadable("the body is not a Message")
-            reported = describe_message(message, ran_code=body.find(CODE_RESULT) >= 0)
+            reported = describe_message(message, ran_code=contains(body, CODE_RESULT))
             verdict = self._decide(reported)
             output = _mark(message, verdict.buckets) if verdict.buckets else None
         except Unreadable as error:

@@ -12,6 +12,7 @@ from .documents import (
     ABSENT,
     Document,
     Room,
+    contains,
     fits_size_limit,
     get_text,
     is_set,
@@ -21,7 +22,7 @@ from .documents import (
     read_value,
 )
 from .filters import BodyCopy, Ending, LastStep, Reading, Step, distrust_tail, find_last_usage
-from .sse import Framer, read_data
+from .sse import Framer, read_event
 from .verdicts import Outcome, Reported, Verdict
 
 # response.incomplete is a whole answer that reached its token limit.
@@ -116,7 +117,7 @@ class _Facts:
             if value := getattr(fields, name):
                 self._beside[name] = read_value(value) or self._beside.get(name)
         for items in (fields.output, fields.item):  # a stream's last event may leave its items out
-            if items and bytes(items).find(b'_call"') >= 0:
+            if items and contains(bytes(items), b'_call"'):
                 self._take_items(items)
         return bool(usage)
 
@@ -237,7 +238,7 @@ class OpenAIStreamFilter:
         """Returns whether the event is for the client."""
         if self._has_begun and not _may_matter(event):
             return True
-        data = read_data(event)
+        _, data = read_event(event)
         self._has_ended |= data.strip() == b"[DONE]"
         self._has_begun |= bool(data)
         with suppress(Unreadable):
@@ -262,15 +263,15 @@ def read_whole_answer(document: Document) -> Reading:
 
 
 def _may_matter(data: bytes) -> bool:
-    """False only for content. It runs on every chunk, and `find` is quicker than `in` on bytes."""
+    """False only for content. It runs on every chunk, so it spares itself the calls of `contains`."""
     return (
-        data.find(b'_tokens"') >= 0
-        or data.find(b"error") >= 0
-        or data.find(b"[DONE]") >= 0
-        or data.find(b'_reason":"') >= 0
-        or data.find(b'_reason": "') >= 0
-        or data.find(b'"response"') >= 0
-        or data.find(b'"item"') >= 0
+        data.rfind(b'_tokens"') >= 0
+        or data.rfind(b"error") >= 0
+        or data.rfind(b"[DONE]") >= 0
+        or data.rfind(b'_reason":"') >= 0
+        or data.rfind(b'_reason": "') >= 0
+        or data.rfind(b'"response"') >= 0
+        or data.rfind(b'"item"') >= 0
     )
 
 

@@ -13,6 +13,7 @@ from .buckets import Unreadable
 from .documents import (
     ABSENT,
     Document,
+    contains,
     encode,
     get_text,
     is_set,
@@ -116,30 +117,30 @@ def read_request(body: bytes | bytearray, *, is_messages: bool = True, key: byte
     tools = _list_server_tools(request.tools) if is_set(request.tools) else []
     features += tools
     asked = _read_asked(request, body, tools)
-    fingerprints = take_fingerprints(request, body, key, _has_breakpoint(body)) if key else None
-    if not is_messages:
-        return Requested(model, False, tuple(features), 0, 0, len(body), asked, fingerprints)
-    thinks = is_set(request.thinking) and read_object(request.thinking).get("type") != "disabled"
-    sizes = _measure_prompt(request, body)
-    return Requested(model, thinks, tuple(features), *sizes, len(body), asked, fingerprints)
-
-
-def _has_breakpoint(body: bytes | bytearray) -> bool:
-    return body.rfind(_BREAKPOINT) >= 0 and _find_last_breakpoint(memoryview(body)) > 0
+    has_breakpoint = contains(body, _BREAKPOINT)
+    if is_messages:
+        thinks = is_set(request.thinking) and read_object(request.thinking).get("type") != "disabled"
+        size, cacheable = _measure_prompt(request, contains(body, b'"base64"'), has_breakpoint)
+        has_breakpoint = cacheable > 0
+    else:
+        thinks, size, cacheable = False, 0, 0
+        has_breakpoint = has_breakpoint and _find_last_breakpoint(memoryview(body)) > 0
+    fingerprints = take_fingerprints(request, body, key, has_breakpoint) if key else None
+    return Requested(model, thinks, tuple(features), size, cacheable, len(body), asked, fingerprints)
 
 
 def _read_asked(request: _RequestFields, body: bytes | bytearray, tools: list[str]) -> Asked | None:
-    values, ttl_at = _get_price_fields(request), body.find(b'"ttl"')
-    if ttl_at < 0 and not tools and not any(values):
+    values, has_ttl = _get_price_fields(request), contains(body, b'"ttl"')
+    if not has_ttl and not tools and not any(values):
         return None
     tier, speed, region, background, billing, *extras = map(read_value, values)
     billed = [name for name in tools if name not in _RUN_BY_OPENAI_CLIENTS]
     billed += [
         name for name, value in zip(_PRICE_EXTRAS, extras, strict=True) if value not in (None, [], ["text"])
     ]
-    if tools and body.find(b'"container_upload"') >= 0:  # a file costs a container's time, with no tool call
+    if tools and contains(body, b'"container_upload"'):  # a file costs a container's time, with no tool call
         billed.append("container_upload")
-    ttl = _find_long_ttl(body, max(ttl_at - 2 * _TTL_REACH, 0)) if ttl_at >= 0 else None
+    ttl = _find_long_ttl(body, max(body.find(b'"ttl"') - 2 * _TTL_REACH, 0)) if has_ttl else None
     asked = Asked(
         _name_term(tier),
         _name_term(speed),
@@ -158,9 +159,8 @@ def _name_term(value: object) -> str | None:
     return None if value in STANDARD_TERMS else (get_text({"term": value}, "term") or "unreadable")[:80]
 
 
-def _measure_prompt(request: _RequestFields, body: bytes | bytearray) -> tuple[int, int]:
+def _measure_prompt(request: _RequestFields, has_media: bool, has_breakpoint: bool) -> tuple[int, int]:
     """The size of the whole prompt, and of its cacheable part."""
-    has_media, has_breakpoint = body.find(b'"base64"') >= 0, body.rfind(_BREAKPOINT) >= 0
     if not has_media and not has_breakpoint:
         return len(request.tools) + len(request.system) + len(request.messages), 0
     prompt_bytes = cacheable_bytes = 0
@@ -168,7 +168,7 @@ def _measure_prompt(request: _RequestFields, body: bytes | bytearray) -> tuple[i
     for part in (request.tools, request.system, request.messages):
         if part:
             text = memoryview(part)
-            if end := _find_last_breakpoint(text):
+            if end := has_breakpoint and _find_last_breakpoint(text):
                 cacheable_bytes = prompt_bytes + _count_text(text[:end], has_media)
             prompt_bytes += _count_text(text, has_media)
     return prompt_bytes, prompt_bytes if is_set(request.cache_control) else cacheable_bytes

@@ -9,7 +9,9 @@ waiting to see whether an LF comes would hold back an event that ends in CR.
 import re
 from codecs import BOM_UTF8
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from typing import Literal
+
+from msgspec import Struct
 
 from .documents import Room, fits_size_limit
 
@@ -17,7 +19,7 @@ _LINE_END = re.compile(rb"[\r\n]")
 _EVENT_END = re.compile(rb"\n[\n\r]|\r\r")
 
 
-class Piece(NamedTuple):
+class Piece(Struct, frozen=True, gc=False):
     data: bytes
     # An event that there is no room for comes as one head and any number of rests.
     part: Literal["whole", "head", "rest"] = "whole"
@@ -77,15 +79,16 @@ class Framer:
         return Piece(data, "rest" if self._released else "whole" if self._has_room(end) else "head")
 
 
-def read_field(event: bytes, name: bytes) -> list[bytes]:
-    """The value of each line of that field."""
-    # bytes.splitlines knows only LF, CR and CRLF, unlike str's.
-    fields = (line.partition(b":") for line in event.splitlines())
-    return [value.removeprefix(b" ") for field, _, value in fields if field == name]
-
-
-def read_data(event: bytes) -> bytes:
-    return b"\n".join(read_field(event, b"data"))
+def read_event(event: bytes) -> tuple[bytes, bytes]:
+    """Its name, which may be empty, and its data."""
+    name, data = b"", []
+    for line in event.splitlines():  # it knows only LF, CR and CRLF, unlike str's
+        field, _, value = line.partition(b":")
+        if field == b"data":
+            data.append(value.removeprefix(b" "))
+        elif field == b"event":
+            name = value.removeprefix(b" ")
+    return name, b"\n".join(data)
 
 
 def replace_data(event: bytes, data: bytes) -> bytes:

@@ -5,7 +5,7 @@ from enum import Enum, auto
 from msgspec import structs
 
 from .buckets import COUNTS, INPUTS, Usage, has_prompt, has_side_iterations
-from .documents import ABSENT, Members, get_text, is_set, read_object, read_usage
+from .documents import ABSENT, Members, contains, get_text, is_set, read_object, read_usage
 from .message_fields import CODE_RESULT, describe_message
 from .verdicts import Reported
 
@@ -67,7 +67,7 @@ class Transcript:
         return own
 
     def take_block_start(self, event: bytes, data: Members | None) -> None:
-        if event.find(CODE_RESULT) >= 0:
+        if contains(event, CODE_RESULT):
             self.reported = structs.replace(self.reported, has_uncounted_work=True)
         elif data and (block := read_object(data.get("content_block", ABSENT))).get("type") == "fallback":
             categories = (*self.reported.declined_categories, get_text(block.get("trigger"), "category"))

@@ -6,7 +6,8 @@ import re
 from tests.support import wire
 from tests.support.core import cut, feed, measured, pass_through
 from tests.support.wire import COUNTS, MARKER, MARKER_KEY
-from usage_gateway.proxy.arrival import note_arrival
+from usage_gateway.proxy.apis import find_operation
+from usage_gateway.proxy.arrival import Arrival
 from usage_gateway.proxy.recording import record_answer
 from usage_gateway.proxy.upstream import Answer, Upstream
 from usage_gateway.records.log import format_line, parse_line
@@ -16,8 +17,9 @@ from usage_gateway.usage.litellm import ReplayDetector
 from usage_gateway.usage.openai import OpenAIJsonFilter, OpenAIStreamFilter
 from usage_gateway.usage.request import Requested, ask_for_stream_usage, read_request
 
-_ARRIVAL = note_arrival("POST", "/v1/messages", {}, b"", None)
 _UPSTREAM = Upstream("http://llm.test/v1", None, measured())
+_ARRIVAL = Arrival(find_operation("POST", "/v1/messages"), {}, _UPSTREAM)
+_ARRIVAL.note_request(Requested("m"))
 _CATALOGS = {treatment: measured(*treatment).catalog for treatment in wire.TREATMENTS}
 
 
@@ -54,7 +56,7 @@ def _check_openai(body, result):
 def _check_storable(result):
     reading = Reading(result.verdict, result.bill, result.is_whole, result.reported)
     answer = Answer(_UPSTREAM, 200, "stream", {b"x-litellm-version": b"1"})
-    record = record_answer(_ARRIVAL, Requested("m"), answer, reading, None, ReplayDetector())
+    record = record_answer(_ARRIVAL, answer, reading, None, ReplayDetector())
     assert all(type(count) is int and count >= 0 for charge in record.charges for count in charge.buckets)
     assert parse_line(format_line(record)).charges == record.charges
 

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from itertools import count
 
-from usage_gateway.proxy.apis import name_endpoint
+from usage_gateway.proxy.apis import find_operation
 from usage_gateway.records.record import Record
 from usage_gateway.usage.charges import Certainty, Charge
 from usage_gateway.usage.verdicts import Outcome
@@ -20,7 +20,7 @@ def build_record(model=MODEL, started_at=datetime(2027, 1, 15, tzinfo=UTC), **fi
         "time": started_at,
         "method": "POST",
         "path": "/v1/messages",
-        "endpoint": name_endpoint("POST", fields.get("path", "/v1/messages")),
+        "endpoint": find_operation("POST", fields.get("path", "/v1/messages")).endpoint,
         "upstream": "https://api.anthropic.com",
         "status": 200,
         "outcome": Outcome.NORMALIZED,

@@ -7,7 +7,8 @@ from msgspec import structs
 
 from usage_gateway.demo import answers
 from usage_gateway.measuring.probes.answers import replay
-from usage_gateway.proxy.arrival import note_arrival
+from usage_gateway.proxy.apis import find_operation
+from usage_gateway.proxy.arrival import Arrival
 from usage_gateway.proxy.headers import make_getter
 from usage_gateway.proxy.recording import record_answer
 from usage_gateway.proxy.upstream import Answer, Upstream
@@ -34,8 +35,7 @@ def record_response(
         body = json.dumps(answers.build_message(model, usage)).encode()
     body = body or b"".join(answers.stream_message(model, {"input_tokens": 0, "output_tokens": 0}, usage))
     reading = replay(body, mode, upstream.shapes.match(requested, mode, make_getter(headers)).judge)
-    arrival = note_arrival("POST", "/v1/messages", {}, b"", None)
-    record = record_answer(
-        arrival, requested, Answer(upstream, 200, mode, headers), reading, None, ReplayDetector()
-    )
+    arrival = Arrival(find_operation("POST", "/v1/messages"), {}, upstream)
+    arrival.note_request(requested)
+    record = record_answer(arrival, Answer(upstream, 200, mode, headers), reading, None, ReplayDetector())
     return structs.replace(record, **{"started_at": at} | fields)

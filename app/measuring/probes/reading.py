@@ -14,7 +14,7 @@ from ...usage.buckets import CREATION, INPUT, OUTPUT, READ, Unreadable, has_prom
 from ...usage.filters import read_mode
 from ...usage.litellm import DEPLOYMENT_HEADER, FALLBACKS_HEADER, PINNED_HEADERS
 from ...usage.request import read_request
-from ...usage.sse import Framer, read_data
+from ...usage.sse import Framer, read_event
 from ...usage.verdicts import Outcome, Verdict
 from .answers import FALLBACK, Cause, ChatAnswer, ProbeAnswer, ProbeFailure, Sample, Unusable, replay
 from .obstacles import Obstacle
@@ -106,7 +106,7 @@ def _find_refusal_in_stream(probe: Probe, body: bytes, quote: Quote) -> ProbeFai
     if b"content_block_delta" in body:
         return None
     for piece in Framer().feed(body):
-        event = _parse(read_data(piece.data) or b"")
+        event = _parse(read_event(piece.data)[1])
         if error := event.get("error"):
             message = _read_error_text(event)
             is_passing = isinstance(error, dict) and error.get("type") in _PASSING_ERRORS
