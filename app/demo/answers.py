@@ -42,10 +42,6 @@ def stream_message(model: str, start_usage: Usage, delta_usage: Usage) -> list[b
     ]
 
 
-def stream_error(message: str) -> list[bytes]:
-    return [_name_event("error", error={"type": "internal_error", "message": message})]
-
-
 def spread_usage(usage: Usage, *, late: bool) -> tuple[Usage, Usage]:
     """A stream's first and last usage. Translation layers only know the counts at the end."""
     if late:

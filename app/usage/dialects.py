@@ -5,7 +5,6 @@ They differ in the names of those parts.
 """
 
 import re
-from collections.abc import Iterator
 from enum import StrEnum, auto
 from typing import Any
 
@@ -201,19 +200,17 @@ def list_unknown_counts(usage: Usage | None) -> tuple[str, ...]:
     """The numbers above zero, in a usage of any API, that no rule prices."""
     if not usage or usage.keys() <= _PLAIN_KEYS:
         return ()
-    unknown = [path[:80] for path, count in list_numbers(usage) if count > 0 and _is_unknown(path)]
-    return tuple(unknown[:_UNKNOWN_KEPT])
+    counted = [path for path, count in list_numbers(usage) if count > 0 and path not in MEANINGS]
+    return tuple([path[:80] for path in counted if not _is_harmless(path)][:_UNKNOWN_KEPT])
 
 
-def _is_unknown(path: str) -> bool:
-    return path not in MEANINGS and not _is_harmless(path)
-
-
-def list_numbers(members: Usage, prefix: str = "", depth: int = _DEPTH) -> Iterator[tuple[str, float]]:
+def list_numbers(members: Usage, prefix: str = "", depth: int = _DEPTH) -> list[tuple[str, float]]:
     """Each number with its path, in Chat's spelling. What is nested too deeply counts as a number."""
+    numbers: list[tuple[str, float]] = []
     for key, value in members.items():
+        path = prefix + key if prefix else _CHAT_SPELLING.get(key, key)
         if type(value) is int or type(value) is float:
-            yield (prefix + key if prefix else _CHAT_SPELLING.get(key, key)), value
+            numbers.append((path, value))
         elif type(value) is dict and value:
-            path = prefix + key if prefix else _CHAT_SPELLING.get(key, key)
-            yield from list_numbers(value, f"{path}.", depth - 1) if depth else [(path, 1)]
+            numbers += list_numbers(value, f"{path}.", depth - 1) if depth else [(path, 1)]
+    return numbers

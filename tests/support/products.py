@@ -1,14 +1,16 @@
 """The simulator in the roles of vLLM and Ollama."""
 
+import json
 from dataclasses import dataclass, field
 
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 from typing_extensions import override
 
-from usage_gateway.demo.answers import WORDS, JsonObject, stream_error
+from usage_gateway.demo.answers import WORDS, JsonObject
 from usage_gateway.demo.cache import PrefixCache
 from usage_gateway.demo.simulator import Reporter, Simulator, fold, read_prompt, refuse, send_events
 from usage_gateway.usage.buckets import INPUT, OUTPUT, TOTAL, Buckets, Usage
+from usage_gateway.usage.sse import format_event
 
 
 @dataclass
@@ -35,7 +37,9 @@ class Vllm(Simulator):
             return refuse(400, f"This model's maximum context length is {self.context} tokens.")
         if "budget_tokens" in request.get("thinking", {}):
             why = "a thinking budget needs a reasoning configuration"
-            return send_events(stream_error(why), self.headers) if request.get("stream") else refuse(400, why)
+            error = {"type": "error", "error": {"type": "internal_error", "message": why}}
+            event = format_event("error", json.dumps(error).encode())
+            return send_events([event], self.headers) if request.get("stream") else refuse(400, why)
         return super().answer(path, request)
 
     def _report_on_messages(self, truth: Buckets, _: JsonObject) -> Usage:

@@ -1,5 +1,5 @@
 import json
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 import pytest
 from msgspec import structs
@@ -12,6 +12,7 @@ from usage_gateway.ledger import spending
 from usage_gateway.ledger.database import LedgerError
 from usage_gateway.ledger.merging import merge_records
 from usage_gateway.ledger.records import find_records, read_pages, store_records
+from usage_gateway.ledger.rows import format_moment
 from usage_gateway.ledger.spending import Amount
 from usage_gateway.records.log import format_line
 from usage_gateway.records.record import SettlingFacts
@@ -33,6 +34,19 @@ def test_a_record_comes_back_whole_and_plain_sql_sums_its_tokens(ledger_flag):
             "SELECT substr(started_at, 1, 10), sum(input_tokens), sum(cache_read_input_tokens), count(*)"
             " FROM records WHERE started_at >= '2027-01' AND certainty = 'exact' GROUP BY 1"
         ) == [("2027-01-15", 7, 300, 3)]
+
+
+@pytest.mark.parametrize(
+    ("moment", "stored"),
+    [
+        ("2027-01-15T12:00:00Z", "2027-01-15T12:00:00.000000Z"),
+        ("2027-01-15T12:00:00.5Z", "2027-01-15T12:00:00.500000Z"),
+        ("2027-01-15T01:00:00.000001+02:00", "2027-01-14T23:00:00.000001Z"),
+        ("0001-01-01T00:00:00Z", "0001-01-01T00:00:00.000000Z"),
+    ],
+)
+def test_a_moment_is_stored_in_utc_and_in_one_width(moment, stored):
+    assert format_moment(datetime.fromisoformat(moment)) == stored
 
 
 def test_a_field_of_a_later_release_needs_no_migration(ledger_flag):

@@ -70,6 +70,11 @@ def test_a_breakpoint_changes_only_its_flag(indent, place):
     assert send({"cache_control": None}) == send({}) and not send({}).has_breakpoint
 
 
+def test_a_conversation_keeps_its_fingerprints_from_one_release_to_the_next():
+    turns = [take(tools=TOOLS, system="Be brief.", messages=one) for one in ([HELLO], [HELLO, ANSWER, HELLO])]
+    assert [*map(str, turns)] == ["PX/H.B5WS.25HtNY1X.beLuc..1.", "PX/H.B5WS.25HtNY1X.Pc0eg.beLuc.3."]
+
+
 def test_a_string_is_the_same_as_its_one_block():
     assert on_messages([], "Hi", "Hello")[:5] == on_messages([], [text("Hi", **MARK)], [text("Hello")])[:5]
 
