@@ -9,8 +9,9 @@ from tests.support.installs import find_tool
 from tests.support.wire import COUNTS, MARKER, MARKER_KEY
 
 from .dialects import TEXT
+from .documented import read_example
 from .litellm_proxy import ANTHROPIC, BEDROCK, FOLDING, VLLM
-from .offline import run_offline
+from .offline import DOCUMENTED_PORT, run_offline
 from .peers import CLAUDE_CODE, LANGCHAIN, install_npm, install_python
 from .user import KEY, build_prompts
 
@@ -25,6 +26,11 @@ PACKAGES = {
     "vercel_ai.cjs": ["ai@7.1.5", "@ai-sdk/anthropic@4.0.119"],
     "with_langchain.py": LANGCHAIN,
     "with_pydantic_ai.py": ["pydantic-ai-slim[anthropic]==2.78.0"],
+}
+# These scripts import their client from the manual's example: its heading, and the file that they expect.
+EXAMPLES = {
+    "vercel_ai.cjs": ("Vercel AI SDK", "example.mjs"),
+    "with_pydantic_ai.py": ("pydantic-ai", "example.py"),
 }
 
 
@@ -46,10 +52,16 @@ def run_script(site, backend, tmp_path):
         ]
         (tmp_path / "requests.json").write_text(json.dumps(requests))
         specs, env = PACKAGES[script], {"ANTHROPIC_API_KEY": KEY}
+        if script in EXAMPLES:
+            heading, name = EXAMPLES[script]
+            (tmp_path / name).write_text(read_example(heading))
+            # Only the example's own address may work.
+            env["ANTHROPIC_BASE_URL"] = f"http://127.0.0.1:{DOCUMENTED_PORT}/nowhere"
         if script.endswith(".py"):
-            program = install_python(*specs) / "python"
+            program, env["PYTHONPATH"] = install_python(*specs) / "python", str(tmp_path)
         else:
             program, env["NODE_PATH"] = find_tool("node"), str(install_npm(*specs))
+            (tmp_path / "node_modules").symlink_to(env["NODE_PATH"])  # `import` ignores NODE_PATH
 
         before = len(backend.calls)
         output = run_offline(

@@ -1,22 +1,26 @@
-"""The manual's links lead somewhere, and it leaves out no flag."""
+"""The manual's links lead somewhere, and it leaves out no flag and no field of a record."""
 
 import re
 from pathlib import Path
 
 import pytest
+from msgspec import structs
 
 from usage_gateway.cli.main import COMMANDS, main
+from usage_gateway.records.record import Record
+from usage_gateway.usage.charges import Certainty, Charge
+from usage_gateway.usage.verdicts import Outcome
 
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
 FLAG = re.compile(r"--[a-z][a-z-]*")
-# The pages on which a reader looks up each command's flags.
+# The page on which a reader looks up each command's flags.
 REFERENCES = {
     "serve": "settings.md",
     "demo": "settings.md",
     "measure": "measuring.md",
     "shapes": "measuring.md",
-    "report": "billing.md drilling-down.md",
+    "report": "billing.md",
     "reconcile": "reconciling.md",
     "cache": "caching.md",
     "ledger": "ledger.md",
@@ -55,6 +59,11 @@ def test_each_flag_is_on_its_commands_page(command, capsys):
     with pytest.raises(SystemExit):
         main([*command.split(), "--help"])
     flags = set(re.findall(rf"^  ({FLAG.pattern})", capsys.readouterr().out, re.MULTILINE))
-    pages = REFERENCES[command.split()[0]].split()
-    documented = {flag for page in pages for flag in FLAG.findall(read_prose(ROOT / "docs" / page))}
+    documented = set(FLAG.findall(read_prose(ROOT / "docs" / REFERENCES[command.split()[0]])))
     assert flags and not flags - documented
+
+
+def test_each_field_and_value_of_a_record_is_on_its_page():
+    fields = {field.encode_name for struct in (Record, Charge) for field in structs.fields(struct)}
+    documented = set(re.findall(r"`(\w+)`", read_prose(ROOT / "docs" / "records.md")))
+    assert not {*fields, *Outcome, *Certainty} - documented

@@ -1,9 +1,8 @@
 // Sends each request in the file named by the argument, and prints the counts that the Vercel AI SDK shows.
-const { createAnthropic } = require("@ai-sdk/anthropic");
 const { generateText, streamText } = require("ai");
 
 async function main() {
-  const anthropic = createAnthropic({ baseURL: `${process.env.ANTHROPIC_BASE_URL}/v1` });
+  const { anthropic } = await import(`${process.cwd()}/example.mjs`);
   const providerOptions = { anthropic: { cacheControl: { type: "ephemeral" } } };
   const counts = [];
   for (const request of require(process.argv[2])) {

@@ -5,12 +5,14 @@ import json
 import sys
 from pathlib import Path
 
+from example import claude
 from pydantic_ai import Agent, CachePoint
 from pydantic_ai.models.anthropic import AnthropicModel
 
 
 async def count(request):
-    agent = Agent(AnthropicModel(request["model"]), model_settings={"max_tokens": request["max_tokens"]})
+    model = AnthropicModel(request["model"], provider=claude.provider)
+    agent = Agent(model, model_settings={"max_tokens": request["max_tokens"]})
     prompt = [part for block in request["system"] for part in (block["text"], CachePoint())]
     prompt.append(request["messages"][0]["content"])
     if request["stream"]:
