@@ -10,7 +10,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import apsw
 
@@ -62,7 +62,7 @@ class SqliteDatabase(Database):
     def begin(self) -> None:
         self.query("BEGIN IMMEDIATE")
 
-    def query(self, statement: str, parameters: Sequence[object] = ()) -> list[Row]:
+    def query(self, statement: str, parameters: Sequence[Any] = ()) -> list[Row]:
         try:
             return self._connection.execute(statement, parameters).fetchall()
         except apsw.Error as error:
