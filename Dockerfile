@@ -1,5 +1,5 @@
 # Any base with `sh`, coreutils and Python 3.11 or later, as `python3` with its venv module.
-ARG BASE_IMAGE=python:3.11-slim-bookworm
+ARG BASE_IMAGE=python:3.14-slim-bookworm
 
 FROM ${BASE_IMAGE} AS build
 WORKDIR /src
@@ -9,6 +9,7 @@ RUN python3 -m venv /opt/venv \
     && /opt/venv/bin/pip install --no-cache-dir --require-hashes -r requirements.txt
 COPY pyproject.toml README.md ./
 COPY app app
+# Only a venv of Python 3.11 has setuptools. With a later one, pip warns and goes on.
 RUN /opt/venv/bin/pip install --no-cache-dir --no-deps . \
     && /opt/venv/bin/pip check \
     && /opt/venv/bin/pip uninstall --yes pip setuptools

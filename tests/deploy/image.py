@@ -1,6 +1,7 @@
 """Builds the Dockerfile and runs the image with buildah, which needs no engine and no registry."""
 
 import json
+import shutil
 import ssl
 import subprocess
 from contextlib import contextmanager, suppress
@@ -10,7 +11,7 @@ import httpx
 import psutil
 
 from tests.support import wire
-from tests.support.installs import claim
+from tests.support.installs import claim, create_conda_env
 from tests.support.process import find_free_port, wait_until
 
 from .tools import ROOT, STATE, run
@@ -18,14 +19,18 @@ from .tools import ROOT, STATE, run
 BASE, IMAGE, CONTAINER = "localhost/base", "localhost/usage-gateway", "gateway"
 CHROOT = ["--isolation", "chroot"]
 USER_ID = 10001
+DEBIAN, PYTHON = "bookworm", "3.14"
 
 
-def install_debian():
-    with claim("bookworm") as (folder, is_new):
+def install_base():
+    """Stands in for Docker's slim image of Python: Debian with no compiler, and Python in /usr/local."""
+    with claim(f"base-{DEBIAN}-{PYTHON}") as (folder, is_new):
         root = folder / "root"
         if is_new:
-            packages = "--include=python3,python3-venv,ca-certificates"
-            run("debootstrap", "--variant=minbase", packages, "bookworm", root)
+            run("debootstrap", "--variant=minbase", "--include=ca-certificates", DEBIAN, root)
+            local = root / "usr/local"
+            shutil.rmtree(local)
+            create_conda_env(local, "--relocate-prefix", "/usr/local", "--always-copy", f"python={PYTHON}")
             # vfs copies the whole base for each container.
             run(
                 "rm",
@@ -46,7 +51,7 @@ class Image:
 
     def build(self):
         base = run(*self.buildah, "from", "scratch").strip()
-        run(*self.buildah, "add", base, install_debian(), "/")
+        run(*self.buildah, "add", base, install_base(), "/")
         run(*self.buildah, "commit", "--rm", base, BASE)
 
         # pip trusts what this host trusts. Mounts leave nothing of that in a layer.

@@ -4,17 +4,19 @@ import asyncio
 import json
 import os
 import subprocess
+import sys
 import threading
 
 import httpx
 import pytest
 
 from tests.support import wire
+from tests.support.installs import find_tool
 from tests.support.process import wait_until
 from usage_gateway.demo.background import run_app
 
-from .image import CHROOT, CONTAINER, USER_ID, Image, is_up
-from .tools import ROOT, STATE, run, tool
+from .image import CHROOT, CONTAINER, DEBIAN, PYTHON, USER_ID, Image, is_up
+from .tools import DEPLOY, ROOT, STATE, run, tool
 from .traffic import REPORT, ask, count_requests
 
 pytestmark = pytest.mark.deploy
@@ -34,6 +36,20 @@ def image(tmp_path_factory):
 
 def test_hadolint_finds_nothing():
     run(tool("hadolint"), "--failure-threshold", "style", ROOT / "Dockerfile")
+
+
+def test_the_tested_python_is_that_of_the_default_base(image):
+    program = "import sys; print(*sys.version_info[:2], sep='.')"
+    version = run(*image.command("/opt/venv/bin/python", "-c", program)).strip()
+    assert f"ARG BASE_IMAGE=python:{version}-slim-{DEBIAN}\n" in (ROOT / "Dockerfile").read_text()
+
+
+@pytest.mark.parametrize("machine", ["x86_64", "aarch64"])
+def test_every_locked_package_has_a_wheel_since_the_base_has_no_compiler(machine, tmp_path):
+    flags = ["--python", sys.executable, "--python-version", PYTHON, "--target", tmp_path]
+    flags += ["--python-platform", f"{machine}-manylinux_2_36", "--only-binary", ":all:", "--require-hashes"]
+    run(find_tool("uv"), "pip", "install", *flags, "-r", DEPLOY / "requirements.txt")
+    assert list(tmp_path.glob(f"uvloop/loop.cpython-{PYTHON.replace('.', '')}-{machine}-*.so"))
 
 
 def test_it_marks_a_response_as_an_unprivileged_user(image, simulator, upstream):

@@ -16,9 +16,13 @@ def install_conda(spec: str) -> Path:
     """Returns the `bin` folder of an environment that holds `spec`, from conda-forge."""
     with claim(f"conda-{spec}") as (folder, is_new):
         if is_new:
-            options = ["--yes", "--prefix", folder / "env", "--override-channels", "--channel", "conda-forge"]
-            run_installer(folder, find_tool("micromamba"), "create", *options, spec)
+            create_conda_env(folder / "env", spec)
     return folder / "env" / "bin"
+
+
+def create_conda_env(prefix: Path, *arguments: str) -> None:
+    options = ["--yes", "--prefix", prefix, "--override-channels", "--channel", "conda-forge"]
+    run_installer(prefix.parent, find_tool("micromamba"), "create", *options, *arguments)
 
 
 def find_tool(name: str) -> str:
