@@ -1,6 +1,5 @@
 from base64 import b64decode
 from importlib.metadata import version
-from pathlib import Path
 
 import httpx
 import pytest
@@ -14,18 +13,6 @@ from .chart import CHART, REQUIRED, UPSTREAM, find_container, find_pod, read_env
 from .tools import EXIT_SECONDS, STATE, run, tool
 
 pytestmark = pytest.mark.deploy
-
-
-@pytest.fixture
-def shapes(tmp_path):
-    path = tmp_path / "shapes.json"
-    path.write_bytes(wire.shapes_file(wire.both_modes(UPSTREAM)))
-    return path
-
-
-@pytest.fixture
-def everything(shapes):
-    return ["-f", Path(__file__).with_name("everything.yaml"), "--set-file", f"shapes={shapes}"]
 
 
 @pytest.fixture(params=["default", "everything"])
@@ -128,6 +115,8 @@ def test_the_service_also_selects_the_pods_of_the_first_release():
         ("resources=null", "1024Mi"),
         ("resources.limits.cpu=1", "1024Mi"),
         ("bufferMib=2048", "2560Mi"),
+        ("workers=4", "1408Mi"),
+        ("workers=null", "1024Mi"),
         ("resources.limits.memory=3Gi", "3Gi"),
         ("resources.requests.memory=1.5Gi", "1536Mi"),
         ("resources.requests.memory=2G", "1908Mi"),
@@ -136,6 +125,13 @@ def test_the_service_also_selects_the_pods_of_the_first_release():
 )
 def test_the_memory_limit_fits_the_buffer_and_the_request(value, limit):
     assert find_container(render("--set", value)["StatefulSet"])["resources"]["limits"]["memory"] == limit
+
+
+def test_only_the_gateway_gets_workers_and_only_if_there_are_several(everything):
+    objects = render(*everything, "--set", "workers=3")
+    assert read_environment(objects["StatefulSet"])["UGW_WORKERS"] == "3"
+    assert "UGW_WORKERS" not in read_environment(objects["CronJob"])
+    assert "UGW_WORKERS" not in read_environment(render()["StatefulSet"])
 
 
 def test_the_default_buffer_is_the_gateways():

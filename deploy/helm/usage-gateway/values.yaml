@@ -50,9 +50,11 @@ autoscaling:
   maxReplicas: 10
   cpuPercent: 80 # of the CPU request
 
-# The memory for all the bodies that a pod holds at one time.
+# The processes that serve in each pod. Each uses one core at most and about 70 MB, so raise the requests to match.
+workers: 1
+# The memory for all the bodies that a pod holds at one time. Its workers share it.
 bufferMib: 512
-# A pod uses one core at most. Unless you set a memory limit, it is bufferMib plus 512 MiB.
+# Unless you set a memory limit, it is bufferMib plus 512 MiB, and 128 MiB more for each worker after the first.
 resources:
   requests: {cpu: 500m, memory: 256Mi}
 

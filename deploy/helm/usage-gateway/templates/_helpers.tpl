@@ -23,13 +23,14 @@ app.kubernetes.io/component: proxy
 {{- end }}
 
 {{/*
-The limit leaves room beside the bodies for the process itself, and for a `report` run in the pod.
+The limit leaves room beside the bodies for the workers themselves, and for a `report` run in the pod.
 Kubernetes refuses a limit below the request.
 */}}
 {{- define "gateway.resources" -}}
 {{- $resources := deepCopy (.Values.resources | default dict) -}}
 {{- $requested := include "gateway.mib" (($resources.requests).memory | default 0) -}}
-{{- $limit := printf "%dMi" (max $requested (add .Values.bufferMib 512)) -}}
+{{- $extraWorkers := sub (max .Values.workers 1) 1 -}}
+{{- $limit := printf "%dMi" (max $requested (add .Values.bufferMib 512 (mul $extraWorkers 128))) -}}
 {{- merge $resources (dict "limits" (dict "memory" $limit)) | toJson -}}
 {{- end }}
 

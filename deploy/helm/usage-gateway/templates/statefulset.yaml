@@ -12,6 +12,7 @@ spec:
   # An update still replaces one pod at a time. But scaling does not wait for a pod that drains or fails.
   podManagementPolicy: Parallel
   # A new pod must stay ready for this long before the next one is stopped.
+  # Under Parallel, Kubernetes honors that only from 1.34 on, so the readiness probe waits too.
   minReadySeconds: 10
   selector:
     matchLabels: {{- include "gateway.selector" . | nindent 6 }}
@@ -61,6 +62,9 @@ spec:
             - {name: UGW_DRAIN_TIMEOUT, value: "{{ int .Values.drainSeconds }}"}
             - {name: UGW_METRICS_PORT, value: "9464"}
             - {name: UGW_BUFFER_MIB, value: "{{ int .Values.bufferMib }}"}
+            {{- if gt (int .Values.workers) 1 }}
+            - {name: UGW_WORKERS, value: "{{ int .Values.workers }}"}
+            {{- end }}
             {{- if .Values.postgres.secretName }}
             - {{ include "gateway.secret" (list "UGW_LEDGER" .Values.postgres) }}
             {{- end }}
@@ -76,8 +80,12 @@ spec:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 2
             failureThreshold: 900
+          # A pod that crashes soon after it starts must never count as ready, or the update would go on.
+          # The delay begins anew after a crash. The three passes cover a start that outlasts the delay.
           readinessProbe:
             httpGet: {path: /readyz, port: http}
+            initialDelaySeconds: 15
+            successThreshold: 3
             periodSeconds: 5
             timeoutSeconds: 3
           # A restart cuts every open stream and frees no disk, so this is patient and ignores the ledger.
