@@ -1,7 +1,7 @@
 """Stands in for the scheduler and the kubelet. It runs no container, and only reports on each pod.
 
 The image's tag chooses how the gateway behaves, and the pod's own readiness probe decides when it is ready.
-Each look at the pods counts as one second of their lives, so they age up to ten times as fast as the clock.
+Each look at the pods counts as one second of their lives, so they age many times faster than the clock.
 """
 
 import threading
@@ -13,7 +13,7 @@ from itertools import count
 from math import inf
 from typing import NamedTuple
 
-PAUSE_BETWEEN_LOOKS = 0.1
+PAUSE_BETWEEN_LOOKS = 0.05
 START_SECONDS, BACKOFF_SECONDS = 2, 10
 
 

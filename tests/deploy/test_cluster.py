@@ -115,5 +115,5 @@ def test_min_ready_seconds_alone_let_a_bad_release_take_every_pod(older):
     chart = KEPT / "usage-gateway-0.4.0.tgz"
     namespace = install(older, chart=chart)
     release_badly(namespace, "crashes", chart=chart)
-    assert 0 in namespace.ready_counts
+    poll(lambda: 0 in namespace.ready_counts)
     poll(lambda: namespace.list("statefulsets", "apis/apps/v1")[0]["status"].get("updatedReplicas") == 2)
