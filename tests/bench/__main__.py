@@ -1,8 +1,7 @@
-"""Benchmarks the gateway beside a direct connection, nginx, Portkey and LiteLLM."""
+"""Benchmarks the gateway beside a direct connection, nginx and the compiled gateways that read usage."""
 
 import argparse
 import asyncio
-import os
 import resource
 import shlex
 import shutil
@@ -15,42 +14,52 @@ import uvloop
 from tests.support.process import COMMAND
 
 from . import nginx
+from .calls import measure_calls
 from .chart import draw_chart
-from .contenders import DIRECT, GATEWAY, PEERS, PORTKEY, list_entrants
-from .measures import MEASURES
+from .contenders import GATEWAY, WORKERS, list_entrants
+from .measures import MEASURES, PROXIES
 from .month import MILLION, TEN_MILLION, measure_report
-from .processes import CORES, LOAD_CORE
-from .report import format_figures, format_targets
+from .network import enter_namespace
+from .peers import PEERS
+from .processes import CORES
+from .report import format_figures, format_targets, list_variants
 from .rounds import Benchmark
 from .streams import SLOW_STREAMS
 
-CONTENDERS = [name.lower() for name in (DIRECT, GATEWAY, *PEERS)]
+SHORT_NAMES = {name.split()[0].lower(): name for name in PROXIES}
 
 
 def main():
     options = parse_options()
-    peers = [name for name in PEERS if name.lower() in options.only]
+    others = [name for short, name in SHORT_NAMES.items() if short in options.only]
     launchers = (options.gateway_command or [COMMAND]) if GATEWAY in options.only else []
     gateways = {
         GATEWAY if number == 1 else f"{GATEWAY} {number}": launcher
         for number, launcher in enumerate(launchers, start=1)
     }
-    if not gateways and not peers:
-        sys.exit("--only names no proxy")
-    prepare_machine(peers, options.measures)
+    trials = [trial for name in MEASURES if name in options.measures for trial in MEASURES[name]]
+    if trials:
+        prepare_machine(others, options.measures)
+    # The servers are in sessions of their own, so only unwinding stops them.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
 
-    entrants = list_entrants(gateways, peers)
+    entrants = list_entrants(gateways, others)
     with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
         benchmark = Benchmark(entrants, rounds=options.rounds, seconds=options.seconds, run_async=runner.run)
-        benchmark.run([trial for name in MEASURES if name in options.measures for trial in MEASURES[name]])
+        benchmark.run(trials)
+        if "calls" in options.measures and gateways:
+            with benchmark.step("Function calls"):
+                measure_calls(benchmark.results, runner.run)
     if "report" in options.measures and gateways:
         for rows in (MILLION, TEN_MILLION) if options.large_report else (MILLION,):
             with benchmark.step(f"A report over {rows:,} rows"):
                 measure_report(benchmark.results, rows)
-    print(format_figures(benchmark.results, [entrant.name for entrant in entrants], gateways, options))
+    print(format_figures(benchmark.results, gateways, others, options))
     print(format_targets(benchmark.results, gateways), file=sys.stderr)
     if options.chart:
-        options.chart.write_text(draw_chart(benchmark.results, gateways, peers), encoding="utf-8")
+        chart = draw_chart(benchmark.results, list_variants(gateways, GATEWAY, WORKERS), others)
+        options.chart.write_text(chart, encoding="utf-8")
     return 1 if benchmark.results.failures else 0
 
 
@@ -62,16 +71,17 @@ def parse_options():
         "A failed check exits with 1; a missed target does not.",
     )
     add = parser.add_argument
-    add("--rounds", type=positive, default=9, help="default: 9; slow peers and long tables get fewer")
+    add("--rounds", type=positive, default=5, help="default: 5; the longest trials get fewer")
     add("--seconds", type=positive, default=2, help="the length of one load (default: 2)")
-    add("--only", **subset_of(CONTENDERS, "; direct is the baseline, and always runs"))
-    add("--measures", **subset_of([*MEASURES, "report"], "; throughput includes memory"))
+    add("--only", **subset_of([GATEWAY, *SHORT_NAMES]))
+    add("--measures", **subset_of([*MEASURES, "calls", "report"]))
     add(
         "--gateway-command",
         type=shlex.split,
         action="append",
         metavar="COMMAND",
-        help="run in place of `usage-gateway`, before `serve` and its flags; repeat it to compare several",
+        help="run in place of `usage-gateway`, before `serve` and its flags; repeat it to compare several. "
+        "`calls` and `report` always run this checkout",
     )
     add("--large-report", action="store_true", help="also time a report over 10 million rows, which is slow")
     add("--chart", type=Path, metavar="FILE", help="write an SVG bar chart")
@@ -84,19 +94,19 @@ def positive(text):
     return number
 
 
-def subset_of(choices, remark):
+def subset_of(choices):
     def parse(text):
         chosen = set(text.lower().split(","))
         if not chosen <= set(choices):
             raise argparse.ArgumentTypeError(f"choose from {','.join(choices)}")
         return chosen
 
-    words = f"some of {','.join(choices)} (default: all){remark}"
+    words = f"some of {','.join(choices)} (default: all)"
     return {"type": parse, "default": set(choices), "metavar": "A,B", "help": words}
 
 
-def prepare_machine(peers, measures):
-    tools = [nginx.EXECUTABLE or "nginx", "wrk", "taskset", *(["node"] if PORTKEY in peers else [])]
+def prepare_machine(others, measures):
+    tools = [nginx.EXECUTABLE or "nginx", "wrk", "taskset", "unshare", "ip"]
     if missing := [tool for tool in tools if not shutil.which(tool)]:
         sys.exit(f"install {' and '.join(missing)} first")
     if len(CORES) < 2:
@@ -105,10 +115,9 @@ def prepare_machine(peers, measures):
     if "open" in measures and open_files < (needed := 2 * SLOW_STREAMS + 1000):
         sys.exit(f"the open streams need a limit of {needed} open files, and it is {open_files}")
     resource.setrlimit(resource.RLIMIT_NOFILE, (open_files, open_files))
-    os.sched_setaffinity(0, {LOAD_CORE})  # wrk inherits it
-    # The servers are in sessions of their own, so only unwinding stops them.
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.default_int_handler)
+    for name in PEERS.keys() & others:
+        PEERS[name].install()  # while there is a network
+    enter_namespace()
 
 
 if __name__ == "__main__":

@@ -1,8 +1,9 @@
-"""Checks that a gateway's usage log and its ledger each have one true record for each answer."""
+"""Checks that the usage log, the ledger and a peer's database each have one true record for each answer."""
 
+import sqlite3
 import subprocess
 from collections import Counter
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import msgspec
 
@@ -26,7 +27,7 @@ _read_records = msgspec.json.Decoder(_Record).decode_lines
 
 class Accounts:
     def __init__(self, log_path, export_command, env, patience_seconds=2):
-        """`export_command` prints the ledger. It is None for a gateway that has none."""
+        """`export_command` prints the ledger."""
         self._log_path = log_path
         self._export_command = export_command
         self._env = env
@@ -74,3 +75,32 @@ class Accounts:
             log.seek(self._checked_bytes)
             text = log.read()
         return text[: text.rfind(b"\n") + 1]
+
+
+class PeerRecords:
+    def __init__(self, path, query, patience_seconds=2):
+        """`query` selects the input and output tokens of each row of one table in a SQLite file."""
+        self._path = path
+        self._query = query
+        self._patience_seconds = patience_seconds  # for a row that is written after its answer
+        self._checked_rows = 0
+
+    def skip_to_end(self):
+        self._checked_rows += len(self._read_new_rows())
+
+    def check_log(self, api, outputs, abandoned=0):
+        """As `Accounts.check_log`. The row of an abandoned request may hold anything."""
+        expected = Counter((sum(api.TRUTH), output) for output in outputs)
+        with suppress(AssertionError):
+            wait_until(lambda: Counter(self._read_new_rows()) >= expected, self._patience_seconds)
+        rows = Counter(self._read_new_rows())
+        self._checked_rows += rows.total()
+        require(
+            rows >= expected and rows.total() <= len(outputs) + abandoned,
+            f"{len(outputs)} answers, and {(rows & expected).total()} true rows of {rows.total()}",
+        )
+
+    def _read_new_rows(self):
+        with closing(sqlite3.connect(self._path)) as database:
+            query = f"{self._query} ORDER BY rowid LIMIT -1 OFFSET ?"
+            return database.execute(query, [self._checked_rows]).fetchall()

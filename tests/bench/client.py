@@ -1,14 +1,16 @@
 """Sends JSON requests one after another, and checks each answer."""
 
 import io
+import json
 import statistics
 import time
 
 import aiohttp
 
+from .content import RAW
 from .traffic import JSON_OUTPUT_TOKENS, Workload, require
 
-PATIENCE_SECONDS = 120
+PATIENCE_SECONDS = 20
 
 
 async def measure_request_time(contender, upstream, workload, seconds, *, repeats):
@@ -17,9 +19,6 @@ async def measure_request_time(contender, upstream, workload, seconds, *, repeat
     async with open_session(contender, workload) as session:
         await post(session, contender, upstream, Workload(workload.api))  # opens the connection
         for _ in range(repeats):
-            # LiteLLM goes on working after it has answered.
-            if contender.rewrites and times and times[-1] > 0.02:
-                contender.wait_until_idle()
             times.append(await post(session, contender, upstream, workload))
     contender.check_log(workload, [JSON_OUTPUT_TOKENS] * (repeats + 1))
     return [statistics.median(times) * 1000]
@@ -69,12 +68,15 @@ async def post(session, contender, upstream, workload):
     require(response.status == 200, f"status {response.status}: {answer[:200]!r}")
     workload.check_json(contender, answer)
     if upstream:
-        check_requests_arrived(contender, upstream, 1, len(body))
+        check_requests_arrived(contender, upstream, 1, body)
     return seconds
 
 
-def check_requests_arrived(contender, upstream, count, size):
+def check_requests_arrived(contender, upstream, count, body):
     sizes = upstream.request_sizes
     require(len(sizes) == count, f"{count} requests were sent, and the upstream got {len(sizes)}")
-    is_whole = min(sizes) > 0.95 * size if contender.rewrites else set(sizes) == {size}
-    require(is_whole, f"the upstream got {min(sizes)} bytes of a request of {size}")
+    if contender.rewrites:  # it may drop the escapes
+        is_whole = min(sizes) > 0.95 * len(RAW.encode(json.loads(body)))
+    else:
+        is_whole = set(sizes) == {len(body)}
+    require(is_whole, f"the upstream got {min(sizes)} bytes of a request of {len(body)}")

@@ -1,27 +1,43 @@
-"""Starts each contender before a given upstream, as one process on the proxy's core."""
+"""Starts each contender before a given upstream, on the given cores."""
 
-import json
 import tempfile
 from collections.abc import Callable
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from string import Template
+from types import ModuleType
 from typing import NamedTuple
 
-from tests.interop.peers import LITELLM_ENV, install_litellm, install_npm
 from tests.support import wire
 from tests.support.process import COMMAND, bare_environment, clean_environment, find_free_port
 
 from . import nginx, tls
-from .accounts import Accounts
-from .apis import APIS, messages
-from .processes import PROXY_CORE, ProcessTree, launch
+from .accounts import Accounts, PeerRecords
+from .apis import messages
+from .network import require_loopback_only
+from .peers import PEERS
+from .processes import ProcessTree, launch
 
-DIRECT, GATEWAY, NGINX, PORTKEY, LITELLM = "direct", "gateway", "nginx", "Portkey", "LiteLLM"
+DIRECT, GATEWAY, NGINX = "direct", "gateway", "nginx"
+WORKERS = "{gateway}, 2 workers"
+METRICS = "{gateway} with metrics"
 LEDGER_OFF = "{gateway} with `--ledger off`"
-LITELLM_VERSION = "1.91.0"
-PORTKEY_VERSION = "1.15.2"
+FLAGS = {
+    GATEWAY: [],
+    WORKERS: ["--workers", 2],
+    METRICS: ["--metrics-port", 0],
+    LEDGER_OFF: ["--ledger", "off"],
+}
+
+
+class Setup(NamedTuple):
+    """What a contender is started for."""
+
+    upstream_url: str
+    api: ModuleType
+    cores: tuple[int, ...]
 
 
 @dataclass
@@ -29,12 +45,13 @@ class Contender:
     name: str
     url: str
     tree: ProcessTree | None = None  # none for a direct connection
-    accounts: Accounts | None = None  # only a gateway has them
-    rewrites: bool = False  # whether it writes each request's and answer's JSON anew
-    routing: Callable = lambda api: {}  # the headers that tell it where the upstream is
+    accounts: Accounts | PeerRecords | None = None  # if it stores a record of each request
+    marks: bool = False  # whether it corrects and marks the usage of Messages
+    rewrites: bool = False  # whether it may write each request's and answer's JSON anew
+    headers: dict = field(default_factory=dict)
 
     def build_headers(self, api):
-        return api.HEADERS | self.routing(api)
+        return api.HEADERS | self.headers
 
     def wait_until_idle(self):
         if self.tree:
@@ -57,17 +74,30 @@ class Entrant(NamedTuple):
     start: Callable
     role: str  # the name by which trials ask for it
 
+    @property
+    def has_ledger(self):
+        return self.role in FLAGS and self.role != LEDGER_OFF
+
     def takes_part(self, trial):
-        return self.role in (GATEWAY, *trial.peers)
+        is_able = self.role not in PEERS or trial.workload.api in PEERS[self.role].apis
+        return is_able and self.role in (GATEWAY, *trial.others)
 
 
-def list_entrants(launchers, peers):
-    """`launchers` maps each gateway's name to its command."""
+def list_entrants(launchers, others):
+    """`launchers` maps each gateway's name to its command, and `others` names peers and nginx."""
     entrants = [Entrant(DIRECT, run_direct, DIRECT)]
     for gateway, launcher in launchers.items():
-        for name, role in [(gateway, GATEWAY), (LEDGER_OFF.format(gateway=gateway), LEDGER_OFF)]:
-            entrants.append(Entrant(name, partial(run_gateway, name, launcher, role == GATEWAY), role))
-    return entrants + [Entrant(name, PEERS[name], name) for name in peers]
+        for role, flags in FLAGS.items():
+            name = name_variant(role, gateway)
+            entrants.append(Entrant(name, partial(run_gateway, name, launcher, flags), role))
+    for name in others:
+        entrants.append(Entrant(name, run_nginx if name == NGINX else partial(run_peer, PEERS[name]), name))
+    return entrants
+
+
+def name_variant(role, gateway):
+    """The name of the contender that has `role` beside `gateway`. A peer's name is its role."""
+    return gateway if role == GATEWAY else role.format(gateway=gateway)
 
 
 @contextmanager
@@ -77,73 +107,52 @@ def scratch_folder():
 
 
 @contextmanager
-def run_direct(upstream_url):
-    yield Contender(DIRECT, upstream_url)
+def run_direct(setup):
+    yield Contender(DIRECT, setup.upstream_url)
 
 
 @contextmanager
-def run_gateway(name, launcher, has_ledger, upstream_url):
+def run_gateway(name, launcher, flags, setup):
     port = find_free_port()
-    shapes = wire.both_modes(upstream_url)
+    shapes = wire.both_modes(setup.upstream_url)
     for shape in shapes:
         for probe in shape["evidence"]:
             probe["usage"] |= messages.USAGE_DETAILS
     with scratch_folder() as folder:
         (folder / "shapes.json").write_bytes(wire.shapes_file(shapes))
-        command = [*launcher, "serve", "--upstream", upstream_url, "--shapes", folder / "shapes.json"]
-        command += ["--host", "127.0.0.1", "--port", port, "--metrics-port", 0]
-        command += [] if has_ledger else ["--ledger", "off"]
+        command = [*launcher, "serve", "--upstream", setup.upstream_url, "--shapes", folder / "shapes.json"]
+        command += ["--host", "127.0.0.1", "--port", port, *flags]
         env = clean_environment({"XDG_STATE_HOME": str(folder / "state")})
-        if upstream_url.startswith("https"):
+        if setup.upstream_url.startswith("https"):
             env["SSL_CERT_FILE"] = str(tls.write_authority(folder))
-        accounts = Accounts(folder / "stdout", [*COMMAND, "ledger", "export"] if has_ledger else None, env)
-        with launch(command, port=port, core=PROXY_CORE, folder=folder, env=env, cwd=Path.cwd()) as tree:
-            yield Contender(name, f"http://127.0.0.1:{port}", tree, accounts)
+        accounts = Accounts(folder / "stdout", [*COMMAND, "ledger", "export"], env)
+        with launch(command, port=port, cores=setup.cores, folder=folder, env=env, cwd=Path.cwd()) as tree:
+            yield Contender(name, f"http://127.0.0.1:{port}", tree, accounts, marks=True)
 
 
 @contextmanager
-def run_nginx(upstream_url):
-    with scratch_folder() as folder, nginx.run_proxy(folder, upstream_url) as (url, tree):
+def run_nginx(setup):
+    with scratch_folder() as folder, nginx.run_proxy(folder, setup.upstream_url, setup.cores) as (url, tree):
         yield Contender(NGINX, url, tree)
 
 
 @contextmanager
-def run_portkey(upstream_url):
+def run_peer(peer, setup):
+    require_loopback_only()
     port = find_free_port()
-    modules = install_npm(f"@portkey-ai/gateway@{PORTKEY_VERSION}")
-    command = ["node", "--require", Path(__file__).with_name("loopback.cjs")]
-    command += [modules / "@portkey-ai/gateway/build/start-server.js", f"--port={port}", "--headless"]
+    values = {"UPSTREAM": setup.upstream_url, "PORT": port, "SPARE_PORT": find_free_port()}
+    values |= {"PROVIDER": setup.api.PROVIDER, "MODEL": setup.api.MODEL}
 
-    def routing(api):
-        return {"x-portkey-provider": api.PROVIDER, "x-portkey-custom-host": f"{upstream_url}/v1"}
+    def fill(text):
+        return Template(text).substitute(values)
 
+    program, *arguments = fill(peer.command).split()
+    command = [peer.install() / program, *arguments]
     with scratch_folder() as folder:
-        env = bare_environment(folder) | {"NODE_ENV": "production", "BENCH_UPSTREAM": upstream_url}
-        with launch(command, port=port, core=PROXY_CORE, folder=folder, env=env) as tree:
-            yield Contender(PORTKEY, f"http://127.0.0.1:{port}", tree, rewrites=True, routing=routing)
-
-
-@contextmanager
-def run_litellm(upstream_url):
-    port = find_free_port()
-    bases = {"anthropic": upstream_url, "openai": f"{upstream_url}/v1"}
-    routes = {
-        api.MODEL: {
-            "model": f"{api.PROVIDER}/{api.MODEL}",
-            "api_base": bases[api.PROVIDER],
-            "api_key": "dummy",
-        }
-        for api in APIS
-    }
-    config = {"model_list": [{"model_name": name, "litellm_params": route} for name, route in routes.items()]}
-    command = [install_litellm(LITELLM_VERSION), "--config", "config.yaml", "--telemetry", "False"]
-    command += ["--host", "127.0.0.1", "--port", port]
-    with scratch_folder() as folder, scratch_folder() as trap, nginx.run_trap(trap) as proxies:
-        (folder / "config.yaml").write_text(json.dumps(config))
-        env = bare_environment(folder) | LITELLM_ENV | proxies
-        env |= {"LITELLM_MODE": "PRODUCTION", "LITELLM_LOG": "ERROR"}
-        with launch(command, port=port, core=PROXY_CORE, folder=folder, env=env) as tree:
-            yield Contender(LITELLM, f"http://127.0.0.1:{port}", tree, rewrites=True)
-
-
-PEERS = {NGINX: run_nginx, PORTKEY: run_portkey, LITELLM: run_litellm}
+        for name, text in peer.files.items():
+            (folder / name).write_text(fill(text))
+        env = bare_environment(folder) | {name: fill(value) for name, value in peer.env.items()}
+        records = PeerRecords(folder / peer.records[0], peer.records[1]) if peer.records else None
+        with launch(command, port=port, cores=setup.cores, folder=folder, env=env) as tree:
+            url = f"http://127.0.0.1:{port}"
+            yield Contender(peer.name, url, tree, records, rewrites=True, headers=peer.headers or {})

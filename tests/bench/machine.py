@@ -9,7 +9,7 @@ from pathlib import Path
 import apsw
 
 from . import nginx
-from .contenders import LITELLM, LITELLM_VERSION, PORTKEY, PORTKEY_VERSION
+from .peers import PEERS
 from .processes import CORES
 
 PACKAGES = ("usage-gateway", "uvicorn", "uvloop", "httptools")
@@ -27,10 +27,7 @@ def describe_versions(names):
         f"nginx {_ask_version(nginx.EXECUTABLE)}",
         f"wrk {_ask_version('wrk')}",
     ]
-    if PORTKEY in names:
-        versions.append(f"Portkey {PORTKEY_VERSION} on Node.js {_ask_version('node')}")
-    if LITELLM in names:
-        versions.append(f"LiteLLM {LITELLM_VERSION}")
+    versions += [f"{name} {peer.version}" for name, peer in PEERS.items() if name in names]
     return ", ".join(versions)
 
 

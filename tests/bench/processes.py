@@ -1,11 +1,12 @@
-"""Starts a server on one core, and reads what its process tree uses. Linux only."""
+"""Starts a server on the given cores, and reads what its process tree uses. Linux only."""
 
 import os
 import signal
 import socket
 import subprocess
 import time
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from typing import NamedTuple
 
 import psutil
 
@@ -14,8 +15,21 @@ from tests.support.peer import run_process, signal_group
 IDLE_SHARE = 0.1
 
 # Read on import, before the harness pins itself.
-CORES = sorted(os.sched_getaffinity(0))
-LOAD_CORE, PROXY_CORE = CORES[0], CORES[-1]
+CORES = tuple(sorted(os.sched_getaffinity(0)))
+
+
+class Layout(NamedTuple):
+    title: str
+    load_cores: tuple[int, ...]  # for the client and the upstream
+    proxy_cores: tuple[int, ...]
+
+
+ONE_CORE = Layout("One core for each proxy", CORES[:1], CORES[-1:])
+ALL_CORES = Layout("All cores, shared with the load", CORES, CORES)
+
+
+class FailedToStart(Exception):
+    pass
 
 
 class ProcessTree:
@@ -44,11 +58,16 @@ class ProcessTree:
 
 
 @contextmanager
-def launch(command, *, port, core, folder, env, cwd=None):
+def launch(command, *, port, cores, folder, env, cwd=None):
     """Gives the tree once `port` accepts. Its output goes to `stdout` and `stderr` in `folder`."""
-    pinned = ["taskset", "--cpu-list", core, *command]
+    pinned = ["taskset", "--cpu-list", ",".join(map(str, cores)), *command]
     launched_at = time.perf_counter()
-    with run_process(pinned, lambda: _listens_soon(port), folder=folder, env=env, cwd=cwd) as process:
+    starting = run_process(pinned, lambda: _listens_soon(port), folder=folder, env=env, cwd=cwd)
+    with ExitStack() as stack:
+        try:
+            process = stack.enter_context(starting)
+        except RuntimeError as error:
+            raise FailedToStart(" ".join(str(error).split())[-300:]) from None
         try:
             yield ProcessTree(process.pid, launched_at)
         finally:

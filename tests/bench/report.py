@@ -2,31 +2,37 @@
 
 import shlex
 
-from .contenders import GATEWAY, NGINX
+from .calls import CALLS
+from .contenders import GATEWAY, LEDGER_OFF, METRICS, NGINX, WORKERS, name_variant
 from .machine import describe_machine, describe_versions
-from .measures import MEASURES
+from .measures import MEASURES, VARIANT_QUANTITIES
 from .month import REPORT
+from .peers import PEERS
 from .results import format_number
 from .targets import TARGETS
 
 QUANTITIES = [quantity for trials in MEASURES.values() for trial in trials for quantity in trial.quantities]
-QUANTITIES += REPORT.values()
 
 
-def format_figures(results, names, gateways, options):
+def format_figures(results, gateways, others, options):
     lines = [
         f"- Machine: {describe_machine()}",
-        f"- Versions: {describe_versions(names)}",
-        f"- Run: `--rounds {options.rounds} --seconds {options.seconds}`. "
-        "Each figure is a median, with the lowest and the highest in brackets.",
+        f"- Versions: {describe_versions(others)}",
+        f"- Run: `--rounds {options.rounds} --seconds {options.seconds}`. Each figure is a median. "
+        "A ratio is to the best peer that reads usage, with its lowest and highest round in brackets.",
     ]
     if options.gateway_command:
         lines += [f"- {name}: `{shlex.join(command)}`" for name, command in gateways.items()]
     lines += [f"- FAILED {failure}" for failure in results.failures] or ["- Every check passed."]
-    measured = [quantity for quantity in QUANTITIES if any(results.values(quantity, n) for n in names)]
-    for section in dict.fromkeys(quantity.section for quantity in measured):
-        lines += _section(results, section, [one for one in measured if one.section == section], names)
+    lines += _sections(results, QUANTITIES, [*list_variants(gateways, GATEWAY, WORKERS), *others])
+    variants = list_variants(gateways, GATEWAY, METRICS, LEDGER_OFF)
+    lines += _section(results, "Other settings, on one core", VARIANT_QUANTITIES, variants, has_ratios=False)
+    lines += _sections(results, [CALLS, *REPORT.values()], list(gateways))
     return "\n".join(lines)
+
+
+def list_variants(gateways, *roles):
+    return [name_variant(role, gateway) for gateway in gateways for role in roles]
 
 
 def format_targets(results, gateways):
@@ -38,7 +44,7 @@ def format_targets(results, gateways):
             middle, values = target.measure(results, gateway)
             if not values:
                 verdict = "not measured"
-            elif {target.quantity, target.base} & results.incomplete:
+            elif results.incomplete.intersection(target.list_figures(gateway)):
                 verdict = "**incomplete**"  # the rounds that went well prove nothing alone
             else:
                 verdict = "met" if target.is_met(middle) else "**missed**"
@@ -47,17 +53,30 @@ def format_targets(results, gateways):
     return "\n".join(lines)
 
 
-def _section(results, title, quantities, names):
-    columns = {
-        name: [_spread(results.median(one, name), results.values(one, name)) for one in quantities]
-        for name in names
-    }
-    columns["gateway to nginx"] = [
-        _spread(*results.compare((one, GATEWAY), (one, NGINX)), "x") for one in quantities
-    ]
+def _sections(results, quantities, names):
+    for title in dict.fromkeys(quantity.section for quantity in quantities):
+        yield from _section(results, title, [one for one in quantities if one.section == title], names)
+
+
+def _section(results, title, quantities, names, has_ratios=True):
+    quantities = [one for one in quantities if any(results.values(one, name) for name in names)]
+    columns = {name: [_median(results, one, name) for one in quantities] for name in names}
+    for name in names:
+        if has_ratios and name not in (*PEERS, NGINX):
+            columns[f"{name} to the best peer"] = [_ratio(results, one, name) for one in quantities]
     columns = {name: cells for name, cells in columns.items() if set(cells) != {"-"}}
     head = [name.replace(GATEWAY, GATEWAY.capitalize()) for name in columns]
     return _table(title, ["Measure", *head], list(zip(quantities, *columns.values(), strict=True)))
+
+
+def _median(results, quantity, name):
+    median = results.median(quantity, name)
+    return "-" if median is None else format_number(median)
+
+
+def _ratio(results, quantity, name):
+    peer = results.find_best(quantity, PEERS)
+    return _spread(*results.compare((quantity, name), (quantity, peer)), f"x {peer}")
 
 
 def _spread(middle, values, unit=""):

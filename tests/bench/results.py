@@ -10,6 +10,7 @@ class Quantity(NamedTuple):
     section: str  # the heading of its table
     title: str
     unit: str = ""
+    is_rate: bool = False  # if so, more is better
 
     def __str__(self):
         return f"{self.title} ({self.unit})" if self.unit else self.title
@@ -22,7 +23,7 @@ class Quantity(NamedTuple):
 class Results:
     def __init__(self):
         self.failures = []
-        self.incomplete = set()  # the quantities that lost a figure to a failure
+        self.incomplete = set()  # the (quantity, name) pairs that lost a figure to a failure
         self._figures = defaultdict(dict)
 
     def add(self, quantity, name, round_number, value):
@@ -37,6 +38,11 @@ class Results:
     def median(self, quantity, name):
         values = self.values(quantity, name)
         return statistics.median(values) if values else None
+
+    def find_best(self, quantity, names):
+        """The name with the best median, or None if none has a figure."""
+        medians = {name: self.median(quantity, name) for name in names if self.values(quantity, name)}
+        return (max if quantity.is_rate else min)(medians, key=medians.get, default=None)
 
     def compare(self, own, other, operation=operator.truediv):
         """The result for the medians of two (quantity, name) pairs, and for each round that has both."""

@@ -2,7 +2,6 @@
 
 import asyncio
 import io
-import time
 from contextlib import asynccontextmanager
 
 from .client import PATIENCE_SECONDS, check_requests_arrived, open_session
@@ -15,14 +14,13 @@ SETTLE_SECONDS = 0.15
 
 
 async def measure_event_cost(contender, upstream, workload, seconds):
-    """Microseconds of CPU for each event, and the events delivered in a second.
+    """Microseconds of CPU for each event.
 
     Only the steady state counts: every stream is open before the window, and ends after it.
     """
 
     def take_reading():
-        cpu, now = contender.tree.cpu_seconds(), time.perf_counter()
-        return cpu, now, sum(body.count(b"\n\n") for body in bodies)
+        return contender.tree.cpu_seconds(), sum(body.count(b"\n\n") for body in bodies)
 
     async with _open_streams(contender, upstream, workload, BUSY_STREAMS) as bodies:
         contender.wait_until_idle()
@@ -30,16 +28,16 @@ async def measure_event_cost(contender, upstream, workload, seconds):
             await asyncio.sleep(SETTLE_SECONDS)
             before = take_reading()
             await asyncio.sleep(seconds)
-            cpu, elapsed, events = (new - old for new, old in zip(take_reading(), before, strict=True))
+            cpu, events = (new - old for new, old in zip(take_reading(), before, strict=True))
     require(events, "no event came through while the streams were open")
-    return cpu / events * 1e6, events / elapsed
+    return [cpu / events * 1e6]
 
 
 async def measure_stream_cpu(contender, upstream, workload, seconds, *, streams, events):
     """Milliseconds of CPU for a whole stream, from its connection to its record."""
     before = contender.tree.cpu_seconds()
     async with _open_streams(contender, upstream, workload, streams):
-        await upstream.send_events(EVENTS_A_SECOND, events)
+        await upstream.send_events(EVENTS_A_SECOND, events - 1)
     contender.wait_until_idle()
     return [(contender.tree.cpu_seconds() - before) / streams * 1000]
 
@@ -85,7 +83,7 @@ async def _open_streams(contender, upstream, workload, count):
             upstream.end_streams()  # after a failure, none may be left for the next contender
             for task in tasks:
                 task.cancel()
-    check_requests_arrived(contender, upstream, count, len(workload.stream_request(0)))
+    check_requests_arrived(contender, upstream, count, workload.stream_request(0))
     for stream_id, body in enumerate(bodies):
         workload.check_stream(contender, bytes(body), streams[stream_id])
     contender.check_log(workload, [stream.length for stream in streams.values()])

@@ -8,13 +8,15 @@ from types import ModuleType
 
 from tests.support import wire
 
-from .apis import messages
+from .apis import APIS, messages
 from .apis.common import text_turns
 from .content import TEXT, Content
 
 SMALL_BYTES = 2000
 JSON_OUTPUT_TOKENS = 400
 STREAM_ID = re.compile(rb"stream-(\d{5})")
+# The answer to every GET. SMG asks which models there are.
+MODEL_LIST = TEXT.encode({"object": "list", "data": [{"id": api.MODEL, "object": "model"} for api in APIS]})
 
 
 class WrongAnswer(Exception):
@@ -66,7 +68,7 @@ class Workload:
         return self.api.read_stream(wire.read_events(body))
 
     def _check(self, contender, body, read, sent, said, output):
-        is_marked = contender.accounts and self.api is messages
+        is_marked = contender.marks and self.api is messages
         if not is_marked and not contender.rewrites:
             require(body == sent, "the answer's bytes changed")
             return

@@ -10,7 +10,7 @@ import httptools
 from tests.support.sockets import chunk
 
 from . import tls
-from .traffic import STREAM_ID
+from .traffic import MODEL_LIST, STREAM_ID
 
 JSON_HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n"
 STREAM_HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
@@ -53,7 +53,7 @@ class Upstream:
             transport.writelines([JSON_HEAD % len(body), body])
 
     async def send_events(self, events_a_second, length=None):
-        """Sends `length` words on each stream, or goes on until cancelled. The rate is that of all streams.
+        """Sends `length` more words on each stream, or goes on until cancelled. The rate is that of all streams.
 
         Streams take turns, a tick's worth at a time, and each event is a write of its own. A burst would
         let a proxy read several events at once and so flatter it, so time that is lost is not made up.
@@ -94,6 +94,7 @@ class _Stream:
         for event in workload.api.opening(self._is_call):
             self._send(event)
         self._say(workload.content.ends[0])
+        self.send_word()  # LiteLLM holds the head back until something is said
 
     @property
     def said(self):
@@ -141,4 +142,7 @@ class _Connection(asyncio.Protocol):
 
     def on_message_complete(self):
         parts, self._body_parts = self._body_parts, []
-        self._upstream.answer(self._transport, parts)
+        if self._parser.get_method() == b"GET":
+            self._transport.writelines([JSON_HEAD % len(MODEL_LIST), MODEL_LIST])
+        else:
+            self._upstream.answer(self._transport, parts)

@@ -6,17 +6,13 @@ import subprocess
 from pathlib import Path
 
 from .client import open_session, post
-from .contenders import LITELLM
 from .traffic import JSON_OUTPUT_TOKENS, require
 
 SCRIPT = Path(__file__).with_name("wrk.lua")
-# wrk doesn't count requests in flight at its end. At LiteLLM's rate they are much of a short run.
-RUN_LENGTH_FACTOR = {LITELLM: 3}
 
 
 async def measure_rate(contender, upstream, workload, seconds, *, connections):
     """Requests a second, and the megabytes in use afterwards."""
-    seconds *= RUN_LENGTH_FACTOR.get(contender.name, 1)
     load = await run_wrk(contender, workload, connections, seconds)
     return load["requests"] / load["microseconds"] * 1e6, contender.tree.resident_bytes() / 1e6
 

@@ -31,13 +31,13 @@ def install_litellm(version: str) -> Path:
     return install_python(f"litellm[proxy]=={version}") / "litellm"
 
 
-def install_python(*specs: str) -> Path:
+def install_python(*specs: str, as_of: str = RESOLVED_AS_OF) -> Path:
     """Returns the `bin` folder of an environment that holds `specs`, such as `name==1.2.3`."""
     with claim(re.sub(r"\[.*?\]", "", "-".join(specs))) as (folder, is_new):
         if is_new:
             uv = os.environ.get("UV") or find_tool("uv")
             run_installer(folder, uv, "venv", "--no-project", "--python", sys.executable, "venv")
-            options = ["--python", "venv/bin/python", "--exclude-newer", RESOLVED_AS_OF]
+            options = ["--python", "venv/bin/python", "--exclude-newer", as_of]
             run_installer(folder, uv, "pip", "install", *options, *specs)
     return folder / "venv" / "bin"
 
