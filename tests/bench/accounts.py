@@ -101,6 +101,6 @@ class PeerRecords:
         )
 
     def _read_new_rows(self):
-        with closing(sqlite3.connect(self._path)) as database:
+        with closing(sqlite3.connect(f"file:{self._path}?mode=ro", uri=True)) as database:
             query = f"{self._query} ORDER BY rowid LIMIT -1 OFFSET ?"
             return database.execute(query, [self._checked_rows]).fetchall()

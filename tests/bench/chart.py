@@ -16,7 +16,7 @@ PANELS = [
     event_cpu(ALL_CORES, messages),
 ]
 TEXT, ACCENT, MUTED = "#757d87", "#2f81f7", "#9aa3ad"
-PANEL_WIDTH, LABEL_WIDTH, BAR_WIDTH = 410, 146, 180
+PANEL_WIDTH, LABEL_WIDTH, BAR_WIDTH = 430, 152, 180
 MARGIN, HEAD_HEIGHT, ROW_HEIGHT, BAR_HEIGHT = 12, 40, 22, 15
 OVERRUN, GAP = 20, 4  # of a bar that is cut short
 CAPTION = f"{ALL_CORES.title}. * Stores a record of each request. nginx reads no usage."

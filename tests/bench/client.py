@@ -1,5 +1,6 @@
 """Sends JSON requests one after another, and checks each answer."""
 
+import asyncio
 import io
 import json
 import statistics
@@ -8,9 +9,13 @@ import time
 import aiohttp
 
 from .content import RAW
-from .traffic import JSON_OUTPUT_TOKENS, Workload, require
+from .traffic import JSON_OUTPUT_TOKENS, Workload, WrongAnswer, require
 
 PATIENCE_SECONDS = 20
+
+
+class NotFound(WrongAnswer):
+    pass
 
 
 async def measure_request_time(contender, upstream, workload, seconds, *, repeats):
@@ -40,7 +45,14 @@ async def measure_request_cpu(contender, upstream, workload, seconds, *, repeats
 async def measure_start_up(contender, upstream, workload, seconds):
     """Seconds from the launch to the first right answer. The process must be fresh."""
     async with open_session(contender, workload) as session:
-        await post(session, contender, upstream, workload)
+        while True:
+            try:
+                await post(session, contender, upstream, workload)
+                break
+            except NotFound:  # SMG answers so until it has the upstream's list of models
+                if time.perf_counter() - contender.tree.launched_at > PATIENCE_SECONDS:
+                    raise
+                await asyncio.sleep(0.002)
         taken = time.perf_counter() - contender.tree.launched_at
     contender.check_log(workload, [JSON_OUTPUT_TOKENS])
     return [taken]
@@ -65,7 +77,10 @@ async def post(session, contender, upstream, workload):
     async with session.post(workload.api.PATH, data=io.BytesIO(body)) as response:
         answer = await response.read()
     seconds = time.perf_counter() - started
-    require(response.status == 200, f"status {response.status}: {answer[:200]!r}")
+    if response.status != 200:
+        raise (NotFound if response.status == 404 else WrongAnswer)(
+            f"status {response.status}: {answer[:200]!r}"
+        )
     workload.check_json(contender, answer)
     if upstream:
         check_requests_arrived(contender, upstream, 1, body)

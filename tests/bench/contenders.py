@@ -126,7 +126,9 @@ def run_gateway(name, launcher, flags, setup):
         if setup.upstream_url.startswith("https"):
             env["SSL_CERT_FILE"] = str(tls.write_authority(folder))
         accounts = Accounts(folder / "stdout", [*COMMAND, "ledger", "export"], env)
-        with launch(command, port=port, cores=setup.cores, folder=folder, env=env, cwd=Path.cwd()) as tree:
+        with launch(
+            command, port=port, cores=setup.cores, folder=folder, env=env, cwd=Path.cwd(), stop_seconds=5
+        ) as tree:
             yield Contender(name, f"http://127.0.0.1:{port}", tree, accounts, marks=True)
 
 
@@ -141,7 +143,7 @@ def run_peer(peer, setup):
     require_loopback_only()
     port = find_free_port()
     values = {"UPSTREAM": setup.upstream_url, "PORT": port, "SPARE_PORT": find_free_port()}
-    values |= {"PROVIDER": setup.api.PROVIDER, "MODEL": setup.api.MODEL}
+    values |= {"API": setup.api.TITLE, "PROVIDER": setup.api.PROVIDER, "MODEL": setup.api.MODEL}
 
     def fill(text):
         return Template(text).substitute(values)

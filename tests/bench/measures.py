@@ -63,13 +63,23 @@ def _list_others(layout, api):
     return (METRICS, LEDGER_OFF, *PROXIES) if api is messages else PROXIES
 
 
+def _choose_stride(layout, api):
+    """To keep a run short, the other APIs sit out every second round on one core."""
+    return 1 if api is messages or layout is ALL_CORES else 2
+
+
 def _wrk_trial(quantities, take, layout, api, baseline=(), **options):
     others = (*baseline, *_list_others(layout, api))
+    options = {"stride": _choose_stride(layout, api)} | options
     return Trial(quantities, take, Workload(api), others, layout, uses_wrk=True, **options)
 
 
+def _event_trial(layout, api):
+    options = {"layout": layout, "share_of_seconds": 0.5, "stride": _choose_stride(layout, api)}
+    return Trial([event_cpu(layout, api)], measure_event_cost, Workload(api), **options)
+
+
 _LAYOUTS_AND_APIS = [(layout, api) for layout in (ALL_CORES, ONE_CORE) for api in PEER_APIS]
-_event_trial = partial(Trial, take=measure_event_cost, share_of_seconds=0.5)
 TURN_CPU = _on_one_core("CPU for an agent's turn", "ms")
 VARIANT_QUANTITIES = [rate(ONE_CORE, messages), added_latency(ONE_CORE, messages), memory(messages)]
 
@@ -84,7 +94,7 @@ MEASURES = {
             partial(measure_rate, connections=256),
             ONE_CORE,
             api,
-            stride=2,
+            stride=2 if api is messages else 4,
         )
         for api in PEER_APIS
     ],
@@ -93,10 +103,7 @@ MEASURES = {
         for layout, api in _LAYOUTS_AND_APIS
         if (layout, api) != (ALL_CORES, chat)
     ],
-    "events": [
-        _event_trial([event_cpu(ALL_CORES, messages)], layout=ALL_CORES),
-        *(_event_trial([event_cpu(ONE_CORE, api)], workload=Workload(api)) for api in APIS),
-    ],
+    "events": [_event_trial(ALL_CORES, messages), *(_event_trial(ONE_CORE, api) for api in APIS)],
     "streams": [
         Trial(
             [_on_one_core(f"CPU for a stream of 20 events, {api.TITLE}", "ms")],

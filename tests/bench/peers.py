@@ -1,7 +1,7 @@
 """The other gateways that read usage, each at log level warn and otherwise as its makers ship it.
 
 In a command, a file or a variable, `$UPSTREAM` is the upstream's origin, `$PORT` and `$SPARE_PORT` are free
-ports, and `$PROVIDER` and `$MODEL` are those of the API under load.
+ports, and `$API` names the API under load, with its `$PROVIDER` and `$MODEL`.
 """
 
 from types import ModuleType
@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from tests.interop.peers import install_python
 
-from .apis import chat, messages
+from .apis import APIS, chat, messages
 
 RESOLVED_AS_OF = "2026-12-26T00:00:00Z"
 
@@ -35,7 +35,7 @@ SMG = Peer(
     name="SMG",
     package="smg",
     version="1.13.0",
-    apis=(messages, chat),
+    apis=APIS,  # Its metrics count tokens only for JSON answers on Messages.
     command="smg launch --backend $PROVIDER --worker-urls $UPSTREAM --host 127.0.0.1 --port $PORT "
     "--prometheus-host 127.0.0.1 --prometheus-port $SPARE_PORT --log-level warn --disable-health-check",
     files={},
@@ -45,7 +45,7 @@ SWITCHYARD = Peer(
     name="Switchyard",
     package="nemo-switchyard",
     version="0.3.0",
-    apis=(messages, chat),
+    apis=APIS,
     command="python serve.py",  # The wheel has no command.
     files={
         "serve.py": "import signal, switchyard_rust.server as rust\n"
@@ -53,9 +53,10 @@ SWITCHYARD = Peer(
         "signal.pause()",
         "config.toml": """
             schema_version = 1
-            llm_clients.anthropic = {format = "anthropic_messages", base_url = "$UPSTREAM"}
-            llm_clients.openai = {format = "openai_chat", base_url = "$UPSTREAM/v1"}
-            targets.upstream = {id = "$MODEL", llm_client = "$PROVIDER"}
+            llm_clients.Messages = {format = "anthropic_messages", base_url = "$UPSTREAM"}
+            llm_clients.Chat = {format = "openai_chat", base_url = "$UPSTREAM/v1"}
+            llm_clients.Responses = {format = "openai_responses", base_url = "$UPSTREAM/v1"}
+            targets.upstream = {id = "$MODEL", llm_client = "$API"}
             routes.all = {id = "$MODEL", type = "passthrough", target = "upstream"}
         """,
     },
@@ -65,7 +66,7 @@ LITELLM = Peer(
     name="LiteLLM Rust",
     package="litellm-proxy",
     version="1.114.3",
-    apis=(messages,),  # It answers Chat with a 501.
+    apis=(messages,),  # It answers the others with a 501.
     command="litellm-gateway",
     files={
         "config.yaml": """
@@ -88,6 +89,7 @@ FERRO = Peer(
     name="Ferro",
     package="ferrogw",
     version="1.5.10",
+    # It answers Messages with a 404. On Responses, it loses the row of a client that hangs up promptly.
     apis=(chat,),
     command="ferrogw serve",
     files={

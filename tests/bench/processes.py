@@ -58,7 +58,7 @@ class ProcessTree:
 
 
 @contextmanager
-def launch(command, *, port, cores, folder, env, cwd=None):
+def launch(command, *, port, cores, folder, env, cwd=None, stop_seconds=0):
     """Gives the tree once `port` accepts. Its output goes to `stdout` and `stderr` in `folder`."""
     pinned = ["taskset", "--cpu-list", ",".join(map(str, cores)), *command]
     launched_at = time.perf_counter()
@@ -74,7 +74,7 @@ def launch(command, *, port, cores, folder, env, cwd=None):
             # SIGTERM first, so that a launcher that profiles can write its result.
             signal_group(process, signal.SIGTERM)
             with suppress(subprocess.TimeoutExpired):
-                process.wait(5)
+                process.wait(stop_seconds)
 
 
 def _listens_soon(port):

@@ -19,7 +19,7 @@ def format_figures(results, gateways, others, options):
         f"- Machine: {describe_machine()}",
         f"- Versions: {describe_versions(others)}",
         f"- Run: `--rounds {options.rounds} --seconds {options.seconds}`. Each figure is a median. "
-        "A ratio is to the best peer that reads usage, with its lowest and highest round in brackets.",
+        "A ratio is to the best peer other than nginx, with its lowest and highest round in brackets.",
     ]
     if options.gateway_command:
         lines += [f"- {name}: `{shlex.join(command)}`" for name, command in gateways.items()]
@@ -63,7 +63,7 @@ def _section(results, title, quantities, names, has_ratios=True):
     columns = {name: [_median(results, one, name) for one in quantities] for name in names}
     for name in names:
         if has_ratios and name not in (*PEERS, NGINX):
-            columns[f"{name} to the best peer"] = [_ratio(results, one, name) for one in quantities]
+            columns[f"{name} to the best peer"] = [format_ratio(results, one, name) for one in quantities]
     columns = {name: cells for name, cells in columns.items() if set(cells) != {"-"}}
     head = [name.replace(GATEWAY, GATEWAY.capitalize()) for name in columns]
     return _table(title, ["Measure", *head], list(zip(quantities, *columns.values(), strict=True)))
@@ -74,7 +74,7 @@ def _median(results, quantity, name):
     return "-" if median is None else format_number(median)
 
 
-def _ratio(results, quantity, name):
+def format_ratio(results, quantity, name):
     peer = results.find_best(quantity, PEERS)
     return _spread(*results.compare((quantity, name), (quantity, peer)), f"x {peer}")
 

@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 import aiohttp
 
 from . import nginx
-from .client import measure_request_cpu
+from .client import measure_request_cpu, measure_start_up
 from .contenders import DIRECT, Setup, scratch_folder
 from .processes import FailedToStart
 from .results import Results
@@ -114,6 +114,7 @@ class Benchmark:
 async def _warm_up(contender, upstream, api):
     if contender.name == DIRECT:
         return
+    await measure_start_up(contender, upstream, Workload(api), 0)
     contender.wait_until_idle()  # a port may accept before every worker has started
     if upstream:
         await measure_request_cpu(contender, upstream, Workload(api), 0, repeats=30)

@@ -53,7 +53,7 @@ class Upstream:
             transport.writelines([JSON_HEAD % len(body), body])
 
     async def send_events(self, events_a_second, length=None):
-        """Sends `length` more words on each stream, or goes on until cancelled. The rate is that of all streams.
+        """Sends `length` more words on each stream, or goes on until cancelled. The rate is for all streams.
 
         Streams take turns, a tick's worth at a time, and each event is a write of its own. A burst would
         let a proxy read several events at once and so flatter it, so time that is lost is not made up.
