@@ -1,14 +1,21 @@
 """Sends JSON requests one after another, and checks each answer."""
 
+import asyncio
 import io
+import json
 import statistics
 import time
 
 import aiohttp
 
-from .traffic import JSON_OUTPUT_TOKENS, Workload, require
+from .content import RAW
+from .traffic import JSON_OUTPUT_TOKENS, Workload, WrongAnswer, require
 
-PATIENCE_SECONDS = 120
+PATIENCE_SECONDS = 20
+
+
+class NotFound(WrongAnswer):
+    pass
 
 
 async def measure_request_time(contender, upstream, workload, seconds, *, repeats):
@@ -17,9 +24,6 @@ async def measure_request_time(contender, upstream, workload, seconds, *, repeat
     async with open_session(contender, workload) as session:
         await post(session, contender, upstream, Workload(workload.api))  # opens the connection
         for _ in range(repeats):
-            # LiteLLM goes on working after it has answered.
-            if contender.rewrites and times and times[-1] > 0.02:
-                contender.wait_until_idle()
             times.append(await post(session, contender, upstream, workload))
     contender.check_log(workload, [JSON_OUTPUT_TOKENS] * (repeats + 1))
     return [statistics.median(times) * 1000]
@@ -41,7 +45,14 @@ async def measure_request_cpu(contender, upstream, workload, seconds, *, repeats
 async def measure_start_up(contender, upstream, workload, seconds):
     """Seconds from the launch to the first right answer. The process must be fresh."""
     async with open_session(contender, workload) as session:
-        await post(session, contender, upstream, workload)
+        while True:
+            try:
+                await post(session, contender, upstream, workload)
+                break
+            except NotFound:  # SMG answers so until it has the upstream's list of models
+                if time.perf_counter() - contender.tree.launched_at > PATIENCE_SECONDS:
+                    raise
+                await asyncio.sleep(0.002)
         taken = time.perf_counter() - contender.tree.launched_at
     contender.check_log(workload, [JSON_OUTPUT_TOKENS])
     return [taken]
@@ -66,15 +77,21 @@ async def post(session, contender, upstream, workload):
     async with session.post(workload.api.PATH, data=io.BytesIO(body)) as response:
         answer = await response.read()
     seconds = time.perf_counter() - started
-    require(response.status == 200, f"status {response.status}: {answer[:200]!r}")
+    if response.status != 200:
+        raise (NotFound if response.status == 404 else WrongAnswer)(
+            f"status {response.status}: {answer[:200]!r}"
+        )
     workload.check_json(contender, answer)
     if upstream:
-        check_requests_arrived(contender, upstream, 1, len(body))
+        check_requests_arrived(contender, upstream, 1, body)
     return seconds
 
 
-def check_requests_arrived(contender, upstream, count, size):
+def check_requests_arrived(contender, upstream, count, body):
     sizes = upstream.request_sizes
     require(len(sizes) == count, f"{count} requests were sent, and the upstream got {len(sizes)}")
-    is_whole = min(sizes) > 0.95 * size if contender.rewrites else set(sizes) == {size}
-    require(is_whole, f"the upstream got {min(sizes)} bytes of a request of {size}")
+    if contender.rewrites:  # it may drop the escapes
+        is_whole = min(sizes) > 0.95 * len(RAW.encode(json.loads(body)))
+    else:
+        is_whole = set(sizes) == {len(body)}
+    require(is_whole, f"the upstream got {min(sizes)} bytes of a request of {len(body)}")
