@@ -2,7 +2,6 @@
 
 import os
 import re
-import sys
 from pathlib import Path
 
 from tests.support.installs import claim, find_tool, run_installer
@@ -20,6 +19,8 @@ COMPROMISED_LITELLM = ("1.82.7", "1.82.8")
 CLAUDE_CODE = "@anthropic-ai/claude-code@2.1.358"
 LANGCHAIN = ("langchain-anthropic==1.7.13", "langchain-openai==1.8.1")
 
+# Whichever Python runs the tests: LiteLLM 1.81.12 does not start on 3.14.
+PYTHON = "3.11"
 # Peers leave some dependencies open. Ignoring later uploads gives every machine the same ones.
 RESOLVED_AS_OF = "2026-12-03T00:00:00Z"
 
@@ -36,7 +37,7 @@ def install_python(*specs: str, as_of: str = RESOLVED_AS_OF) -> Path:
     with claim(re.sub(r"\[.*?\]", "", "-".join(specs))) as (folder, is_new):
         if is_new:
             uv = os.environ.get("UV") or find_tool("uv")
-            run_installer(folder, uv, "venv", "--no-project", "--python", sys.executable, "venv")
+            run_installer(folder, uv, "venv", "--no-project", "--python", PYTHON, "venv")
             options = ["--python", "venv/bin/python", "--exclude-newer", as_of]
             run_installer(folder, uv, "pip", "install", *options, *specs)
     return folder / "venv" / "bin"
