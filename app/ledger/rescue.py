@@ -1,8 +1,14 @@
-"""Rows that the ledger could not take, as log lines in a file beside it, so that they outlive the process."""
+"""Rows that the ledger could not take, as log lines in a file beside it, so that they outlive the process.
 
+Several processes may use the file. Each locks it to add rows or to delete it, so that none is deleted unread.
+"""
+
+import fcntl
+import os
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from msgspec import DecodeError
 
@@ -21,23 +27,36 @@ def rescue_records(ledger: Path, records: Iterable[Record]) -> bool:
     """Returns whether they were saved. Even an empty file makes the next start check the ledger."""
     path, lines = locate_rescue_file(ledger), b"".join(map(format_line, records))
     try:
-        path.touch(mode=0o600)
-        with path.open("ab") as file:
-            file.write(lines and b"\n" + lines)  # a full disk may have cut the last line
+        while True:
+            with open(path, "ab", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+                if _lock(file, path):
+                    file.write(lines and b"\n" + lines)  # a full disk may have cut the last line
+                    return True
     except OSError:
         return False
-    return True
 
 
 def restore_rescued_records(database: SqliteDatabase) -> None:
     path, records = locate_rescue_file(database.path), []
     try:
-        for line in path.read_bytes().splitlines():
-            with suppress(DecodeError, UnicodeError):
-                records.append(parse_line(line))
-        store_records(database, records)
-        path.unlink()
+        with path.open("rb") as file:
+            for line in file:
+                with suppress(DecodeError, UnicodeError):
+                    records.append(parse_line(line))
+            store_records(database, records)
+            # If it has grown, its writer is still failing, and will restore it in turn.
+            if _lock(file, path) and path.stat().st_size == file.tell():
+                path.unlink()
     except FileNotFoundError:
         pass
     except OSError as error:
         raise LedgerError(database.name, f"can't add the rows in {path}: {error.strerror}") from None
+
+
+def _lock(file: BinaryIO, path: Path) -> bool:
+    """Until it is closed. Returns whether it is still the file at that path."""
+    fcntl.flock(file, fcntl.LOCK_EX)
+    try:
+        return os.path.samestat(os.fstat(file.fileno()), path.stat())
+    except FileNotFoundError:
+        return False
