@@ -67,6 +67,9 @@ class Settings(BudgetSettings, LedgerSettings):
     )
     host: str = Field("127.0.0.1", title="ADDRESS", description="the address to listen on")
     port: int = Field(8080, ge=0, le=65535, title="PORT", description="the port to listen on")
+    workers: int = Field(
+        1, ge=1, le=64, title="N", description="the processes that serve requests; at most one for each core"
+    )
     metrics_port: int | None = Field(
         None, ge=0, le=65535, title="PORT", description="serve Prometheus metrics on this port"
     )
@@ -128,6 +131,14 @@ class Settings(BudgetSettings, LedgerSettings):
             raise ValueError("--pass-path forwards to --upstream, which is not given")
         if self.metrics_port and self.metrics_port == self.port:
             raise ValueError("--metrics-port must differ from --port")
+        return self
+
+    @model_validator(mode="after")
+    def _check_workers(self) -> Self:
+        if self.workers > 1 and self.ledger == OFF:
+            raise ValueError("--workers above 1 need a ledger to share withdrawn shapes, and --ledger is off")
+        if self.buffer_mib < self.workers:
+            raise ValueError("--buffer-mib is divided among the --workers, and must give each at least 1")
         return self
 
     @model_validator(mode="after")

@@ -2,6 +2,7 @@
 
 A checkpoint copies the write-ahead log into the file and syncs both. The same thread sees whether the file is
 still in its place and sound, and whether its disk has room.
+Of a gateway's processes only one makes checkpoints, so that it can tell its own changes from a stranger's.
 """
 
 import os
@@ -9,6 +10,9 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from time import monotonic
+from typing import Protocol
+
+from typing_extensions import override
 
 from .database import FileDamaged, FileLost, LedgerError
 from .rescue import rescue_records
@@ -25,14 +29,20 @@ CHECKING_SHARE = 0.01  # of the time
 _MOVED = "the file was moved, replaced or deleted; put it back, or restart the gateway and `ledger import` it"
 
 
-class Checkpointer:
-    def __init__(self, database: SqliteDatabase, writer: Writer) -> None:
-        """`database` is a connection of its own to the writer's file."""
+class Flag(Protocol):
+    def set(self) -> None: ...
+
+    def is_set(self) -> bool: ...
+
+
+class FileWatch:
+    """Stops a writer while its file is lost or its disk is full."""
+
+    def __init__(self, database: SqliteDatabase, writer: Writer, damage: Flag | None = None) -> None:
+        """`database` is a connection of its own. By `damage`, the process that finds any tells the others."""
         database.query(f"PRAGMA busy_timeout = {LOCK_PATIENCE_MS}")
-        self._database, self._writer = database, writer
+        self._database, self._writer, self._damage = database, writer, damage or threading.Event()
         self._last_seen = database.path.stat()
-        self._log_path, self._is_log_locked = f"{database.path.resolve()}-wal", False
-        self._saved_commits, self._next_check_at = 0, 0.0
 
     @contextmanager
     def run(self) -> Iterator[None]:
@@ -56,17 +66,63 @@ class Checkpointer:
         recent = writer.take_recent()
         with suppress(LedgerError, OSError):  # the writer tells of any failure that lasts
             writer.set_obstacle(self._find_obstacle())
+            if isinstance(writer.obstacle, FileDamaged):
+                self._damage.set()
             if isinstance(writer.obstacle, FileLost):
                 rescue_records(database.path, recent)  # they may have been written after the loss
-                if not isinstance(writer.obstacle, FileDamaged):
-                    self._empty_and_lock_log()
-                return
-            self._unlock_log()
-            if (commits := writer.commits) != self._saved_commits or not writer.is_writable:
-                _checkpoint(database)
-                self._saved_commits = commits
-                if (now := self._stat()) and now.st_size >= self._last_seen.st_size:
-                    self._last_seen = now  # that change was our own
+            self._tend_log()
+
+    def _find_obstacle(self) -> LedgerError | None:
+        database = self._database
+        if isinstance(self._writer.obstacle, FileDamaged):
+            return self._writer.obstacle
+        if self._damage.is_set():
+            return FileDamaged(database.name, "another process of this gateway found it so")
+        if not (now := self._stat()):
+            return FileLost(database.name, _MOVED)
+        try:
+            self._check_if_overwritten(now)
+            is_full = database.measure_space().left < 0
+        except FileDamaged as damage:
+            return damage
+        return LedgerError(database.name, "the disk is full") if is_full else None
+
+    def _stat(self) -> os.stat_result | None:
+        """None if our file is no longer at its path."""
+        with suppress(FileNotFoundError):
+            if os.path.samestat(now := self._database.path.stat(), self._last_seen):
+                return now
+        return None
+
+    def _check_if_overwritten(self, now: os.stat_result) -> None:
+        """Left to the process that makes the checkpoints."""
+
+    def _tend_log(self) -> None:
+        """Left to the process that makes the checkpoints."""
+
+
+class Checkpointer(FileWatch):
+    def __init__(self, database: SqliteDatabase, writer: Writer, damage: Flag | None = None) -> None:
+        super().__init__(database, writer, damage)
+        self._log_path, self._is_log_locked = f"{database.path.resolve()}-wal", False
+        self._saved_version, self._next_check_at = self._read_data_version(), 0.0
+
+    @override
+    def _tend_log(self) -> None:
+        if isinstance(obstacle := self._writer.obstacle, FileLost):
+            if not isinstance(obstacle, FileDamaged):
+                self._empty_and_lock_log()
+            return
+        self._unlock_log()
+        if (version := self._read_data_version()) != self._saved_version or not self._writer.is_writable:
+            _checkpoint(self._database)
+            self._saved_version = version
+            if (now := self._stat()) and now.st_size >= self._last_seen.st_size:
+                self._last_seen = now  # that change was our own
+
+    def _read_data_version(self) -> int:
+        """It changes when any other connection commits."""
+        return int(self._database.query("PRAGMA data_version")[0][0])
 
     def _empty_and_lock_log(self) -> None:
         """The log keeps the old name. A moved file would lack its pages, and they would ruin another file."""
@@ -82,19 +138,7 @@ class Checkpointer:
             self._database.query("ROLLBACK")
             self._is_log_locked = False
 
-    def _find_obstacle(self) -> LedgerError | None:
-        database = self._database
-        if isinstance(self._writer.obstacle, FileDamaged):
-            return self._writer.obstacle
-        if not (now := self._stat()):
-            return FileLost(database.name, _MOVED)
-        try:
-            self._check_if_overwritten(now)
-            is_full = database.measure_space().left < 0
-        except FileDamaged as damage:
-            return damage
-        return LedgerError(database.name, "the disk is full") if is_full else None
-
+    @override
     def _check_if_overwritten(self, now: os.stat_result) -> None:
         """A ledger never shrinks by itself. Any other change may be the checkpoint of another gateway."""
         began, has_changed = monotonic(), now.st_mtime_ns != self._last_seen.st_mtime_ns
@@ -104,17 +148,12 @@ class Checkpointer:
             self._next_check_at = began + (monotonic() - began) / CHECKING_SHARE
         self._last_seen = now
 
-    def _stat(self) -> os.stat_result | None:
-        """None if our file is no longer at its path."""
-        with suppress(FileNotFoundError):
-            if os.path.samestat(now := self._database.path.stat(), self._last_seen):
-                return now
-        return None
-
 
 def _checkpoint(database: SqliteDatabase) -> None:
     [(_, pages, copied)] = database.query("PRAGMA wal_checkpoint(PASSIVE)")
     if copied < pages:  # a report is reading, and commits must not wait for it
+        return
+    if pages <= 1:  # it may be the last write below, of another gateway; two would keep each other busy
         return
     if pages > LOG_LIMIT_PAGES:
         # The log starts over only when all of it is copied, which never happens beside steady writes.

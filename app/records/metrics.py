@@ -9,14 +9,14 @@ from collections.abc import Callable, Iterator
 from itertools import accumulate
 from typing import Any
 
-from prometheus_client import CollectorRegistry, ProcessCollector
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client import CollectorRegistry
+from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.utils import floatToGoString
 
 from ..usage.verdicts import Outcome
+from .readings import PREFIX, Readers, WorkerReadings, combine_readings
 from .record import Record
 
-PREFIX = "usage_gateway_"
 # Callers choose model names, so those that no shape covers get a share of their own.
 MARKED_MODEL_LIMIT, OTHER_MODEL_LIMIT = 1000, 100
 OTHERS = "(other)"
@@ -48,21 +48,14 @@ class Metrics:
         self._counted_responses: dict[bool, dict[str, None]] = {True: {}, False: {}}
         # Each gets every record, but for one that repeats the charges of an earlier one.
         self.billing_consumers: list[Callable[[Record], None]] = []
-        self._readers: list[Callable[[], Metric]] = []
+        self._labelled_counters: list[Callable[[], Metric]] = []
+        self.readers, self.workers = Readers(), WorkerReadings()
         self.registry = CollectorRegistry()
         self.registry.register(self)
-        ProcessCollector(registry=self.registry)
-
-    def add_gauge(self, name: str, meaning: str, read: Callable[[], float]) -> None:
-        """`read` is called from the thread that serves the metrics."""
-        self._readers.append(lambda: GaugeMetricFamily(PREFIX + name, meaning, read()))
-
-    def add_counter(self, name: str, meaning: str, read: Callable[[], float]) -> None:
-        self._readers.append(lambda: CounterMetricFamily(PREFIX + name, meaning, read()))
 
     def add_counters(self, name: str, meaning: str, labels: list[str], counts: dict[Any, float]) -> None:
         """`counts` are by the labels' values, and their owner keeps adding to them."""
-        self._readers.append(lambda: _count(name, meaning, labels, counts))
+        self._labelled_counters.append(lambda: _count(name, meaning, labels, counts))
 
     def take(self, record: Record) -> None:
         self._requests[record.endpoint, record.status, record.outcome] += 1
@@ -100,7 +93,8 @@ class Metrics:
         yield _time(
             "time_to_first_byte_seconds", "From a request's head to the first byte.", self._first_bytes
         )
-        yield from (read() for read in self._readers)
+        yield from (read() for read in self._labelled_counters)
+        yield from combine_readings([*self.readers.read(), *self.workers.list_all()])
 
     def _label(self, model: str, is_marked: bool) -> str:
         if model not in self._tokens:

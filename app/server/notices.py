@@ -31,9 +31,9 @@ class _SinkHandler(logging.Handler):
 
 
 @contextmanager
-def send_notices_to_stderr() -> Iterator[None]:
+def send_notices_to_stderr(prefix: str = "") -> Iterator[None]:
     sink = LineSink(STDERR)
-    logging.basicConfig(handlers=[_SinkHandler(sink)], format="%(message)s", force=True)
+    logging.basicConfig(handlers=[_SinkHandler(sink)], format=f"{prefix}%(message)s", force=True)
     logging.getLogger(__name__.partition(".")[0]).setLevel(logging.INFO)
     try:
         yield

@@ -25,11 +25,18 @@ logger = logging.getLogger(__name__)
 
 
 class ShapesInForce:
-    def __init__(self, settings: Settings) -> None:
-        """Raises SetupError if the file is bad."""
+    def __init__(self, settings: Settings, *, needs_file: bool = True) -> None:
+        """Raises SetupError if the file is bad and needed."""
         self._settings = settings
         self._stamp = self._read_stamp()
-        self.known = KnownShapes(settings.anthropic_url, self._load(), StoredShapes())
+        try:
+            on_file = self._load()
+        except SetupError as error:
+            if needs_file:
+                raise
+            logger.error("starting without the file's shapes, until it is mended: %s", error)
+            on_file = ()
+        self.known = KnownShapes(settings.anthropic_url, on_file, StoredShapes())
         self.registry = Registry(self.known.catalog)
         self.restorations = 0  # how often SIGHUP has ended the withdrawals
         self._changing = asyncio.Lock()
@@ -40,13 +47,15 @@ class ShapesInForce:
 
     @asynccontextmanager
     async def run(self) -> AsyncIterator[None]:
-        hangup = asyncio.Event()
-        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, hangup.set)
+        hangup, loop = asyncio.Event(), asyncio.get_running_loop()
+        loop.add_signal_handler(signal.SIGHUP, hangup.set)
         task = asyncio.create_task(self._watch(hangup))
         try:
             yield
         finally:
             task.cancel()
+            loop.remove_signal_handler(signal.SIGHUP)
+            signal.signal(signal.SIGHUP, signal.SIG_IGN)  # or it would end the process before its last rows
 
     async def _watch(self, hangup: asyncio.Event) -> None:
         while True:

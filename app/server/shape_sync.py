@@ -13,7 +13,7 @@ from time import monotonic
 
 from ..config.ledger import Location
 from ..ledger.database import Database, LedgerError
-from ..ledger.opening import open_database
+from ..ledger.serving import open_beside_writer
 from ..ledger.shapes import ShapesTable
 from ..ledger.thread import LedgerThread
 from ..ledger.traffic import Traffic, TrafficTable
@@ -38,7 +38,7 @@ class ShapeSync:
     def __init__(self, upstream: str, shapes: ShapesInForce, location: Location | None) -> None:
         self._shapes, self._registry = shapes, shapes.registry
         self._shapes_table, self._traffic_table = ShapesTable(upstream), TrafficTable(upstream)
-        self.ledger = LedgerThread(partial(open_database, location)) if location else None
+        self.ledger = LedgerThread(partial(open_beside_writer, location)) if location else None
         self.counter = TrafficCounter()
         self.news = asyncio.Event()  # set when something may need measuring
         self._hurry = asyncio.Event()
@@ -58,7 +58,7 @@ class ShapeSync:
         self._hurry.set()
         self.news.set()
 
-    def count_unmarked_routes(self) -> int:
+    def list_unmarked_routes(self) -> set[str]:
         """Any thread may ask."""
         now_us = read_clock()
         recent = [one for one in self._recent if abs(now_us - one.last_us) <= RECENT_US]
@@ -67,7 +67,7 @@ class ShapeSync:
             statuses = dict.fromkeys(self._registry.list_withdrawn(), ShapeStatus(withdrawn_us=now_us))
             known = copy(known)
             known.stored = StoredShapes({}, statuses)
-        return len({gap.traffic.route for gap in list_gaps(recent, known)})
+        return {repr(gap.traffic.route) for gap in list_gaps(recent, known)}
 
     @asynccontextmanager
     async def run(self) -> AsyncIterator[None]:

@@ -5,6 +5,7 @@ import logging
 import os
 import signal
 import socket
+import sys
 from time import monotonic
 from types import FrameType
 from typing import Any
@@ -21,6 +22,7 @@ STOPPED_READER_SECONDS = 600
 BACKLOG = 4096
 ACCEPT_PAUSE_SECONDS = 0.1
 NOTICE_SECONDS = 60
+ENDING_SECONDS = 1
 
 logger = logging.getLogger(__name__)
 
@@ -72,9 +74,15 @@ class Server(uvicorn.Server):
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         # uvicorn's own ends the process before the log's flush, and a second Ctrl-C in a traceback.
         if self.should_exit and sig == signal.SIGINT:
-            for task in list(self.server_state.tasks):
-                task.get_loop().call_soon_threadsafe(task.cancel)
+            self.end_requests()
         self.should_exit = True
+
+    def end_requests(self) -> None:
+        """Stops without draining. Any thread may call it."""
+        self.config.timeout_graceful_shutdown = ENDING_SECONDS  # for requests that are still on their way in
+        self.should_exit = True
+        for task in list(self.server_state.tasks):
+            task.get_loop().call_soon_threadsafe(task.cancel)
 
     def _watch_listener(self) -> None:
         if self._listener.fileno() >= 0:
@@ -117,10 +125,23 @@ class Server(uvicorn.Server):
         loop.call_later(ACCEPT_PAUSE_SECONDS, self._watch_listener)
 
 
-def listen(host: str, port: int) -> socket.socket:
+def listen_together(host: str, port: int, count: int) -> list[socket.socket]:
+    """Listeners on one port, among which Linux spreads the connections.
+
+    On one shared listener, the first process to wake would take the whole of a burst.
+    """
+    alone = listen(host, port)  # this fails if the port is in use, also by listeners like ours
+    if count == 1 or sys.platform != "linux":
+        return [alone, *(alone.dup() for _ in range(count - 1))]
+    with alone:
+        port = alone.getsockname()[1]
+    return [listen(host, port, reuse_port=True) for _ in range(count)]
+
+
+def listen(host: str, port: int, *, reuse_port: bool = False) -> socket.socket:
     try:
         family, _, _, _, address = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)[0]
-        listener = socket.create_server(address, family=family, backlog=BACKLOG)
+        listener = socket.create_server(address, family=family, backlog=BACKLOG, reuse_port=reuse_port)
     except (OSError, UnicodeError) as error:
         raise SetupError(f"can't listen on {host!r} port {port}: {error}") from None
     # Accepted sockets inherit these.

@@ -10,9 +10,11 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
+
+import psutil
 
 from .wire import shapes_file
 
@@ -62,6 +64,16 @@ def wait_until(condition, seconds=20):
     return value
 
 
+def list_workers(process):
+    """The living workers of `serve --workers`. `multiprocessing` has a child of its own beside them."""
+    workers = []
+    for child in psutil.Process(process.pid).children():
+        with suppress(psutil.NoSuchProcess):
+            if "--multiprocessing-fork" in child.cmdline():
+                workers.append(child)
+    return workers
+
+
 class GatewayProcess:
     def __init__(self, process, folder):
         self.process = process
@@ -83,6 +95,9 @@ class GatewayProcess:
     @property
     def stderr(self):
         return (self._folder / "stderr").read_text()
+
+    def list_workers(self):
+        return list_workers(self.process)
 
     def log(self, at_least=0):
         wait_until(lambda: self.stdout.count("\n") >= at_least)
@@ -114,5 +129,8 @@ def serve(*flags, shapes=None, env=None, stdout=None, script=None):
         try:
             yield GatewayProcess(process, folder)
         finally:
-            process.kill()
+            workers = list_workers(process) if "--workers" in flags and process.poll() is None else []
+            for one in (process, *workers):
+                with suppress(psutil.NoSuchProcess):
+                    one.kill()
             process.wait()

@@ -36,6 +36,22 @@ def test_variables_as_people_type_them(monkeypatch):
     assert Settings(port="82").port == 82
 
 
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["0"], "--workers: Input should be greater than or equal to 1"),
+        (["-1"], "--workers: Input should be greater than or equal to 1"),
+        (["65"], "--workers: Input should be less than or equal to 64"),
+        (["abc"], "--workers: expected a whole number"),
+        (["2", "--ledger", "off"], "--ledger is off"),
+        (["4", "--buffer-mib", "3"], "--buffer-mib is divided among the --workers"),
+    ],
+)
+def test_workers_that_cannot_work_are_refused(flags, cause, capsys):
+    assert main(["serve", "--upstream", URL, "--workers", *flags]) == 2
+    assert cause in capsys.readouterr().err
+
+
 @pytest.mark.parametrize("name", ["x-authenticated-user", "x-auth-request-email", "x-keycloak-realm"])
 def test_a_header_that_names_the_caller_is_no_credential(name):
     assert Settings(upstream=URL, tenant_header=name).tenant_header == name

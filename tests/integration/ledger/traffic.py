@@ -87,9 +87,9 @@ class Traffic(ThreadingHTTPServer):
     def handle_error(self, *_):
         """Gateways are killed in the middle of requests."""
 
-    def serve(self, ledger, **options):
+    def serve(self, ledger, *more, **options):
         flags = ["--upstream", self.url, "--tenant-header", "x-number", "--metrics-port", 0]
-        return serve(*flags, "--ledger", ledger, shapes=wire.both_modes(self.url), **options)
+        return serve(*flags, *more, "--ledger", ledger, shapes=wire.both_modes(self.url), **options)
 
     def send(self, gateway):
         number = next(self._numbers)

@@ -1,0 +1,115 @@
+"""The gauges and counters that a process reads off its own parts, and how those of several combine."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from enum import StrEnum, auto
+
+from msgspec import Struct, structs
+from prometheus_client import ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+PREFIX = "usage_gateway_"
+
+
+class Combine(StrEnum):
+    COUNTER = auto()  # the sum over every process that has lived
+    # The others are gauges, over the processes that live now.
+    SUM = auto()
+    MAX = auto()
+    MIN = auto()
+    DISTINCT = auto()  # each gives names, and the gauge is how many different ones there are
+
+
+_PROCESS_METRICS = {
+    "process_cpu_seconds": Combine.COUNTER,
+    "process_resident_memory_bytes": Combine.SUM,
+    "process_virtual_memory_bytes": Combine.SUM,
+    "process_start_time_seconds": Combine.MIN,
+    # The limit holds for each process, so the one nearest to it counts.
+    "process_open_fds": Combine.MAX,
+    "process_max_fds": Combine.MIN,
+}
+
+
+class Reading(Struct, frozen=True, array_like=True):
+    name: str
+    meaning: str
+    combine: Combine
+    value: float = 0
+    names: Sequence[str] = ()  # for DISTINCT
+
+
+class Readers:
+    """Those of this process. Each `read` is called from another thread."""
+
+    def __init__(self) -> None:
+        self._readers: list[Callable[[], Reading]] = []
+        self._process = ProcessCollector(registry=None)
+
+    def add_gauge(self, name: str, meaning: str, read: Callable[[], float], combine: Combine) -> None:
+        self._readers.append(lambda: Reading(PREFIX + name, meaning, combine, float(read())))
+
+    def add_counter(self, name: str, meaning: str, read: Callable[[], float]) -> None:
+        self.add_gauge(name, meaning, read, Combine.COUNTER)
+
+    def add_distinct(self, name: str, meaning: str, read: Callable[[], Collection[str]]) -> None:
+        self._readers.append(lambda: Reading(PREFIX + name, meaning, Combine.DISTINCT, names=[*read()]))
+
+    def read(self) -> list[Reading]:
+        standard = [
+            Reading(family.name, family.documentation, combine, family.samples[0].value)
+            for family in self._process.collect()
+            if (combine := _PROCESS_METRICS.get(family.name))
+        ]
+        return [*(read() for read in self._readers), *standard]
+
+
+class WorkerReadings:
+    """One thread updates them, and another may collect them meanwhile."""
+
+    def __init__(self) -> None:
+        self._living: dict[int, dict[str, Reading]] = {}  # by the process's id
+        self._counters: dict[str, Reading] = {}
+        self._latest_gauges: dict[str, Reading] = {}
+
+    def update(self, pid: int, readings: Sequence[Reading]) -> None:
+        before = self._living.setdefault(pid, {})
+        for reading in readings:
+            name = reading.name
+            if reading.combine is Combine.COUNTER:
+                # A total only ever takes steps up, so not even rounding can make it step back.
+                step = reading.value - (before[name].value if name in before else 0)
+                total = self._counters[name].value if name in self._counters else 0
+                self._counters[name] = structs.replace(reading, value=total + step)
+            else:
+                self._latest_gauges[name] = reading
+            before[name] = reading
+
+    def retire(self, pid: int) -> None:
+        self._living.pop(pid, None)
+
+    def list_all(self) -> list[Reading]:
+        readings, living = [*self._counters.copy().values()], self._living.copy().values()
+        for name, latest in self._latest_gauges.copy().items():
+            # While no worker lives, nothing is open or held, and the other gauges stay as they were.
+            vacant = structs.replace(latest, value=0) if latest.combine is Combine.SUM else latest
+            readings += [one[name] for one in living if name in one] or [vacant]
+        return readings
+
+
+def combine_readings(readings: Sequence[Reading]) -> Iterator[Metric]:
+    by_name: dict[str, list[Reading]] = {}
+    for reading in readings:
+        by_name.setdefault(reading.name, []).append(reading)
+    for name, same in by_name.items():
+        meaning, values = same[0].meaning, [one.value for one in same]
+        match same[0].combine:
+            case Combine.COUNTER:
+                yield CounterMetricFamily(name, meaning, sum(values))
+            case Combine.SUM:
+                yield GaugeMetricFamily(name, meaning, sum(values))
+            case Combine.MAX:
+                yield GaugeMetricFamily(name, meaning, max(values))
+            case Combine.MIN:
+                yield GaugeMetricFamily(name, meaning, min(values))
+            case Combine.DISTINCT:
+                yield GaugeMetricFamily(name, meaning, len({each for one in same for each in one.names}))

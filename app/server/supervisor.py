@@ -1,0 +1,205 @@
+"""Starts the workers, replaces those that die, passes signals on, and takes in what the metrics need.
+
+uvicorn's supervisor builds its own Server, restarts its workers on SIGHUP, and leaves them behind if killed.
+Each listener stays open here, so that a dead worker's connections wait for its replacement.
+"""
+
+import logging
+import multiprocessing
+import os
+import signal
+import socket
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from multiprocessing import resource_tracker
+from multiprocessing.connection import wait
+from time import monotonic
+
+from ..config.errors import SetupError
+from ..config.settings import Settings
+from ..ledger.database import FileLost
+from ..ledger.writer import Writer
+from ..records.metrics import Metrics
+from .worker import SIGNALS, Assignment, SharedFlag, Status, parse_message, run_worker
+
+PAUSE_SECONDS = 0.5  # before a replacement
+FAILED_START_PAUSE_SECONDS = 5
+READ_BYTES = 1024 * 1024
+
+logger = logging.getLogger(__name__)
+
+
+class _Worker:
+    def __init__(self, assignment: Assignment) -> None:
+        self.number = assignment.number
+        self.has_started = self.is_draining = False
+        self.failure: str | None = None
+        self._unfinished_line = b""
+        self.pipe, its_end = multiprocessing.Pipe(duplex=False)
+        spawning = multiprocessing.get_context("spawn")  # a fork would share SQLite's connections
+        self.process = spawning.Process(target=run_worker, args=[assignment, its_end])
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)  # the worker inherits it
+        try:
+            self.process.start()
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+            its_end.close()
+        self.pid = self.process.pid or 0
+
+    def read_lines(self) -> list[bytes] | None:
+        """None once the process has closed its pipe, which it does by ending."""
+        if not (data := os.read(self.pipe.fileno(), READ_BYTES)):
+            return None
+        *lines, self._unfinished_line = (self._unfinished_line + data).split(b"\n")
+        return lines
+
+    def send_signal(self, number: int) -> None:
+        if self.process.is_alive():  # or its id may be another's by now
+            os.kill(self.pid, number)
+
+    def reap(self) -> int:
+        """Returns the exit status, or minus the number of the signal that killed it."""
+        self.pipe.close()
+        self.process.join()
+        return self.process.exitcode or 0
+
+
+class Supervisor:
+    def __init__(
+        self,
+        settings: Settings,
+        listeners: Sequence[socket.socket],
+        ledger: Writer,
+        damage: SharedFlag,
+        metrics: Metrics | None,
+        announce: Callable[[Sequence[str]], None],
+    ) -> None:
+        """`announce` is called when every worker has started, with what one of them says of its shapes."""
+        self._settings, self._metrics, self._announce = settings, metrics, announce
+        self._ledger, self._damage, self._ending = ledger, damage, SharedFlag()
+        self._listeners = dict(enumerate(listeners, 1))
+        self._workers: list[_Worker] = []
+        self._vacancies = dict.fromkeys(self._listeners, 0.0)  # when each number's next worker is due
+        self._has_started = self._is_stopping = False
+
+    def run(self) -> None:
+        """Raises SetupError if one of the first workers can't start."""
+        # Left to the first worker's start, this helper of `multiprocessing` would unblock that one's signals.
+        resource_tracker.ensure_running()
+        with _catch_signals() as signals:
+            try:
+                while self._workers or not self._is_stopping:
+                    self._fill_vacancies()
+                    self._take_news(signals)
+            finally:
+                self._stop()
+                self._ending.set()
+                for worker in self._workers:
+                    worker.reap()
+
+    def _take_news(self, signals: socket.socket) -> None:
+        patience = min(self._vacancies.values()) - monotonic() if self._vacancies else None
+        ready = wait([signals, *(worker.pipe for worker in self._workers)], patience)
+        if signals in ready:
+            for number in signals.recv(READ_BYTES):
+                self._take_signal(number)
+        for worker in [one for one in self._workers if one.pipe in ready]:
+            if (lines := worker.read_lines()) is None:
+                self._take_exit(worker)
+            for line in lines or ():
+                try:
+                    self._take_message(worker, line)
+                except Exception:  # a fault in the metrics must not stop the gateway
+                    logger.exception("internal error in a message from worker %d", worker.number)
+
+    def _take_signal(self, number: int) -> None:
+        if number == signal.SIGHUP:
+            for worker in self._workers:
+                worker.send_signal(number)
+        elif number == signal.SIGINT and self._is_stopping:
+            self._ending.set()
+        elif number in SIGNALS:
+            self._stop()
+
+    def _stop(self) -> None:
+        self._is_stopping = True
+        self._vacancies.clear()
+        for listener in self._listeners.values():
+            listener.close()
+        for worker in self._workers:
+            worker.send_signal(signal.SIGTERM)
+
+    def _take_message(self, worker: _Worker, line: bytes) -> None:
+        message = parse_message(line)
+        if isinstance(message, Status):
+            self._take_status(worker, message)
+        elif self._metrics:
+            self._metrics.take(message)
+
+    def _take_status(self, worker: _Worker, status: Status) -> None:
+        if status.failure:
+            worker.failure = status.failure
+            return
+        if self._metrics:
+            self._metrics.workers.update(worker.pid, status.readings)
+        worker.has_started = True
+        if not (self._has_started or self._is_stopping) and all(one.has_started for one in self._workers):
+            self._has_started = True
+            self._announce(status.about_shapes)
+        if status.is_draining and not (worker.is_draining or self._is_stopping):
+            # It alone was sent SIGTERM. New connections can't wait for its streams to end.
+            worker.is_draining = True
+            self._replace(worker.number, f"(process {worker.pid}) was told to stop", PAUSE_SECONDS)
+
+    def _take_exit(self, worker: _Worker) -> None:
+        self._workers.remove(worker)
+        status = worker.reap()
+        if self._metrics:
+            self._metrics.workers.retire(worker.pid)
+        how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
+        if self._is_stopping or worker.is_draining:
+            if status:
+                logger.error("worker %d (process %d) %s", worker.number, worker.pid, how)
+        elif worker.has_started:
+            self._replace(worker.number, f"(process {worker.pid}) {how}", PAUSE_SECONDS)
+        else:
+            self._take_failed_start(worker.number, worker.failure or f"it {how}")
+
+    def _take_failed_start(self, number: int, cause: str) -> None:
+        if not self._has_started:
+            raise SetupError(f"worker {number} could not start: {cause}")
+        self._replace(number, f"could not start ({cause})", FAILED_START_PAUSE_SECONDS)
+
+    def _replace(self, number: int, what_happened: str, pause: float) -> None:
+        logger.error("worker %d %s, and is replaced in %g s", number, what_happened, pause)
+        self._vacancies[number] = monotonic() + pause
+
+    def _fill_vacancies(self) -> None:
+        for number in [number for number, due in self._vacancies.items() if due <= monotonic()]:
+            if isinstance(self._ledger.obstacle, FileLost):  # it would open whatever has the ledger's name
+                self._vacancies[number] = monotonic() + PAUSE_SECONDS
+                continue
+            del self._vacancies[number]
+            listener = self._listeners[number]
+            assignment = Assignment(
+                self._settings, number, listener, self._has_started, self._damage, self._ending
+            )
+            try:
+                self._workers.append(_Worker(assignment))
+            except OSError as error:
+                self._take_failed_start(number, error.strerror or str(error))
+
+
+@contextmanager
+def _catch_signals() -> Iterator[socket.socket]:
+    """Gives a socket with a byte for each signal. Afterwards they do nothing, while the last rows ship."""
+    reader, writer = socket.socketpair()
+    with reader, writer:
+        writer.setblocking(False)
+        signal.set_wakeup_fd(writer.fileno())
+        for number in SIGNALS:
+            signal.signal(number, lambda *_: None)
+        try:
+            yield reader
+        finally:
+            signal.set_wakeup_fd(-1)

@@ -1,0 +1,146 @@
+"""One process of `serve --workers`, and what it tells its supervisor.
+
+It writes lines of JSON to a pipe: a `Status` a few times a second, and each record if there are metrics.
+It starts with `SIGNALS` blocked, so that one which comes early waits for its handler. SIGINT stays blocked:
+a terminal sends it to every process, and only the supervisor counts it.
+"""
+
+import logging
+import multiprocessing
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from multiprocessing.connection import Connection, wait
+from typing import NamedTuple
+
+from msgspec import Struct, json
+
+from ..config.errors import SetupError
+from ..config.settings import Settings
+from ..ledger.serving import add_writer_metrics, join_ledger
+from ..records.readings import Readers, Reading
+from ..records.record import Record
+from ..records.sink import LineSink
+from ..wire.server import Server
+from .app import create_gateway
+from .assembly import open_standard_output, run_gateway
+from .notices import describe_shapes, send_notices_to_stderr
+from .shape_reload import ShapesInForce
+
+SIGNALS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
+STATUS_SECONDS = 0.25
+
+logger = logging.getLogger(__name__)
+
+
+class SharedFlag:
+    """Any process may set it, for good. `multiprocessing.Event` has a lock that a killed one could keep."""
+
+    def __init__(self) -> None:
+        self.reader, self._writer = multiprocessing.Pipe(duplex=False)
+
+    def set(self) -> None:
+        if not self.is_set():
+            self._writer.send_bytes(b"")
+
+    def is_set(self) -> bool:
+        return self.reader.poll()
+
+
+class Assignment(NamedTuple):
+    settings: Settings
+    number: int
+    listener: socket.socket
+    is_replacement: bool
+    damage: SharedFlag  # of the ledger
+    ending: SharedFlag  # open requests must end now
+
+
+class Status(Struct, array_like=True):
+    readings: Sequence[Reading] = ()
+    is_draining: bool = False
+    about_shapes: Sequence[str] = ()  # in the first one
+    failure: str | None = None  # why it could not start
+
+
+_encode = json.Encoder().encode
+_decode_status, _decode_record = json.Decoder(Status).decode, json.Decoder(Record).decode
+
+
+def parse_message(line: bytes) -> Status | Record:
+    return _decode_status(line) if line.startswith(b"[") else _decode_record(line)
+
+
+def run_worker(assignment: Assignment, pipe: Connection) -> None:
+    sink = LineSink(pipe.fileno())
+    with send_notices_to_stderr(f"worker {assignment.number}: "):
+        try:
+            _serve(assignment, sink)
+        except SetupError as error:
+            sink.write(_encode(Status(failure=str(error).encode(errors="replace").decode())) + b"\n")
+            sys.exit(2)
+        finally:
+            sink.close()
+
+
+def _serve(assignment: Assignment, sink: LineSink) -> None:
+    whole = assignment.settings
+    settings = whole.model_copy(update={"buffer_mib": whole.buffer_mib // whole.workers})
+    readers = None if settings.metrics_port is None else Readers()
+
+    def on_start(server: Server) -> None:
+        threading.Thread(target=_end_when_due, args=[server, assignment.ending], daemon=True).start()
+        about_shapes = describe_shapes(settings, shapes.registry.catalog)
+        stack.enter_context(_keep_reporting(sink, server, readers, about_shapes))
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS - {signal.SIGINT})
+
+    with open_standard_output() as output, ExitStack() as stack:
+        # Connections are waiting for a replacement, so a file that has gone bad must not keep it away.
+        shapes = ShapesInForce(settings, needs_file=not assignment.is_replacement)
+        gateway = create_gateway(settings, shapes.registry)
+        gateway.ledger = writer = stack.enter_context(
+            join_ledger(settings.locate_ledger(), assignment.damage)
+        )
+        if readers:
+            gateway.consumers.append(lambda record: sink.write(_encode(record) + b"\n"))
+            add_writer_metrics(readers, writer)
+        run_gateway(gateway, shapes, assignment.listener, output, readers, on_start)
+
+
+def _end_when_due(server: Server, ending: SharedFlag) -> None:
+    """When the supervisor says so, or has died."""
+    supervisor = multiprocessing.parent_process()
+    assert supervisor
+    wait([ending.reader, supervisor.sentinel])
+    server.end_requests()
+
+
+@contextmanager
+def _keep_reporting(
+    sink: LineSink, server: Server, readers: Readers | None, about_shapes: Sequence[str]
+) -> Iterator[None]:
+    def report(about_shapes: Sequence[str] = ()) -> None:
+        readings = readers.read() if readers else ()
+        sink.write(_encode(Status(readings, server.should_exit, about_shapes)) + b"\n")
+
+    def repeat() -> None:
+        has_warned = False
+        while not stopping.wait(STATUS_SECONDS):
+            report()
+            if sink.dropped and not (has_warned or server.should_exit):
+                has_warned = True
+                logger.warning("the supervisor is not keeping up, so the metrics miss some requests")
+        report()
+
+    report([line.encode(errors="backslashreplace").decode() for line in about_shapes])
+    stopping = threading.Event()
+    thread = threading.Thread(target=repeat, name="status", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        stopping.set()
+        thread.join()
