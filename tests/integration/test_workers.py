@@ -113,6 +113,7 @@ def test_a_burst_of_connections_is_spread(start, upstream):
     with ExitStack() as stack:
         for _ in range(64):
             stack.enter_context(connect(gateway))
+        time.sleep(1)
         first.resume()
         wait_until(lambda: len(find_holders(gateway)) == 64)
         shares = Counter(find_holders(gateway).values())
@@ -221,6 +222,8 @@ def test_ctrl_c_counts_once_and_a_second_one_ends_open_requests(start, upstream,
     streams = open_streams(gateway)
     os.killpg(gateway.process.pid, signal.SIGINT)
     wait_for_notice(gateway, "draining open requests (1)", 2)
+    for worker in gateway.list_workers():  # the terminal's signal may also come after the supervisor's
+        worker.send_signal(signal.SIGINT)
     time.sleep(1.5)
     assert gateway.process.poll() is None and not gateway.stdout
     os.killpg(gateway.process.pid, signal.SIGINT)
