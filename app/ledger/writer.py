@@ -45,7 +45,7 @@ class Writer:
         self._recent: deque[list[Record]] = deque()  # committed since the file was last seen to be sound
         self._is_failing = False
         self.obstacle: LedgerError | None = None  # a reason not to write, which a commit might not meet
-        self.commits = self.failures = self.dropped = 0
+        self.failures = self.dropped = 0
 
     @property
     def is_writable(self) -> bool:
@@ -178,7 +178,6 @@ class Writer:
             self.set_obstacle(damage)
             raise
         self._recent.append(records)
-        self.commits += 1
 
     def _store_last_rows(self) -> bool:
         """They may use the disk's reserve."""

@@ -1,6 +1,7 @@
 import asyncio
 import time
 from contextlib import closing, suppress
+from unittest import mock
 
 import pytest
 from msgspec import structs
@@ -36,6 +37,12 @@ def writer(path):
         yield writer
 
 
+@pytest.fixture
+def commits():
+    with mock.patch.object(writing, "store_records", wraps=writing.store_records) as spy:
+        yield spy.mock_calls
+
+
 def build_opening():
     return build_record(certainty=Certainty.UNKNOWN, caveat=Caveat.STILL_OPEN, charges=())
 
@@ -48,15 +55,15 @@ async def wait_for(condition):
     await asyncio.to_thread(wait_until, condition)
 
 
-async def test_one_commit_serves_all_and_a_cancelled_waiter_harms_none(writer, path):
+async def test_one_commit_serves_all_and_a_cancelled_waiter_harms_none(writer, path, commits):
     records = [build_opening(), build_record(), build_record()]
     waiters = [writer.begin(records[0]), writer.update(records[1]), writer.update(records[2])]
     waiters[1].cancel()
     assert await waiters[0] and await waiters[2]
-    assert writer.commits == 1 and read_ids(path) == [record.id for record in records]
+    assert len(commits) == 1 and read_ids(path) == [record.id for record in records]
 
 
-async def test_a_quiet_gateway_commits_at_once_and_a_busy_one_together(writer, path):
+async def test_a_quiet_gateway_commits_at_once_and_a_busy_one_together(writer, path, commits):
     async def begin_together(count):
         waiters = [writer.begin(build_opening()) for _ in range(count)]
         at_once = [waiter.done() for waiter in waiters]
@@ -70,15 +77,15 @@ async def test_a_quiet_gateway_commits_at_once_and_a_busy_one_together(writer, p
         [True, False, False],
         [False] * 3,
     ]
-    assert (writer.commits, len(read_ids(path))) == (5, 8)
+    assert (len(commits), len(read_ids(path))) == (5, 8)
 
 
-async def test_rows_that_keep_coming_share_a_commit_and_cannot_put_it_off_for_ever(writer):
+async def test_rows_that_keep_coming_share_a_commit_and_cannot_put_it_off_for_ever(writer, commits):
     waiters = [writer.begin(build_opening())]
     while not waiters[0].done() and len(waiters) < 100:
         waiters.append(writer.begin(build_opening()))
         await asyncio.sleep(0)
-    assert (len(waiters), writer.commits) == (writing.GATHERING_TURNS + 2, 1)
+    assert (len(waiters), len(commits)) == (writing.GATHERING_TURNS + 2, 1)
 
 
 async def test_another_writers_lock_delays_the_row_and_not_the_loop(writer, path):
