@@ -1,172 +1,49 @@
-"""Times `report` on a made-up month, while another connection writes to the same ledger.
+"""Times each command that reads a whole ledger, with its start-up, and checks what it answers.
 
-    python -m tests.bench.ledger_report --rows 1000000 10000000
+    python -m tests.bench.ledger_report
 
-The records are those of traffic through LiteLLM, with every field filled. With `--settled 1`, every
-Messages request with one call is stored as unverified, and a measurement on each day settles it.
+Except during a migration, another connection writes to the same ledger, as a gateway would.
 """
 
 import argparse
+import csv
 import json
 import os
-import random
 import subprocess
 import sys
 import tempfile
 import threading
 import time
-from contextlib import contextmanager
-from datetime import UTC, datetime, timedelta
-from itertools import accumulate, islice, product
+from collections import defaultdict
+from contextlib import contextmanager, nullcontext
+from decimal import Decimal
 from pathlib import Path
 
 import psutil
-from msgspec import structs
 
-from tests.support import wire
 from tests.support.ledgers import open_ledger
+from tests.support.postgres import run_postgres
 from tests.support.process import COMMAND, clean_environment
 from tests.support.records import build_record
+from usage_gateway.ledger.migrations import VERSION
 from usage_gateway.ledger.records import store_records
-from usage_gateway.ledger.shapes import ShapesTable
-from usage_gateway.records.clock import from_microseconds, to_microseconds
-from usage_gateway.records.record import SettlingFacts
-from usage_gateway.shapes.model import Shape
-from usage_gateway.usage.buckets import INPUT
-from usage_gateway.usage.charges import Caveat, Certainty, Charge
-from usage_gateway.usage.verdicts import Outcome
+from usage_gateway.ledger.rows import format_moment
+from usage_gateway.ledger.sqlite import SqliteDatabase
 
-MONTH, START, LENGTH = "2026-12", datetime(2026, 12, 1, tzinfo=UTC), timedelta(days=31)
-UPSTREAM, MODES = "http://litellm.internal:4000", ("json", "stream")
-TENANTS, KEYS_OF_A_TENANT, REQUESTS_OF_A_SESSION = 500, 4, 10
-# Each model's share of the requests. Among them are long-prompt rates, rates by the hour, and no rates.
-MODELS = {
-    "claude-sonnet-4-6": 30,
-    "claude-opus-4-8": 20,
-    "claude-haiku-5-5": 15,
-    "gpt-5.4": 12,
-    "gpt-5.6-sol": 8,
-    "text-embedding-3-small": 6,
-    "gemini/gemini-2.5-pro": 4,
-    "deepseek/deepseek-v4-pro": 3,
-    "local-llama": 2,
-}
-LITELLM = {
-    "upstream": UPSTREAM,
-    "mode": "stream",
-    "thinking": False,
-    "duration_ms": 4321.5,
-    "ttfb_ms": 987.6,
-    "request_id": "0" * 36,
-    "deployment": "0" * 64,
-    "litellm_version": "1.108.22",
-    "shape_id": "0" * 12,
-    "stop_reason": "end_turn",
-    "request_bytes": 50_000,
-    "api_host": "api.anthropic.com",
-}
+from . import ledger_data
+from .ledger_data import LENGTH, MONTH, START
+
 CASES = {
     "table": [],
     "html": ["--format", "html"],
     "json by day and key": ["--by", "day,key", "--format", "json"],
     "csv by session": ["--by", "session", "--format", "csv"],
 }
-
-
-def invent_call(chance, model):
-    prompt = min(int(chance.lognormvariate(10, 1.2)), 900_000) + 1
-    if "embedding" in model:
-        return Charge(model, prompt // 20, 0, 0, 0)
-    is_claude = model.startswith("claude")
-    read = int(prompt * chance.random()) if chance.random() < 0.8 else 0
-    written = int((prompt - read) * 0.9) if is_claude else 0
-    return Charge(
-        model,
-        prompt - read - written,
-        written,
-        read,
-        chance.randrange(1, 3000),
-        cache_write_1h_tokens=written if chance.random() < 0.2 else 0,
-        web_search_requests=2 if is_claude and chance.random() < 0.02 else 0,
-        service_tier="flex" if model.startswith("gpt") and chance.random() < 0.1 else "standard",
-        speed="fast" if "opus" in model and chance.random() < 0.1 else None,
-        inference_geo=chance.choices(["global", "us"], [19, 1])[0] if is_claude else None,
-    )
-
-
-def invent_unmeasured(chance, call):
-    """The fields of a record from a layer that folds writes, before it was measured."""
-    usage = {key: count for key, count in call.buckets._asdict().items() if count}
-    usage[INPUT] = call.input_tokens + call.cache_creation_input_tokens
-    size = 4 * call.buckets.prompt_tokens
-    return {
-        "certainty": Certainty.UNVERIFIED,
-        "caveat": Caveat.NOT_MEASURED,
-        "outcome": Outcome.NO_SHAPE,
-        "mode": chance.choice(MODES),
-        "thinking": chance.random() < 0.5,
-        "upstream_usage": usage,
-        "settling_facts": SettlingFacts({}, None, size, size),
-    }
-
-
-def invent_request(chance, settled):
-    """The records of one request, or of a background response and its two fetches."""
-    model, luck = chance.choices(list(MODELS), list(MODELS.values()))[0], chance.random()
-    call = invent_call(chance, model)
-    fields = LITELLM | {"served_model": model, "charges": (call,), "usage": call.buckets.as_usage()}
-    fields |= {"upstream_usage": fields["usage"], "reason": f"{model} (stream) [0123456789ab] [1.108.22]"}
-    if model.startswith("gpt"):
-        fields |= {"path": "/v1/responses", "reason": None}
-    states = [{"double_counted_tokens": fields["charges"][0].cache_creation_input_tokens}]
-    if luck < 0.02:
-        states = [{"certainty": Certainty.FREE, "charges": ()}]
-    elif luck < 0.025:
-        states = [{"certainty": Certainty.UNKNOWN, "caveat": Caveat.NO_ANSWER, "charges": ()}]
-    elif luck < 0.045:
-        states = [{"certainty": Certainty.PARTIAL, "caveat": Caveat.CUT_SHORT}]
-    elif luck < 0.055:
-        states = [{"certainty": Certainty.UNVERIFIED, "caveat": Caveat.NOT_MEASURED}]
-    elif luck < 0.07 and model.startswith("claude"):
-        states = [{"charges": (*fields["charges"], invent_call(chance, "claude-fable-5"))}]
-    elif luck < 0.07 and model.startswith("gpt"):
-        creation = {"certainty": Certainty.UNKNOWN, "caveat": Caveat.IN_BACKGROUND, "charges": ()}
-        states = [creation, {"is_fetch": True}, {"is_fetch": True}]
-    elif model.startswith("claude") and luck > 1 - settled:
-        states = [invent_unmeasured(chance, fields["charges"][0])]
-    return [build_record(model, **fields | state) for state in states]
-
-
-def invent_records(count, settled):
-    """A tenant's share of the requests falls with its rank, and each tenant uses every model."""
-    chance = random.Random(1)
-    requests = [invent_request(chance, settled) for _ in range(min(count, 30_000))]
-    shares = list(accumulate(1 / rank for rank in range(1, TENANTS + 1)))
-    start, step, serial = to_microseconds(START), LENGTH / timedelta(microseconds=count), 0
-    while True:
-        tenant = chance.choices(range(TENANTS), cum_weights=shares)[0]
-        key = (tenant * KEYS_OF_A_TENANT + chance.randrange(KEYS_OF_A_TENANT) + 1) * 0x1F3A5C7E91
-        names = {"tenant": f"team-{tenant:03}", "key_hash": f"{key:012x}"}
-        names["session"] = f"{chance.getrandbits(144):036x}"
-        for request in chance.choices(requests, k=REQUESTS_OF_A_SESSION):
-            response_id = f"resp_{chance.getrandbits(128):032x}"
-            for record in request:
-                started_us, serial = start + int(serial * step), serial + 1
-                moment = from_microseconds(started_us)
-                own = {"id": f"{started_us * 1000:016x}{serial:016x}", "started_at": moment, "time": moment}
-                yield structs.replace(record, response_id=response_id, **names, **own)
-
-
-def generate_ledger(flag, count, settled=0):
-    records = islice(invent_records(count, settled), count)
-    with open_ledger(flag, create=True) as database:
-        while batch := list(islice(records, 20_000)):
-            store_records(database, batch)
-        for model, mode, thinking in product(MODELS if settled else (), MODES, (False, True)):
-            shape = Shape.model_validate(wire.shape(UPSTREAM, mode, model=model, thinking=thinking))
-            for day in range(1, LENGTH.days + 1):
-                at_us = to_microseconds(START + timedelta(days=day))
-                ShapesTable(UPSTREAM).confirm(database, shape, at_us, is_new=True)
+TENANT, TOP = "team-000", 20
+NARROW_CASES = {
+    "--where": ["--where", f"tenant={TENANT}", "--format", "json"],
+    f"--by request --top {TOP}": ["--by", "request", "--top", str(TOP), "--format", "json"],
+}
 
 
 @contextmanager
@@ -194,7 +71,7 @@ def keep_writing(flag):
 LAUNCHER = """
 import resource, subprocess, sys, time
 began = time.perf_counter()
-subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=True)
+subprocess.run(sys.argv[2:], stdout=open(sys.argv[1], "w"), check=True)
 used = resource.getrusage(resource.RUSAGE_CHILDREN)
 print([time.perf_counter() - began, used.ru_utime + used.ru_stime, used.ru_maxrss])
 """
@@ -205,46 +82,122 @@ def count_busy_seconds():
     return times.user + times.nice + times.system
 
 
-def time_report(flag, flags):
-    """The whole command, with its start-up."""
-    command = [sys.executable, "-c", LAUNCHER, *COMMAND, "report", "--ledger", str(flag), "--month", MONTH]
-    busy_before = count_busy_seconds()
-    with keep_writing(flag) as waits:
-        output = subprocess.check_output([*command, *flags], env=clean_environment())
-    seconds, cpu_seconds, peak_kib = json.loads(output)
-    return {
-        "seconds": round(seconds, 2),
-        "cpu_seconds": round(cpu_seconds, 2),
-        # The time means little if other programs took much.
-        "other_cpu_seconds": round(count_busy_seconds() - busy_before - cpu_seconds, 2),
-        "peak_mb": round(peak_kib * 1024 / 1e6),
-        "slowest_write_ms": round(max(waits) * 1000, 1),
-    }
+def time_command(ledger, *arguments, beside_writer=True):
+    """Its figures, and what it printed."""
+    os.sync()  # or the writer's first checkpoint would wait for all that was generated
+    with tempfile.NamedTemporaryFile("r", encoding="utf-8") as output:
+        command = [sys.executable, "-c", LAUNCHER, output.name, *COMMAND, *arguments, f"--ledger={ledger}"]
+        busy_before = count_busy_seconds()
+        with keep_writing(ledger) if beside_writer else nullcontext([0]) as waits:
+            done = subprocess.run(command, env=clean_environment(), capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        seconds, cpu_seconds, peak_kib = json.loads(done.stdout)
+        return {
+            "seconds": round(seconds, 2),
+            "cpu_seconds": round(cpu_seconds, 2),
+            # The time means little if other programs took much.
+            "other_cpu_seconds": round(count_busy_seconds() - busy_before - cpu_seconds, 2),
+            "peak_mb": round(peak_kib * 1024 / 1e6),
+            "slowest_write_ms": round(max(waits) * 1000, 1),
+        }, output.read()
 
 
-def measure(count, folder=None, rounds=3, settled=0):
-    """The round with the median time, for each case."""
-    with tempfile.TemporaryDirectory(dir=folder) as name:
-        path = Path(name) / "ledger.db"
-        generate_ledger(path, count, settled)
-        os.sync()  # or the writer's first checkpoint would wait for all of this
+def time_report(ledger, flags, truth):
+    timing, text = time_command(ledger, "report", f"--month={MONTH}", *flags)
+    requests, output_tokens = (one[TENANT] if "--where" in flags else one.total() for one in truth)
+    if "json" in flags:
+        report = json.loads(text)
+        assert (report["total"]["requests"], report["total"]["output_tokens"]) == (requests, output_tokens)
+        costs = [Decimal(row["cost"]) for row in report["rows"]]
+        if "--top" in flags:
+            assert costs == sorted(costs, reverse=True) and report["rows_left_out"] == requests - TOP
+        else:
+            assert sum(costs) == Decimal(report["total"]["cost"]) > 0
+    elif "csv" in flags:
+        assert sum(int(row["output_tokens"]) for row in csv.DictReader(text.splitlines())) == output_tokens
+    else:
+        assert f"{requests:,}" in text and f"{output_tokens:,}" in text
+    return timing
+
+
+def count_stored(path):
+    """The month's rows and their output tokens, in a file of this release's version."""
+    with SqliteDatabase(path) as database:
+        assert database.read_version() == VERSION
+        statement = "SELECT count(*), sum(output_tokens) FROM records WHERE started_at < ?"
+        return database.query(statement, [format_moment(START + LENGTH)])
+
+
+def time_traffic(folder, count, settled):
+    ledger, copy = folder / "ledger.db", folder / "copy.db"
+    truth = ledger_data.generate_ledger(ledger, count, settled)
+    stored = count_stored(ledger)
+    for case, flags in (CASES | NARROW_CASES).items():
+        yield (
+            f"`report {case}`" if case in NARROW_CASES else f"`report`, {case}",
+            time_report(ledger, flags, truth),
+        )
+
+    yield "`ledger backup`", time_command(ledger, "ledger", "backup", str(copy))[0]
+    assert count_stored(copy) == stored
+    copy.unlink()
+
+    ledger_data.generate_old_ledger(copy, count, settled)
+    # Any command that writes will upgrade the ledger first.
+    yield "Migration from 0.3.0", time_command(copy, "ledger", "import", os.devnull, beside_writer=False)[0]
+    assert count_stored(copy) == stored
+
+    with run_postgres() as server:
+        ledger_data.generate_postgres_ledger(url := server.create_database(), count, settled)
+        yield "`report`, table, from PostgreSQL", time_report(url, [], truth)
+
+
+def time_conversations(folder, count):
+    ledger, bill, conversations = folder / "ledger.db", folder / "bill.json", count // 2
+    ledger_data.generate_conversations(ledger, bill, conversations)
+    flags = (f"--month={MONTH}", "--format=json")
+
+    timing, text = time_command(ledger, "cache", *flags)
+    misses = json.loads(text)["total"]["causes"]["system_changed"]["requests"]
+    assert misses == len(range(0, conversations, ledger_data.CONVERSATIONS_FOR_A_CLOCK))
+    yield "`cache`", timing
+
+    timing, text = time_command(ledger, "reconcile", "--seller=anthropic", str(bill), *flags)
+    total = json.loads(text)["total"]
+    assert Decimal(total["billed"]) == Decimal(total["recorded"]) > 0
+    yield "`reconcile`, from files", timing
+
+
+def measure(count, rounds):
+    """The round with the median time, for each of `CASES`."""
+    with tempfile.TemporaryDirectory() as folder:
+        truth = ledger_data.generate_ledger(ledger := Path(folder, "ledger.db"), count)
         for case, flags in CASES.items():
-            timings = sorted((time_report(path, flags) for _ in range(rounds)), key=lambda t: t["seconds"])
-            yield {"rows": count, "case": case, "row_bytes": path.stat().st_size // count} | timings[
-                rounds // 2
-            ]
+            timings = [time_report(ledger, flags, truth) for _ in range(rounds)]
+            yield {"case": case} | sorted(timings, key=lambda one: one["seconds"])[rounds // 2]
+
+
+def time_every_command(count, settled):
+    with tempfile.TemporaryDirectory() as folder:
+        yield from time_traffic(Path(folder), count, settled)
+    with tempfile.TemporaryDirectory() as folder:
+        yield from time_conversations(Path(folder), count)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, nargs="+", default=[1_000_000])
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--folder", help="where to make the ledger, which is deleted afterwards")
+    parser.add_argument("--rows", type=int, nargs="+", default=[1000, 1_000_000])
     parser.add_argument("--settled", type=float, default=0, help="the share of Messages to settle")
-    arguments = parser.parse_args()
+    arguments, cells = parser.parse_args(), defaultdict(list)
+    list(measure(100, rounds=1))  # the first run after an install compiles the modules
     for count in arguments.rows:
-        for result in measure(count, arguments.folder, arguments.rounds, arguments.settled):
-            print(json.dumps(result), flush=True)
+        for name, timing in time_every_command(count, arguments.settled):
+            print(f"{count:,} records, {name}: {json.dumps(timing)}", file=sys.stderr)
+            cells[name].append("{seconds:.1f} s ({cpu_seconds:.1f} of CPU), {peak_mb} MB".format(**timing))
+    print("| Command |", *(f"{count:,} records |" for count in arguments.rows))
+    print("|---|" + "---|" * len(arguments.rows))
+    for name, own in cells.items():
+        print(f"| {name} | {' | '.join(own)} |")
 
 
 if __name__ == "__main__":

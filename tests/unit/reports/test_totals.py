@@ -5,7 +5,7 @@ from decimal import Decimal
 
 import pytest
 
-from tests.bench.ledger_report import MODELS, invent_call
+from tests.bench.ledger_data import MODELS, invent_call
 from tests.support.ledgers import fill_ledger
 from tests.support.records import build_record
 from tests.support.reports import pick, read_report
