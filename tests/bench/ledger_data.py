@@ -8,6 +8,7 @@ import json
 import random
 from collections import Counter
 from datetime import UTC, datetime, timedelta
+from hashlib import sha256
 from itertools import accumulate, islice, product
 
 import psycopg
@@ -55,12 +56,17 @@ LITELLM = {
     "duration_ms": 4321.5,
     "ttfb_ms": 987.6,
     "request_id": "0" * 36,
-    "deployment": "0" * 64,
     "litellm_version": "1.108.22",
     "shape_id": "0" * 12,
     "stop_reason": "end_turn",
     "request_bytes": 50_000,
-    "api_host": "api.anthropic.com",
+}
+HOSTS = {
+    "claude": "api.anthropic.com",
+    "gemini": "generativelanguage.googleapis.com",
+    "deepseek": "api.deepseek.com",
+    "local": "vllm.internal",
+    "": "api.openai.com",
 }
 STATING_SHARE = 0.25  # of the requests are not streams, so LiteLLM states their cost
 OPUS, OPUS_RATES, PREFIX_TOKENS = "claude-opus-4-8", ("5", "25"), 20_000
@@ -110,6 +116,8 @@ def invent_request(chance, settled, book):
     call = invent_call(chance, model)
     fields = LITELLM | {"served_model": model, "charges": (call,), "usage": call.buckets.as_usage()}
     fields |= {"upstream_usage": fields["usage"], "reason": f"{model} (stream) [0123456789ab] [1.108.22]"}
+    fields["deployment"] = sha256(model.encode()).hexdigest()
+    fields["api_host"] = next(host for start, host in HOSTS.items() if model.startswith(start))
     if model.startswith("gpt"):
         fields |= {"path": "/v1/responses", "reason": None}
     states = [{"double_counted_tokens": fields["charges"][0].cache_creation_input_tokens}]
