@@ -13,7 +13,7 @@ from msgspec import json, structs
 
 from ..records.clock import MICROSECOND
 from ..records.record import Record
-from ..usage.buckets import COUNTS
+from ..usage.buckets import COUNTS, CREATION, INPUT, OUTPUT, READ
 from ..usage.charges import Caveat, Certainty, Charge, add_tokens
 from ..usage.verdicts import Outcome
 from .database import Row
@@ -92,16 +92,16 @@ def read_row(row: Row) -> Record:
         return make_damaged_record(row[0], _read_start(row[0], row[1]))
     try:
         details = _decode_details(row[-1])
-        tokens = row[_FIRST_DETAIL:-2]
+        fresh, written, read, output = row[_FIRST_DETAIL:-2]
         if type(details.charges) is _Terms:
-            model, *terms = structs.astuple(details.charges)
-            fresh, written, read, output = map(index, tokens)
-            details.charges = (Charge(model, fresh, written, read, output, *terms),)
+            terms = structs.astuple(details.charges)
+            charge = Charge(terms[0], index(fresh), index(written), index(read), index(output), *terms[1:])
+            details.charges = (charge,)
     except _DAMAGE:
         return structs.replace(Record(*columns), certainty=Certainty.UNKNOWN, caveat=Caveat.DAMAGED_ROW)
     if details.usage is True:
-        details.usage = dict(zip(COUNTS, tokens, strict=True))
-    record = Record(*columns, *structs.astuple(details)[:-1])
+        details.usage = {INPUT: fresh, CREATION: written, READ: read, OUTPUT: output}
+    record = Record(*columns + structs.astuple(details)[:-1])
     return structs.replace(record, **details.texts_with_nul) if details.texts_with_nul else record
 
 

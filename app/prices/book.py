@@ -4,8 +4,10 @@ A price is known if the seller stated the cost, if the seller is evident and has
 figure agrees with the list, or if the operator says so. `Doubt` says why it may still not be exact.
 """
 
+from collections.abc import Iterator
 from datetime import datetime
 from decimal import Decimal
+from typing import TypeAlias
 
 from msgspec import Struct, structs
 
@@ -23,7 +25,9 @@ from .tariffs import Tariff
 
 TARIFFS_KEPT = 20_000  # callers choose the names
 _ROUNDING_SHARE, _ROUNDING_DOLLARS = Decimal("1e-4"), Decimal("1e-9")
-_FINEST_SCALE = Decimal("1e-8")
+_FINEST_SCALE, _ONE = Decimal("1e-8"), Decimal(1)
+
+_Deployed: TypeAlias = tuple[str, str | None, str]  # an upstream, a deployment and a model
 
 
 class Cost(Struct, gc=False):
@@ -33,15 +37,17 @@ class Cost(Struct, gc=False):
     tariff: Tariff
     rates: Rates | None
     amount: Decimal = ZERO
+    for_output: Decimal = ZERO  # a part of the amount
     cache_savings: Decimal = ZERO
     doubt: Doubt | None = None
     subscription_value: Decimal = ZERO  # what it would have cost without its plan
     # What was paid for each dollar of `rates`, after a multiplier, a stated figure or a plan.
-    scale: Decimal = Decimal(1)
+    scale: Decimal = _ONE
     is_under_plan: bool = False
 
     def rescale(self, factor: Decimal) -> None:
         self.amount *= factor
+        self.for_output *= factor
         self.cache_savings *= factor
         self.scale *= factor
 
@@ -50,8 +56,10 @@ class PriceBook:
     def __init__(self, own: OwnPrices | None = None, price_list: PriceList = BUNDLED) -> None:
         self.own, self.price_list = own or OwnPrices(), price_list
         self._tariffs: dict[tuple[object, ...], Tariff] = {}
-        # By upstream, deployment and model: whether any figure that it stated agrees with the list.
-        self._agreements: dict[tuple[str, str | None, str], bool] = {}
+        # Whether any figure that it stated agrees with the list.
+        self._agreements: dict[_Deployed, bool] = {}
+        # A period's records that state a cost. They are read only as far as some price depends on them.
+        self.figures: Iterator[Record] = iter(())
 
     def price(self, record: Record) -> list[Cost]:
         costs = self._price_by_list(record)
@@ -74,24 +82,15 @@ class PriceBook:
                 if cost.amount and not cost.doubt:
                     cost.doubt = self._doubt_source(cost.tariff)
         for cost in costs:
-            if cost.tariff.multiplier != 1:
+            if cost.tariff.multiplier != _ONE:
                 cost.rescale(cost.tariff.multiplier)
         return costs
 
-    def note_figure(self, record: Record) -> None:
-        """Give it each of a period's records that has a stated cost, before pricing any."""
-        if not record.deployment or len(record.charges) != 1:
-            return
-        key = (record.upstream or "", record.deployment, record.charges[0].model or "")
-        if self._agreements.get(key) or not (figure := _read_figure(record)):
-            return
-        costs = self._price_by_list(record)
-        # If the deployment chose other terms by itself, an answer that names none may have had them too.
-        is_usual = record.asked is not None or has_standard_terms(costs[-1].call)
-        if is_usual and _agrees(figure, costs):
-            self._agreements[key] = True
-        elif record.certainty is Certainty.EXACT and not any(cost.doubt for cost in costs):
-            self._agreements[key] = False
+    def read_figures(self, until_confirmed: _Deployed | None = None) -> None:
+        for record in self.figures:
+            self._note_figure(record)
+            if until_confirmed and self._agreements.get(until_confirmed):
+                return
 
     def find_rates(self, upstream: str, call: Charge, moment: datetime) -> Rates | None:
         """The list's rates for a model, with no record to say more of it."""
@@ -117,7 +116,8 @@ class PriceBook:
             return Cost(call, tariff, None, doubt=Doubt.NO_PRICE if is_charged else None)
         if asked and rates is not WAIVED:
             rates = adjust_rates(rates, asked, record, tariff.listing)
-        amount, savings, doubt = rates.apply(call)
+        listed = rates.apply(call)
+        amount, doubt = listed.amount, listed.doubt
         if tariff.source.deployment and may_hide_writes(call, rates, record, tariff.listing):
             doubt = Doubt.WRITES_HIDDEN
             amount += price_hidden_writes(call, rates, asked)
@@ -129,7 +129,7 @@ class PriceBook:
             doubt = doubt or Doubt.OVERAGE
         elif _may_straddle_threshold(call, tariff):
             doubt = doubt or Doubt.SUMMED
-        return Cost(call, tariff, rates, amount, savings, doubt)
+        return Cost(call, tariff, rates, amount, listed.for_output, listed.cache_savings, doubt)
 
     def _find_tariff(self, record: Record, call: Charge) -> Tariff:
         # A layer hands the paths under a vendor's name to that vendor as they are.
@@ -148,12 +148,31 @@ class PriceBook:
             tariff = self._tariffs[key] = Tariff(Source(*key), self.own, self.price_list)
         return tariff
 
+    def _note_figure(self, record: Record) -> None:
+        if not record.deployment or len(record.charges) != 1:
+            return
+        key = (record.upstream or "", record.deployment, record.charges[0].model or "")
+        if self._agreements.get(key) or not (figure := _read_figure(record)):
+            return
+        costs = self._price_by_list(record)
+        # If the deployment chose other terms by itself, an answer that names none may have had them too.
+        is_usual = record.asked is not None or has_standard_terms(costs[-1].call)
+        if is_usual and _agrees(figure, costs):
+            self._agreements[key] = True
+        elif record.certainty is Certainty.EXACT and not any(cost.doubt for cost in costs):
+            self._agreements[key] = False
+
     def _doubt_source(self, tariff: Tariff) -> Doubt | None:
         """For a request that states no cost."""
         if tariff.entry:
             return None
         source = tariff.source
-        agrees = self._agreements.get((source.upstream, source.deployment, source.model))
+        if not source.deployment:  # only a deployment's figures count
+            return tariff.unconfirmed
+        if self._agreements.get(key := (source.upstream, source.deployment, source.model)):
+            return None
+        self.read_figures(until_confirmed=key)
+        agrees = self._agreements.get(key)
         return tariff.unconfirmed if agrees is None else None if agrees else Doubt.DEPLOYMENT_DIFFERS
 
 

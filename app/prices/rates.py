@@ -2,7 +2,6 @@
 
 from datetime import UTC, datetime
 from decimal import Decimal
-from typing import NamedTuple
 
 from genai_prices.types import ModelPrice, TieredPrices
 from msgspec import Struct, structs
@@ -34,8 +33,9 @@ UNITS = {
 }
 
 
-class CallCost(NamedTuple):
+class CallCost(Struct, gc=False):
     amount: Decimal
+    for_output: Decimal  # a part of the amount
     cache_savings: Decimal  # against sending every cached token as fresh input
     doubt: Doubt | None
 
@@ -61,14 +61,15 @@ class Rates(Struct, frozen=True, gc=False):
             for_cache += call.cache_write_1h_tokens * (self.write_1h - self.write)
         if call.cache_write_12h_tokens:
             for_cache += call.cache_write_12h_tokens * (self.write_12h - self.write)
-        amount = for_cache + call.input_tokens * self.input + call.output_tokens * self.output
+        for_output = call.output_tokens * self.output
+        amount = for_cache + call.input_tokens * self.input + for_output
         if call.web_search_requests:
             amount += call.web_search_requests * self.search
         doubt = self.doubt
         for count, reason in self.gaps:
             if getattr(call, count):
                 doubt = doubt or reason
-        return CallCost(amount, (written + read) * self.input - for_cache, doubt)
+        return CallCost(amount, for_output, (written + read) * self.input - for_cache, doubt)
 
     def scale_tokens(self, factor: Decimal) -> "Rates":
         return structs.replace(

@@ -60,7 +60,7 @@ class Tariff:
         """Before any multiplier. None if the call is unpriced. `moment` is in UTC."""
         if call.refusal and (waived := waive_refusal(call, self.listing)):
             return waived
-        size = call.prompts_up_to or call.buckets.prompt_tokens
+        size = (call.prompts_up_to or call.buckets.prompt_tokens) if self._prompt_sizes else 0
         key = (
             call.service_tier,
             call.speed,
@@ -69,9 +69,10 @@ class Tariff:
             bisect_right(self._moments, moment),
             (bisect_right(self._times_of_day, moment.time()), moment.date()) if self._times_of_day else None,
         )
-        if key not in self._rates:
-            self._rates[key] = self._find_rates(call, moment, size)
-        return self._rates[key]
+        try:
+            return self._rates[key]
+        except KeyError:
+            return self._rates.setdefault(key, self._find_rates(call, moment, size))
 
     def changes_between(self, smaller: int, larger: int) -> bool:
         """Whether two prompts of these sizes have other rates."""

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from decimal import Decimal
-from heapq import nsmallest
+from itertools import chain
 from operator import attrgetter
 
 from msgspec import Struct
@@ -17,15 +17,13 @@ from ..prices.tariffs import Tariff
 from ..records.record import PROBES_TENANT, Record
 from ..usage.charges import Caveat, Certainty, Charge
 from .budgets import Budgets
+from .dearest import count_rows_to_hold, keep_dearest
 from .grouping import Grouping, RowKey
 from .inquiry import Basis
 from .reasons import SUBSCRIPTION, UNPRICED, Reason
 from .unreported import UnreportedCosts
 
 LISTED_BATCHES = 1000
-SPARE_ROWS = 1000  # beyond --top, so that the cheap ones are dropped many at a time
-# Keys that no row has: for what --where leaves out, and for the requests that --top has dropped.
-_NOT_ADMITTED, _DROPPED = (), ("",)
 _NEEDS_NO_REASON = (Certainty.EXACT, Certainty.FREE)
 
 
@@ -128,6 +126,7 @@ class BillReport:
     unpriced: dict[str, Unpriced] = field(default_factory=lambda: defaultdict(Unpriced))  # by model
     tariffs_by_reason: dict[Reason, set[Tariff]] = field(default_factory=lambda: defaultdict(set))
     settling_requests: list[str] = field(default_factory=list)  # each would fetch a batch's results
+    models: set[str] = field(default_factory=set)  # as the records name them
     priced_as: list[tuple[str, str]] = field(default_factory=list)  # each model, and the listing for it
     cache_savings: Decimal = ZERO
     double_counted_tokens: int = 0
@@ -159,79 +158,74 @@ def add_up(
     grouping: Grouping,
     charts: Grouping | None,
 ) -> None:
-    """A request with several calls counts once in the total, and once in each row that it adds to."""
     rows: dict[RowKey, BillRow] = {}
-    unreported, models = UnreportedCosts(), set[str]()
-    # A request's row is whole at once, so a cheap one need not be kept to the end.
-    most_rows = 2 * report.top + SPARE_ROWS if report.top and "request" in report.by else None
+    unreported, most_rows = UnreportedCosts(grouping), count_rows_to_hold(report.by, report.top)
     for record in records:
         all_costs, tenant = book.price(record), grouping.find_tenant(record)
+        # The budgets and the estimates also need the requests that --where leaves out.
         if report.budgets:
             report.budgets.take(tenant, record, all_costs)
-        costs = [one for one in all_costs if grouping.admits(record, one)] if report.where else all_costs
-        if not costs or costs[-1] is not all_costs[-1]:
-            unreported.take(record, all_costs[-1], _NOT_ADMITTED)  # the estimates learn from every answer
-        if not costs:
+        unreported.take(record, all_costs[-1])
+        if not (costs := grouping.select(record, all_costs)):
             continue
-        reasons_by_row: dict[RowKey, tuple[Reason, ...]] = {}
-        for cost in costs:
-            key = grouping.make_key(record, cost)
-            row = rows.get(key) or rows.setdefault(key, BillRow(key))
-            is_exact = not cost.doubt and record.certainty in _NEEDS_NO_REASON
-            row.add_call(cost.call, cost.amount, cost.amount if is_exact else ZERO)
-            row.requests += key not in reasons_by_row
-            reasons_by_row[key] = reasons_by_row.get(key, ()) + (
-                () if is_exact else _explain(report, record, cost, row)
-            )
-            report.cache_savings += cost.cache_savings
-            models.add(cost.tariff.source.model)
-            if tenant == PROBES_TENANT:
-                report.measuring_cost += cost.amount
-            if charts and cost.amount:
-                report.chart_costs[charts.make_key(record, cost)] += cost.amount
-        if cost is all_costs[-1]:
-            unreported.take(record, cost, key)
-        report.total.requests += 1
-        if any(reasons_by_row.values()):
-            for key, reasons in reasons_by_row.items():
-                rows[key].add_reasons(set(reasons))
-            report.total.add_reasons(set().union(*reasons_by_row.values()))
-            for model in {cost.tariff.source.model for cost in costs if cost.doubt is Doubt.NO_PRICE}:
-                report.unpriced[model].requests += 1
-        if record.settling_facts and record.certainty is Certainty.EXACT:
-            report.settled_requests += 1
+        _add_request(report, rows, record, grouping.split(record, costs))
         if record.double_counted_tokens:
             _add_double_counting(report, record, all_costs, costs)
-        if most_rows and len(rows) > most_rows:
-            rows = _keep_dearest(report, rows)
-            _merge_dropped(unreported, rows)
+        if tenant == PROBES_TENANT:
+            report.measuring_cost += sum(cost.amount for cost in costs)
+        if charts:
+            for cost in costs:
+                if cost.amount:
+                    report.chart_costs[charts.make_key(record, cost)] += cost.amount
+        if len(rows) > most_rows:
+            _drop_cheap_rows(report, rows)
+            unreported.merge_all_but(rows)
 
     for key, estimate in unreported.estimate().items():
-        if key != _NOT_ADMITTED:
-            rows.get(key, report.total).unreported_cost += estimate
+        rows.get(key, report.total).unreported_cost += estimate
     if report.top:
-        report.rows = list(_keep_dearest(report, rows).values())
-    else:
-        report.rows = sorted(rows.values(), key=attrgetter("key"))
+        _drop_cheap_rows(report, rows)
+    report.rows = [*rows.values()] if report.top else sorted(rows.values(), key=attrgetter("key"))
     for row in report.rows:
         report.total.add_figures(row)
-    report.priced_as = sorted(one for one in book.list_priced_as() if one[0] in models)
+    report.priced_as = sorted(one for one in book.list_priced_as() if one[0] in report.models)
 
 
-def _keep_dearest(report: BillReport, rows: dict[RowKey, BillRow]) -> dict[RowKey, BillRow]:
-    """Dearest first. The others go into the total."""
-    dearest = nsmallest(report.top or 0, rows.values(), key=lambda row: (-row.cost, row.key))
-    kept = {row.key: rows.pop(row.key) for row in dearest}
-    report.rows_left_out += len(rows)
-    for row in rows.values():
+def _add_request(
+    report: BillReport, rows: dict[RowKey, BillRow], record: Record, costs_by_row: dict[RowKey, list[Cost]]
+) -> None:
+    """A request with several calls counts once in the total, and once in each row that it adds to."""
+    all_reasons: tuple[Reason, ...] = ()
+    for key, costs in costs_by_row.items():
+        row = rows.get(key) or rows.setdefault(key, BillRow(key))
+        row.requests += 1
+        reasons: tuple[Reason, ...] = ()
+        for cost in costs:
+            is_exact = not cost.doubt and record.certainty in _NEEDS_NO_REASON
+            row.add_call(cost.call, cost.amount, cost.amount if is_exact else ZERO)
+            if not is_exact:
+                reasons += _explain(report, record, cost, row)
+            report.cache_savings += cost.cache_savings
+            report.models.add(cost.tariff.source.model)
+        if reasons:
+            row.add_reasons(set(reasons))
+            all_reasons += reasons
+    report.total.requests += 1
+    if all_reasons:
+        report.total.add_reasons(set(all_reasons))
+    if UNPRICED in all_reasons:
+        all_costs = chain.from_iterable(costs_by_row.values())
+        for model in {cost.tariff.source.model for cost in all_costs if cost.doubt is Doubt.NO_PRICE}:
+            report.unpriced[model].requests += 1
+    if record.settling_facts and record.certainty is Certainty.EXACT:
+        report.settled_requests += 1
+
+
+def _drop_cheap_rows(report: BillReport, rows: dict[RowKey, BillRow]) -> None:
+    """They still count in the total."""
+    for row in keep_dearest(rows, report.top or 0, attrgetter("cost")):
+        report.rows_left_out += 1
         report.total.add_figures(row)
-    return kept
-
-
-def _merge_dropped(unreported: UnreportedCosts, kept: dict[RowKey, BillRow]) -> None:
-    for key, model in list(unreported.cut):
-        if key not in kept and key not in (_NOT_ADMITTED, _DROPPED):
-            unreported.cut[_DROPPED, model].add(unreported.cut.pop((key, model)))
 
 
 def _explain(report: BillReport, record: Record, cost: Cost, row: BillRow) -> tuple[Reason, ...]:

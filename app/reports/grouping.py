@@ -40,9 +40,19 @@ class Grouping:
     def make_key(self, record: Record, cost: Cost) -> RowKey:
         return tuple([read(record, cost) or "" for read in self._readers])
 
-    def admits(self, record: Record, cost: Cost) -> bool:
+    def select(self, record: Record, costs: list[Cost]) -> list[Cost]:
         """Each name of --where must have one of its values. Ask after the scan, which needs every record."""
-        return all((read(record, cost) or "") in values for read, values in self._conditions)
+        for read, values in self._conditions:
+            costs = [cost for cost in costs if (read(record, cost) or "") in values]
+        return costs
+
+    def split(self, record: Record, costs: list[Cost]) -> dict[RowKey, list[Cost]]:
+        if len(costs) == 1:
+            return {self.make_key(record, costs[0]): costs}
+        by_row: dict[RowKey, list[Cost]] = {}
+        for cost in costs:
+            by_row.setdefault(self.make_key(record, cost), []).append(cost)
+        return by_row
 
     def describe_scope(self) -> Iterator[str]:
         conditions = [
@@ -64,6 +74,8 @@ class Grouping:
                 )
 
     def find_tenant(self, record: Record) -> str | None:
+        if not self._tenants:
+            return record.tenant
         self._keys_seen.add(record.key_hash if record.key_hash in self._tenants else None)
         return find_tenant(record, self._tenants)
 

@@ -20,8 +20,6 @@ from ..shapes.model import Shape
 from .period import Period, choose_period, explain_emptiness
 from .scan import scan
 
-PROGRESS_RECORDS = 10_000
-
 ShowProgress: TypeAlias = Callable[[float], None]  # it is told what share of the period has been read
 
 
@@ -45,21 +43,24 @@ class Inquiry:
 
     def scan(self, since: datetime | None = None) -> Iterator[Record]:
         """The period's records as they are billed, or those from an earlier moment on. Run it once."""
-        period, count = self.basis.period, 0
-        start = since or period.start
-        for record in find_records(self.database, "stated_cost IS NOT NULL", start, period.end):
-            self.book.note_figure(record)
-        for record in scan(self.database, start, period.end, self.shapes_on_file):
-            if self.show_progress and not count % PROGRESS_RECORDS:
-                self.show_progress((record.started_at - start) / (period.end - start))
-            count += record.started_at >= period.start
-            yield record
-        self.basis.notices += self._describe_prices() if count else [explain_emptiness(self.database, period)]
+        period, is_empty = self.basis.period, True
+        start, end = since or period.start, period.end
+        self.book.figures = find_records(self.database, "stated_cost IS NOT NULL", start, end)
+        for page in scan(self.database, start, end, self.shapes_on_file):
+            if self.show_progress:
+                self.show_progress((page[0].started_at - start) / (end - start))
+            is_empty = is_empty and all(record.started_at < period.start for record in page)
+            yield from page
+        self.basis.notices += (
+            [explain_emptiness(self.database, period)] if is_empty else self._describe_prices()
+        )
 
     def _describe_prices(self) -> Iterator[str]:
         period, entries = self.basis.period, self.book.own.entries.values()
         if (as_of := self.basis.prices_as_of) < min(period.last_day, datetime.now(period.zone).date()):
             yield f"The price list is from about {as_of}, before the period's end; --update-prices renews it."
+        if not all(entry.was_used for entry in entries):
+            self.book.read_figures()  # one of those requests may match
         if unused := [make_printable(str(entry)) for entry in entries if not entry.was_used]:
             yield f"No request matched these entries of --prices: {', '.join(unused)}."
 

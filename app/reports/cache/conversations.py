@@ -6,7 +6,6 @@ sub-agent has its own, and compaction starts another. Conversations that open al
 
 from collections import OrderedDict
 from datetime import datetime, timedelta
-from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -31,7 +30,7 @@ class Turn(Struct, frozen=True, gc=False):
     lifetime: timedelta
 
 
-class Link(NamedTuple):
+class Link(Struct, frozen=True, gc=False):
     previous: Turn
     is_confirmed: bool  # whether the later prompt is known to hold the earlier one's last message
 
@@ -44,17 +43,20 @@ class Conversations:
     def follow(self, record: Record, prints: Fingerprints, turn: Turn) -> Link | None:
         """Takes requests in order of time. None for the first of a conversation."""
         caller = (record.key_hash, record.tenant)
-        opening, setup = (caller, record.session, prints.first), (turn.model, turn.tools, turn.system)
-        keys: list[object] = []
+        keys = []
         if prints.first:
+            opening, setup = (
+                hash((caller, record.session, prints.first)),
+                (turn.model, turn.tools, turn.system),
+            )
+            keys = [opening, hash((opening, prints.last)), hash((opening, prints.last, setup))]
             link = self._find_link(opening, setup, prints)
-            keys += [opening, (opening, prints.last), (opening, prints.last, setup)]
         else:
             previous = self._turns.get(hash((caller, prints.answered)))
             link = Link(previous, True) if previous else None
         if stored := record.stored_response:
-            keys.append((caller, digest_response_id(stored[1])))
-        for key in map(hash, keys):
+            keys.append(hash((caller, digest_response_id(stored[1]))))
+        for key in keys:
             self._turns[key] = turn
             self._turns.move_to_end(key)
         while len(self._turns) > KEYS_KEPT:
@@ -62,7 +64,7 @@ class Conversations:
             self.shortest_memory = min(self.shortest_memory, turn.started_at - oldest.started_at)
         return link
 
-    def _find_link(self, opening: object, setup: object, prints: Fingerprints) -> Link | None:
+    def _find_link(self, opening: int, setup: object, prints: Fingerprints) -> Link | None:
         # The same request again; else the one that was answered, since two agents may get the same task.
         for key in (
             (opening, prints.last, setup),
@@ -72,5 +74,5 @@ class Conversations:
             if previous := self._turns.get(hash(key)):
                 return Link(previous, True)
         # Some clients add context to the last message, and take it out again on the next turn.
-        latest = self._turns.get(hash(opening))
+        latest = self._turns.get(opening)
         return Link(latest, False) if latest and latest.length < prints.length else None

@@ -97,7 +97,7 @@ class MissFinder:
         link = self.conversations.follow(record, prints, turn)
         if omission:
             return Finding(omission)
-        miss = link and _find_miss(link, turn, cost, is_explicit)
+        miss = _find_miss(link, turn, cost, is_explicit) if link else None
         if miss and miss.cause is Cause.UNEXPLAINED and not has_counts:
             return Finding(Omission.NO_CACHE_COUNTS)
         expired = link.previous if link and miss and miss.cause is Cause.EXPIRED else None
@@ -117,7 +117,8 @@ def _find_omission(record: Record, costs: list[Cost]) -> Omission | None:
     call, usage = costs[-1].call, record.upstream_usage or {}
     if record.certainty is not Certainty.EXACT:
         return Omission.NOT_EXACT
-    if len(costs) > 1 or call.web_search_requests or any(keep_counts(usage.get("server_tool_use")).values()):
+    tool_uses = usage.get("server_tool_use")
+    if len(costs) > 1 or call.web_search_requests or (tool_uses and any(keep_counts(tool_uses).values())):
         return Omission.SEVERAL_CALLS  # the counts add up several prompts
     if costs[-1].doubt is Doubt.WRITES_HIDDEN:
         return Omission.NO_CACHE_COUNTS

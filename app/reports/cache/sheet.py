@@ -4,10 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from datetime import timedelta
 from decimal import Decimal
+from operator import attrgetter
 
 from ...config.cache import CacheSettings
-from ...prices.book import Cost
 from ...usage.charges import Certainty
+from ..dearest import count_rows_to_hold, keep_dearest
 from ..formats.data import Figures
 from ..formats.grid import Line
 from ..formats.sheet import Headline, Sheet, SheetRow
@@ -19,12 +20,13 @@ from .misses import Cause, MissFinder, Omission
 from .sums import NO_LOSS, CacheRow
 
 LOOK_BACK = timedelta(days=1)  # for the conversations that began before the period
+_get_lost_cost = attrgetter("lost_cost")
 
 
 def build_sheet(settings: CacheSettings, show_progress: ShowProgress | None = None) -> Sheet:
     grouping = make_grouping(settings)
     with open_inquiry(settings, show_progress) as inquiry:
-        rows, total = _add_up(inquiry, grouping, settings.top if "request" in settings.by else None)
+        rows, total = _add_up(inquiry, grouping, settings)
     inquiry.basis.notices += grouping.list_notices()
     if settings.top:
         inquiry.basis.notices.append("--top keeps the rows that lost most. The total has every row.")
@@ -32,7 +34,7 @@ def build_sheet(settings: CacheSettings, show_progress: ShowProgress | None = No
         "Prompt cache",
         inquiry.basis,
         Line(settings.groupings, ("requests", "hit rate", "cost", "lost"), "why, and what to change"),
-        [_make_row(key, row) for key, row in _rank(rows)[: settings.top]],
+        [_make_row(key, row) for key, row in rows.items()],
         _make_row((), total),
         _make_headlines(total),
         [*_list_notes(total)],
@@ -40,36 +42,30 @@ def build_sheet(settings: CacheSettings, show_progress: ShowProgress | None = No
 
 
 def _add_up(
-    inquiry: Inquiry, grouping: Grouping, keep: int | None
+    inquiry: Inquiry, grouping: Grouping, settings: CacheSettings
 ) -> tuple[dict[RowKey, CacheRow], CacheRow]:
-    """If each row is one request, only the `keep` dearest need stay in memory."""
+    """The rows that lost most come first."""
     rows, total, finder = defaultdict[RowKey, CacheRow](CacheRow), CacheRow(), MissFinder()
-    start = inquiry.basis.period.start
+    start, most_rows = inquiry.basis.period.start, count_rows_to_hold(settings.by, settings.top)
     for record in inquiry.scan(since=start - LOOK_BACK):
         if record.endpoint == "other" or record.certainty is Certainty.FREE:
             continue
         costs = inquiry.book.price(record)
         finding = finder.examine(record, costs)
-        if record.started_at < start or not (costs := [one for one in costs if grouping.admits(record, one)]):
+        if record.started_at < start or not (costs := grouping.select(record, costs)):
             continue
         total.add(finding, costs)
-        by_row: dict[RowKey, list[Cost]] = {}
-        for cost in costs:
-            by_row.setdefault(grouping.make_key(record, cost), []).append(cost)
-        for key, own in by_row.items():
+        for key, own in grouping.split(record, costs).items():
             rows[key].add(finding, own)
-        if keep and len(rows) > 2 * keep:
-            rows = defaultdict(CacheRow, _rank(rows)[:keep])
+        if len(rows) > most_rows:
+            keep_dearest(rows, settings.top or 0, _get_lost_cost)
+    keep_dearest(rows, settings.top or len(rows), _get_lost_cost)
     if (memory := finder.conversations.shortest_memory) < LOOK_BACK:
         inquiry.basis.notices.append(
             "There were too many requests to remember: a miss after a pause of over"
             f" {count_things(memory // timedelta(minutes=1), 'minute')} may be missing."
         )
     return rows, total
-
-
-def _rank(rows: dict[RowKey, CacheRow]) -> list[tuple[RowKey, CacheRow]]:
-    return sorted(rows.items(), key=lambda item: (-item[1].lost_cost, item[0]))
 
 
 def _make_row(key: RowKey, row: CacheRow) -> SheetRow:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from datetime import date
 from decimal import Decimal
 from enum import Enum
-from functools import lru_cache
+from functools import cache, lru_cache
 
 from ...prices.book import Cost, PriceBook
 from ...prices.doubts import Doubt
@@ -25,6 +25,7 @@ from .statement import LineKey, Statement
 from .vendor import NO_MODEL, TokenKind, Vendor, name_model, name_tier
 
 GAPS = ("cut", "unknown", "batch")  # the kinds of request whose tokens the ledger may lack
+_make_kind = cache(TokenKind)  # there are two dozen
 _ANY_RATE = Decimal("1e-6")  # all tokens of a model with no price weigh the same
 _NAME_THE_SELLER = (
     'Name their seller in --prices, with seller = "{id}" under [upstreams."URL"] or [deployments."ID"].'
@@ -70,7 +71,7 @@ class RecordedLine:
             ("output", call.output_tokens),
         ):
             if count > 0:
-                self.tokens[kind := TokenKind(unit, tier)] += count
+                self.tokens[kind := _make_kind(unit, tier)] += count
                 self.worth[kind] += count * get_rate(cost.rates, kind)
 
 

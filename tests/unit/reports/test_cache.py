@@ -276,6 +276,13 @@ def test_the_previous_request_may_be_outside_the_period_or_the_filter(ask):
         assert (total["requests"], total["lost_cost"]) == (1, "0.575")
 
 
+def test_a_price_entry_is_not_called_unused_if_a_request_with_a_figure_matches_it(ask, tmp_path):
+    (prices := tmp_path / "prices.toml").write_text("[models.embedder]\ninput = 1\noutput = 0\n")
+    embedding = send("a", UNCACHED, model="embedder", path="/v1/embeddings", deployment="d", stated_cost=0.1)
+    for records, is_unused in (([send("a", COLD)], True), ([send("a", COLD), embedding], False)):
+        assert ("No request matched" in str(ask(*records, prices=prices)["notices"])) is is_unused
+
+
 def test_top_keeps_the_rows_that_lost_most_and_the_whole_total(ask):
     sizes = {"ads": 2000, "bots": SIZE, "chat": 4000}
     records = [send(said, (3, size, 0), tenant=name) for name, size in sizes.items() for said in ("a", "a b")]

@@ -11,7 +11,7 @@ from tests.support.records import build_record
 from tests.support.reports import pick, read_report, render_report
 from usage_gateway.cli.main import main
 from usage_gateway.records.record import PROBES_TENANT
-from usage_gateway.reports import bill
+from usage_gateway.reports import bill, dearest
 from usage_gateway.usage.charges import Caveat, Certainty, Charge
 
 OPUS, SONNET = "claude-opus-4-8", "claude-sonnet-4-6"
@@ -92,11 +92,12 @@ def test_the_dearest_requests_are_found_without_keeping_the_others(ledger, monke
     records = [spend(one, "a", request_id=f"req_{one}", request_bytes=100) for one in amounts]
     fill_ledger(ledger, [*(spend(0, request_bytes=100, **CUT) for _ in range(20)), *records])
     whole, sizes, estimate = read_report(ledger, by="request"), [], bill.UnreportedCosts.estimate
-    keep = bill._keep_dearest
-    monkeypatch.setattr(bill, "SPARE_ROWS", 1)
-    monkeypatch.setattr(bill, "_keep_dearest", lambda *given: sizes.append(len(given[1])) or keep(*given))
+    monkeypatch.setattr(dearest, "SPARE_ROWS", 1)
     monkeypatch.setattr(
-        bill.UnreportedCosts, "estimate", lambda one: sizes.append(len(one.cut)) or estimate(one)
+        bill, "keep_dearest", lambda rows, *rest: sizes.append(len(rows)) or dearest.keep_dearest(rows, *rest)
+    )
+    monkeypatch.setattr(
+        bill.UnreportedCosts, "estimate", lambda one: sizes.append(len(one._cut)) or estimate(one)
     )
     report = read_report(ledger, by="request", top=3)
     assert max(sizes) <= 8
