@@ -7,7 +7,6 @@ figure agrees with the list, or if the operator says so. `Doubt` says why it may
 from collections.abc import Iterator
 from datetime import datetime
 from decimal import Decimal
-from typing import TypeAlias
 
 from msgspec import Struct, structs
 
@@ -25,9 +24,7 @@ from .tariffs import Tariff
 
 TARIFFS_KEPT = 20_000  # callers choose the names
 _ROUNDING_SHARE, _ROUNDING_DOLLARS = Decimal("1e-4"), Decimal("1e-9")
-_FINEST_SCALE, _ONE = Decimal("1e-8"), Decimal(1)
-
-_Deployed: TypeAlias = tuple[str, str | None, str]  # an upstream, a deployment and a model
+_FINEST_SCALE = Decimal("1e-8")
 
 
 class Cost(Struct, gc=False):
@@ -42,7 +39,7 @@ class Cost(Struct, gc=False):
     doubt: Doubt | None = None
     subscription_value: Decimal = ZERO  # what it would have cost without its plan
     # What was paid for each dollar of `rates`, after a multiplier, a stated figure or a plan.
-    scale: Decimal = _ONE
+    scale: Decimal = Decimal(1)
     is_under_plan: bool = False
 
     def rescale(self, factor: Decimal) -> None:
@@ -56,8 +53,8 @@ class PriceBook:
     def __init__(self, own: OwnPrices | None = None, price_list: PriceList = BUNDLED) -> None:
         self.own, self.price_list = own or OwnPrices(), price_list
         self._tariffs: dict[tuple[object, ...], Tariff] = {}
-        # Whether any figure that it stated agrees with the list.
-        self._agreements: dict[_Deployed, bool] = {}
+        # By upstream, deployment and model: whether any figure that it stated agrees with the list.
+        self._agreements: dict[tuple[str, str | None, str], bool] = {}
         # A period's records that state a cost. They are read only as far as some price depends on them.
         self.figures: Iterator[Record] = iter(())
 
@@ -82,11 +79,11 @@ class PriceBook:
                 if cost.amount and not cost.doubt:
                     cost.doubt = self._doubt_source(cost.tariff)
         for cost in costs:
-            if cost.tariff.multiplier != _ONE:
+            if cost.tariff.multiplier != 1:
                 cost.rescale(cost.tariff.multiplier)
         return costs
 
-    def read_figures(self, until_confirmed: _Deployed | None = None) -> None:
+    def read_figures(self, until_confirmed: tuple[str, str | None, str] | None = None) -> None:
         for record in self.figures:
             self._note_figure(record)
             if until_confirmed and self._agreements.get(until_confirmed):
@@ -167,11 +164,9 @@ class PriceBook:
         if tariff.entry:
             return None
         source = tariff.source
-        if not source.deployment:  # only a deployment's figures count
-            return tariff.unconfirmed
-        if self._agreements.get(key := (source.upstream, source.deployment, source.model)):
-            return None
-        self.read_figures(until_confirmed=key)
+        key = (source.upstream, source.deployment, source.model)
+        if source.deployment and not self._agreements.get(key):
+            self.read_figures(until_confirmed=key)
         agrees = self._agreements.get(key)
         return tariff.unconfirmed if agrees is None else None if agrees else Doubt.DEPLOYMENT_DIFFERS
 

@@ -69,10 +69,9 @@ class Tariff:
             bisect_right(self._moments, moment),
             (bisect_right(self._times_of_day, moment.time()), moment.date()) if self._times_of_day else None,
         )
-        try:
-            return self._rates[key]
-        except KeyError:
-            return self._rates.setdefault(key, self._find_rates(call, moment, size))
+        if key not in self._rates:
+            self._rates[key] = self._find_rates(call, moment, size)
+        return self._rates[key]
 
     def changes_between(self, smaller: int, larger: int) -> bool:
         """Whether two prompts of these sizes have other rates."""

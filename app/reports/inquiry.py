@@ -20,6 +20,8 @@ from ..shapes.model import Shape
 from .period import Period, choose_period, explain_emptiness
 from .scan import scan
 
+PROGRESS_RECORDS = 10_000
+
 ShowProgress: TypeAlias = Callable[[float], None]  # it is told what share of the period has been read
 
 
@@ -43,17 +45,15 @@ class Inquiry:
 
     def scan(self, since: datetime | None = None) -> Iterator[Record]:
         """The period's records as they are billed, or those from an earlier moment on. Run it once."""
-        period, is_empty = self.basis.period, True
-        start, end = since or period.start, period.end
+        period, count = self.basis.period, 0
+        start, first_counted, end = since or period.start, period.start, period.end
         self.book.figures = find_records(self.database, "stated_cost IS NOT NULL", start, end)
-        for page in scan(self.database, start, end, self.shapes_on_file):
-            if self.show_progress:
-                self.show_progress((page[0].started_at - start) / (end - start))
-            is_empty = is_empty and all(record.started_at < period.start for record in page)
-            yield from page
-        self.basis.notices += (
-            [explain_emptiness(self.database, period)] if is_empty else self._describe_prices()
-        )
+        for record in scan(self.database, start, end, self.shapes_on_file):
+            if self.show_progress and not count % PROGRESS_RECORDS:
+                self.show_progress((record.started_at - start) / (end - start))
+            count += record.started_at >= first_counted
+            yield record
+        self.basis.notices += self._describe_prices() if count else [explain_emptiness(self.database, period)]
 
     def _describe_prices(self) -> Iterator[str]:
         period, entries = self.basis.period, self.book.own.entries.values()

@@ -23,27 +23,20 @@ from .settling import Settler
 
 def scan(
     database: Database, start: datetime, end: datetime, on_file: Sequence[Shape] = ()
-) -> Iterator[list[Record]]:
-    """A page at a time."""
+) -> Iterator[Record]:
     replays, settler = ReplayDetector(), Settler(database, start, end, on_file)
     stored = StoredResponses(database)
     for page in read_pages(database, step_back(database, start, REMEMBERED_ANSWERS), start):
         for record in page:
             _is_replay(replays, record)
     for page in read_pages(database, start, end):
-        page = charge_fetches_once(stored, page)
-        for place, record in enumerate(page):
+        for record in charge_fetches_once(stored, page):
             if _is_replay(replays, record):
-                page[place] = structs.replace(
-                    record, certainty=Certainty.UNVERIFIED, caveat=Caveat.MAYBE_REPLAYED
-                )
+                yield structs.replace(record, certainty=Certainty.UNVERIFIED, caveat=Caveat.MAYBE_REPLAYED)
             elif record.status in LOST_ANSWER_STATUSES and _was_taken_for_free(record):
-                page[place] = structs.replace(
-                    record, certainty=Certainty.UNKNOWN, caveat=Caveat.MAY_HAVE_WORKED
-                )
-            elif record.settling_facts:
-                page[place] = settler.settle(record)
-        yield page
+                yield structs.replace(record, certainty=Certainty.UNKNOWN, caveat=Caveat.MAY_HAVE_WORKED)
+            else:
+                yield settler.settle(record) if record.settling_facts else record
 
 
 def _is_replay(replays: ReplayDetector, record: Record) -> bool:
