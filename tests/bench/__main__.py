@@ -18,7 +18,6 @@ from .calls import measure_calls
 from .chart import draw_chart
 from .contenders import GATEWAY, WORKERS, list_entrants
 from .measures import MEASURES, PROXIES
-from .month import MILLION, TEN_MILLION, measure_report
 from .network import enter_namespace
 from .peers import PEERS
 from .processes import CORES
@@ -51,10 +50,6 @@ def main():
         if "calls" in options.measures and gateways:
             with benchmark.step("Function calls"):
                 measure_calls(benchmark.results, runner.run)
-    if "report" in options.measures and gateways:
-        for rows in (MILLION, TEN_MILLION) if options.large_report else (MILLION,):
-            with benchmark.step(f"A report over {rows:,} rows"):
-                measure_report(benchmark.results, rows)
     print(format_figures(benchmark.results, gateways, others, options))
     print(format_targets(benchmark.results, gateways), file=sys.stderr)
     if options.chart:
@@ -74,16 +69,15 @@ def parse_options():
     add("--rounds", type=positive, default=5, help="default: 5; the longest trials get fewer")
     add("--seconds", type=positive, default=2, help="the length of one load (default: 2)")
     add("--only", **subset_of([GATEWAY, *SHORT_NAMES]))
-    add("--measures", **subset_of([*MEASURES, "calls", "report"]))
+    add("--measures", **subset_of([*MEASURES, "calls"]))
     add(
         "--gateway-command",
         type=shlex.split,
         action="append",
         metavar="COMMAND",
         help="run in place of `usage-gateway`, before `serve` and its flags; repeat it to compare several. "
-        "`calls` and `report` always run this checkout",
+        "`calls` always runs this checkout",
     )
-    add("--large-report", action="store_true", help="also time a report over 10 million rows, which is slow")
     add("--chart", type=Path, metavar="FILE", help="write an SVG bar chart")
     return parser.parse_args()
 

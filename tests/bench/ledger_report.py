@@ -168,15 +168,6 @@ def time_conversations(folder, count):
     yield "`reconcile`, from files", timing
 
 
-def measure(count, rounds):
-    """The round with the median time, for each of `CASES`."""
-    with tempfile.TemporaryDirectory() as folder:
-        truth = ledger_data.generate_ledger(ledger := Path(folder, "ledger.db"), count)
-        for case, flags in CASES.items():
-            timings = [time_report(ledger, flags, truth) for _ in range(rounds)]
-            yield {"case": case} | sorted(timings, key=lambda one: one["seconds"])[rounds // 2]
-
-
 def time_every_command(count, settled):
     with tempfile.TemporaryDirectory() as folder:
         yield from time_traffic(Path(folder), count, settled)
@@ -189,15 +180,18 @@ def main():
     parser.add_argument("--rows", type=int, nargs="+", default=[1000, 1_000_000])
     parser.add_argument("--settled", type=float, default=0, help="the share of Messages to settle")
     arguments, cells = parser.parse_args(), defaultdict(list)
-    list(measure(100, rounds=1))  # the first run after an install compiles the modules
+    list(time_every_command(100, 0))  # the first run after an install compiles the modules
+    slowest_write_ms = 0
     for count in arguments.rows:
         for name, timing in time_every_command(count, arguments.settled):
             print(f"{count:,} records, {name}: {json.dumps(timing)}", file=sys.stderr)
-            cells[name].append("{seconds:.1f} s ({cpu_seconds:.1f} of CPU), {peak_mb} MB".format(**timing))
+            cells[name].append("{seconds:.1f} s, {peak_mb} MB".format(**timing))
+            slowest_write_ms = max(slowest_write_ms, timing["slowest_write_ms"])
     print("| Command |", *(f"{count:,} records |" for count in arguments.rows))
     print("|---|" + "---|" * len(arguments.rows))
     for name, own in cells.items():
         print(f"| {name} | {' | '.join(own)} |")
+    print(f"\nThe slowest commit beside them took {slowest_write_ms} ms.")
 
 
 if __name__ == "__main__":

@@ -6,7 +6,6 @@ from .calls import CALLS
 from .contenders import GATEWAY, LEDGER_OFF, METRICS, NGINX, WORKERS, name_variant
 from .machine import describe_machine, describe_versions
 from .measures import MEASURES, VARIANT_QUANTITIES
-from .month import REPORT
 from .peers import PEERS
 from .results import format_number
 from .targets import TARGETS
@@ -27,7 +26,7 @@ def format_figures(results, gateways, others, options):
     lines += _sections(results, QUANTITIES, [*list_variants(gateways, GATEWAY, WORKERS), *others])
     variants = list_variants(gateways, GATEWAY, METRICS, LEDGER_OFF)
     lines += _section(results, "Other settings, on one core", VARIANT_QUANTITIES, variants, has_ratios=False)
-    lines += _sections(results, [CALLS, *REPORT.values()], list(gateways))
+    lines += _sections(results, [CALLS], list(gateways))
     return "\n".join(lines)
 
 

@@ -6,7 +6,6 @@ from typing import NamedTuple
 from .apis import APIS, chat, messages
 from .contenders import GATEWAY, LEDGER_OFF, NGINX, WORKERS, name_variant
 from .measures import TURN_CPU, added_latency, event_cpu, memory, rate
-from .month import MILLION, REPORT, TEN_MILLION
 from .peers import FERRO, SMG
 from .processes import ALL_CORES, ONE_CORE
 from .results import Quantity
@@ -82,10 +81,5 @@ TARGETS = [
         at_most=0.1,
         peer=LEDGER_OFF,
         subtracts=True,
-    ),
-    *(
-        Target(f"Report over {rows:,} rows, {quantity.title}", quantity, at_most=most)
-        for (rows, _, key), quantity in REPORT.items()
-        if (most := {"seconds": {MILLION: 6, TEN_MILLION: 60}[rows], "peak_mb": 300}.get(key))
     ),
 ]
