@@ -16,7 +16,7 @@ from ..ledger.merging import merge_records
 from ..ledger.opening import open_database
 from ..ledger.pruning import prune_records, prune_shapes
 from ..ledger.records import END_OF_TIME, PAGE_ROWS, START_OF_TIME, read_pages
-from ..ledger.shapes import ShapesTable, list_confirmations
+from ..ledger.shapes import ShapesTable, copy_declared, list_confirmations
 from ..ledger.spool import read_shipped_records
 from ..proxy.apis import COSTS_NOTHING, classify
 from ..records.log import format_line
@@ -101,7 +101,7 @@ def run_prune(settings: PruneSettings) -> int:
 def _read_records(name: str, skipped: Counter[str], database: Database) -> Iterator[Record]:
     """It imports the measurements that it meets, since they need no batches."""
     shapes = 0
-    for item in _read_file(name):
+    for item in _read_file(name, database):
         if isinstance(item, Measurements):
             # It only settles, since it may have been disproved in the meantime.
             ShapesTable(item.shape.upstream).add_confirmations(database, *item)
@@ -116,11 +116,11 @@ def _read_records(name: str, skipped: Counter[str], database: Database) -> Itera
         say(f"{name}: shapes whose measurements settle records here: {shapes:,}")
 
 
-def _read_file(name: str) -> Iterator[Record | Measurements | Skipped]:
+def _read_file(name: str, database: Database) -> Iterator[Record | Measurements | Skipped]:
     try:
         with open(sys.stdin.fileno() if name == "-" else name, "rb", closefd=name != "-") as file:
             if file.peek().startswith(SQLITE_START) and name != "-" and os.path.isfile(name):
-                yield from _read_ledger(Path(name))
+                yield from _read_ledger(Path(name), database)
                 return
             for start, remedy in OTHER_FORMATS.items():
                 if file.peek().startswith(start):
@@ -134,8 +134,9 @@ def _read_file(name: str) -> Iterator[Record | Measurements | Skipped]:
         raise SetupError(f"can't read all of {name}: it is not text") from None
 
 
-def _read_ledger(path: Path) -> Iterator[Record | Measurements]:
+def _read_ledger(path: Path, target: Database) -> Iterator[Record | Measurements]:
     with open_database(path, "read") as source:
+        copy_declared(source, target)
         # In this order, a row that is shipped meanwhile is not missed.
         yield from chain.from_iterable(read_pages(source))
         yield from read_shipped_records(source)

@@ -68,7 +68,7 @@ class Settings(BudgetSettings, LedgerSettings):
     host: str = Field("127.0.0.1", title="ADDRESS", description="the address to listen on")
     port: int = Field(8080, ge=0, le=65535, title="PORT", description="the port to listen on")
     workers: int = Field(
-        1, ge=1, le=64, title="N", description="the processes that serve requests; at most one for each core"
+        1, ge=1, le=64, title="N", description="the processes that serve requests; each can use one core"
     )
     metrics_port: int | None = Field(
         None, ge=0, le=65535, title="PORT", description="serve Prometheus metrics on this port"

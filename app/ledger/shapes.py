@@ -123,6 +123,14 @@ def list_upstreams(database: Database) -> list[str]:
     return [upstream for (upstream,) in database.query(statement)]
 
 
+def copy_declared(source: Database, target: Database) -> None:
+    """Only for upstreams that are new to `target`. For another, a statement may have been taken back."""
+    known = list_upstreams(target)
+    for upstream, model, fact in source.query("SELECT upstream, model, word FROM words"):
+        if upstream not in known:
+            ShapesTable(upstream).add_declared(target, model, [fact])
+
+
 def list_confirmations(
     database: Database, start_us: int = 0, end_us: int = 2**62
 ) -> list[tuple[Shape, list[int]]]:

@@ -53,6 +53,7 @@ class PriceBook:
     def __init__(self, own: OwnPrices | None = None, price_list: PriceList = BUNDLED) -> None:
         self.own, self.price_list = own or OwnPrices(), price_list
         self._tariffs: dict[tuple[object, ...], Tariff] = {}
+        self._makers: dict[str, set[str]] = {}  # by upstream
         # By upstream, deployment and model: whether any figure that it stated agrees with the list.
         self._agreements: dict[tuple[str, str | None, str], bool] = {}
         # A period's records that state a cost. They are read only as far as some price depends on them.
@@ -143,6 +144,9 @@ class PriceBook:
             if len(self._tariffs) >= TARIFFS_KEPT:
                 self._tariffs.clear()
             tariff = self._tariffs[key] = Tariff(Source(*key), self.own, self.price_list)
+            tariff.upstreams_makers = self._makers.setdefault(tariff.source.upstream, set())
+            if tariff.listing:
+                tariff.upstreams_makers.add(tariff.listing.provider)
         return tariff
 
     def _note_figure(self, record: Record) -> None:

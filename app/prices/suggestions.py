@@ -1,6 +1,5 @@
 """The lines for --prices that would make a price known. They say nothing until the operator fills them in."""
 
-from collections import defaultdict
 from collections.abc import Collection
 
 from .price_file import format_heading, quote_toml
@@ -27,13 +26,12 @@ def suggest_rates(tariffs: Collection[Tariff]) -> set[str]:
 
 def suggest_sources(tariffs: Collection[Tariff]) -> set[str]:
     """For models that have a listing, which may not be what their seller charges."""
-    makers, suggestions = defaultdict[str, set[str]](set), set()
-    for tariff in tariffs:
-        makers[tariff.source.upstream].add(tariff.listing.provider if tariff.listing else "openai")
-    for tariff in tariffs:
-        source, (maker, *other_makers) = tariff.source, makers[tariff.source.upstream]
-        if source.upstream and not (source.deployment or tariff.seller or other_makers):
-            suggestions.add(f"{format_heading('upstreams', source.upstream)}\n# seller = {quote_toml(maker)}")
-        else:
-            suggestions.add(f"{format_heading('models', source.model)}\n# multiplier = 1")
-    return suggestions
+    return {_suggest_source(tariff) for tariff in tariffs}
+
+
+def _suggest_source(tariff: Tariff) -> str:
+    """An upstream's seller speaks for all its models, also those that a report leaves out."""
+    source, (maker, *other_makers) = tariff.source, tariff.upstreams_makers or ["openai"]
+    if source.upstream and not (source.deployment or tariff.seller or other_makers):
+        return f"{format_heading('upstreams', source.upstream)}\n# seller = {quote_toml(maker)}"
+    return f"{format_heading('models', source.model)}\n# multiplier = 1"

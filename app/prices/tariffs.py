@@ -36,6 +36,7 @@ class Tariff:
         )
         is_upstream = not source.deployment and self.unconfirmed is not Doubt.SELLER_UNKNOWN
         self.read_stated_cost = STATED_COSTS.get(self.seller) if is_upstream else None
+        self.upstreams_makers: set[str] = set()  # of all that a book has priced at this upstream
         self._doubt, self._premium = None, Decimal(1)
         if listing and self.listing and self.listing.name == listing.name:
             self._doubt = None if entry and entry.like else _distrust_listing(source.model, listing)

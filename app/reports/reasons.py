@@ -27,7 +27,7 @@ _ADVICE: dict[Caveat | Doubt, _Advice] = {
     ),
     Doubt.SELLER_UNKNOWN: _Advice(
         "nothing shows who sold it, so a list price was assumed",
-        "name the seller in --prices. Behind LiteLLM, UGW_MEASURE_KEY lets the gateway confirm the price",
+        "name the seller or the price in --prices. Behind LiteLLM, UGW_MEASURE_KEY can confirm the price",
         suggest_sources,
     ),
     Doubt.PRICE_VARIES: _Advice(

@@ -54,7 +54,7 @@ def _read_item(row: ReportRow) -> BilledItem:
                 _read_owners(row),
                 tokens,
             )
-    raise ValueError("it has neither the costs nor the token counts of Anthropic's reports")
+    raise ValueError("it has neither the costs (cost_usd) nor the token counts of Anthropic's reports")
 
 
 def _read_cost(row: ReportRow, name: str, units_in_a_dollar: int) -> BilledItem:

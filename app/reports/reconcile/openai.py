@@ -46,7 +46,7 @@ def _read_item(row: ReportRow) -> BilledItem | None:
         return _read_cost(row, "amount.", owners) if row.text("amount.value", "line_item") else None
     if "input_tokens" in row.cells:
         return _read_usage(row, owners) if row.text("input_tokens", "model") else None
-    raise ValueError("it has neither the costs nor the token counts of OpenAI's reports")
+    raise ValueError("it has neither the costs (amount_value) nor the token counts of OpenAI's reports")
 
 
 def _read_usage(row: ReportRow, owners: dict[str, str]) -> BilledItem:

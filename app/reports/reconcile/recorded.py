@@ -28,7 +28,8 @@ GAPS = ("cut", "unknown", "batch")  # the kinds of request whose tokens the ledg
 _make_kind = cache(TokenKind)  # there are two dozen
 _ANY_RATE = Decimal("1e-6")  # all tokens of a model with no price weigh the same
 _NAME_THE_SELLER = (
-    'Name their seller in --prices, with seller = "{id}" under [upstreams."URL"] or [deployments."ID"].'
+    'Name their seller in --prices, with seller = "{id}" under [deployments."ID"],'
+    ' or under [upstreams."URL"] if it sells every model there.'
 )
 
 

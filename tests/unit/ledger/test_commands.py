@@ -13,7 +13,7 @@ from tests.support.ledgers import fill_ledger, open_ledger, read_ledger
 from tests.support.records import build_record
 from tests.support.reports import read_report
 from usage_gateway.cli.main import main
-from usage_gateway.ledger.shapes import ShapesTable, list_confirmations
+from usage_gateway.ledger.shapes import ShapesTable, list_confirmations, list_upstreams
 from usage_gateway.records import log_reader
 from usage_gateway.records.clock import DAY_US, SECOND_US, to_microseconds
 from usage_gateway.shapes.known import KnownShapes
@@ -78,6 +78,18 @@ def test_a_backup_of_any_version_restores_to_the_same_bill(run, ledger_flag, tmp
     assert report == read_report(source) and report["total"]["settled_requests"] == 1
     assert Path(source).read_bytes() == kept.read_bytes()
     assert [(one, one.stat().st_mode & 0o777) for one in backup.parent.iterdir()] == [(backup, 0o600)]
+
+
+def test_a_restore_keeps_statements_and_revives_none_that_was_taken_back(run, ledger_flag, tmp_path):
+    source = shutil.copy(KEPT / "version-5.db", tmp_path)
+    with open_ledger(source) as database:
+        table = ShapesTable(list_upstreams(database)[0])
+        table.add_declared(database, "house", ["no_cache"])
+    for expected in ({"no_cache"}, set()):
+        run(ledger_flag, "import", source)
+        with open_ledger(ledger_flag) as database:
+            assert table.read_declared(database, "house") == expected
+            table.drop_declared(database, "house")
 
 
 def test_a_backup_replaces_nothing_but_a_backup(run, path, tmp_path):

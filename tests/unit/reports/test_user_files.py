@@ -69,6 +69,15 @@ def test_each_suggestion_makes_its_requests_exact_once_it_is_filled_in(tmp_path,
     assert (report["total"]["exact_cost"], report["not_exact"]) == ("8.3", [])
 
 
+def test_a_narrowed_report_suggests_nothing_that_would_unprice_another_model(tmp_path, save):
+    charges = [Charge(model, MILLION, 0, 0, 0) for model in ("claude-opus-4-8", "gpt-5")]
+    cost = price_with(tmp_path / "ledger", None, charges)["total"]["cost"]
+    [reason] = read_report(tmp_path / "ledger", where=["model=claude-opus-4-8"])["not_exact"]
+    prices = save("\n".join(reason["suggestions"]).replace("# ", ""))
+    total = read_report(tmp_path / "ledger", prices=prices)["total"]
+    assert (total["cost"], total["exact_cost"]) == (cost, "5")
+
+
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
