@@ -7,13 +7,16 @@ Of a gateway's processes only one makes checkpoints, so that it can tell its own
 
 import os
 import threading
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import chain
 from time import monotonic
 from typing import Protocol
 
 from typing_extensions import override
 
+from ..records.record import Record
 from .database import FileDamaged, FileLost, LedgerError
 from .rescue import rescue_records
 from .sqlite import SqliteDatabase
@@ -26,7 +29,8 @@ EXIT_PATIENCE_SECONDS = 5
 CHECKED_BYTES = 64 * 2**20
 CHECKING_SHARE = 0.01  # of the time
 
-_MOVED = "the file was moved, replaced or deleted; put it back, or restart the gateway and `ledger import` it"
+FOUND_BY_ANOTHER = "another process of this gateway found it so"
+MOVED = "the file was moved, replaced or deleted; put it back, or restart the gateway and `ledger import` it"
 
 
 class Flag(Protocol):
@@ -38,11 +42,15 @@ class Flag(Protocol):
 class FileWatch:
     """Stops a writer while its file is lost or its disk is full."""
 
+    # How long committed rows are kept for a rescue. Word of damage comes late, from another process's round.
+    KEPT_ROUNDS = 4
+
     def __init__(self, database: SqliteDatabase, writer: Writer, damage: Flag | None = None) -> None:
         """`database` is a connection of its own. By `damage`, the process that finds any tells the others."""
         database.query(f"PRAGMA busy_timeout = {LOCK_PATIENCE_MS}")
         self._database, self._writer, self._damage = database, writer, damage or threading.Event()
         self._last_seen = database.path.stat()
+        self._recent: deque[list[Record]] = deque(maxlen=self.KEPT_ROUNDS)
 
     @contextmanager
     def run(self) -> Iterator[None]:
@@ -51,7 +59,7 @@ class FileWatch:
                 self._do_round()
 
         stopping = threading.Event()
-        thread = threading.Thread(target=repeat, name="checkpoints", daemon=True)
+        thread = threading.Thread(target=repeat, name=type(self).__name__, daemon=True)
         thread.start()
         try:
             yield
@@ -63,23 +71,25 @@ class FileWatch:
 
     def _do_round(self) -> None:
         database, writer = self._database, self._writer
-        recent = writer.take_recent()
+        self._recent.append(writer.take_recent())
         with suppress(LedgerError, OSError):  # the writer tells of any failure that lasts
             writer.set_obstacle(self._find_obstacle())
             if isinstance(writer.obstacle, FileDamaged):
                 self._damage.set()
             if isinstance(writer.obstacle, FileLost):
-                rescue_records(database.path, recent)  # they may have been written after the loss
-            self._tend_log()
+                # They may have been written after the loss.
+                rescue_records(database.path, chain.from_iterable(self._recent))
+                self._recent.clear()
+            self._maintain_log()
 
     def _find_obstacle(self) -> LedgerError | None:
         database = self._database
         if isinstance(self._writer.obstacle, FileDamaged):
             return self._writer.obstacle
         if self._damage.is_set():
-            return FileDamaged(database.name, "another process of this gateway found it so")
+            return FileDamaged(database.name, FOUND_BY_ANOTHER)
         if not (now := self._stat()):
-            return FileLost(database.name, _MOVED)
+            return FileLost(database.name, MOVED)
         try:
             self._check_if_overwritten(now)
             is_full = database.measure_space().left < 0
@@ -97,18 +107,20 @@ class FileWatch:
     def _check_if_overwritten(self, now: os.stat_result) -> None:
         """Left to the process that makes the checkpoints."""
 
-    def _tend_log(self) -> None:
+    def _maintain_log(self) -> None:
         """Left to the process that makes the checkpoints."""
 
 
 class Checkpointer(FileWatch):
+    KEPT_ROUNDS = 1
+
     def __init__(self, database: SqliteDatabase, writer: Writer, damage: Flag | None = None) -> None:
         super().__init__(database, writer, damage)
         self._log_path, self._is_log_locked = f"{database.path.resolve()}-wal", False
         self._saved_version, self._next_check_at = self._read_data_version(), 0.0
 
     @override
-    def _tend_log(self) -> None:
+    def _maintain_log(self) -> None:
         if isinstance(obstacle := self._writer.obstacle, FileLost):
             if not isinstance(obstacle, FileDamaged):
                 self._empty_and_lock_log()

@@ -56,7 +56,11 @@ def restore_rescued_records(database: SqliteDatabase) -> None:
 def _lock(file: BinaryIO, path: Path) -> bool:
     """Until it is closed. Returns whether it is still the file at that path."""
     fcntl.flock(file, fcntl.LOCK_EX)
+    return is_at_path(os.fstat(file.fileno()), path)
+
+
+def is_at_path(file: os.stat_result, path: Path) -> bool:
     try:
-        return os.path.samestat(os.fstat(file.fileno()), path.stat())
+        return os.path.samestat(file, path.stat())
     except FileNotFoundError:
         return False

@@ -4,6 +4,7 @@ With workers, the supervisor runs the ledger and writes no row, and each worker 
 """
 
 import logging
+import os
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
@@ -11,10 +12,10 @@ from typing import NamedTuple
 
 from ..config.ledger import Location, PostgresUrl
 from ..records.readings import Combine, Readers
-from .checkpoints import Checkpointer, FileWatch, Flag
-from .database import Database, LedgerError, Unreachable
+from .checkpoints import FOUND_BY_ANOTHER, MOVED, Checkpointer, FileWatch, Flag
+from .database import Database, FileDamaged, FileLost, LedgerError, Unreachable
 from .opening import open_database, open_file
-from .rescue import locate_rescue_file, restore_rescued_records
+from .rescue import is_at_path, locate_rescue_file, restore_rescued_records
 from .shipper import Shipper
 from .spool import locate_spool
 from .sqlite import SqliteDatabase
@@ -27,6 +28,7 @@ class RunningLedger(NamedTuple):
     writer: Writer
     shipper: Shipper | None
     description: str
+    file: os.stat_result  # it tells the SQLite file from another of the same name
 
 
 @contextmanager
@@ -47,13 +49,17 @@ def run_ledger(location: Location, damage: Flag | None = None) -> Iterator[Runni
         if shipper:
             stack.enter_context(shipper.run())
         stack.enter_context(closing(writer))  # its last rows are written before the last are shipped
-        yield RunningLedger(writer, shipper, description)
+        yield RunningLedger(writer, shipper, description, path.stat())
 
 
 @contextmanager
-def join_ledger(location: Location, damage: Flag) -> Iterator[Writer]:
+def join_ledger(location: Location, file: os.stat_result, damage: Flag) -> Iterator[Writer]:
     """Another process runs it, and makes the checkpoints and the shipments."""
     path = location if isinstance(location, Path) else locate_spool(location)
+    if damage.is_set():
+        raise FileDamaged(path, FOUND_BY_ANOTHER)
+    if not is_at_path(file, path):  # another file would be ruined by this one's write-ahead log
+        raise FileLost(path, MOVED)
     with open_file(path) as database, SqliteDatabase(path) as watched:
         writer = Writer(database)
         with suppress(LedgerError):  # then they wait for the next recovery or start

@@ -42,7 +42,7 @@ class Writer:
         self._updates: dict[str, Record] = {}  # held if it fails
         self._waiters: list[asyncio.Future[bool]] = []
         self._is_quiet = False  # the last commit served one request, and none came in the same turn
-        self._recent: deque[list[Record]] = deque()  # committed since the file was last seen to be sound
+        self._recent: deque[list[Record]] = deque()  # committed since `take_recent`
         self._is_failing = False
         self.obstacle: LedgerError | None = None  # a reason not to write, which a commit might not meet
         self.failures = self.dropped = 0

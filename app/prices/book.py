@@ -57,7 +57,7 @@ class PriceBook:
         # By upstream, deployment and model: whether any figure that it stated agrees with the list.
         self._agreements: dict[tuple[str, str | None, str], bool] = {}
         # A period's records that state a cost. They are read only as far as some price depends on them.
-        self.figures: Iterator[Record] = iter(())
+        self.stated_costs: Iterator[Record] = iter(())
 
     def price(self, record: Record) -> list[Cost]:
         costs = self._price_by_list(record)
@@ -84,8 +84,8 @@ class PriceBook:
                 cost.rescale(cost.tariff.multiplier)
         return costs
 
-    def read_figures(self, until_confirmed: tuple[str, str | None, str] | None = None) -> None:
-        for record in self.figures:
+    def read_stated_costs(self, until_confirmed: tuple[str, str | None, str] | None = None) -> None:
+        for record in self.stated_costs:
             self._note_figure(record)
             if until_confirmed and self._agreements.get(until_confirmed):
                 return
@@ -170,7 +170,7 @@ class PriceBook:
         source = tariff.source
         key = (source.upstream, source.deployment, source.model)
         if source.deployment and not self._agreements.get(key):
-            self.read_figures(until_confirmed=key)
+            self.read_stated_costs(until_confirmed=key)
         agrees = self._agreements.get(key)
         return tariff.unconfirmed if agrees is None else None if agrees else Doubt.DEPLOYMENT_DIFFERS
 

@@ -8,6 +8,7 @@ import os
 import select
 import stat
 import threading
+import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -16,6 +17,7 @@ BUFFER_BYTES = 16 * 1024 * 1024
 BATCH_BYTES = 64 * 1024
 GATHER_SECONDS = 0.02  # waking the thread for each line would cost more than the line
 EXIT_PATIENCE_SECONDS = 10
+TURN_LINES, TURN_PAUSE_SECONDS = 200, 0.001  # so that processes which share a slow reader take turns
 
 
 class LineSink:
@@ -62,9 +64,11 @@ class LineSink:
             self._wanted.wait()
             self._closing.wait(GATHER_SECONDS)
             self._wanted.clear()
-            with self._keep_other_writers_out():
-                for batch in self._gather(len(self._lines)):
-                    self._write_batch(batch)
+            for left in range(len(self._lines), 0, -TURN_LINES):
+                with self._keep_other_writers_out():
+                    for batch in self._gather(min(left, TURN_LINES)):
+                        self._write_batch(batch)
+                time.sleep(TURN_PAUSE_SECONDS)
 
     def _gather(self, count: int) -> Iterator[bytes]:
         lines: list[bytes] = []

@@ -47,7 +47,7 @@ class Inquiry:
         """The period's records as they are billed, or those from an earlier moment on. Run it once."""
         period, count = self.basis.period, 0
         start, first_counted, end = since or period.start, period.start, period.end
-        self.book.figures = find_records(self.database, "stated_cost IS NOT NULL", start, end)
+        self.book.stated_costs = find_records(self.database, "stated_cost IS NOT NULL", start, end)
         for record in scan(self.database, start, end, self.shapes_on_file):
             if self.show_progress and not count % PROGRESS_RECORDS:
                 self.show_progress((record.started_at - start) / (end - start))
@@ -60,7 +60,7 @@ class Inquiry:
         if (as_of := self.basis.prices_as_of) < min(period.last_day, datetime.now(period.zone).date()):
             yield f"The price list is from about {as_of}, before the period's end; --update-prices renews it."
         if not all(entry.was_used for entry in entries):
-            self.book.read_figures()  # one of those requests may match
+            self.book.read_stated_costs()  # one of those requests may match
         if unused := [make_printable(str(entry)) for entry in entries if not entry.was_used]:
             yield f"No request matched these entries of --prices: {', '.join(unused)}."
 

@@ -54,8 +54,9 @@ def serve(settings: Settings) -> None:
             for notice in [*notices, *about_shapes]:
                 logger.info("%s", notice)
 
-        if ledger and damage:
-            Supervisor(settings, listeners, ledger.writer, damage, metrics, announce).run()
+        if settings.workers > 1:
+            assert ledger and damage
+            Supervisor(settings, listeners, ledger.file, damage, metrics, announce).run()
             return
         gateway.ledger = ledger.writer if ledger else None
         if metrics:

@@ -1,7 +1,8 @@
 """Starts the workers, replaces those that die, passes signals on, and takes in what the metrics need.
 
 uvicorn's supervisor builds its own Server, restarts its workers on SIGHUP, and leaves them behind if killed.
-Each listener stays open here, so that a dead worker's connections wait for its replacement.
+Each listener stays open here, so that a dead worker's connections wait for its replacement. If that can't
+start, the listener is closed, and the other workers get its share.
 """
 
 import logging
@@ -17,9 +18,8 @@ from time import monotonic
 
 from ..config.errors import SetupError
 from ..config.settings import Settings
-from ..ledger.database import FileLost
-from ..ledger.writer import Writer
 from ..records.metrics import Metrics
+from ..wire.server import listen
 from .worker import SIGNALS, Assignment, SharedFlag, Status, parse_message, run_worker
 
 PAUSE_SECONDS = 0.5  # before a replacement
@@ -69,17 +69,17 @@ class Supervisor:
         self,
         settings: Settings,
         listeners: Sequence[socket.socket],
-        ledger: Writer,
+        ledger_file: os.stat_result,
         damage: SharedFlag,
         metrics: Metrics | None,
         announce: Callable[[Sequence[str]], None],
     ) -> None:
         """`announce` is called when every worker has started, with what one of them says of its shapes."""
         self._settings, self._metrics, self._announce = settings, metrics, announce
-        self._ledger, self._damage, self._ending = ledger, damage, SharedFlag()
-        self._listeners = dict(enumerate(listeners, 1))
+        self._ledger_file, self._damage, self._ending = ledger_file, damage, SharedFlag()
+        self._listeners, self._port = dict(enumerate(listeners, 1)), listeners[0].getsockname()[1]
         self._workers: list[_Worker] = []
-        self._vacancies = dict.fromkeys(self._listeners, 0.0)  # when each number's next worker is due
+        self._starts_due = dict.fromkeys(self._listeners, 0.0)  # when each number's next worker is due
         self._has_started = self._is_stopping = False
 
     def run(self) -> None:
@@ -89,16 +89,16 @@ class Supervisor:
         with _catch_signals() as signals:
             try:
                 while self._workers or not self._is_stopping:
-                    self._fill_vacancies()
-                    self._take_news(signals)
+                    self._start_due_workers()
+                    self._handle_events(signals)
             finally:
                 self._stop()
                 self._ending.set()
                 for worker in self._workers:
                     worker.reap()
 
-    def _take_news(self, signals: socket.socket) -> None:
-        patience = min(self._vacancies.values()) - monotonic() if self._vacancies else None
+    def _handle_events(self, signals: socket.socket) -> None:
+        patience = min(self._starts_due.values()) - monotonic() if self._starts_due else None
         ready = wait([signals, *(worker.pipe for worker in self._workers)], patience)
         if signals in ready:
             for number in signals.recv(READ_BYTES):
@@ -123,7 +123,7 @@ class Supervisor:
 
     def _stop(self) -> None:
         self._is_stopping = True
-        self._vacancies.clear()
+        self._starts_due.clear()
         for listener in self._listeners.values():
             listener.close()
         for worker in self._workers:
@@ -168,26 +168,34 @@ class Supervisor:
     def _take_failed_start(self, number: int, cause: str) -> None:
         if not self._has_started:
             raise SetupError(f"worker {number} could not start: {cause}")
+        if listener := self._listeners.pop(number, None):
+            listener.close()
         self._replace(number, f"could not start ({cause})", FAILED_START_PAUSE_SECONDS)
 
     def _replace(self, number: int, what_happened: str, pause: float) -> None:
         logger.error("worker %d %s, and is replaced in %g s", number, what_happened, pause)
-        self._vacancies[number] = monotonic() + pause
+        self._starts_due[number] = monotonic() + pause
 
-    def _fill_vacancies(self) -> None:
-        for number in [number for number, due in self._vacancies.items() if due <= monotonic()]:
-            if isinstance(self._ledger.obstacle, FileLost):  # it would open whatever has the ledger's name
-                self._vacancies[number] = monotonic() + PAUSE_SECONDS
-                continue
-            del self._vacancies[number]
-            listener = self._listeners[number]
-            assignment = Assignment(
-                self._settings, number, listener, self._has_started, self._damage, self._ending
-            )
+    def _start_due_workers(self) -> None:
+        for number in [number for number, due in self._starts_due.items() if due <= monotonic()]:
+            del self._starts_due[number]
             try:
-                self._workers.append(_Worker(assignment))
-            except OSError as error:
-                self._take_failed_start(number, error.strerror or str(error))
+                self._workers.append(_Worker(self._assign(number)))
+            except (OSError, SetupError) as error:
+                self._take_failed_start(number, str(error))
+
+    def _assign(self, number: int) -> Assignment:
+        if number not in self._listeners:
+            self._listeners[number] = listen(self._settings.host, self._port, reuse_port=True)
+        return Assignment(
+            self._settings,
+            number,
+            self._listeners[number],
+            self._has_started,
+            self._ledger_file,
+            self._damage,
+            self._ending,
+        )
 
 
 @contextmanager
@@ -202,4 +210,6 @@ def _catch_signals() -> Iterator[socket.socket]:
         try:
             yield reader
         finally:
+            for number in SIGNALS:  # Python drops its handlers at exit, and would not drop this
+                signal.signal(number, signal.SIG_IGN)
             signal.set_wakeup_fd(-1)

@@ -7,6 +7,7 @@ a terminal sends it to every process, and only the supervisor counts it.
 
 import logging
 import multiprocessing
+import os
 import signal
 import socket
 import sys
@@ -55,6 +56,7 @@ class Assignment(NamedTuple):
     number: int
     listener: socket.socket
     is_replacement: bool
+    ledger_file: os.stat_result
     damage: SharedFlag  # of the ledger
     ending: SharedFlag  # open requests must end now
 
@@ -102,7 +104,7 @@ def _serve(assignment: Assignment, sink: LineSink) -> None:
         shapes = ShapesInForce(settings, needs_file=not assignment.is_replacement)
         gateway = create_gateway(settings, shapes.registry)
         gateway.ledger = writer = stack.enter_context(
-            join_ledger(settings.locate_ledger(), assignment.damage)
+            join_ledger(settings.locate_ledger(), assignment.ledger_file, assignment.damage)
         )
         if readers:
             gateway.consumers.append(lambda record: sink.write(_encode(record) + b"\n"))

@@ -5,7 +5,6 @@ import logging
 import os
 import signal
 import socket
-import sys
 from time import monotonic
 from types import FrameType
 from typing import Any
@@ -131,8 +130,8 @@ def listen_together(host: str, port: int, count: int) -> list[socket.socket]:
     On one shared listener, the first process to wake would take the whole of a burst.
     """
     alone = listen(host, port)  # this fails if the port is in use, also by listeners like ours
-    if count == 1 or sys.platform != "linux":
-        return [alone, *(alone.dup() for _ in range(count - 1))]
+    if count == 1:
+        return [alone]
     with alone:
         port = alone.getsockname()[1]
     return [listen(host, port, reuse_port=True) for _ in range(count)]

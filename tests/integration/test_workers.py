@@ -192,6 +192,17 @@ def test_a_stop_during_the_start_is_clean(starting, number):
 
 
 @slow
+@pytest.mark.parametrize("workers", [1, 2])
+def test_sighup_at_any_moment_of_the_exit_is_harmless(start, upstream, workers):
+    process = start(upstream, "--workers", workers).process
+    process.terminate()
+    while process.poll() is None:
+        process.send_signal(signal.SIGHUP)
+        time.sleep(0.002)
+    assert process.returncode == 0
+
+
+@slow
 def test_workers_that_are_starting_do_not_outlive_their_parent(starting):
     starting.kill()
     wait_until(lambda: all(map(has_ended, starting.workers)))

@@ -3,11 +3,12 @@
 import shutil
 import time
 
+import httpx
 import pytest
 
 from tests.support.ledgers import fill_ledger, read_ledger
 from tests.support.process import run_command, wait_until
-from tests.support.workers import connect_to_each, has_ended, wait_for_new_worker
+from tests.support.workers import connect_to_each, has_ended, is_refusing
 
 from .test_file_handling import check_sound, run_ledger_command
 from .traffic import read_metric, stop
@@ -106,10 +107,10 @@ def test_a_dead_worker_is_replaced_once_its_file_is_back_and_its_rows_are_added(
             wait_until(lambda: gateway.stderr.count("was moved") >= 3)
         for worker in workers:
             worker.kill()
-        time.sleep(2)
-        assert not gateway.list_workers() and read_metric(gateway, "writable") == 0
+        wait_until(lambda: gateway.stderr.count("could not start") == 2)
+        assert is_refusing(gateway) and read_metric(gateway, "writable") == 0
         moved.rename(ledger)
-        wait_for_new_worker(gateway, workers)
+        wait_until(lambda: not is_refusing(gateway))
         for _ in range(10):
             traffic.send(gateway)
         stop(gateway)
@@ -127,6 +128,10 @@ def test_damage_that_one_process_finds_stops_every_worker(traffic, ledger, tmp_p
         connections = connect_to_each(gateway)
         shutil.copyfile(backup, ledger)
         wait_until(lambda: ask_readiness(connections) == [503, 503])
+        # A worker that can't be replaced leaves its share of the connections to the other.
+        gateway.list_workers()[0].kill()
+        wait_until(lambda: "could not start" in gateway.stderr)
+        assert {httpx.get(f"{gateway.url}/readyz", timeout=2).status_code for _ in range(20)} == {503}
         stop(gateway)
     refused = run_command("serve", "--upstream", traffic.url, "--port", 0, "--ledger", ledger, "--workers", 2)
     assert (refused.returncode, "damaged" in refused.stderr) == (2, True)

@@ -1,4 +1,5 @@
 import asyncio
+import threading
 import time
 from contextlib import closing, suppress
 from unittest import mock
@@ -14,6 +15,7 @@ from usage_gateway.ledger import checkpoints
 from usage_gateway.ledger import shipper as shipping
 from usage_gateway.ledger import writer as writing
 from usage_gateway.ledger.database import Busy, LedgerError
+from usage_gateway.ledger.rescue import locate_rescue_file
 from usage_gateway.ledger.serving import run_ledger
 from usage_gateway.usage.charges import Caveat, Certainty
 
@@ -224,7 +226,7 @@ async def test_an_open_row_is_shipped_and_completed_later_whatever_its_text(post
     url = postgres.create_database()
     text = "\0\\u0000\"'%s\u2028\U0001f600"
     opening = structs.replace(build_opening(), tenant=text, upstream="http://a/" + "ab" * 9000, is_fetch=True)
-    with run_ledger(LedgerSettings(ledger=url).locate_ledger()) as (writer, shipper, _):
+    with run_ledger(LedgerSettings(ledger=url).locate_ledger()) as (writer, shipper, *_):
         await writer.begin(opening)
         await wait_for(lambda: shipper.count_backlog() == 0)
         assert [(one["tenant"], one["certainty"]) for one in read_ledger(url)] == [(text, "unknown")]
@@ -244,7 +246,19 @@ async def test_a_row_that_ends_while_it_is_shipped_is_shipped_again(postgres, mo
         return open_ledger(url, access == "create")
 
     monkeypatch.setattr(shipping, "open_database", end_and_connect)
-    with run_ledger(LedgerSettings(ledger=url).locate_ledger()) as (writer, shipper, _):
+    with run_ledger(LedgerSettings(ledger=url).locate_ledger()) as (writer, shipper, *_):
         await writer.begin(opening)
         await wait_for(lambda: shipper.count_backlog() == 0)
     assert [one["certainty"] for one in read_ledger(url)] == ["exact"]
+
+
+async def test_a_worker_rescues_its_latest_rows_when_word_of_damage_comes_late(writer, path):
+    damage, record = threading.Event(), build_record()
+    with open_ledger(path) as watched:
+        watch = checkpoints.FileWatch(watched, writer, damage)
+        assert await writer.update(record)
+        for _ in range(3):
+            watch._do_round()
+        damage.set()
+        watch._do_round()
+    assert record.id in locate_rescue_file(path).read_text()

@@ -1,4 +1,7 @@
 import os
+import subprocess
+import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -58,3 +61,23 @@ def test_a_line_that_a_full_disk_cuts_is_taken_back(tmp_path, monkeypatch):
             sink.write(line)
         sink.close()
     assert ((tmp_path / "log").read_bytes(), sink.dropped) == (b"".join(LINES[:2]), 3)
+
+
+@pytest.mark.slow
+def test_processes_that_share_a_slow_reader_take_turns_and_drop_nothing():
+    script = """if True:
+        from usage_gateway.records.sink import LineSink
+        sink = LineSink(1)
+        for _ in range(5000):
+            sink.write(b"x" * 199 + b"\\n")
+        sink.close(patience=1)
+    """
+    source, destination = os.pipe()
+    writers = [subprocess.Popen([sys.executable, "-c", script], stdout=destination) for _ in range(2)]
+    os.close(destination)
+    size = 0
+    with open(source, "rb") as pipe:
+        while data := pipe.read(8192):  # each writer's lines take over two seconds
+            size += len(data)
+            time.sleep(0.02)
+    assert ([writer.wait() for writer in writers], size) == ([0, 0], 2 * 5000 * 200)

@@ -33,13 +33,13 @@ def test_a_figure_may_leave_out_the_searches_or_the_writes(figure, expected):
 def test_the_periods_figures_are_read_only_until_a_price_is_confirmed():
     book, calls = PriceBook(), (Charge(OPUS, MILLION, 0, 0, 0, alias="team"),)
     figures = [build_record(charges=calls, stated_cost=figure, **LAYER) for figure in (4, 5, 4)]
-    book.figures = iter(figures)
+    book.stated_costs = iter(figures)
     assert book.price(figures[0])[0].doubt is Doubt.FIGURE_DIFFERS
     assert book.price(build_record())[0].doubt is None
-    assert length_hint(book.figures) == 3
+    assert length_hint(book.stated_costs) == 3
     for _ in range(2):
         assert book.price(build_record(charges=calls, **LAYER))[0].doubt is None
-        assert length_hint(book.figures) == 1
+        assert length_hint(book.stated_costs) == 1
 
 
 def test_a_figure_says_nothing_of_a_request_that_used_two_models():
