@@ -55,7 +55,7 @@ def test_a_database_that_is_put_back_gets_what_the_spool_still_has(postgres, mon
     monkeypatch.setattr(spooling, "DROPPED_BATCHES", 1)
     url, records = postgres.create_database(), [build_record() for _ in range(4)]
     location = LedgerSettings(ledger=url).locate_ledger()
-    with run_ledger(location) as (_, shipper, _), Spool(locate_spool(location)) as spool:
+    with run_ledger(location) as (_, shipper, *_), Spool(locate_spool(location)) as spool:
         for record in records:
             fill_ledger(spool.path, [record])
             wait_until(lambda: shipper.count_backlog() == 0)
