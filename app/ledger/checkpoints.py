@@ -42,15 +42,15 @@ class Flag(Protocol):
 class FileWatch:
     """Stops a writer while its file is lost or its disk is full."""
 
-    # How long committed rows are kept for a rescue. Word of damage comes late, from another process's round.
-    KEPT_ROUNDS = 4
+    # Earlier rounds' rows are kept for a rescue, since word of damage comes late from another process.
+    KEPT_ROUNDS = 3
 
     def __init__(self, database: SqliteDatabase, writer: Writer, damage: Flag | None = None) -> None:
         """`database` is a connection of its own. By `damage`, the process that finds any tells the others."""
         database.query(f"PRAGMA busy_timeout = {LOCK_PATIENCE_MS}")
         self._database, self._writer, self._damage = database, writer, damage or threading.Event()
         self._last_seen = database.path.stat()
-        self._recent: deque[list[Record]] = deque(maxlen=self.KEPT_ROUNDS)
+        self._earlier: deque[list[Record]] = deque(maxlen=self.KEPT_ROUNDS)
 
     @contextmanager
     def run(self) -> Iterator[None]:
@@ -71,15 +71,17 @@ class FileWatch:
 
     def _do_round(self) -> None:
         database, writer = self._database, self._writer
-        self._recent.append(writer.take_recent())
+        recent = writer.take_recent()
         with suppress(LedgerError, OSError):  # the writer tells of any failure that lasts
             writer.set_obstacle(self._find_obstacle())
             if isinstance(writer.obstacle, FileDamaged):
                 self._damage.set()
             if isinstance(writer.obstacle, FileLost):
                 # They may have been written after the loss.
-                rescue_records(database.path, chain.from_iterable(self._recent))
-                self._recent.clear()
+                rescue_records(database.path, chain(*self._earlier, recent))
+                self._earlier.clear()
+            else:
+                self._earlier.append(recent)
             self._maintain_log()
 
     def _find_obstacle(self) -> LedgerError | None:
@@ -112,7 +114,7 @@ class FileWatch:
 
 
 class Checkpointer(FileWatch):
-    KEPT_ROUNDS = 1
+    KEPT_ROUNDS = 0
 
     def __init__(self, database: SqliteDatabase, writer: Writer, damage: Flag | None = None) -> None:
         super().__init__(database, writer, damage)
