@@ -11,14 +11,16 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import chain
+from pathlib import Path
 from time import monotonic
 from typing import Protocol
 
 from typing_extensions import override
 
 from ..records.record import Record
+from ..records.repeating import repeat_in_thread
 from .database import FileDamaged, FileLost, LedgerError
-from .rescue import rescue_records
+from .rescue import rescue_records, stat_if_same
 from .sqlite import SqliteDatabase
 from .writer import Writer
 
@@ -29,14 +31,22 @@ EXIT_PATIENCE_SECONDS = 5
 CHECKED_BYTES = 64 * 2**20
 CHECKING_SHARE = 0.01  # of the time
 
-FOUND_BY_ANOTHER = "another process of this gateway found it so"
-MOVED = "the file was moved, replaced or deleted; put it back, or restart the gateway and `ledger import` it"
+_MOVED = "the file was moved, replaced or deleted; put it back, or restart the gateway and `ledger import` it"
 
 
 class Flag(Protocol):
     def set(self) -> None: ...
 
     def is_set(self) -> bool: ...
+
+
+def check_not_lost(path: Path, file: os.stat_result, damage: Flag) -> os.stat_result:
+    """Raises FileLost if `file` has left its path, or is known to be damaged. Returns how it is now."""
+    if damage.is_set():
+        raise FileDamaged(path, "another process of this gateway found it so")
+    if not (now := stat_if_same(file, path)):
+        raise FileLost(path, _MOVED)
+    return now
 
 
 class FileWatch:
@@ -54,18 +64,10 @@ class FileWatch:
 
     @contextmanager
     def run(self) -> Iterator[None]:
-        def repeat() -> None:
-            while not stopping.wait(INTERVAL_SECONDS):
-                self._do_round()
-
-        stopping = threading.Event()
-        thread = threading.Thread(target=repeat, name=type(self).__name__, daemon=True)
-        thread.start()
         try:
-            yield
+            with repeat_in_thread(type(self).__name__, self._do_round, INTERVAL_SECONDS):
+                yield
         finally:
-            stopping.set()
-            thread.join()
             self._database.query(f"PRAGMA busy_timeout = {EXIT_PATIENCE_SECONDS * 1000}")
             self._do_round()
 
@@ -88,23 +90,12 @@ class FileWatch:
         database = self._database
         if isinstance(self._writer.obstacle, FileDamaged):
             return self._writer.obstacle
-        if self._damage.is_set():
-            return FileDamaged(database.name, FOUND_BY_ANOTHER)
-        if not (now := self._stat()):
-            return FileLost(database.name, MOVED)
         try:
-            self._check_if_overwritten(now)
+            self._check_if_overwritten(check_not_lost(database.path, self._last_seen, self._damage))
             is_full = database.measure_space().left < 0
-        except FileDamaged as damage:
-            return damage
+        except FileLost as loss:
+            return loss
         return LedgerError(database.name, "the disk is full") if is_full else None
-
-    def _stat(self) -> os.stat_result | None:
-        """None if our file is no longer at its path."""
-        with suppress(FileNotFoundError):
-            if os.path.samestat(now := self._database.path.stat(), self._last_seen):
-                return now
-        return None
 
     def _check_if_overwritten(self, now: os.stat_result) -> None:
         """Left to the process that makes the checkpoints."""
@@ -131,7 +122,8 @@ class Checkpointer(FileWatch):
         if (version := self._read_data_version()) != self._saved_version or not self._writer.is_writable:
             _checkpoint(self._database)
             self._saved_version = version
-            if (now := self._stat()) and now.st_size >= self._last_seen.st_size:
+            now = stat_if_same(self._last_seen, self._database.path)
+            if now and now.st_size >= self._last_seen.st_size:
                 self._last_seen = now  # that change was our own
 
     def _read_data_version(self) -> int:

@@ -56,11 +56,12 @@ def restore_rescued_records(database: SqliteDatabase) -> None:
 def _lock(file: BinaryIO, path: Path) -> bool:
     """Until it is closed. Returns whether it is still the file at that path."""
     fcntl.flock(file, fcntl.LOCK_EX)
-    return is_at_path(os.fstat(file.fileno()), path)
+    return stat_if_same(os.fstat(file.fileno()), path) is not None
 
 
-def is_at_path(file: os.stat_result, path: Path) -> bool:
-    try:
-        return os.path.samestat(file, path.stat())
-    except FileNotFoundError:
-        return False
+def stat_if_same(file: os.stat_result, path: Path) -> os.stat_result | None:
+    """None if that file is no longer at this path."""
+    with suppress(FileNotFoundError):
+        if os.path.samestat(now := path.stat(), file):
+            return now
+    return None

@@ -13,7 +13,7 @@ from msgspec import json, structs
 
 from ..records.clock import MICROSECOND
 from ..records.record import Record
-from ..usage.buckets import COUNTS, CREATION, INPUT, OUTPUT, READ
+from ..usage.buckets import COUNTS, Buckets
 from ..usage.charges import Caveat, Certainty, Charge, add_tokens
 from ..usage.verdicts import Outcome
 from .database import Row
@@ -101,7 +101,7 @@ def read_row(row: Row) -> Record:
     except _DAMAGE:
         return structs.replace(Record(*columns), certainty=Certainty.UNKNOWN, caveat=Caveat.DAMAGED_ROW)
     if details.usage is True:
-        details.usage = {INPUT: fresh, CREATION: written, READ: read, OUTPUT: output}
+        details.usage = Buckets(fresh, written, read, output).as_usage()
     record = Record(*columns + structs.astuple(details)[:-1])
     return structs.replace(record, **details.texts_with_nul) if details.texts_with_nul else record
 

@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 from ..config.ledger import Location, PostgresUrl
 from ..records.readings import Combine, Readers
-from .checkpoints import FOUND_BY_ANOTHER, MOVED, Checkpointer, FileWatch, Flag
-from .database import Database, FileDamaged, FileLost, LedgerError, Unreachable
+from .checkpoints import Checkpointer, FileWatch, Flag, check_not_lost
+from .database import Database, LedgerError, Unreachable
 from .opening import open_database, open_file
-from .rescue import is_at_path, locate_rescue_file, restore_rescued_records
+from .rescue import locate_rescue_file, restore_rescued_records
 from .shipper import Shipper
 from .spool import locate_spool
 from .sqlite import SqliteDatabase
@@ -56,10 +56,7 @@ def run_ledger(location: Location, damage: Flag | None = None) -> Iterator[Runni
 def join_ledger(location: Location, file: os.stat_result, damage: Flag) -> Iterator[Writer]:
     """Another process runs it, and makes the checkpoints and the shipments."""
     path = location if isinstance(location, Path) else locate_spool(location)
-    if damage.is_set():
-        raise FileDamaged(path, FOUND_BY_ANOTHER)
-    if not is_at_path(file, path):  # another file would be ruined by this one's write-ahead log
-        raise FileLost(path, MOVED)
+    check_not_lost(path, file, damage)  # another file would be ruined by this one's write-ahead log
     with open_file(path) as database, SqliteDatabase(path) as watched:
         writer = Writer(database)
         with suppress(LedgerError):  # then they wait for the next recovery or start

@@ -74,7 +74,7 @@ class Arrival:
         self.record = structs.replace(
             self.record,
             model=clip(requested.model),
-            thinking=None if self.record.thinking is None else requested.thinking,
+            thinking=requested.thinking if self.kind is RequestKind.MESSAGE else None,
             asked=requested.asked,
             request_bytes=requested.body_bytes or None,
             fingerprints=requested.fingerprints,

@@ -74,8 +74,6 @@ class Grouping:
                 )
 
     def find_tenant(self, record: Record) -> str | None:
-        if not self._tenants:
-            return record.tenant
         self._keys_seen.add(record.key_hash if record.key_hash in self._tenants else None)
         return find_tenant(record, self._tenants)
 

@@ -24,6 +24,7 @@ from ..config.settings import Settings
 from ..ledger.serving import add_writer_metrics, join_ledger
 from ..records.readings import Readers, Reading
 from ..records.record import Record
+from ..records.repeating import repeat_in_thread
 from ..records.sink import LineSink
 from ..wire.server import Server
 from .app import create_gateway
@@ -124,25 +125,22 @@ def _end_when_due(server: Server, ending: SharedFlag) -> None:
 def _keep_reporting(
     sink: LineSink, server: Server, readers: Readers | None, about_shapes: Sequence[str]
 ) -> Iterator[None]:
+    has_warned = False
+
     def report(about_shapes: Sequence[str] = ()) -> None:
         readings = readers.read() if readers else ()
         sink.write(_encode(Status(readings, server.should_exit, about_shapes)) + b"\n")
 
-    def repeat() -> None:
-        has_warned = False
-        while not stopping.wait(STATUS_SECONDS):
-            report()
-            if sink.dropped and not (has_warned or server.should_exit):
-                has_warned = True
-                logger.warning("the supervisor is not keeping up, so the metrics miss some requests")
+    def report_and_warn() -> None:
+        nonlocal has_warned
         report()
+        if sink.dropped and not (has_warned or server.should_exit):
+            has_warned = True
+            logger.warning("the supervisor is not keeping up, so the metrics miss some requests")
 
     report([line.encode(errors="backslashreplace").decode() for line in about_shapes])
-    stopping = threading.Event()
-    thread = threading.Thread(target=repeat, name="status", daemon=True)
-    thread.start()
     try:
-        yield
+        with repeat_in_thread("status", report_and_warn, STATUS_SECONDS):
+            yield
     finally:
-        stopping.set()
-        thread.join()
+        report()

@@ -99,7 +99,7 @@ def take_fingerprints(
         elif messages:
             first = _digest(key, [b"first", *opening], 8)
             if len(messages) == 1:
-                last, answered = _digest(key, [b"0", *opening], 5), ""
+                last, answered = _digest_at(key, 0, opening), ""
             else:
                 last, answered = _digest_latest_turn(key, messages)
         else:
@@ -121,6 +121,10 @@ def digest_response_id(response_id: str) -> str:
 def _digest(key: bytes, pieces: Pieces, length: int) -> str:
     """Few characters will do for what is only compared within one conversation."""
     return b2a_base64(hmac.digest(key, b"\0".join(pieces), "sha256"))[:length].decode() if pieces else ""
+
+
+def _digest_at(key: bytes, position: int, message: Pieces) -> str:
+    return _digest(key, [b"%d" % position, *message], 5)
 
 
 def _split_prompt(prompt: Prompt) -> tuple[Pieces, Pieces, list[Raw], Pieces]:
@@ -146,19 +150,15 @@ def _split_prompt(prompt: Prompt) -> tuple[Pieces, Pieces, list[Raw], Pieces]:
 
 
 def _digest_latest_turn(key: bytes, messages: list[Raw]) -> tuple[str, str]:
-    """The last message, and the one before the model's latest answer. Each is digested with its position."""
-
-    def digest() -> str:
-        return _digest(key, [b"%d" % at, *_read_message(messages[at], item)], 5)
-
+    """The last message, and the one before the model's latest answer."""
     last, has_met_answer = "", False
     for at in reversed(range(len(messages))[-_MESSAGES_SEARCHED:]):
         item = _read_item(messages[at])
-        last = last or digest()
+        last = last or _digest_at(key, at, _read_message(messages[at], item))
         if _is_from_model(item):
             has_met_answer = True
         elif has_met_answer:
-            return last, digest()
+            return last, _digest_at(key, at, _read_message(messages[at], item))
     return last, ""
 
 
