@@ -35,6 +35,8 @@ class RequestKind(Enum):
 
 FETCHES = (RequestKind.FETCH, RequestKind.BATCH_STATUS, RequestKind.BATCH_RESULTS)
 COSTS_NOTHING = (RequestKind.FREE, *FETCHES)
+UNREAD_ANSWERS = (RequestKind.FREE, RequestKind.UNCOUNTED)  # the upstream may compress these
+NAMES_MODEL = (RequestKind.COMPLETION, RequestKind.EMBEDDING)  # read from a copy of the request
 
 _APIS = {"messages": Api.ANTHROPIC, "chat": Api.OPENAI, "responses": Api.OPENAI}
 _POSTS = {

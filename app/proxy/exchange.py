@@ -16,7 +16,7 @@ from ..records.record import Record
 from ..usage.filters import read_mode
 from ..wire.messages import build_request, get_headers
 from . import headers
-from .apis import CHAT, COSTS_NOTHING, RequestKind, find_operation, find_twin
+from .apis import CHAT, COSTS_NOTHING, NAMES_MODEL, UNREAD_ANSWERS, RequestKind, find_operation, find_twin
 from .arrival import Arrival
 from .failures import Failure, GatewayError, explain
 from .gateway import Gateway
@@ -110,9 +110,9 @@ class Exchange:
             await upload.read_whole(int(length or 0))
             upload.ask_for_stream_usage()
         else:
-            await upload.read_start(names_model=kind in (RequestKind.COMPLETION, RequestKind.EMBEDDING))
+            await upload.read_start(names_model=kind in NAMES_MODEL)
 
-        reads_usage = kind not in (RequestKind.FREE, RequestKind.UNCOUNTED)
+        reads_usage = kind not in UNREAD_ANSWERS
         head = [(b"host", upstream.host)]
         head += headers.for_upstream(scope["headers"], self.headers, reads_usage=reads_usage)
         if length is not None or b"transfer-encoding" in self.headers:

@@ -18,6 +18,10 @@ SENTENCES = {
     Caveat.OLD_LOG: "a 0.1.0 log does not say which model answered, or at what tier",
     Caveat.NO_CREATION: "the request that created the response is not in the ledger,"
     " and may be on another bill",
+    Caveat.WARM_UP: "it was a warm-up on a WebSocket, and the seller does not say whether those are billed",
+    Caveat.AFTER_CONTRADICTION: "it was marked after another response had contradicted its shape",
+    Caveat.READS_OUTSIDE_PROMPT: "other answers of this model show that its upstream may leave cache reads"
+    " out of the prompt count",
     Caveat.NO_USAGE: "the upstream reported no usage",
     Caveat.NO_ANSWER: "no answer came",
     Caveat.CUT_BEFORE_COUNTS: "the client left, or the answer broke off, before its counts",

@@ -35,6 +35,9 @@ class Caveat(StrEnum):
     OTHER_PATH = auto()
     OLD_LOG = auto()
     NO_CREATION = auto()
+    WARM_UP = auto()
+    AFTER_CONTRADICTION = auto()
+    READS_OUTSIDE_PROMPT = auto()
     # Unknown
     NO_USAGE = auto()
     NO_ANSWER = auto()
