@@ -9,6 +9,7 @@ from msgspec import structs
 from ..records.record import TEXT_LIMIT, Record, SettlingFacts, clip, clip_usage
 from ..usage.charges import Bill, Caveat, Certainty
 from ..usage.dialects import list_unknown_counts
+from ..usage.documents import shorten_id
 from ..usage.filters import Reading
 from ..usage.litellm import CALL_ID_HEADER, PINNED_HEADERS, VENDORS_PREFIX, ReplayDetector
 from ..usage.message_fields import find_answering_model
@@ -63,7 +64,7 @@ def record_answer(
         duration_ms=_milliseconds(arrival.clock, now),
         ttfb_ms=_milliseconds(arrival.clock, first_byte_at or now),
         request_id=find_text(headers, _REQUEST_ID_HEADERS),
-        response_id=clip(reported.id),
+        response_id=reported.id and shorten_id(reported.id),
         deployment=clip(decode(headers, litellm.DEPLOYMENT)),
         litellm_version=clip(decode(headers, litellm.VERSION)),
         outcome=verdict.outcome,
@@ -86,6 +87,8 @@ def record_answer(
         ),
         batch_files=reported.batch_files
         and {clip(file) or "": clip(batch) or "" for file, batch in reported.batch_files.items()},
+        cache_diagnosis=reported.cache_diagnosis,
+        provider=reported.provider and clip(reported.provider),
         upstream_usage=clip_usage(reported.usage),
         settling_facts=_collect_settling_facts(requested, reading, answer)
         if bill.caveat is Caveat.NOT_MEASURED

@@ -12,10 +12,11 @@ from msgspec import DecodeError, Struct, ValidationError, json
 
 from ..usage.buckets import COUNT_LIMIT
 from ..usage.charges import list_calls
+from ..usage.documents import shorten_id
 from .log import parse_line
 from .log_0_1 import CanCost, OldLine, convert
 from .measurements import Measurements, parse_measurements
-from .record import TEXT_LIMIT, Record
+from .record import Record
 
 LINE_LIMIT = 2 * 2**20
 _DURATION_LIMIT_MS = 10**10
@@ -112,7 +113,7 @@ def _check(record: Record) -> Record:
         raise ValidationError("started_at is out of range")
     if not _ID.fullmatch(record.id):
         raise ValidationError("the id is not 32 hex digits")
-    if len(record.response_id or "") > TEXT_LIMIT:
+    if record.response_id and shorten_id(record.response_id) != record.response_id:
         raise ValidationError("the response_id is too long")
     if not 0 <= (record.duration_ms or 0) < _DURATION_LIMIT_MS:
         raise ValidationError("duration_ms is out of range")

@@ -80,6 +80,8 @@ class Record(Struct, frozen=True, gc=False):
     batch_files: dict[str, str] | None = None  # the batch whose results each file holds
     tags: dict[str, str] | None = None  # by the header's name
     fingerprints: str | None = None  # of the prompt's start; see usage/fingerprints.py
+    cache_diagnosis: str | None = None  # the vendor's own reason for a cache miss, in its spelling
+    provider: str | None = None  # the host that answered, as OpenRouter names it
 
     @property
     def route(self) -> Route | None:

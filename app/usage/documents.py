@@ -6,6 +6,7 @@ Whatever the JSON writers of Python and JavaScript emit is readable: also half a
 import json
 import re
 from collections.abc import Callable
+from hashlib import sha256
 from typing import Any, TypeAlias, TypeVar
 
 import msgspec
@@ -18,6 +19,7 @@ SIZE_LIMIT = 64 * 1024 * 1024
 # The most that is turned into Python objects, which can take fifty times the memory of their text.
 DECODE_LIMIT = 1024 * 1024
 NAME_LIMIT = 256
+ID_LIMIT = 1024
 STRING_LIMIT = 16 * 1024  # the strings that are read are names and ids, and an open request keeps them
 
 Document: TypeAlias = bytes | bytearray | Raw
@@ -103,6 +105,23 @@ def get_text(members: Any, key: str) -> str | None:
     """A decoded object's member that is a name, such as a model's. None if it is anything else."""
     value = members.get(key) if isinstance(members, dict) else None
     return value if isinstance(value, str) and len(value) <= NAME_LIMIT and value.isprintable() else None
+
+
+def shorten(text: str, limit: int) -> str:
+    """Return text of at most `limit` characters, with no half emoji, which can't be stored as UTF-8.
+
+    A text that is cut ends in a digest of the whole, so that two texts with the same start stay different.
+    """
+    if len(text) > limit:
+        ending = "~" + sha256(text.encode(errors="surrogatepass")).hexdigest()[:32]
+        text = text[: limit - len(ending)] + ending
+    return text if text.isascii() else text.encode(errors="replace").decode()
+
+
+def shorten_id(text: str) -> str:
+    """Return an id as records keep it. Real ids stay whole, so a printed one still works in a URL."""
+    # PostgreSQL can't index 1,024 characters of four bytes each.
+    return shorten(text, ID_LIMIT if text.isascii() else NAME_LIMIT)
 
 
 def contains(document: bytes | bytearray, word: bytes) -> bool:

@@ -14,6 +14,7 @@ from .documents import (
     get_text,
     read_fields,
     read_members,
+    read_object,
     read_string,
     read_usage,
     read_value,
@@ -55,6 +56,8 @@ def describe_message(message: Members, *, ran_code: bool = False) -> Reported:
         get_text(read_value(message["stop_details"]), "category") if "stop_details" in message else None,
         _list_declined_categories(message.get("content", ABSENT)) if usage.get("iterations") else (),
         ran_code,
+        cache_diagnosis=_read_cache_diagnosis(message["diagnostics"]) if "diagnostics" in message else None,
+        provider=read_string(message["provider"]) if "provider" in message else None,
     )
 
 
@@ -65,6 +68,10 @@ def find_answering_model(usage: Usage | None) -> str | None:
         if get_text(entry, "type") == "fallback_message":
             return get_text(entry, "model")
     return None
+
+
+def _read_cache_diagnosis(diagnostics: Raw) -> str | None:
+    return get_text(read_object(diagnostics).get("cache_miss_reason"), "type")
 
 
 def _list_declined_categories(content: Raw) -> tuple[str | None, ...]:

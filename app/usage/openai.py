@@ -58,6 +58,8 @@ class _Fields(msgspec.Struct, gc=False):
     service_tier: Raw = ABSENT
     timings: Raw = ABSENT
     tool_usage: Raw = ABSENT
+    prompt_cache_diagnostics: Raw = ABSENT
+    provider: Raw = ABSENT
 
 
 class _Choice(msgspec.Struct, gc=False):
@@ -105,12 +107,17 @@ class _Facts:
             )
             self._is_background = read_value(fields.background)
         answer_id = read_string(fields.id) or old.id
+        diagnosis = old.cache_diagnosis
+        if fields.prompt_cache_diagnostics:
+            diagnosis = get_text(read_value(fields.prompt_cache_diagnostics), "reason") or diagnosis
         self.reported = Reported(
             usage or old.usage,
             read_string(fields.model) or old.model,
             answer_id,
             stop_reason or old.stop_reason,
             has_changed_id=old.has_changed_id or bool(fields.choices and old.id and old.id != answer_id),
+            cache_diagnosis=diagnosis,
+            provider=read_string(fields.provider) if fields.provider else old.provider,
         )
         self.has_failed |= is_set(fields.error)
         for name in ("service_tier", "timings", "tool_usage"):

@@ -65,6 +65,8 @@ class Reported(Struct, frozen=True, gc=False):
     has_changed_id: bool = False  # within a Chat stream
     unpriced_parts: tuple[str, ...] = ()  # items of the answer that no rule prices
     batch_files: dict[str, str] | None = None  # the batch whose results each file holds
+    cache_diagnosis: str | None = None
+    provider: str | None = None
 
 
 class Verdict(Struct, frozen=True, gc=False):
