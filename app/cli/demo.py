@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import signal
 import threading
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
@@ -158,7 +157,6 @@ def _add_up(usage: Usage) -> int:
 
 def _wait_for_user(url: str, upstream: str) -> None:
     messages = '[{"role": "user", "content": "Hello"}]'
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):
         say(
             f"""The gateway is at {url}, and its simulated upstream at {upstream}. Try:

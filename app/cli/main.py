@@ -3,7 +3,9 @@
 import argparse
 import logging
 import re
+import signal
 import sys
+import traceback
 from importlib import import_module
 from importlib.metadata import version
 from typing import NamedTuple, NoReturn
@@ -65,6 +67,9 @@ def main(arguments: list[str] | None = None) -> int:
     except KeyboardInterrupt:
         say("usage-gateway: interrupted", sys.stderr)
         return 130
+    except Exception:  # Python's own exit status, 1, means "over budget" or "does not agree" here
+        traceback.print_exc()
+        return 2
 
 
 def _run(arguments: list[str] | None) -> int:
@@ -86,6 +91,8 @@ def _run(arguments: list[str] | None) -> int:
     for notice in describe_unknown_variables(one.settings for one in COMMANDS):
         say(f"usage-gateway: {notice}", sys.stderr)
     settings = read_settings(command.settings, flags)
+    if command.name != "serve":  # it drains instead
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that temporary files are deleted
     module, *action = command.name.split()
     status: int = getattr(import_module(f".{module}", __package__), "_".join(["run", *action]))(settings)
     return status
