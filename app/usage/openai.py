@@ -221,7 +221,7 @@ class OpenAIStreamFilter:
         )
 
     def can_skip(self, chunk: bytes) -> bool:
-        return self._has_begun and self._framer.is_aligned(chunk) and not _may_matter(chunk)
+        return self._has_begun and self._framer.is_aligned(chunk) and not may_matter(chunk)
 
     def feed(self, chunk: bytes) -> Step:
         if self.can_skip(chunk):
@@ -243,9 +243,12 @@ class OpenAIStreamFilter:
 
     def _take_event(self, event: bytes) -> bool:
         """Returns whether the event is for the client."""
-        if self._has_begun and not _may_matter(event):
+        if self._has_begun and not may_matter(event):
             return True
-        _, data = read_event(event)
+        return self.take_data(read_event(event)[1])
+
+    def take_data(self, data: bytes) -> bool:
+        """Reads an event's JSON, as a WebSocket carries it. Returns whether the event is for the client."""
         self._has_ended |= data.strip() == b"[DONE]"
         self._has_begun |= bool(data)
         with suppress(Unreadable):
@@ -269,7 +272,7 @@ def read_whole_answer(document: Document) -> Reading:
     return facts.read(is_whole=True)
 
 
-def _may_matter(data: bytes) -> bool:
+def may_matter(data: bytes) -> bool:
     """False only for content. It runs on every chunk, so it spares itself the calls of `contains`."""
     return (
         data.rfind(b'_tokens"') >= 0
