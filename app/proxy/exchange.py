@@ -14,7 +14,8 @@ from starlette.types import Receive, Scope, Send
 
 from ..records.record import Record
 from ..usage.filters import read_mode
-from ..wire.messages import build_request, get_headers
+from ..wire.messages import ON_INTERIM, Headers, build_request, get_headers
+from ..wire.sending import SENDER
 from . import headers
 from .apis import CHAT, COSTS_NOTHING, NAMES_MODEL, UNREAD_ANSWERS, RequestKind, find_operation, find_twin
 from .arrival import Arrival
@@ -117,7 +118,16 @@ class Exchange:
         head += headers.for_upstream(scope["headers"], self.headers, reads_usage=reads_usage)
         if length is not None or b"transfer-encoding" in self.headers:
             head.append(upload.frame(length))
-        return build_request(scope["method"], url, target, head, upload.as_stream())
+        request = build_request(scope["method"], url, target, head, upload.as_stream())
+        request.extensions[ON_INTERIM] = self._pass_interim
+        return request
+
+    def _pass_interim(self, status: int, received: Headers) -> None:
+        """An upstream sends 102 Processing to keep its client from timing out."""
+        self.watchdog.quiet_rounds = 0
+        if sender := self.scope.get(SENDER):
+            with suppress(GatewayError):  # one with an invalid header is left out
+                sender.send_interim(status, headers.for_client_interim(received))
 
     def _create_relay(self, upstream: Upstream, response: httpx.Response) -> Relay:
         received = get_headers(response)

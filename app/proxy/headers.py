@@ -75,6 +75,11 @@ def for_client(status: int, headers: Headers, by_name: dict[bytes, bytes]) -> He
     return without(headers, dropped)
 
 
+def for_client_interim(headers: Headers) -> Headers:
+    """The same for a 1xx response. Like a 204, it has no body."""
+    return for_client(204, headers, index(headers))
+
+
 def without(headers: Headers, names: frozenset[bytes]) -> Headers:
     return [header for header in headers if header[0] not in names]
 

@@ -108,9 +108,8 @@ class Relay:
                     await ledger.update(self._record(step.reading))
             if step.output:
                 is_first = reply.stage is not Stage.IN_BODY
-                await reply.write(
-                    step.output, is_verbatim=step.is_verbatim, is_json=self._answer.mode == "json"
-                )
+                is_read_json = self._answer.mode == "json" and not self._filter.can_skip(chunk)
+                await reply.write(step.output, is_verbatim=step.is_verbatim, is_read_json=is_read_json)
                 if is_first and self._answer.mode != "json":
                     open_shortcut(scope, response, self._can_skip)
             watchdog.wait_for(Awaited.UPSTREAM)

@@ -5,11 +5,13 @@ from time import monotonic
 
 from starlette.types import Send
 
+from ..usage.documents import contains
 from ..wire.messages import Headers
 from . import headers
 
 LARGE_BYTES = 64 * 1024
 JSON_END_BYTES = 16  # a document ends in a brace, and perhaps a little white space
+USAGE_KEY = b'"usage"'
 
 
 class Stage(Enum):
@@ -17,6 +19,25 @@ class Stage(Enum):
     HEAD_SENT = auto()
     IN_BODY = auto()
     DONE = auto()
+
+
+class JsonEnd:
+    """Tells which chunks may complete a JSON object that has counts."""
+
+    def __init__(self) -> None:
+        self._first_byte = self._tail = b""
+        self._has_usage = False
+
+    def may_be_in(self, chunk: bytes) -> bool:
+        """Call it with each chunk in turn."""
+        self._first_byte = self._first_byte or chunk.lstrip()[:1]
+        if self._first_byte == b"[":  # a list, such as Gemini's stream, does not end in a brace
+            return False
+        if not self._has_usage:
+            seam = self._tail + chunk[: len(USAGE_KEY)]
+            self._has_usage = contains(chunk, USAGE_KEY) or USAGE_KEY in seam
+            self._tail = (self._tail + chunk[-len(USAGE_KEY) :])[-len(USAGE_KEY) :]
+        return self._has_usage and chunk[-JSON_END_BYTES:].rstrip().endswith(b"}")
 
 
 class Reply:
@@ -28,6 +49,7 @@ class Reply:
         self._head: Headers = []
         self._unsent_length: int | None = None  # if the head declares one
         self._last_piece = b""
+        self._json_end: JsonEnd | None = None
 
     def prepare(self, status: int, head: Headers) -> None:
         """The head goes out with the first piece of the body, unless `send_head` is called before."""
@@ -36,14 +58,17 @@ class Reply:
     async def send_head(self) -> None:
         await self._send_piece(b"", Stage.HEAD_SENT)
 
-    async def write(self, data: bytes, *, is_verbatim: bool, is_json: bool) -> None:
-        """A piece that may complete the body is kept back, until `end` or until more comes."""
+    async def write(self, data: bytes, *, is_verbatim: bool, is_read_json: bool) -> None:
+        """Keeps back a piece that may complete the body, until `end` or until more comes.
+
+        That lets the counts be stored first. `is_read_json` says that they are read from a JSON body.
+        """
         if self.first_byte_at is None:
             self._begin_body(is_verbatim)
         if self._unsent_length is not None:
             self._unsent_length -= len(data)
         data, self._last_piece = self._last_piece + data, b""
-        if self._unsent_length == 0 or (is_json and b"}" in data[-JSON_END_BYTES:]):
+        if self._unsent_length == 0 or (is_read_json and self._may_end_json(data)):
             self._last_piece = data if len(data) <= LARGE_BYTES else data[-JSON_END_BYTES:]
             data = data[: -len(self._last_piece)]
         if data:
@@ -60,6 +85,10 @@ class Reply:
             await self._send_piece(data, Stage.IN_BODY)
             data = b""
         await self._send_piece(data, Stage.DONE)
+
+    def _may_end_json(self, data: bytes) -> bool:
+        self._json_end = self._json_end or JsonEnd()
+        return self._json_end.may_be_in(data)
 
     def _begin_body(self, is_verbatim: bool) -> None:
         self.first_byte_at = monotonic()

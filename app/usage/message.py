@@ -24,11 +24,16 @@ class MessageFilter:
         self._judge = judge
         self._may_mark = may_mark
         self._copy = BodyCopy(has_room)
+        self._has_begun = False
 
     def can_skip(self, chunk: bytes) -> bool:
         return False
 
     def feed(self, chunk: bytes) -> Step:
+        if self._may_mark and not self._has_begun and not chunk.lstrip(b" \t\r\n"):
+            # Upstreams send white space to keep the client from timing out. It can precede a marked body too.
+            return Step(chunk, is_verbatim=False)
+        self._has_begun = True
         given_up = self._copy.add(chunk)
         return Step(given_up if self._may_mark else chunk)
 

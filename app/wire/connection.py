@@ -13,6 +13,7 @@ import httptools
 import httpx
 from typing_extensions import override
 
+from .messages import InterimHandler
 from .spare_socket import SpareSocket
 
 RESPONSE_HEAD_LIMIT = 1024 * 1024
@@ -42,6 +43,7 @@ class UpstreamConnection(asyncio.Protocol):
         self.is_reusable = True
         # While the reader waits, this is offered each chunk first. It returns whether it has sent it on.
         self.shortcut: Callable[[bytes], bool] | None = None
+        self.on_interim: InterimHandler | None = None
         self._loop = asyncio.get_running_loop()
         self._pieces: list[bytes] = []
         self.on_body = self._pieces.append  # the parser's callback, with no Python frame
@@ -189,7 +191,9 @@ class UpstreamConnection(asyncio.Protocol):
 
     def on_headers_complete(self) -> None:
         status = self._parser.get_status_code()
-        if 100 <= status < 200:  # 100 Continue and 103 Early Hints are skipped; 101 stops the parser
+        if 100 <= status < 200:
+            if self.on_interim and status != 101:  # a 101 stops the parser
+                self.on_interim(status, self.headers)
             return
         self.status, self.is_reusable = status, self._parser.should_keep_alive()
         self.state = ConnectionState.IN_BODY if self._expects_body else ConnectionState.ANSWERED

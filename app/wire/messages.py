@@ -1,5 +1,6 @@
 """The parts of an HTTP message. Headers go into httpx's messages and out without its check of each one."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import TypeAlias
 
@@ -7,6 +8,9 @@ import httpx
 from typing_extensions import override
 
 Headers: TypeAlias = list[tuple[bytes, bytes]]  # the names are in lower case
+# Gets the status and the headers of each interim response, such as 102 Processing.
+InterimHandler: TypeAlias = Callable[[int, Headers], None]
+ON_INTERIM = "on_interim"  # its key in a request's extensions
 
 
 class _Pairs(httpx.Headers):

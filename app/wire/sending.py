@@ -9,7 +9,7 @@ from collections.abc import Callable
 from starlette.types import Message
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, RequestResponseCycle
 
-from .messages import frame_chunk
+from .messages import Headers, frame_chunk
 
 SENDER = "usage_gateway.sender"  # its key in a request's scope
 HEAD_START = b"HTTP/1.1 "  # of every response
@@ -48,6 +48,14 @@ class Sender:
             cycle.response_complete = True
             cycle.message_event.set()
             cycle.on_response()
+
+    def send_interim(self, status: int, headers: Headers) -> None:
+        """Writes a 1xx response, which an HTTP/1.0 client must not get: RFC 9110, section 15.2."""
+        cycle = self._cycle
+        if cycle.scope["http_version"] != "1.0" and not cycle.transport.is_closing():
+            lines = b"\r\n".join([*map(b": ".join, headers), b"\r\n"])
+            cycle.transport.write(STATUS_LINE[status][self._sent_ahead :] + lines)
+            self._sent_ahead = 0
 
     def send_ahead(self) -> None:
         """Writes one more byte of the status line, as long as it is the same for any status."""

@@ -16,7 +16,7 @@ from typing_extensions import override
 from ..config.network import find_proxy, load_trusted_certificates
 from .connection import UpstreamConnection
 from .dialing import dial, format_proxy_login
-from .messages import build_response, frame_chunk, get_headers
+from .messages import ON_INTERIM, build_response, frame_chunk, get_headers
 from .spare_socket import TlsSession
 
 IDLE_SECONDS = 4  # uvicorn-based upstreams close at 5, and a POST that meets the close can't be retried
@@ -51,12 +51,15 @@ class UpstreamTransport(httpx.AsyncBaseTransport):
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         connection, retires_at, _ = self._take_idle() or await self._open()
         body = ResponseBody(self, connection, retires_at, request.extensions.get("timeout", {}).get("read"))
+        connection.on_interim = request.extensions.get(ON_INTERIM)
         try:
             body.send(self._format_head(request), request)
             await body.wait(connection.read_head())
         except BaseException:
             await body.aclose()
             raise
+        finally:
+            connection.on_interim = None
         return build_response(connection.status, connection.headers, body)
 
     @override

@@ -118,11 +118,6 @@ def test_dot_segments_are_refused(gateway, upstream, path):
     assert (exchange(gateway, build_request(path)).status, upstream.requests) == (400, [])
 
 
-def test_interim_responses_are_skipped(gateway, upstream):
-    upstream.answer(b"HTTP/1.1 103 Early Hints\r\nlink: </a>\r\n\r\n" + response(b"{}"))
-    assert exchange(gateway, build_request()).body == b"{}"
-
-
 @endpoints
 def test_an_answer_that_comes_before_the_body_was_read(gateway, upstream, path):
     is_over = threading.Event()
