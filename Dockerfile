@@ -20,11 +20,11 @@ COPY --from=build /opt/venv /opt/venv
 RUN install -d -o 10001 -g 10001 -m 700 /var/lib/usage-gateway
 VOLUME /var/lib/usage-gateway
 # A published port can't reach the container's own loopback.
-# SQLite sorts a large report in temporary files, and under --read-only only the volume can hold them.
+# Reports keep their line items in temporary files, and under --read-only only the volume can hold them.
 ENV PATH=/opt/venv/bin:/usr/local/bin:/usr/bin:/bin \
     UGW_HOST=0.0.0.0 \
     XDG_STATE_HOME=/var/lib \
-    SQLITE_TMPDIR=/var/lib/usage-gateway
+    TMPDIR=/var/lib/usage-gateway
 # A number, so that Kubernetes can verify runAsNonRoot.
 USER 10001:10001
 EXPOSE 8080

@@ -6,9 +6,8 @@ from .printing import loading_prices, print_answer, show_progress
 
 def run(settings: CacheSettings) -> int:
     with loading_prices():
-        from ..reports.cache.sheet import build_sheet
+        from ..reports.cache.sheet import open_sheet
 
-    with show_progress() as show:
-        sheet = build_sheet(settings, show)
-    print_answer(settings.format, sheet.write, sheet.basis.notices)
+    with show_progress() as progress, open_sheet(settings, progress) as sheet:
+        print_answer(settings.format, sheet.write, sheet.basis.notices)
     return 0

@@ -17,9 +17,9 @@ from ..demo.vendor_report import TrueCall, simulate_reports
 from ..ledger.opening import open_database
 from ..ledger.records import store_records
 from ..records.record import Record
-from ..reports.build import build_report
-from ..reports.cache.sheet import build_sheet
-from ..reports.formats.table import write_table
+from ..reports.bill import open_report
+from ..reports.cache.sheet import open_sheet
+from ..reports.formats.bill import BillSheet
 from ..reports.formats.text import format_money
 from ..reports.reconcile.build import reconcile
 from ..usage.charges import Charge, list_calls
@@ -44,13 +44,15 @@ def show_money(records: Collection[Record], model: str) -> None:
         )
 
         say(f"4. `report` prices those requests, dated two days back. Both models cost what {model} does.\n")
-        write_table(build_report(settings), table := io.StringIO())
+        with open_report(settings) as report:
+            BillSheet(report).write_text(table := io.StringIO())
         say(indent(table.getvalue(), "   "))
 
         say(
             "5. The last two were a conversation with a clock in its system prompt. `cache` finds the miss:\n"
         )
-        say(f"   {build_sheet(CacheSettings.model_construct(**dict(settings))).notes[0]}\n")
+        with open_sheet(CacheSettings.model_construct(**dict(settings))) as sheet:
+            say(f"   {sheet.notes[0]}\n")
 
         own = [one for one in records if one.model == model]
         calls = [TrueCall(one.started_at.date(), call) for one in own for call in list_calls(one.charges)]

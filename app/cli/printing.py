@@ -21,6 +21,7 @@ def loading_prices() -> Iterator[None]:
 
 @contextmanager
 def show_progress() -> Iterator[Callable[[float], None] | None]:
+    """Gives a function that moves a progress bar in a terminal. The bar goes when it is told 1."""
     if not sys.stderr.isatty():
         yield None
         return
@@ -29,7 +30,7 @@ def show_progress() -> Iterator[Callable[[float], None] | None]:
 
     with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as progress:
         task = progress.add_task("Reading the ledger", total=1)
-        yield lambda share: progress.update(task, completed=share)
+        yield lambda share: progress.stop() if share == 1 else progress.update(task, completed=share)
 
 
 def print_answer(format: str, write: Callable[[str, TextIO], None], notices: Iterable[str]) -> None:

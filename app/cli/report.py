@@ -6,20 +6,21 @@ from .printing import loading_prices, print_answer, show_progress
 
 def run(settings: ReportSettings) -> int:
     with loading_prices():
-        from ..reports.build import build_report
+        from ..reports.bill import open_report
+        from ..reports.formats.bill import BillSheet
+        from ..reports.formats.bill_text import describe_unpriced
         from ..reports.formats.budgets import describe_overruns
-        from ..reports.formats.csv_json import write_csv, write_json
-        from ..reports.formats.page import write_page
-        from ..reports.formats.table import describe_unpriced, write_table
+        from ..reports.line_items.export import export_line_items
 
-    with show_progress() as show:
-        report = build_report(settings, show)
-    writers = {"table": write_table, "csv": write_csv, "json": write_json, "html": write_page}
-    overruns = [*describe_overruns(report.budgets)]
-    # The table has its scope and the unpriced models. The other formats go to a file, which nobody may read.
-    if settings.format == "table":
-        notices = [notice for notice in report.basis.notices if notice not in report.scope]
-    else:
-        notices = [*report.basis.notices, *describe_unpriced(report)]
-    print_answer(settings.format, lambda format, out: writers[format](report, out), [*notices, *overruns])
+    with show_progress() as progress, open_report(settings, progress) as report:
+        if settings.line_items:
+            export_line_items(report.items, settings.line_items)
+        overruns = [*describe_overruns(report.budgets)]
+        notices = report.basis.notices
+        # The table has its scope and the unpriced models. The other formats go to a file, perhaps unread.
+        if settings.format != "table":
+            notices = [*notices, *describe_unpriced(report)]
+        elif report.total.requests:
+            notices = [notice for notice in notices if notice not in report.scope]
+        print_answer(settings.format, BillSheet(report).write, [*notices, *overruns])
     return 1 if overruns else 0

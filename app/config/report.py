@@ -1,10 +1,12 @@
 """The settings of `report`, and those that `cache` and `reconcile` share with it."""
 
+import os
 import re
 from contextlib import suppress
 from datetime import UTC, date, tzinfo
 from difflib import get_close_matches
-from typing import Annotated, Any, Literal, Self
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeAlias
 from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -32,6 +34,9 @@ TAG = "tag:"
 REQUEST_DETAILS = ("started_at", "tenant", "requested_model", "request_id")  # enough to find a request
 _CHOICES = f"{', '.join(GROUPINGS)}, {TAG}NAME"
 _YEARS = range(1971, 9999)
+LINE_ITEM_SUFFIXES = (".csv", ".parquet")
+
+RowKey: TypeAlias = tuple[str, ...]  # a value for each name of --by, and '' for none
 
 
 def _parse_day(text: object, form: str = "a day as YYYY-MM-DD, such as 2027-01-31") -> date:
@@ -66,6 +71,7 @@ def _split_groupings(value: Any) -> list[str]:
 
 def _parse_condition(text: str) -> tuple[str, str]:
     """The value is spelled as a row's key spells it."""
+    text = text.encode(errors="replace").decode()  # as a record stores what is not UTF-8
     name, equals, value = (part.strip() for part in text.partition("="))
     if not equals:
         raise ValueError("expected KEY=VALUE, such as tenant=search")
@@ -96,6 +102,14 @@ def _check_zone(name: str) -> str:
         return zones[name.lower()]
     example = next(iter(get_close_matches(name.lower()[:80], zones, n=1, cutoff=0.8)), "europe/berlin")
     raise ValueError(f"expected the name of a time zone, such as {zones.get(example, 'UTC')}")
+
+
+def _check_line_items_file(path: Path) -> Path:
+    if path.suffix.lower() not in LINE_ITEM_SUFFIXES:
+        raise ValueError("expected a file whose name ends in .csv or .parquet")
+    if not path.absolute().parent.is_dir():
+        raise ValueError("its folder does not exist; make it first")
+    return path
 
 
 Day = Annotated[date, BeforeValidator(lambda text: _parse_day(text))]
@@ -142,10 +156,24 @@ class GroupedSettings(InquirySettings):
     where: Annotated[list[tuple[str, str]], NoDecode, BeforeValidator(_parse_conditions)] = Field(
         [], title="KEY=VALUE", description="only what has this value for a name of --by; repeat for more"
     )
-    top: int | None = Field(None, ge=1, title="N", description="only the N dearest rows; the total has all")
+    top: int | None = Field(
+        None, ge=1, lt=2**62, title="N", description="only the N dearest rows; the total has all"
+    )
     tenants: UserPath | None = Field(
         None, title="FILE", description="a CSV file of key_hash and tenant, or LiteLLM's list of keys"
     )
+    processes: int = Field(
+        min(os.cpu_count() or 1, 2),
+        ge=1,
+        le=64,
+        title="N",
+        description="how many processes price a long period; each takes up to 250 MB",
+    )
+
+    @property
+    def wanted(self) -> dict[str, list[str]]:
+        """The values that --where allows for each of its names."""
+        return {name: [value for other, value in self.where if other == name] for name, _ in self.where}
 
     @property
     def groupings(self) -> tuple[str, ...]:
@@ -163,6 +191,9 @@ class ReportSettings(GroupedSettings):
 
     budgets: UserPath | None = Field(
         None, title="FILE", description="a CSV file of tenant and budget, in dollars for the period"
+    )
+    line_items: Annotated[UserPath, AfterValidator(_check_line_items_file)] | None = Field(
+        None, title="FILE", description="also write every priced call to a .csv or .parquet file"
     )
 
     @model_validator(mode="after")

@@ -11,17 +11,25 @@ from typing import Any, TypeVar
 from .errors import SetupError
 from .printable import make_printable
 
+FILE_LIMIT_MB = 100
+
 Parsed = TypeVar("Parsed")
 _find_text = re.compile(r"\S").search
 
 
-def read_user_file(flag: str, path: Path, parse: Callable[[str], Parsed]) -> Parsed:
-    """A ValueError from `parse` becomes a message that names the flag and the file."""
+def read_user_file(
+    flag: str, path: Path, parse: Callable[[str], Parsed], limit_mb: int = FILE_LIMIT_MB
+) -> Parsed:
+    """Reads a text file and parses it. Any failure becomes a message that names the flag and the file."""
     from bs4 import UnicodeDammit  # a gateway with no such file saves its memory
 
     try:
+        with path.open("rb") as file:
+            data = file.read(limit_mb * 10**6 + 1)
+        if len(data) > limit_mb * 10**6:
+            raise ValueError(f"it is over the limit of {limit_mb} MB; is it the right file?")
         # A byte order mark comes first. Windows-1252 is what Excel saves a plain CSV in.
-        text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup
+        text = UnicodeDammit(data, user_encodings=["utf-8", "cp1252"]).unicode_markup if data else ""
         # Text that was copied from a web page has no-break spaces.
         return parse(io.StringIO(text, newline=None).read().replace("\xa0", " "))
     except OSError as error:

@@ -4,7 +4,10 @@ import csv
 import io
 import re
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import TypeAlias
+
+HEADER_WITHIN_ROWS = 1000  # so that a large wrong file is refused quickly
 
 Rows: TypeAlias = Iterator[tuple[int, list[str]]]  # each row's line, and its cells
 
@@ -13,7 +16,7 @@ def find_table(text: str, names: Sequence[str]) -> tuple[list[str], Rows] | None
     """The first header that has these names, and the rows below it. Joined files repeat their header."""
     for delimiter in ",;\t|":
         rows = _list_rows(text, delimiter)
-        for _, cells in rows:
+        for _, cells in islice(rows, HEADER_WITHIN_ROWS):
             if set(names) <= set(header := [*map(_clean_heading, cells)]):
                 return header, (row for row in rows if not set(names) <= set(map(_clean_heading, row[1])))
     return None

@@ -6,10 +6,10 @@ from decimal import Decimal
 from msgspec import structs
 
 from ..records.record import Record
-from ..usage.asked import Asked
+from ..usage.asked import STANDARD_TERMS, Asked
 from ..usage.charges import Charge
 from ..usage.dialects import list_numbers
-from .doubts import Doubt
+from .doubts import Doubt, choose_doubt
 from .price_list import Listing
 from .rates import USUAL_CACHE_MINIMUM, ZERO, Rates
 
@@ -41,11 +41,13 @@ def adjust_rates(rates: Rates, asked: Asked, record: Record, listing: Listing | 
     """For what no answer repeats: a completion window, another payer, and tools that leave no trace."""
     if asked.bill_to in _OTHER_PAYERS:
         rates = rates.scale_all(Decimal(0))
-    elif asked.completion_window:
+    elif asked.completion_window and asked.completion_window not in STANDARD_TERMS:
         rates = rates.scale_tokens(_WINDOW_FACTORS.get(asked.completion_window, Decimal(1)))
-    elif not asked.bill_to and all(_is_accounted_for(tool, record, listing) for tool in asked.tools):
+    elif asked.bill_to in STANDARD_TERMS and all(
+        _is_accounted_for(tool, record, listing) for tool in asked.tools
+    ):
         return rates
-    return structs.replace(rates, doubt=rates.doubt or Doubt.AS_ASKED)
+    return structs.replace(rates, doubt=choose_doubt(rates.doubt, Doubt.AS_ASKED))
 
 
 def may_hide_writes(call: Charge, rates: Rates, record: Record, listing: Listing | None) -> bool:

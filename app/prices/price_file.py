@@ -1,22 +1,19 @@
-"""The --prices file: TOML in which the operator says what a model, a deployment or a seller costs."""
+"""Reads the --prices file: TOML in which the operator says what a model, a deployment or a seller costs."""
 
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from datetime import UTC, date, datetime, time
 from decimal import Decimal, InvalidOperation
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
-from genai_prices.types import ClauseEquals, ModelInfo, ModelPrice
-
-from ..config.printable import is_hidden
 from ..config.urls import clean_root_url
 from ..config.user_files import read_user_file
-from .names import find_common_name
+from ..records.clock import EPOCH
+from .own_prices import Entry, Heading, OwnPrices, format_heading
 from .price_list import BUNDLED, Listing, PriceList
-from .rates import UNITS
 from .sellers import split_prefix
 
 # The file's name for each rate.
@@ -41,136 +38,114 @@ _HOW_TO_BEGIN = (
 _LOWEST_RATE, _HIGHEST_RATE = Decimal("0.001"), 1_000_000
 _HIGHEST_MULTIPLIER = 10  # more is probably a percentage
 
-Table = dict[str, Any]
-
-
-@dataclass
-class Entry:
-    section: str
-    name: str
-    like: Listing | None = None
-    rates: dict[str, Decimal] = field(default_factory=dict)  # as in `Rates`
-    multiplier: Decimal | None = None
-    seller: str | None = None
-    named: Listing | None = None  # the listing that a model's entry is named after
-    was_used: bool = False
-
-    def __str__(self) -> str:
-        return format_heading(self.section, self.name[:80])
-
-    def as_listing(self) -> Listing:
-        """For a model that the list lacks. With no rate for a cache, its whole prompt has one rate."""
-        cache = ("write", "write_1h", "read")
-        rates = (
-            self.rates
-            if self.rates.keys() & cache
-            else dict.fromkeys(cache, self.rates["input"]) | self.rates
-        )
-        prices = {
-            UNITS[unit][1] or "": rate.scaleb(3 if unit == "search" else 6) for unit, rate in rates.items()
-        }
-        return Listing("--prices", ModelInfo(self.name, ClauseEquals(self.name), prices=ModelPrice(**prices)))
-
-
-class OwnPrices:
-    def __init__(self, entries: Mapping[tuple[str, str], Entry] | None = None) -> None:
-        self.entries = entries or {}
-
-    def find_sellers(self, deployment: str | None, upstream: str) -> tuple[str | None, str | None]:
-        first, second = self._use("deployments", deployment), self._use("upstreams", upstream)
-        return first.seller if first else None, second.seller if second else None
-
-    def find_entry(
-        self, deployment: str | None, model: str, alias: str | None, listing: Listing | None
-    ) -> Entry | None:
-        """The entry that sets this call's price. `listing` is the one that it has without."""
-        if (entry := self._use("deployments", deployment)) and (entry.like or entry.multiplier is not None):
-            return entry
-        if entry := self._use("models", model):
-            return entry
-        for name in (find_common_name(model), alias):
-            entry = self.entries.get(("models", name or ""))
-            # After a fallback, or in a balanced group, the caller's name may stand for another model.
-            meant = entry and (entry.like or entry.named)
-            is_same_model = meant and listing and meant.name == listing.name
-            if entry and (is_same_model if listing else name == alias):
-                return self._use("models", name)
-        return None
-
-    def find_multiplier(self, entry: Entry | None, seller: str) -> Decimal:
-        """The most particular one. An entry's own rates already are what the operator pays."""
-        if not entry or (entry.multiplier is None and not entry.rates):
-            entry = self._use("sellers", seller)
-        return entry.multiplier if entry and entry.multiplier is not None else Decimal(1)
-
-    def _use(self, section: str, name: str | None) -> Entry | None:
-        if entry := self.entries.get((section, name or "")):
-            entry.was_used = True
-        return entry
+Table: TypeAlias = dict[str, Any]
+Schedule: TypeAlias = dict[datetime, Table]  # one heading's tables, by when each takes over
 
 
 def read_prices(path: Path, price_list: PriceList = BUNDLED) -> OwnPrices:
-    return read_user_file("--prices", path, partial(_parse, price_list=price_list))
-
-
-def format_heading(section: str, name: str) -> str:
-    return f"[{section}.{quote_toml(name)}]"
-
-
-def quote_toml(text: str) -> str:
-    escaped = text.replace("\\", "\\\\").replace('"', '\\"')
-    return '"' + "".join(f"\\U{ord(one):08x}" if is_hidden(one) else one for one in escaped) + '"'
+    return read_user_file("--prices", path, partial(_parse, price_list=price_list), limit_mb=10)
 
 
 def _parse(text: str, price_list: PriceList) -> OwnPrices:
+    schedules = _read_schedules(text)
+    models = {name: schedule for (section, name), schedule in schedules.items() if section == "models"}
+    model_changes = {since for schedule in models.values() for since in schedule}
+    entries: dict[Heading, list[Entry]] = {}
+    for (section, name), schedule in schedules.items():
+        changes = set(schedule)
+        # An entry that is `like` another one also changes when that one does.
+        if any(table.get("like", "").strip() in models for table in schedule.values()):
+            changes |= model_changes
+        own = [Entry(section, name, since) for since in sorted(changes)]
+        try:
+            for entry in own:
+                _fill(entry, _find_table(schedule, entry.since), models, price_list)
+        except ValueError as error:
+            raise ValueError(f"{format_heading(section, name[:80])}: {error}") from None
+        entries[own[0].heading] = own
+    return OwnPrices(entries)
+
+
+def _read_schedules(text: str) -> dict[Heading, Schedule]:
     try:
         document = tomllib.loads(text, parse_float=Decimal)
     except tomllib.TOMLDecodeError as error:
-        raise ValueError(f"it is not valid TOML: {error}") from None
-    entries, models = {}, document.get("models")
-    models = dict(_list_tables(models)) if isinstance(models, dict) else {}
+        hint = ""
+        if "twice" in str(error) or "overwrite" in str(error):
+            hint = "; for a price that changes, write each heading in double brackets, and give it a `since`"
+        raise ValueError(f"it is not valid TOML: {error}{hint}") from None
+    schedules: dict[Heading, Schedule] = {}
     for section, tables in document.items():
         if section not in _KEYS or not isinstance(tables, dict):
             raise ValueError(f"{section!r:.80} is not expected here; {_HOW_TO_BEGIN}")
         for name, table in _list_tables(tables):
-            entry = Entry(section, name)
+            schedule = schedules.setdefault((section, name), {})
             try:
+                since = _read_since(table.pop("since")) if "since" in table else EPOCH
+                if since in schedule:
+                    raise ValueError("two of its entries begin at the same time; give each its own `since`")
                 _check_keys(section, table)
-                _fill(entry, table, models, price_list)
             except ValueError as error:
-                raise ValueError(f"{entry}: {error}") from None
-            entries[section, entry.name] = entry
-    if not entries:
+                raise ValueError(f"{format_heading(section, name[:80])}: {error}") from None
+            schedule[since] = table
+    if not schedules:
         raise ValueError(f"it has no entry; {_HOW_TO_BEGIN}")
-    return OwnPrices(entries)
+    return schedules
 
 
 def _list_tables(tables: Table, prefix: str = "") -> Iterator[tuple[str, Table]]:
-    """TOML reads an unquoted [models.gpt-4.1] as a table within a table, so such names are joined again."""
-    for name, table in tables.items():
-        if not isinstance(table, dict):
+    """Yields each entry with its name. TOML reads [models.gpt-4.1] as nested tables, so those are joined."""
+    for name, value in tables.items():
+        if not _is_entry(value):
             raise ValueError(f"{name!r:.80} is not a table; {_HOW_TO_BEGIN}")
-        inner = {key: value for key, value in table.items() if isinstance(value, dict)}
-        if not inner or len(inner) < len(table):
-            yield prefix + name.strip(), {key: value for key, value in table.items() if key not in inner}
-        yield from _list_tables(inner, f"{prefix}{name}.")
+        for table in value if isinstance(value, list) else [value]:
+            inner = {key: one for key, one in table.items() if _is_entry(one)}
+            if not inner or len(inner) < len(table):
+                yield prefix + name.strip(), {key: one for key, one in table.items() if key not in inner}
+            yield from _list_tables(inner, f"{prefix}{name}.")
+
+
+def _is_entry(value: object) -> bool:
+    """True for a table, and for a list of tables."""
+    if isinstance(value, list):
+        return bool(value) and all(isinstance(one, dict) for one in value)
+    return isinstance(value, dict)
+
+
+def _find_table(schedule: Schedule, moment: datetime) -> Table:
+    """Returns the table that is in force at `moment`, or an empty one."""
+    begun = [since for since in schedule if since <= moment]
+    return schedule[max(begun)] if begun else {}
+
+
+def _read_since(value: object) -> datetime:
+    with suppress(ValueError, OverflowError):
+        if isinstance(value, str):  # people put quotes around it
+            value = datetime.fromisoformat(value) if ":" in value else date.fromisoformat(value)
+        if isinstance(value, datetime):
+            if value.tzinfo:
+                return max(value.astimezone(UTC), EPOCH)
+        elif isinstance(value, date):
+            return max(datetime.combine(value, time(), UTC), EPOCH)
+    raise ValueError(
+        "since must be a day in UTC, such as 2026-12-16, or a time with its offset,"
+        " such as 2026-12-16T09:00:00+01:00"
+    )
 
 
 def _check_keys(section: str, table: Table) -> None:
     if unknown := [key for key in table if key not in _KEYS[section]]:
-        raise ValueError(f"{unknown[0]!r:.80} is not one of {', '.join(_KEYS[section])}")
+        raise ValueError(f"{unknown[0]!r:.80} is not one of {', '.join(_KEYS[section])}, since")
     has_rates = not table.keys().isdisjoint(_RATE_KEYS)
-    if section == "models" and (not table or (has_rates and "input" not in table)):
+    if has_rates and "input" not in table:
         raise ValueError("give either `like`, or the rates `input` and `output`, or a `multiplier`")
-    if not table:
-        raise ValueError(f"give {' or '.join(f'`{key}`' for key in _KEYS[section])}")
     if has_rates and ("like" in table or "multiplier" in table):
         raise ValueError("give either rates, or `like` and `multiplier`, not both")
     if not all(isinstance(table.get(key, ""), str) for key in ("like", "seller")):
         raise ValueError("`like` and `seller` must be names, in quotes")
 
 
-def _fill(entry: Entry, table: Table, models: dict[str, Table], price_list: PriceList) -> None:
+def _fill(entry: Entry, table: Table, models: dict[str, Schedule], price_list: PriceList) -> None:
     if entry.section == "upstreams":
         entry.name = clean_root_url(entry.name)
     elif entry.section == "sellers":
@@ -178,13 +153,15 @@ def _fill(entry: Entry, table: Table, models: dict[str, Table], price_list: Pric
     elif entry.section == "models":
         entry.named = _find_chosen(entry.name, price_list)
     entry.seller = _read_seller(table["seller"], price_list) if "seller" in table else None
-    multiplier, followed = table.get("multiplier"), {entry.name} if entry.section == "models" else set()
+    multiplier = table.get("multiplier")
+    followed = {entry.name} if entry.section == "models" else set()
     # `like` may name another entry, which then stands for this one.
     while (like := table.get("like", "").strip()) in models and like not in followed:
-        _check_keys("models", table := models[like])
+        table = _find_table(models[like], entry.since)
         followed.add(like)
-        multiplier = table.get("multiplier") if multiplier is None else multiplier
-        if table.keys() == {"multiplier"}:
+        if multiplier is None:
+            multiplier = table.get("multiplier")
+        if table.keys() <= {"multiplier"}:
             break
     if "input" in table:
         entry.rates = {_RATE_KEYS[key]: _read_rate(key, value) for key, value in table.items()}

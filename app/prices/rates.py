@@ -2,13 +2,14 @@
 
 from datetime import UTC, datetime
 from decimal import Decimal
+from typing import NamedTuple
 
 from genai_prices.types import ModelPrice, TieredPrices
 from msgspec import Struct, structs
 
 from ..usage.asked import STANDARD_TERMS
 from ..usage.charges import Charge
-from .doubts import Doubt
+from .doubts import Doubt, choose_doubt
 from .price_list import Listing
 
 ZERO = Decimal(0)
@@ -33,7 +34,7 @@ UNITS = {
 }
 
 
-class CallCost(Struct, gc=False):
+class CallCost(NamedTuple):
     amount: Decimal
     for_output: Decimal  # a part of the amount
     cache_savings: Decimal  # against sending every cached token as fresh input
@@ -68,7 +69,7 @@ class Rates(Struct, frozen=True, gc=False):
         doubt = self.doubt
         for count, reason in self.gaps:
             if getattr(call, count):
-                doubt = doubt or reason
+                doubt = choose_doubt(doubt, reason)
         return CallCost(amount, for_output, (written + read) * self.input - for_cache, doubt)
 
     def scale_tokens(self, factor: Decimal) -> "Rates":
@@ -90,7 +91,9 @@ def find_rates(listing: Listing, call: Charge, moment: datetime, prompt_tokens: 
     doubt = Doubt.LEFT_OUT if any(getattr(prices, unit, None) for unit in _UNCOUNTED_UNITS) else None
     if listing.provider == "deepseek" and moment.weekday() >= 5 and moment >= DEEPSEEK_WEEKENDS_SINCE:
         off_peak = listing.model.get_prices(moment.replace(hour=0), context)
-        prices, doubt = off_peak, doubt if off_peak == prices else Doubt.LIST_WRONG
+        if off_peak != prices:
+            prices = off_peak
+            doubt = choose_doubt(doubt, Doubt.LIST_WRONG)
     gaps: list[tuple[str, Doubt]] = []
 
     def choose(unit: str, nearest: Decimal, gap: Doubt | None, digits: int = -6) -> Decimal:
@@ -116,7 +119,7 @@ def find_rates(listing: Listing, call: Charge, moment: datetime, prompt_tokens: 
         gaps.append(("web_search_requests", Doubt.LIST_WRONG))
     is_us = call.inference_geo == "us" and listing.provider == "anthropic"
     if not _lists_context(listing, context, moment) or not (is_us or call.inference_geo in STANDARD_TERMS):
-        doubt = Doubt.CONTEXT
+        doubt = choose_doubt(doubt, Doubt.CONTEXT)
     write_1h, read = choose("write_1h", write, Doubt.CACHE), choose("read", fresh, Doubt.CACHE)
     output = choose("output", ZERO, Doubt.LEFT_OUT)
     rates = Rates(fresh, write, write_1h, write_12h, read, output, search, doubt, tuple(gaps))

@@ -53,6 +53,8 @@ _BY_LITELLM_PREFIX: dict[str, str | Seller] = {
     "voyage": "voyageai",
     "xai": "x-ai",
 }
+# LiteLLM's prefixes for local servers, where people give an open model a closed one's name.
+LOCAL_PREFIXES = ("hosted_vllm/", "llamafile/", "lm_studio/", "ollama/", "ollama_chat/", "vllm/")
 # These also begin the names of open models on Hugging Face, under which local servers offer them.
 _OPEN_MODEL_PREFIXES = ("google/", "moonshotai/", "openai/gpt-oss")
 

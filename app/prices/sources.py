@@ -1,12 +1,14 @@
 """From what a record says of a call to who sold it, and which listing is theirs."""
 
+from datetime import datetime
 from typing import NamedTuple
 
+from ..records.clock import EPOCH
 from .doubts import Doubt
 from .names import find_common_name
-from .price_file import OwnPrices
+from .own_prices import Entry, OwnPrices
 from .price_list import Listing, PriceList
-from .sellers import RESELLERS, Seller, find_seller_at, get_seller, split_prefix
+from .sellers import LOCAL_PREFIXES, RESELLERS, Seller, find_seller_at, get_seller, split_prefix
 
 
 class Source(NamedTuple):
@@ -18,6 +20,7 @@ class Source(NamedTuple):
     deployment: str | None = None
     api_host: str | None = None  # where a layer sent it
     has_real_name: bool = False  # a layer's answer may also give an alias that only looks like a model's name
+    prices_since: datetime = EPOCH  # when the entries of --prices had last changed
 
 
 class Offer(NamedTuple):
@@ -31,16 +34,21 @@ def find_offer(source: Source, own: OwnPrices, price_list: PriceList) -> Offer:
     unconfirmed = Doubt.PRICE_VARIES if is_evident else Doubt.SELLER_UNKNOWN
     if seller and (listing := price_list.search(seller.id, name)):
         return Offer(seller, listing, None if is_evident and seller.has_one_price else unconfirmed)
-    if not seller:  # a prefix that names no seller is a local server's
-        return Offer(None, None if "/" in name else price_list.search_maker(name), unconfirmed)
-    resells = seller.id in RESELLERS
-    return Offer(seller, price_list.search_maker(find_common_name(name)) if resells else None, unconfirmed)
+    if seller and seller.id in RESELLERS:
+        return Offer(seller, price_list.search_maker(find_common_name(name)), unconfirmed)
+    if name.lower().startswith(LOCAL_PREFIXES):
+        return Offer(seller, None, unconfirmed)
+    # Only its maker runs a closed model, whatever prefix a router gives it.
+    listing = price_list.search_maker(name.rpartition("/")[2])
+    is_another_makers = seller and listing and listing.provider != seller.id
+    return Offer(seller, None if is_another_makers else listing, unconfirmed)
 
 
 def _find_seller(source: Source, own: OwnPrices, price_list: PriceList) -> tuple[Seller | None, str, bool]:
     """With the model's name at that seller, and whether the seller is evident."""
     seller, name, is_evident = find_seller_at(source.upstream, price_list), source.model, True
-    of_deployment, of_upstream = own.find_sellers(source.deployment, source.upstream)
+    of_deployment = _get_named_seller(own.get("deployments", source.deployment, source.prices_since))
+    of_upstream = _get_named_seller(own.get("upstreams", source.upstream, source.prices_since))
     if not seller and (source.deployment or not of_upstream):  # elsewhere, a slash is a part of the name
         seller, name = split_prefix(name, price_list)
         at_host = find_seller_at(f"https://{source.api_host}", price_list) if source.api_host else None
@@ -52,3 +60,7 @@ def _find_seller(source: Source, own: OwnPrices, price_list: PriceList) -> tuple
         return seller, name, is_evident
     named = get_seller(of_deployment or of_upstream or "")
     return (seller if seller and seller.id == named.id else named)._replace(has_one_price=True), name, True
+
+
+def _get_named_seller(entry: Entry | None) -> str | None:
+    return entry.seller if entry else None

@@ -9,9 +9,9 @@ from genai_prices.types import ConditionalPrice, StartDateConstraint, TieredPric
 from msgspec import structs
 
 from ..usage.charges import Charge
-from .doubts import Doubt
+from .doubts import Doubt, choose_doubt
 from .names import find_common_name, is_moving_alias
-from .price_file import Entry, OwnPrices
+from .own_prices import Entry, OwnPrices
 from .price_list import Listing, PriceList
 from .rates import UNITS, Rates, find_rates, waive_refusal
 from .sellers import STATED_COSTS, WRONGLY_LISTED
@@ -24,20 +24,30 @@ _NO_TERMS = Charge(None, 0, 0, 0, 0)
 class Tariff:
     def __init__(self, source: Source, own: OwnPrices, price_list: PriceList) -> None:
         seller, listing, self.unconfirmed = find_offer(source, own, price_list)
-        self.source, self.seller = source, seller.id if seller else ""
+        self.source = source
+        self.seller = seller.id if seller else ""
         self.is_plan = bool(seller and seller.is_plan)
         self.name = find_common_name(source.model) if listing or source.alias else source.model
-        self.entry = entry = own.find_entry(source.deployment, source.model, source.alias, listing)
-        self.listing = (
-            (entry and entry.like) or listing or (entry.named if entry and not entry.rates else None)
-        )
-        self.multiplier = own.find_multiplier(
-            entry, self.seller or (self.listing.provider if self.listing else "")
-        )
+        self.deployed_model = (source.upstream, source.deployment, source.model)  # whose figures speak for it
+
+        moment = source.prices_since
+        entry = own.get("deployments", source.deployment, moment)
+        matched = [entry, own.get("upstreams", source.upstream, moment)]
+        if not entry or not (entry.like or entry.multiplier is not None):
+            entry = own.find_model_entry(source.model, source.alias, listing, moment)
+        self.entry = entry  # the one that sets the price
+        self.listing = _choose_listing(entry, listing)
+        # The most particular multiplier holds. An entry's own rates already are what the operator pays.
+        discount = entry
+        if not entry or (entry.multiplier is None and not entry.rates):
+            discount = own.get("sellers", self.seller or (self.listing and self.listing.provider), moment)
+        self.multiplier = discount.multiplier if discount and discount.multiplier is not None else Decimal(1)
+        self.matched_headings = {one.heading for one in (*matched, entry, discount) if one}
+
         is_upstream = not source.deployment and self.unconfirmed is not Doubt.SELLER_UNKNOWN
         self.read_stated_cost = STATED_COSTS.get(self.seller) if is_upstream else None
-        self.upstreams_makers: set[str] = set()  # of all that a book has priced at this upstream
-        self._doubt, self._premium = None, Decimal(1)
+        self._doubt: Doubt | None = None
+        self._premium = Decimal(1)
         if listing and self.listing and self.listing.name == listing.name:
             self._doubt = None if entry and entry.like else _distrust_listing(source.model, listing)
             if seller and re.match(seller.premium_models, listing.model.id):
@@ -48,14 +58,10 @@ class Tariff:
 
     @property
     def priced_as(self) -> str | None:
-        """None if it has priced nothing."""
-        if not any(self._rates.values()):
-            return None
-        return (
-            f"--prices/{self.entry.name}"
-            if self.entry and self.entry.rates
-            else self.listing and self.listing.name
-        )
+        """The name of the listing or the entry that has its rates."""
+        if self.entry and self.entry.rates:
+            return f"--prices/{self.entry.name}"
+        return self.listing.name if self.listing else None
 
     def get_rates(self, call: Charge, moment: datetime) -> Rates | None:
         """Before any multiplier. None if the call is unpriced. `moment` is in UTC."""
@@ -85,7 +91,17 @@ class Tariff:
             if rates and standard and standard.input:
                 return _keep_in_proportion(self.entry, rates, standard)
             return find_rates(self.entry.as_listing(), call, moment, size)
-        return rates and structs.replace(rates.scale_tokens(self._premium), doubt=self._doubt or rates.doubt)
+        if not rates:
+            return None
+        return structs.replace(
+            rates.scale_tokens(self._premium), doubt=choose_doubt(self._doubt, rates.doubt)
+        )
+
+
+def _choose_listing(entry: Entry | None, sellers_listing: Listing | None) -> Listing | None:
+    if not entry:
+        return sellers_listing
+    return entry.like or sellers_listing or (None if entry.rates else entry.named)
 
 
 def _distrust_listing(name: str, listing: Listing) -> Doubt | None:

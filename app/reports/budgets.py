@@ -10,11 +10,7 @@ from pathlib import Path
 from ..config.printable import NO_NAME, make_printable
 from ..config.user_files import read_user_file
 from ..config.user_tables import read_columns
-from ..prices.book import Cost
-from ..prices.doubts import Doubt
 from ..prices.rates import ZERO
-from ..records.record import Record
-from ..usage.charges import Certainty
 
 IDLE_NAMED = 10
 _DECORATION = re.compile(r"us\$|usd|[$\s'\u2019]", re.IGNORECASE)
@@ -55,13 +51,12 @@ class Budgets:
     def find(self, tenant: str | None) -> Budget | None:
         return self._by_name.get(_fold(tenant))
 
-    def take(self, tenant: str | None, record: Record, costs: list[Cost]) -> None:
+    def add_spending(self, tenant: str, requests: int, cost: Decimal, is_incomplete: bool) -> None:
+        """Several spellings of a tenant share one budget."""
         if budget := self.find(tenant):
-            budget.requests += 1
-            budget.is_incomplete |= record.certainty is Certainty.UNKNOWN
-            for cost in costs:
-                budget.cost += cost.amount
-                budget.is_incomplete |= cost.doubt is Doubt.NO_PRICE
+            budget.requests += requests
+            budget.cost += cost
+            budget.is_incomplete |= is_incomplete
 
     def list_notices(self) -> Iterator[str]:
         """A misspelled tenant would never be over."""
@@ -71,7 +66,7 @@ class Budgets:
 
 
 def read_budgets(path: Path, only_tenants: Collection[str] = ()) -> Budgets:
-    budgets, wanted = read_user_file("--budgets", path, _parse), {*map(_fold, only_tenants)}
+    budgets, wanted = read_user_file("--budgets", path, _parse, limit_mb=10), {*map(_fold, only_tenants)}
     return Budgets([one for one in budgets if not wanted or _fold(one.tenant) in wanted])
 
 

@@ -1,28 +1,24 @@
-"""What every question to the ledger starts from: a period, its records and the prices."""
+"""What every question to the ledger starts from: a period, the ledger and the prices."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import date, datetime
-from typing import TypeAlias
 
 from ..config.printable import make_printable
 from ..config.report import InquirySettings
 from ..ledger.database import Database
 from ..ledger.opening import open_database
-from ..ledger.records import find_records
 from ..prices.book import PriceBook
+from ..prices.own_prices import Heading
 from ..prices.price_file import read_prices
 from ..prices.price_list import BUNDLED, fetch_price_list
-from ..records.record import Record
+from ..prices.timeline import REACH
 from ..shapes.file import load_shapes
-from ..shapes.model import Shape
+from .evidence import Evidence
 from .period import Period, choose_period, explain_emptiness
-from .scan import scan
-
-PROGRESS_RECORDS = 10_000
-
-ShowProgress: TypeAlias = Callable[[float], None]  # it is told what share of the period has been read
+from .priced import PricedRequest
+from .pricing import Pricer, ShowProgress, widen_to_utc_days
 
 
 @dataclass
@@ -38,30 +34,51 @@ class Basis:
 @dataclass
 class Inquiry:
     basis: Basis
-    book: PriceBook
+    pricer: Pricer
     database: Database
-    shapes_on_file: list[Shape]
     show_progress: ShowProgress | None
 
-    def scan(self, since: datetime | None = None) -> Iterator[Record]:
-        """The period's records as they are billed, or those from an earlier moment on. Run it once."""
-        period, count = self.basis.period, 0
-        start, first_counted, end = since or period.start, period.start, period.end
-        self.book.stated_costs = find_records(self.database, "stated_cost IS NOT NULL", start, end)
-        for record in scan(self.database, start, end, self.shapes_on_file):
-            if self.show_progress and not count % PROGRESS_RECORDS:
-                self.show_progress((record.started_at - start) / (end - start))
-            count += record.started_at >= first_counted
-            yield record
-        self.basis.notices += self._describe_prices() if count else [explain_emptiness(self.database, period)]
+    @property
+    def book(self) -> PriceBook:
+        return self.pricer.book
 
-    def _describe_prices(self) -> Iterator[str]:
-        period, entries = self.basis.period, self.book.own.entries.values()
+    def price_requests(self) -> Iterator[PricedRequest]:
+        """Yields the period's requests, day by day, and then adds the notices about their prices."""
+        period = self.basis.period
+        first, last = period.start, period.end
+        start, end = widen_to_utc_days(first, last)
+        evidence = Evidence.gather(self.database, self.book, start - REACH, end + REACH)
+        matched: set[Heading] = set()
+        is_empty = True
+        for request in self.pricer.price_days(self.database, start, end, evidence, self.show_progress):
+            if first <= request.record.started_at < last:
+                is_empty = False
+                for cost in request.costs:
+                    matched |= cost.tariff.matched_headings
+                yield request
+        self.add_notices(is_empty, matched)
+
+    def add_notices(self, is_empty: bool, matched: Iterable[Heading]) -> None:
+        """Explains an empty period, or else its prices. `matched` are the entries that its requests met."""
+        basis = self.basis
+        if is_empty:
+            basis.notices.append(explain_emptiness(self.database, basis.period))
+        else:
+            basis.notices += self._describe_prices(set(matched))
+
+    def _describe_prices(self, matched: set[Heading]) -> Iterator[str]:
+        period = self.basis.period
         if (as_of := self.basis.prices_as_of) < min(period.last_day, datetime.now(period.zone).date()):
             yield f"The price list is from about {as_of}, before the period's end; --update-prices renews it."
-        if not all(entry.was_used for entry in entries):
-            self.book.read_stated_costs()  # one of those requests may match
-        if unused := [make_printable(str(entry)) for entry in entries if not entry.was_used]:
+        empty, unused = [], []
+        for heading, entries in self.book.own.entries.items():
+            if all(entry.is_empty for entry in entries):
+                empty.append(make_printable(str(entries[0])))
+            elif heading not in matched:
+                unused.append(make_printable(str(entries[0])))
+        if empty:
+            yield f"These entries of --prices say nothing yet; uncomment a setting: {', '.join(empty)}."
+        if unused:
             yield f"No request matched these entries of --prices: {', '.join(unused)}."
 
 
@@ -73,4 +90,4 @@ def open_inquiry(settings: InquirySettings, show_progress: ShowProgress | None =
     sources = [*([make_printable(settings.prices.name)] if settings.prices else []), price_list.source]
     with open_database(settings.locate_ledger(), "read") as database:
         basis = Basis(choose_period(settings, database), sources, price_list.as_of)
-        yield Inquiry(basis, book, database, [*on_file], show_progress)
+        yield Inquiry(basis, Pricer(book, [*on_file]), database, show_progress)

@@ -1,19 +1,21 @@
 """Why a cost is not exact: a kind and a cause in the data. Its sentence and its remedy stand here."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import NamedTuple
 
+from ..prices.cost import Cost
 from ..prices.doubts import Doubt
-from ..prices.suggestions import suggest_rates, suggest_sources
+from ..prices.suggestions import Suggestions
 from ..prices.tariffs import Tariff
 from ..records.caveats import SENTENCES
-from ..usage.charges import Caveat
+from ..records.record import Record
+from ..usage.charges import Caveat, Certainty
 
 
 class _Advice(NamedTuple):
     sentence: str
     remedy: str
-    suggest: Callable[[Collection[Tariff]], set[str]] | None = None  # the lines for --prices
+    suggest: Callable[[Suggestions, Tariff], str] | None = None  # the lines for --prices
 
 
 _VENDORS_BILL = "only the seller's own bill has the rest"
@@ -28,28 +30,32 @@ _ADVICE: dict[Caveat | Doubt, _Advice] = {
     Doubt.SELLER_UNKNOWN: _Advice(
         "nothing shows who sold it, so a list price was assumed",
         "name the seller or the price in --prices. Behind LiteLLM, UGW_MEASURE_KEY can confirm the price",
-        suggest_sources,
+        Suggestions.confirm_list_price,
     ),
     Doubt.PRICE_VARIES: _Advice(
-        "its seller's prices vary by place or deal, so a list price was assumed", _SAY_PRICE, suggest_sources
+        "its seller's prices vary by place or deal, so a list price was assumed",
+        _SAY_PRICE,
+        Suggestions.confirm_list_price,
     ),
     Doubt.FIGURE_DIFFERS: _Advice(
-        "a layer's own figure differs from the list price, and was used", _SAY_PRICE, suggest_sources
+        "a layer's own figure differs from the list price, and was used",
+        _SAY_PRICE,
+        Suggestions.confirm_list_price,
     ),
     Doubt.DEPLOYMENT_DIFFERS: _Advice(
-        "the list price was used, and every figure that this deployment stated differs from it",
+        "the list price was used, but the cost that this deployment stated just before or after differs",
         _SAY_PRICE,
-        suggest_sources,
+        Suggestions.confirm_list_price,
     ),
     Doubt.FIGURE_ALONE: _Advice(
         "only a layer's own figure prices it",
         f"for a model that is billed by the token, {_SAY_PRICE}",
-        suggest_rates,
+        Suggestions.give_rates,
     ),
     Doubt.MOVING_ALIAS: _Advice(
         "the name is an alias that moves from one model to the next",
         "say which it was in --prices",
-        suggest_rates,
+        Suggestions.give_rates,
     ),
     Doubt.LIST_WRONG: _Advice("the price list is known to get this model, fee or day wrong", _VENDORS_BILL),
     Doubt.CONTEXT: _Advice(
@@ -59,7 +65,7 @@ _ADVICE: dict[Caveat | Doubt, _Advice] = {
     Doubt.CACHE: _Advice(
         "the prices have no rate for this use of the cache, so the nearest rate was used",
         "give its rates in --prices",
-        suggest_rates,
+        Suggestions.give_rates,
     ),
     Doubt.LEFT_OUT: _Advice(
         "a fee or a rate is missing from the prices, so that part was left out", _NEWER_LIST
@@ -100,6 +106,8 @@ _REMEDIES = {
     Caveat.OTHER_GATEWAY: "bill from that gateway's ledger",
     Caveat.MAYBE_REPLAYED: "turn LiteLLM's response cache off, or see its spend logs",
     Caveat.NO_CREATION: "import the ledger that has that request",
+    Caveat.AFTER_CONTRADICTION: "run `usage-gateway measure` for that model again",
+    Caveat.READS_OUTSIDE_PROMPT: "ask whoever runs that upstream to count cache reads in `prompt_tokens`",
     Caveat.NO_USAGE: "for a Chat stream, start `serve` with --request-stream-usage",
     Caveat.CUT_BEFORE_COUNTS: "`unreported_cost` has a rough estimate; " + _VENDORS_BILL,
     Caveat.STILL_OPEN: "report again when it has ended, or import the usage log",
@@ -108,6 +116,8 @@ _REMEDIES = {
     Caveat.DAMAGED_ROW: "import the usage log",
 }
 _ADVICE |= {caveat: _Advice(text, _REMEDIES.get(caveat, _VENDORS_BILL)) for caveat, text in SENTENCES.items()}
+_CAUSES = {str(cause): cause for cause in _ADVICE}
+_NEEDS_NO_REASON = (Certainty.EXACT, Certainty.FREE)
 
 
 class Reason(NamedTuple):
@@ -122,12 +132,44 @@ class Reason(NamedTuple):
     def remedy(self) -> str:
         return _ADVICE[self.cause].remedy if self.cause else _VENDORS_BILL
 
-    def suggest(self, tariffs: Collection[Tariff]) -> list[str]:
-        suggest = _ADVICE[self.cause].suggest if self.cause else None
-        return sorted(suggest(tariffs)) if suggest else []
+    @property
+    def code(self) -> str:
+        """Its name in line items, such as `estimated:seller_unknown`."""
+        return f"{self.kind}:{self.cause or ''}"
+
+    @classmethod
+    def from_code(cls, code: str) -> "Reason":
+        kind, _, cause = code.partition(":")
+        return cls(kind, _CAUSES.get(cause))
+
+    @property
+    def suggest(self) -> Callable[[Suggestions, Tariff], str] | None:
+        """What gives the lines for --prices that would end this reason, if any can."""
+        return _ADVICE[self.cause].suggest if self.cause else None
 
     def __str__(self) -> str:
         return f"{self.kind}: {self.sentence}" if self.cause else self.kind
 
 
 UNPRICED, SUBSCRIPTION = Reason("unpriced", Doubt.NO_PRICE), Reason("subscription", Doubt.SUBSCRIPTION)
+
+
+def list_reasons(record: Record, cost: Cost) -> tuple[Reason, ...]:
+    """Returns why the cost of one call is not exact. It is exact if there is no reason."""
+    if cost.doubt is Doubt.SUBSCRIPTION:
+        return (SUBSCRIPTION,)
+    reasons: tuple[Reason, ...] = ()
+    if record.certainty not in _NEEDS_NO_REASON and _rests_on_counts(record, cost):
+        reasons = (Reason(record.certainty.value, record.caveat),)
+    if cost.doubt is Doubt.NO_PRICE:
+        return (*reasons, UNPRICED)
+    if cost.doubt and not reasons:
+        return (Reason("estimated", cost.doubt),)
+    return reasons
+
+
+def _rests_on_counts(record: Record, cost: Cost) -> bool:
+    """False if a stated figure makes up for the counts that the record lacks."""
+    if cost.is_sellers_charge and record.caveat is Caveat.UNCOUNTED_PART:
+        return False
+    return bool(record.charges) or not cost.amount

@@ -65,7 +65,7 @@ class Settler:
         """Takes records in order of time. One that it can't make exact comes back as it is."""
         if not (confirmation := self._find_confirmation(record)):
             return record
-        self._look_for_contradictions(record.started_at, confirmation.moment)
+        self._look_for_contradictions(record.started_at, confirmation.moment + PROPAGATION_TIME)
         return (
             record
             if record.started_at <= confirmation.contradicted_at

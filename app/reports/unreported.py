@@ -1,71 +1,59 @@
-"""A rough estimate of what cut streams add to the bill, from the whole answers of the same model."""
+"""Estimates what cut streams add to the bill, from the same model's whole answers on the same UTC day."""
 
 from collections import defaultdict
-from collections.abc import Container
-from dataclasses import astuple, dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from decimal import Decimal
+from itertools import groupby
 
-from ..prices.book import Cost
 from ..prices.rates import ZERO
-from ..records.record import Record
 from ..usage.charges import Caveat
-from .grouping import Grouping, RowKey
+from .priced import PricedRequest
 
 BYTES_PER_TOKEN = 4  # where no answer of the model came whole
 CUT = (Caveat.CUT_SHORT, Caveat.CUT_BEFORE_COUNTS, Caveat.NO_ANSWER)
 _FINEST = Decimal("1e-6")
-_NO_ROW: RowKey = ()
 
 
 @dataclass(slots=True)
-class _Sums:
+class _WholeAnswers:
     requests: int = 0
     request_bytes: int = 0
-    for_prompts: Decimal = ZERO
+    cost: Decimal = ZERO
     for_output: Decimal = ZERO
 
-    def add(self, requests: int, request_bytes: int, for_prompts: Decimal, for_output: Decimal) -> None:
-        self.requests += requests
-        self.request_bytes += request_bytes
-        self.for_prompts += for_prompts
-        self.for_output += for_output
+
+def add_unreported_costs(requests: Iterable[PricedRequest]) -> Iterator[PricedRequest]:
+    """Passes requests on. The cut ones follow the rest of their day, since their estimates need all of it."""
+    for _, days_requests in groupby(requests, lambda request: request.record.started_at.date()):
+        # By the model that was asked for, since a cut answer may name no other.
+        whole: dict[str | None, _WholeAnswers] = defaultdict(_WholeAnswers)
+        cut = []
+        for request in days_requests:
+            record, cost = request.record, request.costs[-1]
+            if record.request_bytes and not cost.is_under_plan:
+                if record.caveat in CUT:
+                    cut.append(request)
+                    continue
+                if cost.amount and record.complete:
+                    answers = whole[record.model]
+                    answers.requests += 1
+                    answers.request_bytes += record.request_bytes
+                    answers.cost += cost.amount
+                    answers.for_output += cost.for_output
+            yield request
+        for request in cut:
+            request.unreported_cost = _estimate(request, whole.get(request.record.model)).quantize(_FINEST)
+            yield request
 
 
-class UnreportedCosts:
-    def __init__(self, grouping: Grouping) -> None:
-        self._grouping = grouping
-        # Both are by the model that was asked for, since a cut answer may name no other.
-        self._whole = defaultdict[str | None, _Sums](_Sums)
-        # What is known of the cut ones. Their bytes are those of the prompts that were not counted.
-        self._cut = defaultdict[tuple[RowKey, str | None], _Sums](_Sums)
-
-    def take(self, record: Record, cost: Cost) -> None:
-        """`cost` is that of its last call."""
-        if not record.request_bytes or cost.is_under_plan:
-            return
-        if record.caveat in CUT:
-            uncounted = 0 if record.charges else record.request_bytes
-            rates = cost.tariff.get_rates(cost.call, record.started_at)
-            for_prompt = uncounted // BYTES_PER_TOKEN * rates.input * cost.scale if rates else ZERO
-            if self._grouping.select(record, [cost]):
-                key = self._grouping.make_key(record, cost)
-                self._cut[key, record.model].add(1, uncounted, for_prompt, cost.for_output)
-        elif cost.amount and record.complete:
-            for_prompt = cost.amount - cost.for_output
-            self._whole[record.model].add(1, record.request_bytes, for_prompt, cost.for_output)
-
-    def merge_all_but(self, kept: Container[RowKey]) -> None:
-        """The estimates for the other rows then stand under a key that no row has."""
-        for key, model in list(self._cut):
-            if key != _NO_ROW and key not in kept:
-                self._cut[_NO_ROW, model].add(*astuple(self._cut.pop((key, model))))
-
-    def estimate(self) -> dict[RowKey, Decimal]:
-        estimates: dict[RowKey, Decimal] = defaultdict(Decimal)
-        for (key, model), cut in self._cut.items():
-            estimate = cut.for_prompts
-            if whole := self._whole.get(model):
-                estimate = whole.for_prompts * cut.request_bytes / whole.request_bytes
-                estimate += max(whole.for_output * cut.requests / whole.requests - cut.for_output, ZERO)
-            estimates[key] += max(estimate, ZERO).quantize(_FINEST)
-        return estimates
+def _estimate(request: PricedRequest, whole: _WholeAnswers | None) -> Decimal:
+    """Returns the cost of a prompt that was not counted, and of the rest of a usual answer."""
+    record, cost = request.record, request.costs[-1]
+    uncounted_bytes = 0 if record.charges else record.request_bytes or 0
+    if whole:
+        for_prompt = (whole.cost - whole.for_output) * uncounted_bytes / whole.request_bytes
+        for_output = whole.for_output / whole.requests - cost.for_output
+        return max(for_prompt, ZERO) + max(for_output, ZERO)
+    rates = cost.tariff.get_rates(cost.call, record.started_at)
+    return uncounted_bytes // BYTES_PER_TOKEN * rates.input * cost.scale if rates else ZERO

@@ -86,6 +86,7 @@ _is_harmless = re.compile(
     r"|cache_creation\.ephemeral_(5m|1h)_input_tokens$|server_tool_use\.(web_fetch|tool_search)_requests$"
     r"|fallback_credit|.*(cost|latency|time\b|timings|_ms$|_per_s|_version$)"
 ).match
+CACHE_EXCEEDS_PROMPT = "the cache counts exceed the prompt count"  # reports look for this reason in ledgers
 _UNKNOWN_KEPT = 8
 _CHAT_SPELLING = {
     "input_tokens": "prompt_tokens",
@@ -189,7 +190,7 @@ def _split(counts: dict[Meaning, int], figures: _Figures) -> Buckets:
         else:
             figures.distrust(f"{TOTAL} is not the sum of the prompt and output counts")
     if read + written > prompt:
-        figures.distrust("the cache counts exceed the prompt count")
+        figures.distrust(CACHE_EXCEEDS_PROMPT)
         # The two may be the same tokens, and a read is the cheaper.
         prompt = max(prompt, read)
         written = min(written, prompt - read)

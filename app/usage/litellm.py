@@ -42,16 +42,22 @@ class ReplayDetector:
         self._older: dict[int, str] = {}
 
     def is_replay(self, request_id: str, answer_id: str | None, usage: Usage | None) -> bool:
-        """Whether another request had an answer with this id and these counts.
-
-        `usage` is the upstream's own, since our reading of it changes when a shape is learnt.
-        """
-        if not answer_id or len(answer_id) < SHORTEST_RANDOM_ID:
+        """Whether another request had an answer with this id and these counts."""
+        if (key := identify_answer(answer_id, usage)) is None:
             return False
         if len(self._newer) >= REMEMBERED_ANSWERS:
             self._newer, self._older = {}, self._newer
-        key = hash((answer_id, str([*map((usage or {}).get, _MAIN_COUNTS)])))
         return self._newer.setdefault(key, self._older.get(key, request_id)) != request_id
+
+
+def identify_answer(answer_id: str | None, usage: Usage | None) -> int | None:
+    """Returns a number that a replay shares with its original, or None if the id can't tell them apart.
+
+    `usage` is the upstream's own, since our reading of it changes when a shape is learnt.
+    """
+    if not answer_id or len(answer_id) < SHORTEST_RANDOM_ID:
+        return None
+    return hash((answer_id, str([*map((usage or {}).get, _MAIN_COUNTS)])))
 
 
 def has_unsplit_iterations(usage: Mapping[str, Any]) -> bool:

@@ -179,4 +179,4 @@ def test_nothing_of_the_build_stays_in_it(image):
     for mounted in (image.files / "etc/pip.conf", image.files / "run/ca.crt"):
         assert not mounted.exists() or mounted.read_bytes() == b""
     names = {variable.partition("=")[0] for variable in image.config["Env"]}
-    assert names == {"PATH", "UGW_HOST", "XDG_STATE_HOME", "SQLITE_TMPDIR"}
+    assert names == {"PATH", "UGW_HOST", "XDG_STATE_HOME", "TMPDIR"}

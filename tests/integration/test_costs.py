@@ -221,14 +221,14 @@ async def test_only_a_caches_ttl_is_a_lifetime(member, ttl):
     assert (gateway.record.asked and gateway.record.asked.cache_ttl) == ttl
 
 
-async def test_a_stated_cost_takes_the_sellers_multiplier_and_scales_what_caching_saved(bill, tmp_path):
+async def test_a_sellers_charge_takes_no_multiplier_and_scales_what_caching_saved(bill, tmp_path):
     (tmp_path / "prices").write_text("[sellers.openrouter]\nmultiplier = 1.1")
     gateway = MockedGateway(upstream="https://openrouter.ai/api")
     said = {"prompt_tokens": 100_000, "completion_tokens": 0, "cached_tokens": 100_000, "cost": 0.015}
     gateway.router.route().respond(json={"usage": said})
     await gateway.client.post(CHAT, json={"model": "anthropic/claude-sonnet-4.6"})
     total = bill(gateway.records, prices=tmp_path / "prices")["total"]
-    assert (total["exact_cost"], total["cache_savings"]) == ("0.0165", "0.1485")
+    assert (total["exact_cost"], total["cache_savings"]) == ("0.015", "0.135")
 
 
 @pytest.mark.parametrize("is_listed", [False, True])

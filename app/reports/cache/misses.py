@@ -6,7 +6,7 @@ from enum import StrEnum, auto
 
 from msgspec import Struct
 
-from ...prices.book import Cost
+from ...prices.cost import Cost
 from ...prices.doubts import Doubt
 from ...prices.rates import USUAL_CACHE_MINIMUM, WAIVED, ZERO
 from ...records.record import Record

@@ -5,7 +5,7 @@ from datetime import timedelta
 from functools import lru_cache
 from typing import NamedTuple
 
-from ...prices.book import Cost
+from ...prices.cost import Cost
 from ...prices.names import find_common_name, find_maker
 from ...prices.rates import USUAL_CACHE_MINIMUM
 from ...records.record import Record

@@ -1,133 +1,125 @@
-"""The answer of `cache`: one loop over the scan, and its table."""
+"""The answer of `cache`, as a sheet."""
 
-from collections import defaultdict
 from collections.abc import Iterator
-from datetime import timedelta
+from contextlib import contextmanager
 from decimal import Decimal
-from operator import attrgetter
+from typing import NamedTuple
 
 from ...config.cache import CacheSettings
-from ...usage.charges import Certainty
-from ..dearest import count_rows_to_hold, keep_dearest
+from ...config.report import RowKey
 from ..formats.data import Figures
 from ..formats.grid import Line
-from ..formats.sheet import Headline, Sheet, SheetRow
+from ..formats.sheet import Headline, Repeatable, Sheet
 from ..formats.text import count_things, format_decimal, format_money, format_share
-from ..grouping import Grouping, RowKey, make_grouping
-from ..inquiry import Inquiry, ShowProgress, open_inquiry
+from ..pricing import ShowProgress
+from ..question import Question, ask
 from .advice import OMISSIONS, advise
-from .misses import Cause, MissFinder, Omission
-from .sums import NO_LOSS, CacheRow
-
-LOOK_BACK = timedelta(days=1)  # for the conversations that began before the period
-_get_lost_cost = attrgetter("lost_cost")
+from .misses import Cause, Omission
+from .sums import NOTHING, CacheRow, add_up_cache, list_cache_rows
 
 
-def build_sheet(settings: CacheSettings, show_progress: ShowProgress | None = None) -> Sheet:
-    grouping = make_grouping(settings)
-    with open_inquiry(settings, show_progress) as inquiry:
-        rows, total = _add_up(inquiry, grouping, settings)
-    inquiry.basis.notices += grouping.list_notices()
-    if settings.top:
-        inquiry.basis.notices.append("--top keeps the rows that lost most. The total has every row.")
+@contextmanager
+def open_sheet(settings: CacheSettings, show_progress: ShowProgress | None = None) -> Iterator[Sheet]:
+    with ask(settings, show_progress, finds_misses=True) as question:
+        question.basis.notices += question.describe_scope()
+        if settings.top:
+            question.basis.notices.append("--top keeps the rows that lost most. The total has every row.")
+        yield make_sheet(question)
+
+
+def make_sheet(question: Question) -> Sheet:
+    total = add_up_cache(question.items)
     return Sheet(
         "Prompt cache",
-        inquiry.basis,
-        Line(settings.groupings, ("requests", "hit rate", "cost", "lost"), "why, and what to change"),
-        [_make_row(key, row) for key, row in rows.items()],
-        _make_row((), total),
+        question.basis,
+        Line(question.by, ("requests", "hit rate", "cost", "lost"), "why, and what to change"),
+        Repeatable(lambda: map(ShownRow, list_cache_rows(question.items, question.by, question.top))),
+        ShownRow(total),
         _make_headlines(total),
         [*_list_notes(total)],
     )
 
 
-def _add_up(
-    inquiry: Inquiry, grouping: Grouping, settings: CacheSettings
-) -> tuple[dict[RowKey, CacheRow], CacheRow]:
-    """The rows that lost most come first."""
-    rows, total, finder = defaultdict[RowKey, CacheRow](CacheRow), CacheRow(), MissFinder()
-    start, most_rows = inquiry.basis.period.start, count_rows_to_hold(settings.by, settings.top)
-    for record in inquiry.scan(since=start - LOOK_BACK):
-        if record.endpoint == "other" or record.certainty is Certainty.FREE:
-            continue
-        costs = inquiry.book.price(record)
-        finding = finder.examine(record, costs)
-        if record.started_at < start or not (costs := grouping.select(record, costs)):
-            continue
-        total.add(finding, costs)
-        for key, own in grouping.split(record, costs).items():
-            rows[key].add(finding, own)
-        if len(rows) > most_rows:
-            keep_dearest(rows, settings.top or 0, _get_lost_cost)
-    keep_dearest(rows, settings.top or len(rows), _get_lost_cost)
-    if (memory := finder.conversations.shortest_memory) < LOOK_BACK:
-        inquiry.basis.notices.append(
-            "There were too many requests to remember: a miss after a pause of over"
-            f" {count_things(memory // timedelta(minutes=1), 'minute')} may be missing."
-        )
-    return rows, total
+class ShownRow(NamedTuple):
+    sums: CacheRow
+
+    @property
+    def key(self) -> RowKey:
+        return self.sums.key
+
+    @property
+    def line(self) -> Line:
+        row, counted = self.sums, self.sums.counted
+        amounts = (format_money(one) if counted.requests else "-" for one in (counted.cost, row.lost_cost))
+        return Line(row.key, (f"{counted.requests:,}", _format_hit_rate(row), *amounts), _explain(row))
+
+    @property
+    def figures(self) -> Figures:
+        row, counted = self.sums, self.sums.counted
+        causes, saving = row.list_causes(), row.long_lifetime_saving
+        prompt, read = counted.prompt_tokens, counted.cache_read_input_tokens
+        losses = ((cause, row.losses.get(cause, NOTHING)) for cause in Cause)
+        return {
+            "requests": counted.requests,
+            "prompt_tokens": prompt,
+            "cache_read_input_tokens": read,
+            "hit_rate": round(read / prompt, 6) if prompt else None,
+            "cost": format_decimal(counted.cost),
+            "lost_cost": format_decimal(row.lost_cost),
+            "causes": {
+                cause.value: {
+                    "requests": loss.requests,
+                    "tokens": loss.lost_tokens,
+                    "cost": format_decimal(loss.lost_cost),
+                }
+                for cause, loss in losses
+            },
+            "long_lifetime_saving": None if saving is None else format_decimal(saving),
+            "advice": advise(causes[0], saving) if causes else None,
+            "unpriced_misses": row.unpriced_misses,
+            "estimated_misses": row.estimated_misses,
+            "left_out": {omission.value: row.omissions.get(omission, 0) for omission in Omission},
+        }
 
 
-def _make_row(key: RowKey, row: CacheRow) -> SheetRow:
+def _explain(row: CacheRow) -> str:
     causes, saving = row.list_causes(), row.long_lifetime_saving
-    advice = advise(causes[0], saving) if causes else None
-    if causes:
-        note = (
-            ", ".join(f"{cause} {format_money(row.losses[cause].cost)}" for cause in causes) + f". {advice}"
-        )
-        note += f" {advise(Cause.EXPIRED, saving)}" if saving and causes[0] is not Cause.EXPIRED else ""
-    else:
+    if not causes:
         omitted = sum(row.omissions.values())
-        note = f"{count_things(omitted, 'request')} not examined." if omitted else ""
-    amounts = (format_money(amount) if row.requests else "-" for amount in (row.cost, row.lost_cost))
-    return SheetRow(
-        Line(key, (f"{row.requests:,}", _format_hit_rate(row), *amounts), note), _describe(row, advice)
-    )
-
-
-def _describe(row: CacheRow, advice: str | None) -> Figures:
-    losses, saving = ((cause, row.losses.get(cause, NO_LOSS)) for cause in Cause), row.long_lifetime_saving
-    return {
-        "requests": row.requests,
-        "prompt_tokens": row.prompt_tokens,
-        "cache_read_input_tokens": row.read_tokens,
-        "hit_rate": round(row.read_tokens / row.prompt_tokens, 6) if row.prompt_tokens else None,
-        "cost": format_decimal(row.cost),
-        "lost_cost": format_decimal(row.lost_cost),
-        "causes": {
-            cause.value: {"requests": loss.requests, "tokens": loss.tokens, "cost": format_decimal(loss.cost)}
-            for cause, loss in losses
-        },
-        "long_lifetime_saving": None if saving is None else format_decimal(saving),
-        "advice": advice,
-        "unpriced_misses": row.unpriced_misses,
-        "estimated_misses": row.estimated_misses,
-        "left_out": {omission.value: row.omissions.get(omission, 0) for omission in Omission},
-    }
+        return f"{count_things(omitted, 'request')} not examined." if omitted else ""
+    losses = ", ".join(f"{cause} {format_money(row.losses[cause].lost_cost)}" for cause in causes)
+    note = f"{losses}. {advise(causes[0], saving)}"
+    if saving and causes[0] is not Cause.EXPIRED:
+        note += f" {advise(Cause.EXPIRED, saving)}"
+    return note
 
 
 def _format_hit_rate(row: CacheRow) -> str:
-    return format_share(Decimal(row.read_tokens), Decimal(row.prompt_tokens))
+    return format_share(Decimal(row.counted.cache_read_input_tokens), Decimal(row.counted.prompt_tokens))
 
 
 def _make_headlines(total: CacheRow) -> list[Headline]:
-    if not total.requests:
+    if not total.counted.requests:
         return []
-    share = f" ({format_share(total.lost_cost, total.cost)})" if total.cost else ""
+    share = f" ({format_share(total.lost_cost, total.counted.cost)})" if total.counted.cost else ""
     misses = sum(loss.requests for loss in total.losses.values())
     return [
-        Headline("Lost to misses", format_money(total.lost_cost), f"of {format_money(total.cost)}{share}"),
         Headline(
-            "Hit rate", _format_hit_rate(total), f"of {count_things(total.prompt_tokens, 'prompt token')}"
+            "Lost to misses", format_money(total.lost_cost), f"of {format_money(total.counted.cost)}{share}"
         ),
-        Headline("Misses", f"{misses:,}", f"in {count_things(total.requests, 'request')}"),
+        Headline(
+            "Hit rate",
+            _format_hit_rate(total),
+            f"of {count_things(total.counted.prompt_tokens, 'prompt token')}",
+        ),
+        Headline("Misses", f"{misses:,}", f"in {count_things(total.counted.requests, 'request')}"),
     ]
 
 
 def _list_notes(total: CacheRow) -> Iterator[str]:
     for cause in total.list_causes():
         loss, advice = total.losses[cause], advise(cause, total.long_lifetime_saving, "over all rows")
-        yield f"{cause}: {format_money(loss.cost)} in {count_things(loss.requests, 'request')}. {advice}"
+        yield f"{cause}: {format_money(loss.lost_cost)} in {count_things(loss.requests, 'request')}. {advice}"
     for text, requests in (
         *((OMISSIONS[omission], total.omissions.get(omission)) for omission in Omission),
         ("Missed at $0, since they have no price or ran under a plan", total.unpriced_misses),

@@ -1,69 +1,62 @@
-"""Adds up hits and misses, by row."""
+"""A row of `cache`: the hits and misses that its line items add up to."""
 
+from collections.abc import Iterator
 from decimal import Decimal
+from typing import NamedTuple
 
-from msgspec import Struct
-
-from ...prices.book import Cost
-from ...prices.doubts import Doubt
+from ...config.report import RowKey
 from ...prices.rates import ZERO
-from .misses import Cause, Finding, Omission
+from ..line_items.sums import Breakdown, LineItems, Sums
+from .labels import COULD_LAST_LONGER, COUNTED, ESTIMATED_MISS, UNPRICED_MISS
+from .misses import Cause, Omission
+
+_SUMMED = ("lost_cost", "long_lifetime_saving")
 
 
-class Loss(Struct, frozen=True, gc=False):
-    requests: int = 0
-    tokens: int = 0
-    cost: Decimal = ZERO
-
-
-NO_LOSS = Loss()
-
-
-class CacheRow(Struct, gc=False):
-    """Its requests, tokens and cost are those whose counts can be trusted."""
+class LabelSums(NamedTuple):
+    """The line items that have one label. The fields after `requests` are sums of columns."""
 
     requests: int = 0
-    prompt_tokens: int = 0
-    read_tokens: int = 0
+    input_tokens: int = 0
+    cache_creation_input_tokens: int = 0
+    cache_read_input_tokens: int = 0
     cost: Decimal = ZERO
+    lost_tokens: int = 0
     lost_cost: Decimal = ZERO
-    losses: dict[Cause, Loss] = {}
-    omissions: dict[Omission, int] = {}
-    unpriced_misses: int = 0  # a plan's too
-    estimated_misses: int = 0
-    _long_lifetime_saving: Decimal = ZERO
-    _could_last_longer: bool = False
 
     @property
-    def long_lifetime_saving(self) -> Decimal | None:
-        """None unless a prefix expired for which a longer lifetime could be had."""
-        return self._long_lifetime_saving if self._could_last_longer else None
+    def prompt_tokens(self) -> int:
+        return self.input_tokens + self.cache_creation_input_tokens + self.cache_read_input_tokens
+
+
+_BY_LABEL = Breakdown("cache_labels", LabelSums._fields[1:])
+NOTHING = LabelSums()
+
+
+class CacheRow:
+    def __init__(self, sums: Sums) -> None:
+        by_label = {label: LabelSums(*figures) for label, figures in sums.by_label.items()}
+        self.key: RowKey = sums.key
+        self.lost_cost: Decimal = sums.figures[1]
+        # None unless a prefix expired for which a longer lifetime could be had.
+        self.long_lifetime_saving: Decimal | None = sums.figures[2] if COULD_LAST_LONGER in by_label else None
+        self.counted = by_label.get(COUNTED, NOTHING)  # the requests whose counts can be trusted
+        self.losses = {cause: by_label[cause] for cause in Cause if cause in by_label}
+        self.omissions = {one: by_label[one].requests for one in Omission if one in by_label}
+        self.unpriced_misses = by_label.get(UNPRICED_MISS, NOTHING).requests
+        self.estimated_misses = by_label.get(ESTIMATED_MISS, NOTHING).requests
 
     def list_causes(self) -> list[Cause]:
-        """The dearest first."""
-        return sorted(self.losses, key=lambda cause: (-self.losses[cause].cost, -self.losses[cause].tokens))
+        """Returns the causes of its misses, dearest first."""
+        losses = self.losses
+        return sorted(losses, key=lambda cause: (-losses[cause].lost_cost, -losses[cause].lost_tokens))
 
-    def add(self, finding: Finding, costs: list[Cost]) -> None:
-        """One request, with those of its calls that belong to this row."""
-        if omission := finding.omission:
-            self.omissions[omission] = self.omissions.get(omission, 0) + 1
-            if not omission.has_true_counts:
-                return
-        self.requests += 1
-        for cost in costs:
-            self.prompt_tokens += cost.call.buckets.prompt_tokens
-            self.read_tokens += cost.call.cache_read_input_tokens
-            self.cost += cost.amount
-        if miss := finding.miss:
-            loss, (cost,) = self.losses.get(miss.cause, NO_LOSS), costs
-            self.losses[miss.cause] = Loss(
-                loss.requests + 1, loss.tokens + miss.tokens, loss.cost + miss.cost
-            )
-            self.lost_cost += miss.cost
-            if not cost.rates or cost.doubt is Doubt.SUBSCRIPTION:
-                self.unpriced_misses += 1
-            elif cost.doubt:
-                self.estimated_misses += 1
-        if finding.long_lifetime_saving is not None:
-            self._long_lifetime_saving += finding.long_lifetime_saving
-            self._could_last_longer |= miss is not None and miss.cause is Cause.EXPIRED
+
+def list_cache_rows(items: LineItems, by: tuple[str, ...], top: int | None = None) -> Iterator[CacheRow]:
+    """Yields the rows that lost most first."""
+    examined = items.having("cache_labels")
+    return map(CacheRow, examined.add_up(by, _SUMMED, breakdown=_BY_LABEL, highest="lost_cost", top=top))
+
+
+def add_up_cache(items: LineItems) -> CacheRow:
+    return next(list_cache_rows(items, ()), None) or CacheRow(Sums((), (0, ZERO, ZERO), {}))

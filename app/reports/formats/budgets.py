@@ -29,7 +29,7 @@ def format_budget_grid(budgets: Budgets) -> Iterator[str]:
     total = Budget(
         "", Decimal(sum(one.dollars for one in budgets)), Decimal(sum(one.cost for one in budgets))
     )
-    return format_grid(BUDGET_HEADING, [*map(format_budget, budgets)], format_budget(total).figures)
+    return format_grid(BUDGET_HEADING, lambda: map(format_budget, budgets), format_budget(total).figures)
 
 
 def describe_overruns(budgets: Budgets | None) -> Iterator[str]:

@@ -6,6 +6,7 @@ from datetime import date
 from decimal import Decimal
 from typing import NamedTuple
 
+from ...config.report import RowKey
 from ...prices.rates import ZERO
 from ...records.record import PROBES_TENANT
 from ..bill import BillReport
@@ -44,7 +45,7 @@ class Charts(NamedTuple):
 
 
 def plan_charts(report: BillReport) -> Charts:
-    by_tenant = _nest(((tenant, model), cost) for (_, tenant, model), cost in report.chart_costs.items())
+    by_tenant = _nest(report.sum_costs("tenant", "model"))
     model_costs = _add_up(by_tenant.values())
     by_tenant.pop(PROBES_TENANT, None)  # the page gives the cost of measuring by itself
     leaders = sorted(model_costs, key=lambda model: (-model_costs[model], model))[: len(COLOURS)]
@@ -83,7 +84,7 @@ def _sum_by_time(report: BillReport) -> tuple[str, dict[str, CostByModel]]:
         if day_count <= MOST_MONTHS * 31
         else ("year", 4)
     )
-    costs = _nest(((day[:width], model), cost) for (day, _, model), cost in report.chart_costs.items())
+    costs = _nest(((day[:width], model), cost) for (day, model), cost in report.sum_costs("day", "model"))
     names = dict.fromkeys(str(period.first_day + number * DAY)[:width] for number in range(day_count))
     return unit, {name: costs.get(name, {}) for name in names}
 
@@ -133,7 +134,7 @@ def _stack(costs: CostByModel, colours: dict[str, str], full_length: Decimal) ->
     return segments
 
 
-def _nest(costs: Iterable[tuple[tuple[str, str], Decimal]]) -> dict[str, CostByModel]:
+def _nest(costs: Iterable[tuple[RowKey, Decimal]]) -> dict[str, CostByModel]:
     nested: dict[str, CostByModel] = defaultdict(lambda: defaultdict(Decimal))
     for (name, model), cost in costs:
         if cost:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TextIO, TypeAlias
 
 from ...config.printable import make_printable
-from ..grouping import RowKey
+from ...config.report import RowKey
 from ..inquiry import Basis
 
 Figures: TypeAlias = Mapping[str, Any]  # money is a string with every digit, so that rows add up to the total

@@ -7,7 +7,7 @@ Nothing is ever cut, since half a name or an id finds nothing. In a pipe, each r
 import shutil
 import sys
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from rich.cells import cell_len, chop_cells
@@ -26,11 +26,14 @@ class Line(NamedTuple):
     note: str = ""
 
 
-def format_grid(heading: Line, lines: Sequence[Line], total: Sequence[str]) -> Iterator[str]:
+def format_grid(
+    heading: Line, list_lines: Callable[[], Iterable[Line]], total: Sequence[str]
+) -> Iterator[str]:
+    """Yields a table's text. The lines are asked for twice, first for their widths, and are never held."""
     name_widths = [max(len(name), len("total")) for name in heading.names]
     widths = [max(map(len, pair)) for pair in zip(heading.figures, total, strict=True)]
     note_width = len(heading.note)
-    for line in lines:
+    for line in list_lines():
         shown = (min(cell_len(show_name(name)), _WIDEST_NAME) for name in line.names)
         name_widths, widths = [*map(max, name_widths, shown)], [*map(max, widths, map(len, line.figures))]
         note_width = max(note_width, cell_len(make_printable(line.note)))
@@ -54,7 +57,7 @@ def format_grid(heading: Line, lines: Sequence[Line], total: Sequence[str]) -> I
     top = [*format_line(heading.names, heading.figures, heading.note if are_notes_beside else "")]
     rule = "-" * max(map(len, top))
     yield from (*top, rule)
-    for line in lines:
+    for line in list_lines():
         yield from format_line([*map(show_name, line.names)], line.figures, line.note)
     yield from (rule, *format_line(["total", *[""] * len(name_widths[1:])], total))
 

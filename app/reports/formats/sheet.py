@@ -1,12 +1,13 @@
-"""An answer that is one table with a few headlines and notes, in each of the four formats."""
+"""An answer that is one table with a few headlines and notes, and its four formats."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
-from typing import NamedTuple, TextIO
+from typing import Generic, NamedTuple, Protocol, TextIO, TypeVar
 
 from ...config.printable import make_printable
+from ...config.report import RowKey
 from ..inquiry import Basis
 from .data import Figures, defuse, describe_for_csv, write_csv_rows, write_json_rows
 from .grid import Line, format_grid, wrap_text
@@ -21,9 +22,46 @@ class Headline(NamedTuple):
     detail: str
 
 
+class Row(Protocol):
+    """A row of a sheet. There may be millions, so each format reads only the part that it shows."""
+
+    @property
+    def key(self) -> RowKey: ...
+
+    @property
+    def line(self) -> Line:
+        """The row for people."""
+
+    @property
+    def figures(self) -> Figures:
+        """The row for programs. A CSV joins nested names with "_"."""
+
+
 class SheetRow(NamedTuple):
-    line: Line  # for people
-    figures: Figures  # for programs. Each row has the total's keys, and a CSV joins nested ones with "_".
+    """A row that is worked out beforehand."""
+
+    line: Line
+    figures: Figures
+
+    @property
+    def key(self) -> RowKey:
+        return tuple(self.line.names)
+
+
+SomeRow = TypeVar("SomeRow", bound=Row)
+
+
+@dataclass
+class Repeatable(Generic[SomeRow]):
+    """Rows that are made again each time that they are read, so that they need not be held."""
+
+    make: Callable[[], Iterator[SomeRow]]
+
+    def __iter__(self) -> Iterator[SomeRow]:
+        return self.make()
+
+    def __bool__(self) -> bool:
+        return next(self.make(), None) is not None
 
 
 @dataclass
@@ -31,39 +69,51 @@ class Sheet:
     title: str
     basis: Basis
     heading: Line  # its names are the keys of a row's names in CSV and JSON
-    rows: Sequence[SheetRow]
-    total: SheetRow
+    rows: Iterable[Row]  # it may be read more than once, and is false if it is empty
+    total: Row
     headlines: Sequence[Headline] = ()
     notes: Sequence[str] = ()  # below the table; one of several lines is shown as it is, to be copied
     extras: Figures = field(default_factory=dict)  # further members of the JSON
 
     def write(self, format: str, out: TextIO) -> None:
-        by = self.heading.names
-        if format == "json":
-            rows = ((tuple(row.line.names), row.figures) for row in self.rows)
-            write_json_rows(self.basis, by, {"total": self.total.figures, **self.extras}, rows, out)
-        elif format == "csv":
-            common, columns = describe_for_csv(self.basis), dict(_flatten(self.total.figures))
-            cells = (
-                (tuple(row.line.names), (*map(dict(_flatten(row.figures)).get, columns), *common.values()))
-                for row in self.rows
-            )
-            write_csv_rows(by, (*columns, *common), cells, out)
-        elif format == "html":
-            render_page("sheet.html", self.title, self.basis, out, sheet=self)
-        else:
-            out.writelines(f"{line}\n" for line in self._format_text())
+        writers = {"json": self.write_json, "csv": self.write_csv, "html": self.write_page}
+        writers.get(format, self.write_text)(out)
 
-    def _format_text(self) -> Iterator[str]:
+    def write_json(self, out: TextIO) -> None:
+        rows = ((row.key, row.figures) for row in self.rows)
+        write_json_rows(
+            self.basis, self.heading.names, {"total": self.total.figures, **self.extras}, rows, out
+        )
+
+    def write_csv(self, out: TextIO) -> None:
+        common = describe_for_csv(self.basis)
+        columns = self.list_cells(self.total, common)
+        rows = ((row.key, map(self.list_cells(row, common).get, columns)) for row in self.rows)
+        write_csv_rows(self.heading.names, columns, rows, out)
+
+    def write_page(self, out: TextIO) -> None:
+        render_page("sheet.html", self.title, self.basis, out, sheet=self)
+
+    def write_text(self, out: TextIO) -> None:
+        out.writelines(f"{line}\n" for line in self.format_text())
+
+    def list_cells(self, row: Row, common: Mapping[str, str]) -> dict[str, object]:
+        """Returns a row's cells in a CSV, by their columns. Every row repeats the `common` ones."""
+        return {**dict(_flatten(row.figures)), **common}
+
+    def format_text(self) -> Iterator[str]:
         yield from (f"{self.title} from {self.basis.period}", "")
         if self.rows:
-            yield from format_grid(self.heading, [row.line for row in self.rows], self.total.line.figures)
-            yield ""
+            yield from chain(self.format_table(), [""])
         headlines = (f"{one.label}: {one.figure} {one.detail}." for one in self.headlines)
         for text in chain(headlines, self.notes):
-            yield from (
-                map(make_printable, text.split("\n")) if "\n" in text else wrap_text(make_printable(text))
-            )
+            if "\n" in text:
+                yield from map(make_printable, text.split("\n"))
+            else:
+                yield from wrap_text(make_printable(text))
+
+    def format_table(self) -> Iterator[str]:
+        return format_grid(self.heading, lambda: (row.line for row in self.rows), self.total.line.figures)
 
 
 def _flatten(figures: Figures, prefix: str = "") -> Iterator[tuple[str, object]]:

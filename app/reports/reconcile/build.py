@@ -11,8 +11,9 @@ from ...config.printable import make_printable
 from ...config.reconcile import ReconcileSettings
 from ...prices.rates import ZERO
 from ..formats.text import format_money
-from ..inquiry import Basis, ShowProgress, open_inquiry
+from ..inquiry import Basis, open_inquiry
 from ..period import DAY, Period
+from ..pricing import ShowProgress
 from .admin_api import fetch_pages
 from .anthropic import ANTHROPIC
 from .compare import Difference, compare
@@ -59,7 +60,7 @@ def reconcile(settings: ReconcileSettings, show_progress: ShowProgress | None = 
     with open_inquiry(settings, show_progress) as inquiry:
         basis, period = inquiry.basis, inquiry.basis.period
         statement = _read_statement(settings, vendor, period, find_last_whole_day(vendor, now))
-        recorded = add_up(inquiry.scan(), inquiry.book, vendor, statement)
+        recorded = add_up(inquiry.price_requests(), vendor, statement)
     rows = list(compare(statement, recorded, inquiry.book))
     left_out = sorted(set(list_days(period.first_day, min(period.last_day, now.date()))) - statement.days)
     notices = (*_describe_days(statement, recorded, left_out), *statement.notices, *recorded.list_notices())

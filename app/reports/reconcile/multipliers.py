@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from decimal import Decimal
 from typing import NamedTuple
 
-from ...prices.price_file import format_heading
+from ...prices.own_prices import format_heading
 from ..formats.text import CENT, format_decimal
 from .compare import Difference
 

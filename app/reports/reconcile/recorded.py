@@ -12,7 +12,7 @@ from decimal import Decimal
 from enum import Enum
 from functools import cache, lru_cache
 
-from ...prices.book import Cost, PriceBook
+from ...prices.cost import Cost
 from ...prices.doubts import Doubt
 from ...prices.names import clean_name, find_maker
 from ...prices.rates import ZERO, Rates
@@ -20,6 +20,7 @@ from ...prices.tariffs import Tariff
 from ...records.record import Record
 from ...usage.charges import Caveat, Certainty
 from ..formats.text import count_things, format_money
+from ..priced import PricedRequest
 from ..unreported import CUT
 from .statement import LineKey, Statement
 from .vendor import NO_MODEL, TokenKind, Vendor, name_model, name_tier
@@ -103,13 +104,14 @@ class Recorded:
             tally.names.add(name or "(none)")
 
 
-def add_up(records: Iterable[Record], book: PriceBook, vendor: Vendor, statement: Statement) -> Recorded:
+def add_up(requests: Iterable[PricedRequest], vendor: Vendor, statement: Statement) -> Recorded:
     recorded = Recorded(vendor)
-    for record in records:
+    for request in requests:
+        record = request.record
         if record.certainty is Certainty.FREE:
             continue
         day, gap = record.started_at.date(), None
-        for cost in book.price(record):
+        for cost in request.costs:
             seller, model, is_evident = _place(cost.tariff)
             if day not in statement.days:
                 recorded.left_out[day] += cost.amount if seller == vendor.id else ZERO

@@ -13,7 +13,7 @@ from tests.support.records import build_record
 from tests.support.reports import pick
 from usage_gateway.config.cache import CacheSettings
 from usage_gateway.reports.cache import conversations
-from usage_gateway.reports.cache.sheet import build_sheet
+from usage_gateway.reports.cache.sheet import open_sheet
 from usage_gateway.usage.charges import Caveat, Certainty, Charge
 from usage_gateway.usage.request import read_request
 
@@ -60,7 +60,8 @@ def render(tmp_path):
     def render(records, format, **flags):
         fill_ledger(ledger := tmp_path / f"{next(serials)}.db", records)
         settings = CacheSettings(ledger=str(ledger), **{"since": "2027-01-01", "until": "2027-01-31"} | flags)
-        build_sheet(settings).write(format, out := io.StringIO())
+        with open_sheet(settings) as sheet:
+            sheet.write(format, out := io.StringIO())
         return out.getvalue()
 
     return render

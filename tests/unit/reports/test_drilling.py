@@ -11,7 +11,6 @@ from tests.support.records import build_record
 from tests.support.reports import pick, read_report, render_report
 from usage_gateway.cli.main import main
 from usage_gateway.records.record import PROBES_TENANT
-from usage_gateway.reports import bill, dearest
 from usage_gateway.usage.charges import Caveat, Certainty, Charge
 
 OPUS, SONNET = "claude-opus-4-8", "claude-sonnet-4-6"
@@ -87,20 +86,12 @@ def test_top_shows_the_dearest_rows_and_says_that_the_total_has_all(ledger):
         assert "dearest 2 of 3. The total covers them all." in render_report(ledger, format, **flags)
 
 
-def test_the_dearest_requests_are_found_without_keeping_the_others(ledger, monkeypatch):
+def test_the_dearest_requests_are_those_of_the_whole_report(ledger):
     amounts = random.Random(1).sample(range(1, 101), 100)
     records = [spend(one, "a", request_id=f"req_{one}", request_bytes=100) for one in amounts]
     fill_ledger(ledger, [*(spend(0, request_bytes=100, **CUT) for _ in range(20)), *records])
-    whole, sizes, estimate = read_report(ledger, by="request"), [], bill.UnreportedCosts.estimate
-    monkeypatch.setattr(dearest, "SPARE_ROWS", 1)
-    monkeypatch.setattr(
-        bill, "keep_dearest", lambda rows, *rest: sizes.append(len(rows)) or dearest.keep_dearest(rows, *rest)
-    )
-    monkeypatch.setattr(
-        bill.UnreportedCosts, "estimate", lambda one: sizes.append(len(one._cut)) or estimate(one)
-    )
+    whole = read_report(ledger, by="request")
     report = read_report(ledger, by="request", top=3)
-    assert max(sizes) <= 8
     assert report["total"] == whole["total"] and Decimal(report["total"]["unreported_cost"]) > 0
     assert report["rows"] == sorted(whole["rows"], key=lambda row: -Decimal(row["cost"]))[:3]
     assert report["rows_left_out"] == 117

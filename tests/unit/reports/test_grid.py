@@ -21,7 +21,7 @@ TOTAL = ["1,201", "98,765,432", "$1,234.51"]
 def lay_out(monkeypatch, columns, lines=LINES, is_terminal=True):
     monkeypatch.setenv("COLUMNS", str(columns))
     monkeypatch.setattr(sys.stdout, "isatty", lambda: is_terminal)
-    return [*format_grid(HEADING, lines, TOTAL)]
+    return [*format_grid(HEADING, lambda: lines, TOTAL)]
 
 
 def count_marks(lines):

@@ -1,7 +1,6 @@
 """A layer's figure, and what the request asked for, against the list."""
 
 from decimal import Decimal
-from operator import length_hint
 
 import pytest
 
@@ -28,18 +27,6 @@ def price(*calls, **fields):
 def test_a_figure_may_leave_out_the_searches_or_the_writes(figure, expected):
     call = Charge(OPUS, MILLION, MILLION, 0, 0, web_search_requests=100, alias="team")
     assert price(call, stated_cost=figure) == expected
-
-
-def test_the_periods_figures_are_read_only_until_a_price_is_confirmed():
-    book, calls = PriceBook(), (Charge(OPUS, MILLION, 0, 0, 0, alias="team"),)
-    figures = [build_record(charges=calls, stated_cost=figure, **LAYER) for figure in (4, 5, 4)]
-    book.stated_costs = iter(figures)
-    assert book.price(figures[0])[0].doubt is Doubt.FIGURE_DIFFERS
-    assert book.price(build_record())[0].doubt is None
-    assert length_hint(book.stated_costs) == 3
-    for _ in range(2):
-        assert book.price(build_record(charges=calls, **LAYER))[0].doubt is None
-        assert length_hint(book.stated_costs) == 1
 
 
 def test_a_figure_says_nothing_of_a_request_that_used_two_models():

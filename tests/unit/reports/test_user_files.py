@@ -8,7 +8,6 @@ from tests.support.reports import pick, read_report
 from usage_gateway.config.errors import SetupError
 from usage_gateway.config.tenants import read_tenants
 from usage_gateway.prices.price_file import read_prices
-from usage_gateway.prices.suggestions import suggest_model
 from usage_gateway.usage.charges import Caveat, Certainty, Charge
 
 MILLION = 10**6
@@ -106,13 +105,13 @@ def test_a_bad_prices_file_is_explained(save, content, cause):
         read_prices(save(content))
 
 
-def test_the_suggested_lines_name_the_model_and_price_nothing_until_filled_in(save):
+def test_the_suggested_lines_name_the_model_and_price_nothing_until_filled_in(tmp_path, save):
     name = 'a"]\n[models.b\\\x1b\u202e'
-    assert tomllib.loads(suggest_model(name)) == {"models": {name: {}}}
-    with pytest.raises(SetupError, match="give either"):
-        read_prices(save(suggest_model(name)))
-    filled = suggest_model("azure/gpt-5.4").replace("# like", "like")
-    assert read_prices(save(filled)).entries["models", "azure/gpt-5.4"].like.name == "openai/gpt-5.4"
+    [unpriced] = price_with(tmp_path / "ledger", None, [Charge(name, MILLION, 0, 0, 0)])["unpriced"]
+    assert tomllib.loads(unpriced["add_to_prices"]) == {"models": {name: {}}}
+    report = read_report(tmp_path / "ledger", prices=save(unpriced["add_to_prices"]))
+    assert report["total"]["unpriced_requests"] == 1
+    assert any("say nothing yet" in notice for notice in report["notices"])
 
 
 @pytest.mark.parametrize(

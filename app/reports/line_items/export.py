@@ -1,0 +1,88 @@
+"""Writes line items to a file that users keep, as Parquet or CSV."""
+
+import csv
+import tempfile
+from datetime import datetime
+from decimal import Decimal
+from pathlib import Path
+
+import duckdb
+
+from ...config.errors import SetupError
+from ...config.printable import make_printable
+from ...config.report import GROUPINGS, TAG
+from ..formats.data import defuse
+from ..formats.text import format_decimal
+from ..reasons import Reason
+from .files import describe_io_error
+from .sums import LineItems, quote_text, read_column
+
+_NAMES = (*(name for name in GROUPINGS if name != "request"), "requested_model", "request_id", "priced_as")
+_FIGURES = (
+    "input_tokens",
+    "cache_creation_input_tokens",
+    "cache_read_input_tokens",
+    "output_tokens",
+    "cache_write_1h_tokens",
+    "cache_write_12h_tokens",
+    "web_search_requests",
+    "cost",
+    "exact_cost",
+    "unreported_cost",
+    "subscription_value",
+    "cache_savings",
+)
+
+
+def export_line_items(items: LineItems, path: Path) -> None:
+    """Writes the file in the format that its suffix names. It appears only when it is whole."""
+    try:
+        with tempfile.TemporaryDirectory(prefix=f".{path.name}-", dir=path.absolute().parent) as folder:
+            unfinished = Path(folder, path.name)
+            (_write_csv if path.suffix.lower() == ".csv" else _write_parquet)(items, unfinished)
+            unfinished.replace(path)
+    except (OSError, duckdb.IOException) as error:
+        raise SetupError(make_printable(f"can't write {path}: {describe_io_error(error)}")) from None
+
+
+def _write_parquet(items: LineItems, path: Path) -> None:
+    columns = _list_columns(items) | {"started_at": "started_at AT TIME ZONE 'UTC'"}
+    items.copy_to_parquet(_format_query(columns), path)
+
+
+def _write_csv(items: LineItems, path: Path) -> None:
+    columns = _list_columns(items)
+    with path.open("w", encoding="utf-8", newline="") as out:
+        writer = csv.writer(out)
+        writer.writerow(map(defuse, columns))
+        writer.writerows(map(_format_cell, row) for row in items.query(_format_query(columns)))
+
+
+def _list_columns(items: LineItems) -> dict[str, str]:
+    """Returns the SQL for each column of the file."""
+    tags = [
+        TAG + name for (name,) in items.query("SELECT DISTINCT unnest(map_keys(tags)) FROM items ORDER BY 1")
+    ]
+    codes = [code for (code,) in items.query("SELECT DISTINCT unnest(reasons) FROM items")]
+    sentences = ", ".join(f"{quote_text(code)}: {quote_text(str(Reason.from_code(code)))}" for code in codes)
+    explained = f"list_transform(reasons, lambda code: (MAP {{{sentences}}})[code]::VARCHAR)"
+    return {
+        **{name: read_column(name) for name in ("request", "started_at", *_NAMES, *tags)},
+        **{name: f"coalesce({name}, 0)" for name in _FIGURES},
+        "multiplier": "multiplier",
+        "not_exact": "array_to_string(reasons, ' | ')",
+        "why_not_exact": f"array_to_string({explained}, ' | ')",
+    }
+
+
+def _format_query(columns: dict[str, str]) -> str:
+    named = ('{} AS "{}"'.format(sql, name.replace('"', '""')) for name, sql in columns.items())
+    return f"SELECT {', '.join(named)} FROM items"
+
+
+def _format_cell(value: object) -> object:
+    if isinstance(value, str):
+        return defuse(value)
+    if isinstance(value, Decimal):
+        return format_decimal(value)
+    return f"{value.isoformat(timespec='microseconds')}Z" if isinstance(value, datetime) else value

@@ -1,0 +1,96 @@
+"""Keeps line items as Parquet files in a private temporary folder, and connects DuckDB to them."""
+
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from decimal import Decimal
+from itertools import chain, islice
+from pathlib import Path
+
+import duckdb
+from msgspec import json, structs
+
+from ...config.errors import SetupError
+from .item import LineItem
+
+ITEMS_FOR_A_FILE = 100_000  # they wait as JSON, which takes twenty times the room
+_ITEMS_FOR_A_WRITE = 1000
+
+_SQL_TYPES: dict[object, str] = {
+    str: "VARCHAR",
+    str | None: "VARCHAR",
+    int: "BIGINT",
+    bool: "BOOLEAN",
+    Decimal: "DECIMAL(38, 18)",
+    Decimal | None: "DECIMAL(38, 18)",
+    datetime: "TIMESTAMP",
+    tuple[str, ...]: "VARCHAR[]",
+    dict[str, str] | None: "MAP(VARCHAR, VARCHAR)",
+}
+COLUMN_TYPES = {field.name: _SQL_TYPES[field.type] for field in structs.fields(LineItem)}
+
+
+@contextmanager
+def make_folder() -> Iterator[Path]:
+    """Gives a folder that only this user can read, and deletes it afterwards."""
+    with explain_failures(), tempfile.TemporaryDirectory(prefix="usage-gateway-") as name:
+        yield Path(name)
+
+
+@contextmanager
+def explain_failures() -> Iterator[None]:
+    """Turns a full disk into a message, and gives back the Ctrl-C that DuckDB wraps."""
+    try:
+        yield
+    except RuntimeError as error:
+        if isinstance(error.__cause__ or error.__context__, KeyboardInterrupt):
+            raise KeyboardInterrupt from None
+        raise
+    except (OSError, duckdb.IOException) as error:
+        raise SetupError(
+            f"the line items can't be kept in a temporary folder ({describe_io_error(error)});"
+            " free some room, or set TMPDIR to another folder"
+        ) from None
+
+
+def describe_io_error(error: OSError | duckdb.IOException) -> str:
+    """Returns the system's own words, such as "No space left on device"."""
+    return getattr(error, "strerror", None) or str(error).rpartition(": ")[2]
+
+
+def connect(folder: Path, threads: int, memory_mb: int) -> duckdb.DuckDBPyConnection:
+    """Starts DuckDB. What does not fit in its memory goes into `folder`, and it downloads nothing."""
+    connection = duckdb.connect(
+        config={
+            "threads": threads,
+            "memory_limit": f"{memory_mb}MB",
+            "temp_directory": tempfile.mkdtemp(dir=folder),
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+        }
+    )
+    connection.execute("SET enable_progress_bar = false")
+    return connection
+
+
+def write_files(items: Iterable[LineItem], folder: Path, name: str) -> list[Path]:
+    """Writes the items into as many files as they need, and at least one. Returns the files."""
+    items = iter(items)
+    encoder = json.Encoder()
+    pending = folder / f"{name}.jsonl"
+    files: list[Path] = []
+    with connect(folder, threads=1, memory_mb=200) as connection:
+        while (first := [*islice(items, 1)]) or not files:
+            own = chain(first, islice(items, ITEMS_FOR_A_FILE - 1))
+            with pending.open("wb") as out:
+                while batch := [*islice(own, _ITEMS_FOR_A_WRITE)]:
+                    out.write(encoder.encode_lines(batch))
+            files.append(folder / f"{name}-{len(files):05}.parquet")
+            connection.execute(
+                "COPY (FROM read_json($pending, format = 'newline_delimited', columns = $columns))"
+                " TO $file (FORMAT parquet, ROW_GROUP_SIZE 25000)",
+                {"pending": str(pending), "columns": COLUMN_TYPES, "file": str(files[-1])},
+            )
+        pending.unlink()
+    return files

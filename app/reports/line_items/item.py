@@ -1,0 +1,180 @@
+"""A line item, and how a priced request becomes one for each of its calls."""
+
+from collections.abc import Mapping
+from datetime import datetime, tzinfo
+from decimal import Decimal
+from functools import lru_cache
+
+from msgspec import Struct, json
+
+from ...config.printable import make_printable
+from ...prices.cost import Cost
+from ...prices.doubts import Doubt
+from ...prices.rates import ZERO
+from ...prices.tariffs import Tariff
+from ...records.record import Record
+from ...records.tenants import find_tenant
+from ...usage.charges import Caveat, Certainty
+from ..cache.labels import list_cache_labels
+from ..priced import PricedRequest
+from ..reasons import list_reasons
+
+
+class LineItem(Struct, omit_defaults=True, gc=False):
+    """One priced call. Each field is a column, and one that was left at its default is null."""
+
+    request: str
+    started_at: datetime
+    local_time: str  # this and the next two are in the report's time zone
+    day: str
+    month: str
+    tenant: str | None = None
+    model: str | None = None
+    seller: str | None = None
+    deployment: str | None = None
+    key: str | None = None
+    session: str | None = None
+    upstream: str | None = None
+    outcome: str | None = None
+    certainty: str | None = None
+    requested_model: str | None = None
+    request_id: str | None = None
+    tags: dict[str, str] | None = None
+
+    input_tokens: int = 0
+    cache_creation_input_tokens: int = 0
+    cache_read_input_tokens: int = 0
+    output_tokens: int = 0
+    cache_write_1h_tokens: int = 0  # this and the next are parts of cache_creation_input_tokens
+    cache_write_12h_tokens: int = 0
+    web_search_requests: int = 0
+
+    cost: Decimal = ZERO
+    cache_savings: Decimal = ZERO
+    source: str | None = None  # the JSON of its `Source`, from which its tariff can be found again
+    priced_as: str | None = None
+    multiplier: Decimal | None = None
+    exact_cost: Decimal = ZERO
+    unreported_cost: Decimal = ZERO  # this and the next are beside the cost, and not in it
+    subscription_value: Decimal = ZERO
+    double_counted_tokens: int = 0
+    double_counted_cost: Decimal = ZERO
+
+    reasons: tuple[str, ...] = ()  # the codes of why it is not exact
+    costed_reason: str | None = None  # the one that its cost stands under, if it has a cost
+    unpriced_model: str | None = None  # as the record names it
+    settling_request: str | None = None  # what would fetch a batch's results
+    is_incomplete: bool = False  # its usage or its price is missing, so the cost may be too low
+    is_settled: bool = False  # it was stored as unverified, and a later measurement made it exact
+    has_siblings: bool = False  # its request has other line items too
+
+    # These are filled only if cache misses are looked for.
+    cache_labels: tuple[str, ...] = ()
+    lost_tokens: int = 0
+    lost_cost: Decimal = ZERO
+    long_lifetime_saving: Decimal = ZERO
+
+
+def make_line_items(request: PricedRequest, zone: tzinfo, tenants: Mapping[str, str]) -> list[LineItem]:
+    """`tenants` are by key hash."""
+    record, costs = request.record, request.costs
+    local_time = json.encode(record.started_at.astimezone(zone))[1:20].decode()  # quicker than `isoformat`
+    tenant = find_tenant(record, tenants)
+    items = [_make_line_item(record, cost, local_time, tenant) for cost in costs]
+    if len(items) > 1:
+        for item in items:
+            item.has_siblings = True
+    if request.unreported_cost:
+        items[-1].unreported_cost = request.unreported_cost
+    if record.double_counted_tokens:
+        _add_double_counting(record, costs, items)
+    if finding := request.finding:
+        for item, cost in zip(items, costs, strict=True):
+            item.cache_labels = list_cache_labels(finding, cost)
+        if finding.miss:
+            items[-1].lost_tokens = finding.miss.tokens
+            items[-1].lost_cost = finding.miss.cost
+        items[-1].long_lifetime_saving = finding.long_lifetime_saving or ZERO
+    return items
+
+
+def _make_line_item(record: Record, cost: Cost, local_time: str, tenant: str | None) -> LineItem:
+    call, tariff = cost.call, cost.tariff
+    source, priced_as = _describe_tariff(tariff)
+    item = LineItem(
+        request=record.id,
+        started_at=record.started_at,
+        local_time=local_time.replace("T", " "),
+        day=local_time[:10],
+        month=local_time[:7],
+        tenant=tenant,
+        model=tariff.name or None,
+        seller=tariff.seller or None,
+        deployment=record.deployment,
+        key=record.key_hash,
+        session=record.session,
+        upstream=record.upstream,
+        outcome=record.outcome,
+        certainty=record.certainty,
+        requested_model=record.model,
+        request_id=record.request_id,
+        tags=record.tags,
+        input_tokens=call.input_tokens,
+        cache_creation_input_tokens=call.cache_creation_input_tokens,
+        cache_read_input_tokens=call.cache_read_input_tokens,
+        output_tokens=call.output_tokens,
+        cache_write_1h_tokens=call.cache_write_1h_tokens,
+        cache_write_12h_tokens=call.cache_write_12h_tokens,
+        web_search_requests=call.web_search_requests,
+        cost=cost.amount,
+        cache_savings=cost.cache_savings,
+        source=source,
+        priced_as=priced_as if cost.rates else None,
+        multiplier=cost.multiplier,
+    )
+    if reasons := list_reasons(record, cost):
+        item.reasons = tuple(reason.code for reason in reasons)
+        _explain(item, record, cost)
+    else:
+        item.exact_cost = cost.amount
+    if record.settling_facts and record.certainty is Certainty.EXACT:
+        item.is_settled = True
+    return item
+
+
+@lru_cache(maxsize=1024)
+def _describe_tariff(tariff: Tariff) -> tuple[str, str | None]:
+    return json.encode(tariff.source).decode(), tariff.priced_as
+
+
+def _explain(item: LineItem, record: Record, cost: Cost) -> None:
+    """Adds what a report says about a cost that is not exact."""
+    item.is_incomplete = record.certainty is Certainty.UNKNOWN or cost.doubt is Doubt.NO_PRICE
+    if cost.doubt is Doubt.SUBSCRIPTION:
+        item.subscription_value = cost.subscription_value
+    elif cost.doubt is Doubt.NO_PRICE:
+        item.unpriced_model = cost.tariff.source.model
+    elif cost.rates or cost.amount:
+        item.costed_reason = item.reasons[0]
+    if record.caveat is Caveat.BATCH_NOT_FETCHED:
+        item.settling_request = _format_settling_request(record)
+
+
+def _format_settling_request(batch: Record) -> str:
+    """Says what to fetch for a batch. Anthropic's SDK would follow `results_url`, past the gateway."""
+    own = make_printable(f"GET {batch.path}/{batch.response_id or 'ID'}")
+    if "/messages/" in batch.path:
+        return f"{own}/results"
+    return f"{own}, and then GET {batch.path.removesuffix('/batches')}/files/OUTPUT_FILE_ID/content"
+
+
+def _add_double_counting(record: Record, costs: list[Cost], items: list[LineItem]) -> None:
+    """Prices the tokens that were taken out of input_tokens, as fresh input of the requested model."""
+    index = 0
+    if len(costs) > 1:
+        own = (at for at, one in enumerate(costs) if record.model in (one.call.model, one.call.alias))
+        index = next(own, 0)
+    item, cost = items[index], costs[index]
+    item.double_counted_tokens = record.double_counted_tokens
+    if cost.rates and cost.amount:
+        item.double_counted_cost = record.double_counted_tokens * cost.rates.input * cost.scale

@@ -1,0 +1,97 @@
+"""Makes a period's line items. A long period is cut into stretches of days, for several processes.
+
+The evidence is gathered first, since a request is also judged by what happened after it.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime, timedelta, tzinfo
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+from ...config.ledger import Location
+from ...ledger.database import Database
+from ...ledger.opening import open_database
+from ...ledger.records import find_first_start, step_back
+from ...prices.timeline import REACH
+from ..cache.misses import MissFinder
+from ..evidence import Evidence
+from ..period import DAY
+from ..pricing import LOOK_BACK, Pricer, ShowProgress, widen_to_utc_days
+from .files import write_files
+from .item import make_line_items
+from .processes import Task, run_here, start_processes
+
+FEW_REQUESTS = 50_000  # these are priced sooner than other processes would start
+STRETCHES_FOR_A_PROCESS = 2  # so that one whose days are quiet takes over from the others
+
+
+class Stretch(NamedTuple):
+    """Whole days in UTC."""
+
+    start: datetime
+    end: datetime
+
+
+class MadeItems(NamedTuple):
+    files: list[Path]
+    # The age of the youngest request that the search for cache misses had to forget.
+    shortest_memory: timedelta
+
+
+@dataclass(frozen=True)
+class LineItemMaker:
+    """All that a process needs to turn records into line items."""
+
+    ledger: Location
+    pricer: Pricer
+    zone: tzinfo
+    tenants: Mapping[str, str]  # by key hash
+    folder: Path
+    finds_misses: bool = False
+
+    def make(
+        self, database: Database, start: datetime, end: datetime, processes: int, show: ShowProgress | None
+    ) -> MadeItems:
+        """Makes the items of every UTC day that has a part between `start` and `end`."""
+        start, end = widen_to_utc_days(start, end)
+        if step_back(database, end, FEW_REQUESTS) < start:
+            processes = 1
+        stretches = _cut_into_stretches(database, start, end, processes)
+        # A request's look-back for cache misses is priced too, and needs its own evidence.
+        edges = [start - LOOK_BACK - REACH, *(one.start for one in stretches[1:]), end + REACH]
+        with start_processes(processes) if len(stretches) > 1 else run_here() as run:
+            gatherings = [partial(self._gather, Stretch(*pair)) for pair in pairwise(edges)]
+            evidence, *later = run(gatherings, None)
+            for one in later:
+                evidence.extend(one)
+            tasks: list[Task[MadeItems]] = [partial(self._make, one, evidence) for one in stretches]
+            made = run(tasks, show)
+        files = [file for one in made for file in one.files]
+        return MadeItems(files, min(one.shortest_memory for one in made))
+
+    def _gather(self, stretch: Stretch, _: ShowProgress | None) -> Evidence:
+        with open_database(self.ledger, "read") as database:
+            return Evidence.gather(database, self.pricer.book, *stretch)
+
+    def _make(self, stretch: Stretch, evidence: Evidence, show: ShowProgress | None) -> MadeItems:
+        finder = MissFinder() if self.finds_misses else None
+        with open_database(self.ledger, "read") as database:
+            requests = self.pricer.price_days(database, *stretch, evidence, show, finder)
+            items = (item for one in requests for item in make_line_items(one, self.zone, self.tenants))
+            files = write_files(items, self.folder, f"{stretch.start:%Y-%m-%d}")
+        return MadeItems(files, finder.conversations.shortest_memory if finder else timedelta.max)
+
+
+def _cut_into_stretches(database: Database, start: datetime, end: datetime, processes: int) -> list[Stretch]:
+    """Shares out the days from the first request to the last."""
+    if processes == 1:
+        return [Stretch(start, end)]
+    first, last = find_first_start(database, start) or start, step_back(database, end, 0)
+    start, end = widen_to_utc_days(first, last + timedelta.resolution)
+    days = (end - start).days
+    count = min(days, processes * STRETCHES_FOR_A_PROCESS)
+    edges = [start + DAY * (days * number // count) for number in range(count + 1)]
+    return [Stretch(*pair) for pair in pairwise(edges)]

@@ -1,0 +1,89 @@
+"""Runs long tasks in this process or in several others, and shows their progress."""
+
+import gc
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator, MutableSequence, Sequence
+from concurrent.futures import FIRST_EXCEPTION, BrokenExecutor, ProcessPoolExecutor, wait
+from contextlib import contextmanager
+from functools import partial
+from typing import Protocol, TypeAlias, TypeVar
+
+from ...config.errors import SetupError
+from ..pricing import ShowProgress
+
+MOST_TASKS = 1024
+_PROGRESS_SECONDS = 0.2
+
+Result = TypeVar("Result")
+Task: TypeAlias = Callable[[ShowProgress | None], Result]
+
+_shares: MutableSequence[float]  # in a child: how far each task has got, in memory that its parent reads
+
+
+class Run(Protocol):
+    def __call__(self, tasks: Sequence[Task[Result]], show: ShowProgress | None) -> list[Result]:
+        """Returns the tasks' results in their order."""
+
+
+@contextmanager
+def run_here() -> Iterator[Run]:
+    def run(tasks: Sequence[Task[Result]], show: ShowProgress | None) -> list[Result]:
+        return [task(show) for task in tasks]
+
+    yield run
+
+
+@contextmanager
+def start_processes(count: int) -> Iterator[Run]:
+    """Gives a function that runs tasks in new processes, which end with this block however it ends."""
+    context = multiprocessing.get_context("spawn")  # a fork would share the ledger's connection
+    shares = context.RawArray("d", MOST_TASKS)
+
+    def run(tasks: Sequence[Task[Result]], show: ShowProgress | None) -> list[Result]:
+        # Ctrl-C reaches every process of a terminal. The children inherit this mask, and leave it to us.
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+        try:
+            futures = [pool.submit(_run_task, task, number) for number, task in enumerate(tasks)]
+        finally:
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})
+        while True:
+            done, running = wait(futures, _PROGRESS_SECONDS, FIRST_EXCEPTION)
+            results = {future: future.result() for future in done}
+            if not running:
+                return [results[future] for future in futures]
+            if show:
+                show(sum(shares) / len(tasks))
+
+    others = set(multiprocessing.active_children())
+    with ProcessPoolExecutor(count, context, _prepare_child, (shares,)) as pool:
+        try:
+            yield run
+        except BrokenExecutor:
+            raise SetupError("a pricing process was killed, perhaps for memory; try --processes 1") from None
+        except BaseException:
+            for child in set(multiprocessing.active_children()) - others:
+                child.kill()
+            raise
+
+
+def _prepare_child(shares: MutableSequence[float]) -> None:
+    global _shares
+    _shares = shares
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _end_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
+def _run_task(task: Task[Result], number: int) -> Result:
+    gc.freeze()  # the price list is large, and the collector would search it again and again
+    try:
+        return task(partial(_shares.__setitem__, number))
+    except SetupError as error:
+        raise SetupError(str(error)) from None  # its subclasses can't be unpickled
