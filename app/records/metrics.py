@@ -5,15 +5,17 @@ Requests add to plain dicts, which are read when scraped: the client's own count
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import accumulate
 from typing import Any
+from wsgiref.types import StartResponse, WSGIEnvironment
 
-from prometheus_client import CollectorRegistry
+from prometheus_client import CollectorRegistry, make_wsgi_app
 from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.utils import floatToGoString
 
 from ..usage.verdicts import Outcome
+from .new_series import NewSeries
 from .readings import PREFIX, Readers, WorkerReadings, combine_readings
 from .record import Record
 
@@ -35,6 +37,11 @@ class _Histogram:
         self.sum += milliseconds / 1000
 
 
+class _Collector:
+    def __init__(self, collect: Callable[[], Iterable[Metric]]) -> None:
+        self.collect = collect
+
+
 class Metrics:
     def __init__(self) -> None:
         self._requests: dict[tuple[str, int | None, str], int] = defaultdict(int)
@@ -52,6 +59,16 @@ class Metrics:
         self.readers, self.workers = Readers(), WorkerReadings()
         self.registry = CollectorRegistry()
         self.registry.register(self)
+        self._new_series = NewSeries()
+        self._scrapers_registry = CollectorRegistry()
+        self._scrapers_registry.register(_Collector(self._collect_for_scraper))
+
+    def serve(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        """The WSGI app. A scraper asks for a version of the format, which curl and browsers don't."""
+        is_scraper = "version=" in environ.get("HTTP_ACCEPT", "")
+        app = make_wsgi_app(self._scrapers_registry if is_scraper else self.registry)
+        body: Iterable[bytes] = app(environ, start_response)
+        return body
 
     def add_counters(self, name: str, meaning: str, labels: list[str], counts: dict[Any, float]) -> None:
         """`counts` are by the labels' values, and their owner keeps adding to them."""
@@ -83,6 +100,15 @@ class Metrics:
             self._removed[label] += record.double_counted_tokens
 
     def collect(self) -> Iterator[Metric]:
+        yield from self._collect_labelled()
+        yield from self._collect_readings()
+
+    def _collect_for_scraper(self) -> Iterator[Metric]:
+        yield from self._new_series.hold_at_zero(self._collect_labelled())
+        yield from self._collect_readings()
+
+    def _collect_labelled(self) -> Iterator[Metric]:
+        """The counters and histograms whose series appear with their first use."""
         tokens = self._tokens.copy()
         by_bucket = {(name, model): tokens[model][i] for model in tokens for i, name in enumerate(BUCKETS)}
         yield _count("requests", "Finished requests.", ["endpoint", "status", "outcome"], self._requests)
@@ -94,7 +120,9 @@ class Metrics:
             "time_to_first_byte_seconds", "From a request's head to the first byte.", self._first_bytes
         )
         yield from (read() for read in self._labelled_counters)
-        yield from combine_readings([*self.readers.read(), *self.workers.list_all()])
+
+    def _collect_readings(self) -> Iterator[Metric]:
+        return combine_readings([*self.readers.read(), *self.workers.list_all()])
 
     def _label(self, model: str, is_marked: bool) -> str:
         if model not in self._tokens:

@@ -87,6 +87,7 @@ def _serve_metrics(metrics: Metrics, settings: Settings) -> str:
         server, _ = start_http_server(port, host.strip("[]"), metrics.registry)
     except OSError as error:
         raise SetupError(f"can't serve metrics on {host!r} port {port}: {error}") from None
+    server.set_app(metrics.serve)
     return format_address(server.server_address)
 
 

@@ -3,7 +3,8 @@ import math
 import re
 import subprocess
 import time
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 
 import httpx
 import pytest
@@ -18,13 +19,20 @@ pytestmark = pytest.mark.deploy
 
 MONITORING = DEPLOY / "monitoring"
 RULES = yaml.safe_load((MONITORING / "alerts.yml").read_text())["groups"][0]["rules"]
+QUICK_COMMAND = """
+import sys
+from usage_gateway.cli.main import main
+from usage_gateway.records import new_series
+new_series.ZERO_SECONDS = 5
+sys.exit(main())
+"""
 
 
 @contextmanager
-def run_prometheus(target, folder):
+def run_prometheus(target, folder, interval="1s"):
     """On the shipped configuration, with this target and a faster clock."""
     config = yaml.safe_load((MONITORING / "prometheus.yml").read_text())
-    config["global"] = {"scrape_interval": "1s", "evaluation_interval": "1s"}
+    config["global"] = {"scrape_interval": interval, "evaluation_interval": "1s"}
     config["rule_files"] = [str(MONITORING / name) for name in config["rule_files"]]
     config["scrape_configs"][0]["static_configs"] = [{"targets": [target]}]
     (folder / "prometheus.yml").write_text(yaml.safe_dump(config))
@@ -57,6 +65,34 @@ def send_traffic(url, prefix):
         httpx.post(url + path, json=request).raise_for_status()
 
 
+def test_two_scrapers_each_count_a_new_tenants_only_request(upstream, simulator, tmp_path):
+    simulator.report = lambda *_: wire.usage("3000000/0/0", output=0)
+    flags = ["--upstream", upstream, "--metrics-port", 0, "--tenant-header", "x-team"]
+    with serve(*flags, script=QUICK_COMMAND) as gateway, ExitStack() as stack:
+        queries = []
+        for interval in ("1s", "2s"):
+            (folder := tmp_path / interval).mkdir()
+            target = gateway.metrics_url.split("/")[2]
+            queries.append(stack.enter_context(run_prometheus(target, folder, interval)))
+        request = wire.request(model="claude-opus-4-8")
+        httpx.post(f"{gateway.url}/v1/messages", json=request, headers={"x-team": "new"}).raise_for_status()
+        expected = {
+            'cost_dollars_total{tenant="new"}': 15,
+            'tokens_total{bucket="input"}': 3_000_000,
+            "requests_total": 1,
+            "records_total": 1,
+            "request_duration_seconds_count": 1,
+            "time_to_first_byte_seconds_count": 1,
+        }
+        sampled_at = "timestamp(usage_gateway_cost_dollars_total) and usage_gateway_cost_dollars_total > 0"
+        for query in queries:
+            [dollars] = wait_until(partial(query, sampled_at), 60)
+            for series, total in expected.items():
+                # Prometheus extrapolates from the last sample, so ask for that moment.
+                [result] = query(f"increase(usage_gateway_{series}[1h] @ {dollars['value'][1]})")
+                assert float(result["value"][1]) == pytest.approx(total, rel=0.001), series
+
+
 def test_the_configuration_and_rules_are_valid():
     assert f"{len(RULES)} rules found" in run("promtool", "check", "config", MONITORING / "prometheus.yml")
 
@@ -74,12 +110,18 @@ def test_every_panel_and_alert_reads_a_live_gateway(simulator, upstream, postgre
 
     with (
         serve(
-            "--upstream", upstream, "--metrics-port", 0, shapes=wire.both_modes(upstream), env=env
+            "--upstream",
+            upstream,
+            "--metrics-port",
+            0,
+            shapes=wire.both_modes(upstream),
+            env=env,
+            script=QUICK_COMMAND,
         ) as gateway,
         run_prometheus(gateway.metrics_url.split("/")[2], tmp_path) as query,
     ):
         # A rate needs a counter that grows between scrapes.
-        for turn in range(5):
+        for turn in range(10):
             send_traffic(gateway.url, turn)
             time.sleep(1)
 
