@@ -37,6 +37,10 @@ class FileDamaged(FileLost):
         super().__init__(location, f"the file is damaged ({cause}); {remedy}")
 
 
+class RowRefused(LedgerError):
+    """The database works, but won't take one of the rows."""
+
+
 class DamagedText(LedgerError):
     """A row of the result holds text that is not UTF-8."""
 

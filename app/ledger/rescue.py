@@ -15,8 +15,9 @@ from msgspec import DecodeError
 from ..records.log import format_line, parse_line
 from ..records.record import Record
 from .database import LedgerError
-from .records import store_records
+from .rows import make_damaged_record
 from .sqlite import SqliteDatabase
+from .storing import store_what_fits
 
 
 def locate_rescue_file(ledger: Path) -> Path:
@@ -25,7 +26,7 @@ def locate_rescue_file(ledger: Path) -> Path:
 
 def rescue_records(ledger: Path, records: Iterable[Record]) -> bool:
     """Returns whether they were saved. Even an empty file makes the next start check the ledger."""
-    path, lines = locate_rescue_file(ledger), b"".join(map(format_line, records))
+    path, lines = locate_rescue_file(ledger), b"".join(map(_format_any_line, records))
     try:
         while True:
             with open(path, "ab", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
@@ -43,7 +44,7 @@ def restore_rescued_records(database: SqliteDatabase) -> None:
             for line in file:
                 with suppress(DecodeError, UnicodeError):
                     records.append(parse_line(line))
-            store_records(database, records)
+            store_what_fits(database, records)
             # If it has grown, its writer is still failing, and will restore it in turn.
             if _lock(file, path) and path.stat().st_size == file.tell():
                 path.unlink()
@@ -51,6 +52,14 @@ def restore_rescued_records(database: SqliteDatabase) -> None:
         pass
     except OSError as error:
         raise LedgerError(database.name, f"can't add the rows in {path}: {error.strerror}") from None
+
+
+def _format_any_line(record: Record) -> bytes:
+    """A record that can't be written gets a line that says `unknown`, so that it costs no other its line."""
+    try:
+        return format_line(record)
+    except Exception:
+        return format_line(make_damaged_record(record.id, record.started_at))
 
 
 def _lock(file: BinaryIO, path: Path) -> bool:

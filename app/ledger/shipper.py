@@ -64,11 +64,12 @@ class Shipper:
             try:
                 while self._ship_batch(spool):
                     pass
-            except LedgerError as error:
+            except Exception as error:
                 self.failures += 1
                 self._disconnect()
                 if not is_failing:
-                    logger.warning("rows wait in %s until they can be shipped: %s", self._path, error)
+                    message = "rows wait in %s until they can be shipped: %s"
+                    logger.warning(message, self._path, error, exc_info=not isinstance(error, LedgerError))
                 is_failing = True
                 if is_last and not self.count_backlog():
                     break
@@ -116,7 +117,8 @@ class Shipper:
 
     def _disconnect(self) -> None:
         if self._remote:
-            self._remote.close()
+            with suppress(Exception):  # shipping must go on
+                self._remote.close()
         self._remote = None
 
 

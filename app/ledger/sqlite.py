@@ -15,13 +15,14 @@ from typing import Any, NamedTuple
 import apsw
 
 from ..records.clock import DAY_US
-from .database import Busy, DamagedText, Database, FileDamaged, LedgerError, Row
+from .database import Busy, DamagedText, Database, FileDamaged, LedgerError, Row, RowRefused
 
 APPLICATION_ID = int.from_bytes(b"UGWL")
 PATIENCE_SECONDS = 30
 LOG_KEPT_BYTES = 64 * 2**20  # the write-ahead log grows during a long read, and is cut back to this
 # Deleting rows takes space too. A ledger that had filled its disk could be neither shipped nor pruned.
 RESERVE_BYTES = 64 * 2**20
+STEPS_BETWEEN_SIGNALS = 10_000  # of SQLite's virtual machine
 
 IN_MEMORY = Path(":memory:")
 
@@ -97,12 +98,12 @@ class SqliteDatabase(Database):
         self.touch()  # the lock is given up with the next use of the file
 
     def copy_to(self, path: Path) -> None:
-        self.query("VACUUM INTO ?", [str(path)])
+        self._query_interruptibly("VACUUM INTO ?", [str(path)])
 
     def check_integrity(self) -> None:
         """It reads the whole file."""
         self.query("PRAGMA shrink_memory")  # cached pages would hide what the file now holds
-        if self.query("PRAGMA integrity_check(1)") != [("ok",)]:
+        if self._query_interruptibly("PRAGMA integrity_check(1)") != [("ok",)]:
             raise FileDamaged(self.name, "it fails SQLite's integrity check")
 
     def measure_space(self) -> Space:
@@ -130,10 +131,20 @@ class SqliteDatabase(Database):
         """Makes the smallest possible write."""
         self.query(f"PRAGMA application_id = {APPLICATION_ID}")
 
+    def _query_interruptibly(self, statement: str, parameters: Sequence[Any] = ()) -> list[Row]:
+        """Runs a long statement. Python handles signals only in its own code, so SQLite calls back."""
+        self._connection.set_progress_handler(lambda: False, STEPS_BETWEEN_SIGNALS)
+        try:
+            return self.query(statement, parameters)
+        finally:
+            self._connection.set_progress_handler(None)
+
     def _explain(self, error: apsw.Error) -> LedgerError:
         # A file that we could open, and that now is no database, has been overwritten.
         if isinstance(error, apsw.CorruptError) or (isinstance(error, apsw.NotADBError) and self._is_open):
             return FileDamaged(self.name, error)
+        if isinstance(error, apsw.ConstraintError | apsw.MismatchError | apsw.TooBigError):
+            return RowRefused(self.name, error)
         return (Busy if isinstance(error, apsw.BusyError) else LedgerError)(self.name, error)
 
     def _prepare(self, create: bool) -> None:

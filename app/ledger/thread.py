@@ -4,6 +4,7 @@ import asyncio
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -51,5 +52,6 @@ class LedgerThread:
 
     def _disconnect(self) -> None:
         if self._database:
-            self._database.close()
+            with suppress(Exception):  # if this thread ended, every later call would wait for ever
+                self._database.close()
         self._database = None

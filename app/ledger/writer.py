@@ -16,9 +16,9 @@ from time import monotonic
 from ..records.record import Record
 from ..usage.charges import Certainty
 from .database import Busy, FileDamaged, FileLost, LedgerError
-from .records import store_records
 from .rescue import locate_rescue_file, rescue_records, restore_rescued_records
 from .sqlite import SqliteDatabase
+from .storing import store_what_fits
 
 GATHERING_TURNS = 6
 LOCK_RETRY_SECONDS = 0.001
@@ -40,7 +40,7 @@ class Writer:
         database.query("PRAGMA wal_autocheckpoint = 0")
         self._openings: dict[str, Record] = {}  # dropped if their commit fails
         self._updates: dict[str, Record] = {}  # held if it fails
-        self._waiters: list[asyncio.Future[bool]] = []
+        self._waiters: dict[asyncio.Future[bool], str] = {}  # with the id of each one's record
         self._is_quiet = False  # the last commit served one request, and none came in the same turn
         self._recent: deque[list[Record]] = deque()  # committed since `take_recent`
         self._is_failing = False
@@ -67,7 +67,7 @@ class Writer:
     def begin(self, record: Record) -> asyncio.Future[bool]:
         if not self._is_failing:
             self._openings[record.id] = record
-        return self._await_commit()
+        return self._await_commit(record.id)
 
     def update(self, record: Record) -> asyncio.Future[bool]:
         if self._is_failing:
@@ -76,7 +76,7 @@ class Writer:
             self._updates[record.id] = record
         else:
             self.dropped += 1
-        return self._await_commit()
+        return self._await_commit(record.id)
 
     def count_held(self) -> int:
         return len(self._updates) if self._is_failing else 0
@@ -99,14 +99,14 @@ class Writer:
                 "records missing from the ledger: %d; import the usage log to add them", self.dropped
             )
 
-    def _await_commit(self) -> asyncio.Future[bool]:
+    def _await_commit(self, record_id: str) -> asyncio.Future[bool]:
         # Each waiter has its own future, because a cancelled request cancels the one that it awaits.
         loop = asyncio.get_running_loop()
         waiter: asyncio.Future[bool] = loop.create_future()
         if self._is_failing:
             waiter.set_result(False)
             return waiter
-        self._waiters.append(waiter)
+        self._waiters[waiter] = record_id
         if self._is_quiet:  # waiting for others to share the commit would only add a turn of the loop
             self._is_quiet = False
             self._commit(monotonic() + LOCK_PATIENCE_SECONDS)
@@ -122,10 +122,11 @@ class Writer:
             self._commit(monotonic() + LOCK_PATIENCE_SECONDS)
 
     def _commit(self, deadline: float) -> None:
+        refused: list[str] = []
         try:
-            self._store([*self._openings.values(), *self._updates.values()])
+            refused = self._store([*self._openings.values(), *self._updates.values()])
             self._updates.clear()
-        except LedgerError as error:
+        except Exception as error:  # whatever it is, the waiters must get their answer
             if isinstance(error, Busy) and monotonic() < deadline:
                 asyncio.get_running_loop().call_later(LOCK_RETRY_SECONDS, self._commit, deadline)
                 return
@@ -136,12 +137,12 @@ class Writer:
                 logger.warning(_REFUSING, error)
             asyncio.get_running_loop().call_later(RECOVERY_SECONDS, self._recover)
         self._openings.clear()
-        waiters, self._waiters = self._waiters, []
-        for waiter in waiters:
+        waiters, self._waiters = self._waiters, {}
+        for waiter, record_id in waiters.items():
             if not waiter.cancelled():
-                waiter.set_result(not self._is_failing)
+                waiter.set_result(not self._is_failing and record_id not in refused)
         if len(waiters) == 1:
-            waiters[0].get_loop().call_soon(self._note_quiet)
+            waiter.get_loop().call_soon(self._note_quiet)
 
     def _note_quiet(self) -> None:
         self._is_quiet = not self._waiters
@@ -154,7 +155,7 @@ class Writer:
             self._store(list(batch.values()))  # also with no row held, to see that writing works
             if len(batch) == len(self._updates):
                 restore_rescued_records(self._database)
-        except LedgerError:
+        except Exception:
             self.failures += 1
             loop.call_later(RECOVERY_SECONDS, self._recover)
             return
@@ -166,18 +167,22 @@ class Writer:
             self._is_failing = False
             logger.info("the ledger can be written again")
 
-    def _store(self, records: list[Record]) -> None:
+    def _store(self, records: list[Record]) -> list[str]:
+        """Commits the records, and returns the ids of those that can't be stored."""
+        refused: list[str] = []
         if obstacle := self.obstacle:
             raise obstacle.with_traceback(None)
         try:
             if records:
-                store_records(self._database, records)
+                refused = store_what_fits(self._database, records)
             else:
                 self._database.touch()
         except FileDamaged as damage:
             self.set_obstacle(damage)
             raise
         self._recent.append(records)
+        self.failures += len(refused)
+        return refused
 
     def _store_last_rows(self) -> bool:
         """They may use the disk's reserve."""
@@ -185,9 +190,9 @@ class Writer:
             return False
         try:
             with self._database.limit_patience(LOCK_PATIENCE_SECONDS):
-                store_records(self._database, self._updates.values())
+                store_what_fits(self._database, self._updates.values())
             restore_rescued_records(self._database)
-        except LedgerError as error:
+        except Exception as error:
             logger.warning("%s", error)
             return False
         return True

@@ -16,10 +16,12 @@ def database(tmp_path):
 
 
 def test_a_row_that_is_rescued_while_another_process_restores_is_kept(database, monkeypatch):
-    early, late, store = build_record(), build_record(), rescue.store_records
+    early, late, store = build_record(), build_record(), rescue.store_what_fits
     rescue_records(database.path, [early])
     with monkeypatch.context() as patch:
-        patch.setattr(rescue, "store_records", lambda *a: (store(*a), rescue_records(database.path, [late])))
+        patch.setattr(
+            rescue, "store_what_fits", lambda *a: (store(*a), rescue_records(database.path, [late]))
+        )
         restore_rescued_records(database)
     restore_rescued_records(database)
     assert {record["id"] for record in read_ledger(database.path)} == {early.id, late.id}

@@ -1,4 +1,5 @@
 import pytest
+from msgspec import structs
 
 from tests.support.ledgers import fill_ledger, open_ledger, read_ledger
 from tests.support.process import wait_until
@@ -40,6 +41,14 @@ def test_shipped_rows_stay_for_a_day_and_their_numbers_for_good(spool):
     age(spool, 2 * HOUR_US)
     spool.drop_old_batches()
     assert ([*read_shipped_records(spool)], spool.read_batch_numbers()) == ([], (2, 2))
+
+
+def test_a_row_that_changes_while_it_is_shipped_keeps_waiting(spool):
+    fill_ledger(spool.path, [changing := build_record(), build_record()])
+    waiting = spool.read_waiting()
+    fill_ledger(spool.path, [structs.replace(changing, duration_ms=5)])
+    spool.mark_shipped(1, waiting)
+    assert [(one["id"], one["duration_ms"]) for one in read_ledger(spool.path)] == [(changing.id, 5)]
 
 
 def test_importing_a_spool_adds_its_shipped_and_its_waiting_rows(spool, tmp_path):

@@ -11,7 +11,7 @@ from tests.support.ledgers import fill_ledger, open_ledger, read_ledger
 from tests.support.process import wait_until
 from tests.support.records import build_record
 from usage_gateway.config.ledger import LedgerSettings
-from usage_gateway.ledger import checkpoints
+from usage_gateway.ledger import checkpoints, storing
 from usage_gateway.ledger import shipper as shipping
 from usage_gateway.ledger import writer as writing
 from usage_gateway.ledger.database import Busy, LedgerError
@@ -41,7 +41,7 @@ def writer(path):
 
 @pytest.fixture
 def commits():
-    with mock.patch.object(writing, "store_records", wraps=writing.store_records) as spy:
+    with mock.patch.object(storing, "store_records", wraps=storing.store_records) as spy:
         yield spy.mock_calls
 
 
@@ -239,17 +239,70 @@ async def test_an_open_row_is_shipped_and_completed_later_whatever_its_text(post
 @pytest.mark.slow
 async def test_a_row_that_ends_while_it_is_shipped_is_shipped_again(postgres, monkeypatch):
     url, opening = postgres.create_database(), build_opening()
+    ended = structs.replace(opening, certainty=Certainty.EXACT, caveat=None)
+    store_batch = shipping._store_batch
+    batches = []
 
-    def end_and_connect(location, access):
-        ended = structs.replace(opening, certainty=Certainty.EXACT, caveat=None)
-        fill_ledger(shipping.locate_spool(location), [ended])
-        return open_ledger(url, access == "create")
+    def end_and_store(remote, spool, batch, previous):
+        batches.append(batch.rows)
+        if len(batches) == 1:  # the open row has been read, and is not yet deleted
+            fill_ledger(spool.path, [ended])
+        return store_batch(remote, spool, batch, previous)
 
-    monkeypatch.setattr(shipping, "open_database", end_and_connect)
+    monkeypatch.setattr(shipping, "_store_batch", end_and_store)
     with run_ledger(LedgerSettings(ledger=url).locate_ledger()) as (writer, shipper, *_):
         await writer.begin(opening)
         await wait_for(lambda: shipper.count_backlog() == 0)
     assert [one["certainty"] for one in read_ledger(url)] == ["exact"]
+    assert ['"certainty":"exact"' in rows for rows in batches] == [False, True]
+
+
+@pytest.mark.slow
+async def test_shipping_outlasts_an_unexpected_exception(postgres, monkeypatch, caplog):
+    url = postgres.create_database()
+    faulty = mock.Mock(wraps=shipping._store_batch, side_effect=[TypeError("planted"), mock.DEFAULT])
+    monkeypatch.setattr(shipping, "_store_batch", faulty)
+    with run_ledger(LedgerSettings(ledger=url).locate_ledger()) as (writer, shipper, *_):
+        await writer.update(record := build_record())
+        await wait_for(lambda: shipper.count_backlog() == 0)
+    assert (read_ids(url), shipper.failures, "planted" in caplog.text) == ([record.id], 1, True)
+
+
+@pytest.mark.parametrize(
+    "fault", [{"status": 2**70}, {"tenant": "\ud83d"}, {"method": None}, {"upstream_usage": {"a": object()}}]
+)
+@pytest.mark.parametrize("is_held", [False, True])
+async def test_a_record_that_cannot_be_stored_stops_no_other_and_shows_as_unknown(
+    writer, path, caplog, fault, is_held
+):
+    records = [build_record(), build_record(**fault), build_record()]
+    writer.set_obstacle(LedgerError(path, "the disk is full") if is_held else None)
+    stored = await asyncio.wait_for(asyncio.gather(*map(writer.update, records)), 20)
+    assert stored == [not is_held, False, not is_held]
+    writer.set_obstacle(None)
+    await wait_for(lambda: writer.is_writable)
+    assert [one["certainty"] for one in read_ledger(path)] == ["exact", "unknown", "exact"]
+    assert f"record {records[1].id} can't be stored" in caplog.text and writer.failures
+    assert not locate_rescue_file(path).exists() and await writer.begin(build_opening())
+
+
+@pytest.mark.parametrize("place", [(storing, "store_records"), (writing, "store_what_fits")])
+async def test_an_exception_in_every_commit_refuses_requests_until_it_ends(writer, path, place):
+    with mock.patch.object(*place, side_effect=TypeError("planted")):
+        assert not await asyncio.wait_for(writer.update(record := build_record()), 20)
+        await wait_for(lambda: writer.failures > 2)
+        assert not writer.is_writable and not await writer.begin(build_opening())
+    await wait_for(lambda: writer.is_writable)
+    assert [(one["id"], one["certainty"]) for one in read_ledger(path)] == [(record.id, "exact")]
+
+
+async def test_the_file_is_still_watched_after_an_unexpected_exception(path, caplog):
+    with run_ledger(path) as (writer, *_):
+        with mock.patch.object(checkpoints, "check_not_lost", side_effect=TypeError("planted")) as faulty:
+            await wait_for(lambda: faulty.call_count > 2)
+        path.unlink()
+        await wait_for(lambda: not writer.is_writable)
+    assert caplog.text.count("internal error") == 1
 
 
 async def test_a_worker_rescues_its_latest_rows_when_word_of_damage_comes_late(writer, path):
