@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from ..config.errors import SetupError
 from ..config.settings import Settings
+from ..records.repeating import FaultLog
 from ..shapes.file import load_shapes
 from ..shapes.known import KnownShapes, StoredShapes
 from ..shapes.model import Shape
@@ -42,6 +43,7 @@ class ShapesInForce:
         self._changing = asyncio.Lock()
 
     async def take_learnt(self, stored: StoredShapes) -> None:
+        self._withdraw(stored)  # at once, since building a large catalog takes seconds
         async with self._changing:
             await self._replace(self.known.on_file, stored)
 
@@ -58,6 +60,7 @@ class ShapesInForce:
             signal.signal(signal.SIGHUP, signal.SIG_IGN)  # or it would end the process before its last rows
 
     async def _watch(self, hangup: asyncio.Event) -> None:
+        faults = FaultLog("reloading the shapes")
         while True:
             with suppress(TimeoutError):
                 await asyncio.wait_for(hangup.wait(), POLL_SECONDS if self._settings.shapes else None)
@@ -65,7 +68,8 @@ class ShapesInForce:
             hangup.clear()
             if (stamp := self._read_stamp()) != self._stamp or is_asked:
                 self._stamp = stamp
-                await self._reload(restores=is_asked)
+                with faults.catch():
+                    await self._reload(restores=is_asked)
 
     async def _reload(self, *, restores: bool) -> None:
         try:
@@ -84,6 +88,9 @@ class ShapesInForce:
     async def _replace(self, on_file: Sequence[Shape], stored: StoredShapes) -> None:
         self.known = await _build_aside(lambda: KnownShapes(self._settings.anthropic_url, on_file, stored))
         self.registry.replace(self.known.catalog)
+        self._withdraw(stored)
+
+    def _withdraw(self, stored: StoredShapes) -> None:
         for shape_id, status in stored.statuses.items():
             if status.withdrawn_us:
                 self.registry.withdraw(shape_id)

@@ -1,6 +1,7 @@
 """Keeps this gateway and its ledger in step: traffic and withdrawals go in, and shapes come out.
 
 It runs with or without the key. While the ledger is out of reach, the shapes in force stay as they are.
+A withdrawal is written at once, and a gateway that is marking responses looks for those of others more often.
 """
 
 import asyncio
@@ -22,10 +23,12 @@ from ..measuring.traffic import TrafficCounter, add_up
 from ..records.clock import read_clock
 from ..shapes.known import ShapeStatus, StoredShapes
 from ..shapes.model import Shape
-from ..usage.verdicts import Outcome
+from ..usage.verdicts import Outcome, Verdict
 from .shape_reload import ShapesInForce
 
 ROUND_SECONDS = 0.5
+BUSY_ROUND_SECONDS = 0.1
+BUSY_SECONDS = 60  # after the last response that met a shape
 MARKED_TRAFFIC_SECONDS = 3  # it is in no hurry, and each write can make a request's commit wait
 FAULT_PAUSE_SECONDS = 10
 RECENT_US = 3_600_000_000
@@ -49,12 +52,15 @@ class ShapeSync:
         self._shared_withdrawals: set[str] = set()
         self._shared_restorations = 0
         self._is_failing = False
+        self._busy_until = self._traffic_due_at = 0.0
+        self._registry.on_verdict = self._take_verdict
 
     def get_file_shapes(self) -> Sequence[Shape]:
         return self._shapes.known.on_file
 
     def hurry(self) -> None:
         """After a measurement."""
+        self._traffic_due_at = 0
         self._hurry.set()
         self.news.set()
 
@@ -77,10 +83,16 @@ class ShapeSync:
             yield
         finally:
             task.cancel()
-            self._written_at = 0
+            self._written_at = self._traffic_due_at = 0
             await self._sync_briefly()
             if self.ledger:
                 self.ledger.close()
+
+    def _take_verdict(self, verdict: Verdict) -> None:
+        now = monotonic()
+        if verdict.contradicts_shape or now > self._busy_until:
+            self._hurry.set()
+        self._busy_until = now + BUSY_SECONDS
 
     async def _sync_briefly(self) -> None:
         with suppress(TimeoutError):
@@ -89,8 +101,9 @@ class ShapeSync:
 
     async def _keep_syncing(self) -> None:
         while True:
+            is_busy = monotonic() < self._busy_until and not self._is_failing
             with suppress(TimeoutError):
-                async with asyncio.timeout(ROUND_SECONDS):
+                async with asyncio.timeout(BUSY_ROUND_SECONDS if is_busy else ROUND_SECONDS):
                     await self._hurry.wait()
             self._hurry.clear()
             try:
@@ -100,14 +113,18 @@ class ShapeSync:
                 await asyncio.sleep(FAULT_PAUSE_SECONDS)
 
     async def _sync(self) -> None:
-        if traffic := self.counter.drain():
+        # Traffic keeps the slower pace, since each write can make a request's commit wait.
+        if is_traffic_due := monotonic() >= self._traffic_due_at:
+            self._traffic_due_at = monotonic() + ROUND_SECONDS - BUSY_ROUND_SECONDS
+        if is_traffic_due and (traffic := self.counter.drain()):
             self._recent = add_up([*self._recent, *traffic])
             self._unwritten = add_up([*self._unwritten, *traffic])
         if not self.ledger:
             return
         try:
             await self._sync_shapes(self.ledger)
-            await self._write_traffic(self.ledger)
+            if is_traffic_due:
+                await self._write_traffic(self.ledger)
         except LedgerError as error:
             if not self._is_failing:
                 logger.warning("the shapes stay as they are, and nothing is measured, for now: %s", error)

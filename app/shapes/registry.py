@@ -2,6 +2,7 @@
 
 import logging
 from collections import defaultdict
+from collections.abc import Callable
 
 from ..usage.buckets import CREATION, READ, count_fresh, has_prompt, keep_counts
 from ..usage.litellm import GetHeader
@@ -23,6 +24,8 @@ class Registry:
         # Open responses keep the dict that they began with, so it is replaced and never changed.
         self._suspended: dict[str, Verdict] = {}
         self._watches: dict[tuple[str, str], DriftWatch] = defaultdict(DriftWatch)
+        # Called for each response that was held against a shape in force.
+        self.on_verdict: Callable[[Verdict], None] = lambda _: None
 
     def match(self, requested: Requested, mode: Mode, get_header: GetHeader) -> ShapeMatch:
         route = None if requested.model is None else Route(requested.model, mode, requested.thinking)
@@ -39,6 +42,7 @@ class Registry:
             self.withdraw(shape.id)
         elif reported.is_final:
             self._watch_for_drift(shape, reported)
+        self.on_verdict(verdict)
 
     def withdraw(self, shape_id: str) -> None:
         if shape := self.catalog.measured.get(shape_id):
