@@ -11,13 +11,14 @@ from pathlib import Path
 from ..config.errors import SetupError
 from ..config.ledger import BackupSettings, ExportSettings, ImportSettings, PruneSettings
 from ..ledger.backup import back_up
-from ..ledger.database import Database, LedgerError
+from ..ledger.database import Database, FileDamaged, LedgerError
 from ..ledger.merging import merge_records
 from ..ledger.opening import open_database
 from ..ledger.pruning import prune_records, prune_shapes
 from ..ledger.records import END_OF_TIME, PAGE_ROWS, START_OF_TIME, read_pages
 from ..ledger.shapes import ShapesTable, copy_declared, list_confirmations
 from ..ledger.spool import read_shipped_records
+from ..ledger.sqlite import SqliteDatabase
 from ..proxy.apis import COSTS_NOTHING, classify
 from ..records.log import format_line
 from ..records.log_reader import Skipped, read_log
@@ -33,6 +34,10 @@ OTHER_FORMATS = {
     b"\x1f\x8b": "it is compressed; unpack it first, as in `zcat FILE | usage-gateway ledger import -`",
     SQLITE_START: "a database can't be read from a pipe; name its file",
 }
+
+
+class _DamagedRest:
+    """Ends what is read from a ledger whose file is damaged."""
 
 
 def run_backup(settings: BackupSettings) -> int:
@@ -72,9 +77,11 @@ def run_import(settings: ImportSettings) -> int:
         if Path(name).resolve() == (isinstance(ledger, Path) and ledger.resolve()):
             raise SetupError(f"can't import {name}: it is the ledger itself; name another with --ledger")
     skipped: Counter[str] = Counter()
+    damaged: set[str] = set()
+    losses = []  # told at the end, since a later file may be the usage log
     with open_database(ledger, "create") as database:
         for name in settings.files:
-            records, read, added = _read_records(name, skipped, database), 0, 0
+            records, read, added = _read_records(name, skipped, damaged, database), 0, 0
             with _show_progress(name) as show:
                 while batch := list(islice(records, PAGE_ROWS)):
                     read += len(batch)
@@ -82,6 +89,11 @@ def run_import(settings: ImportSettings) -> int:
                         added += merge_records(database, batch)
                     show(read)
             say(f"{name}: {added:,} imported, {read - added:,} there already, {skipped[name]:,} skipped")
+            if name in damaged:
+                losses.append(f"can't import {name}: it is damaged, and only {added:,} new rows were saved")
+    if losses:
+        remedy = "The usage log has the rest; `ledger import` it into the same ledger, if you have not yet"
+        raise SetupError(f"{'; '.join(losses)}. {remedy}")
     return 1 if skipped else 0
 
 
@@ -98,7 +110,9 @@ def run_prune(settings: PruneSettings) -> int:
     return 0
 
 
-def _read_records(name: str, skipped: Counter[str], database: Database) -> Iterator[Record]:
+def _read_records(
+    name: str, skipped: Counter[str], damaged: set[str], database: Database
+) -> Iterator[Record]:
     """It imports the measurements that it meets, since they need no batches."""
     shapes = 0
     for item in _read_file(name, database):
@@ -106,6 +120,8 @@ def _read_records(name: str, skipped: Counter[str], database: Database) -> Itera
             # It only settles, since it may have been disproved in the meantime.
             ShapesTable(item.shape.upstream).add_confirmations(database, *item)
             shapes += 1
+        elif isinstance(item, _DamagedRest):
+            damaged.add(name)
         elif isinstance(item, Skipped):
             skipped[name] += 1
             if skipped[name] <= NAMED_LINES:
@@ -116,7 +132,7 @@ def _read_records(name: str, skipped: Counter[str], database: Database) -> Itera
         say(f"{name}: shapes whose measurements settle records here: {shapes:,}")
 
 
-def _read_file(name: str, database: Database) -> Iterator[Record | Measurements | Skipped]:
+def _read_file(name: str, database: Database) -> Iterator[Record | Measurements | Skipped | _DamagedRest]:
     try:
         with open(sys.stdin.fileno() if name == "-" else name, "rb", closefd=name != "-") as file:
             if file.peek().startswith(SQLITE_START) and name != "-" and os.path.isfile(name):
@@ -126,6 +142,8 @@ def _read_file(name: str, database: Database) -> Iterator[Record | Measurements 
                 if file.peek().startswith(start):
                     raise SetupError(f"can't import {name}: {remedy}")
             yield from read_log(file, _can_cost)
+    except FileDamaged:
+        yield _DamagedRest()
     except LedgerError as error:
         raise SetupError(f"can't import {name}: {error.cause}") from None
     except OSError as error:
@@ -136,11 +154,13 @@ def _read_file(name: str, database: Database) -> Iterator[Record | Measurements 
 
 def _read_ledger(path: Path, target: Database) -> Iterator[Record | Measurements]:
     with open_database(path, "read") as source:
-        copy_declared(source, target)
         # In this order, a row that is shipped meanwhile is not missed.
         yield from chain.from_iterable(read_pages(source))
         yield from read_shipped_records(source)
+        copy_declared(source, target)
         yield from (Measurements(*confirmed) for confirmed in list_confirmations(source))
+        if isinstance(source, SqliteDatabase):
+            source.check_integrity()  # reading can skip rows of a damaged file with no error
 
 
 def _can_cost(method: str, path: str) -> bool:

@@ -1,11 +1,11 @@
 """A sound copy of a SQLite ledger, which a gateway may be writing."""
 
 import os
-import tempfile
 from pathlib import Path
 
 from ..config.errors import SetupError
 from .database import LedgerError
+from .scratch import make_scratch_folder
 from .sqlite import SqliteDatabase
 
 
@@ -16,8 +16,8 @@ def back_up(ledger: Path, target: Path) -> int:
             raise LedgerError(ledger, "it holds no ledger")
         try:
             _check_target(ledger.resolve(), target := target.resolve())
-            with tempfile.TemporaryDirectory(prefix=f".{target.name}-", dir=target.parent) as folder:
-                (unfinished := Path(folder, target.name)).touch(mode=0o600)
+            with make_scratch_folder(target.parent) as folder:
+                (unfinished := folder / target.name).touch(mode=0o600)
                 database.copy_to(unfinished)
                 with SqliteDatabase(unfinished) as copy:
                     copy.name = database.name  # any damage has come from there

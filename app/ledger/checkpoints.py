@@ -31,7 +31,10 @@ EXIT_PATIENCE_SECONDS = 5
 CHECKED_BYTES = 64 * 2**20
 CHECKING_SHARE = 0.01  # of the time
 
-_MOVED = "the file was moved, replaced or deleted; put it back, or restart the gateway and `ledger import` it"
+_MOVED = (
+    "the file was moved, replaced or deleted; put it back,"
+    " or restart the gateway and `ledger import` it and the usage log"
+)
 
 
 class Flag(Protocol):

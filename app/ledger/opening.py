@@ -11,6 +11,7 @@ from typing import Literal, TypeAlias
 from ..config.ledger import Location
 from .database import Busy, Database, LedgerError
 from .migrations import VERSION, migrate
+from .scratch import make_scratch_folder
 from .sqlite import IN_MEMORY, SqliteDatabase
 
 # "write" and "create" upgrade an older ledger. "read" leaves it as it is, for the gateways that still use it.
@@ -96,7 +97,7 @@ def _upgrade_alone(database: SqliteDatabase) -> bool:
 def _make_room_for_copy(stack: ExitStack, original: Database) -> Path:
     logger.info("%s is of an earlier release, so a temporary copy of it is upgraded and read", original.name)
     try:
-        return Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="usage-gateway-")), "ledger.db")
+        return stack.enter_context(make_scratch_folder(Path(tempfile.gettempdir()))) / "ledger.db"
     except OSError as error:
         raise LedgerError(
             original.name, f"there is no room for a copy ({error.strerror}); set TMPDIR"

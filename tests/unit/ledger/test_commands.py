@@ -123,6 +123,29 @@ def test_a_damaged_ledger_does_not_replace_a_sound_backup(run, path, tmp_path):
     assert backup.read_bytes() == sound and set(tmp_path.iterdir()) == {path, backup}
 
 
+def test_importing_a_damaged_ledger_says_what_it_saved_and_goes_on_to_the_log(run, path, tmp_path):
+    moved, log = tmp_path / "moved.db", tmp_path / "usage.log"
+    fill_ledger(moved, [build_record(reason=f"row {number}.") for number in range(100)])
+    log.write_text(run(moved, "export").out)
+    content = moved.read_bytes()
+    start = content.rindex(b"row 99.") // 4096 * 4096
+    moved.write_bytes(content[:start] + bytes(4096) + content[start + 4096 :])
+    message = run(path, "import", moved, status=2).err
+    assert 50 < (saved := len(read_requests(path))) < 100
+    assert f"only {saved} new rows were saved" in message and "The usage log has the rest" in message
+    run(path, "import", moved, log, status=2)
+    assert len(read_requests(path)) == 100
+
+
+def test_damage_that_hides_rows_without_an_error_is_told_too(run, path, tmp_path):
+    fill_ledger(moved := tmp_path / "moved.db", [build_record() for _ in range(100)])
+    earlier = moved.read_bytes()
+    fill_ledger(moved, [build_record() for _ in range(100)])
+    # As in a copy that was made during writes, the first pages don't know of the last.
+    moved.write_bytes((later := moved.read_bytes())[:4096] + earlier[4096:] + later[len(earlier) :])
+    assert "only 100 new rows were saved" in run(path, "import", moved, status=2).err
+
+
 def test_a_log_completes_an_open_row_also_with_a_rounded_time(run, path, tmp_path):
     opened = json.loads(EXPORT.read_text().splitlines()[5])
     ended = opened | {"certainty": "free", "caveat": None, "started_at": "2027-01-15T05:00:00.001Z"}
