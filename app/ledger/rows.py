@@ -35,6 +35,7 @@ _Terms: Any = msgspec.defstruct(
     omit_defaults=True,
     gc=False,
 )
+_get_terms = attrgetter(*_Terms.__struct_fields__)
 # Two details mostly repeat the columns of tokens. Then `charges` is one object, and `usage` is `true`.
 _SHORT_FORMS = {"charges": tuple[Charge, ...] | _Terms, "usage": dict[str, int] | bool | None}
 _Details: Any = msgspec.defstruct(
@@ -70,8 +71,7 @@ def make_row(record: Record) -> Row:
     details = _Details(*values[_FIRST_DETAIL:], texts_with_nul)
     tokens = add_tokens(record.charges) if record.charges else None
     if len(record.charges) == 1:
-        charge = structs.astuple(record.charges[0])
-        details.charges = _Terms(charge[0], *charge[5:])
+        details.charges = _Terms(*_get_terms(record.charges[0]))
     if tokens and record.usage == tokens.as_usage():
         details.usage = True
     return (
@@ -95,7 +95,7 @@ def read_row(row: Row) -> Record:
         details = _decode_details(row[-1])
         fresh, written, read, output = row[_FIRST_DETAIL:-2]
         if type(details.charges) is _Terms:
-            terms = structs.astuple(details.charges)
+            terms = structs.astuple(details.charges)  # by position, since reports read millions of rows
             charge = Charge(terms[0], index(fresh), index(written), index(read), index(output), *terms[1:])
             details.charges = (charge,)
     except _DAMAGE:

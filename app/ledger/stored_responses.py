@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection
 from functools import cached_property
+from operator import attrgetter
 from typing import TypeAlias
 
 from ..records.record import Record
@@ -17,10 +18,15 @@ class StoredResponses:
         self._database = database
 
     def find_key(self, record: Record) -> ResponseKey | None:
-        """OpenAI's results are fetched as a file, and only a look at the batch says which file that is."""
+        """The key that all requests about the record's response or batch share."""
         key = record.stored_response
-        if key and record.path.endswith("/content"):
+        if not key or not record.is_fetch:
+            return key
+        # OpenAI's results are fetched as a file, and only a look at the batch says which file that is.
+        if record.path.endswith("/content"):
             return record.upstream, self._batches_by_file.get(key, key[1])
+        if record.other_response_id:
+            return record.upstream, self._first_ids.get(hash(key), key[1])
         return key
 
     def read_related(self, records: Collection[Record]) -> dict[ResponseKey | None, list[Record]]:
@@ -28,10 +34,26 @@ class StoredResponses:
         ids = {key[1] for record in records if (key := self.find_key(record))}
         if any("/batches" in record.path or record.path.endswith("/content") for record in records):
             ids |= {file for (_, file), batch in self._batches_by_file.items() if batch in ids}
+        found = read_stored_responses(self._database, ids)
+        # A client that polls LiteLLM may ask each time for the id that the last answer gave.
+        latest = found
+        while others := {one.other_response_id for one in latest if one.other_response_id} - ids:
+            ids |= others
+            latest = read_stored_responses(self._database, others)
+            found += latest
         related = defaultdict(list)
-        for record in read_stored_responses(self._database, ids):
+        for record in sorted(found, key=attrgetter("started_at", "id")):
             related[self.find_key(record)].append(record)
         return related
+
+    @cached_property
+    def _first_ids(self) -> dict[int, str]:
+        """The id of each response's creation, by the hash of each other key. Hashes keep this small."""
+        first_ids: dict[int, str] = {}
+        for one in find_records(self._database, "details LIKE '%\"other_response_id\"%'"):
+            if (key := one.stored_response) and one.other_response_id:
+                first_ids[hash((one.upstream, one.other_response_id))] = first_ids.get(hash(key), key[1])
+        return first_ids
 
     @cached_property
     def _batches_by_file(self) -> dict[ResponseKey, str]:

@@ -7,7 +7,8 @@ from functools import lru_cache
 
 from msgspec import Struct
 
-from ..records.record import clip
+from ..records.record import TEXT_LIMIT
+from ..usage.documents import ID_LIMIT, shorten, shorten_id
 from ..usage.verdicts import Outcome
 
 MESSAGES, CHAT, RESPONSES, OTHER = "/v1/messages", "/v1/chat/completions", "/v1/responses", "other"
@@ -29,6 +30,7 @@ class RequestKind(Enum):
     BATCH = auto()  # it creates one, and is billed from the results
     BATCH_STATUS = auto()
     BATCH_RESULTS = auto()  # or any other file's content
+    UNKNOWN_PATH = auto()  # its answer is billed if it is plainly one of the three APIs
     UNCOUNTED = auto()
     FREE = auto()
 
@@ -36,7 +38,9 @@ class RequestKind(Enum):
 FETCHES = (RequestKind.FETCH, RequestKind.BATCH_STATUS, RequestKind.BATCH_RESULTS)
 COSTS_NOTHING = (RequestKind.FREE, *FETCHES)
 UNREAD_ANSWERS = (RequestKind.FREE, RequestKind.UNCOUNTED)  # the upstream may compress these
-NAMES_MODEL = (RequestKind.COMPLETION, RequestKind.EMBEDDING)  # read from a copy of the request
+# The model of these is read from a copy of the request.
+NAMES_MODEL = (RequestKind.COMPLETION, RequestKind.EMBEDDING, RequestKind.UNKNOWN_PATH)
+_FETCH_PATH_LIMIT = 2 * ID_LIMIT
 
 _APIS = {"messages": Api.ANTHROPIC, "chat": Api.OPENAI, "responses": Api.OPENAI}
 _POSTS = {
@@ -54,10 +58,17 @@ _POSTS = {
     "/v1/files": RequestKind.FREE,
 }
 _BY_PATTERN = {
-    re.compile(r"GET /v1/responses/[^/]+|POST /v1/responses/[^/]+/cancel"): RequestKind.FETCH,
+    re.compile(r"GET .{0,200}/responses/[^/]+|POST .{0,200}/responses/[^/]+/cancel"): RequestKind.FETCH,
     re.compile(r"GET /v1/batches(/[^/]+)?|POST /v1/batches/[^/]+/cancel"): RequestKind.BATCH_STATUS,
     re.compile(r"GET /v1/(messages/batches/[^/]+/results|files/[^/]+/content)"): RequestKind.BATCH_RESULTS,
     re.compile(r"POST /v1/messages/batches/[^/]+/cancel"): RequestKind.FREE,
+    # Telemetry, and uploads in parts.
+    re.compile(r"POST /v1/(traces(/ingest)?|metrics|logs|uploads(/.*)?)"): RequestKind.FREE,
+    # Counting tokens, under any prefix and at Vertex.
+    re.compile(
+        r"POST .*(/count_tokens|/responses/input_tokens|:countTokens|/count-tokens:rawPredict)"
+    ): RequestKind.FREE,
+    re.compile(r"POST /v1/(images|audio|videos)(/.*)?"): RequestKind.UNCOUNTED,
 }
 # The paths outside /v1/ that LiteLLM's docs give to clients. llama.cpp has unguarded POSTs under /models.
 _match_twin = re.compile(
@@ -95,7 +106,18 @@ def find_operation(method: str, path: str) -> Operation:
     twin = find_twin(method, path) or path
     endpoint = twin if method == "POST" and twin in ENDPOINTS else OTHER
     section = twin.removeprefix("/v1/").partition("/")[0]
-    return Operation(method, clip(path) or "", classify(method, twin), endpoint, _APIS.get(section))
+    kind = classify(method, twin)
+    if kind in FETCHES:  # reports match the id in such a path
+        path = shorten("/".join(map(shorten_id, path.split("/"))), _FETCH_PATH_LIMIT)
+    else:
+        path = shorten(path, TEXT_LIMIT)
+    return Operation(method, path, kind, endpoint, _APIS.get(section))
+
+
+def read_stored_id(path: str) -> str:
+    """The id of the response, batch or file that a fetch asks for."""
+    *_, before, last = path.split("/")
+    return before if last in ("cancel", "content", "results") else last
 
 
 def classify(method: str, path: str) -> RequestKind:
@@ -104,7 +126,7 @@ def classify(method: str, path: str) -> RequestKind:
     for pattern, kind in _BY_PATTERN.items():
         if pattern.fullmatch(f"{method} {path}"):
             return kind
-    return RequestKind.UNCOUNTED if method == "POST" else RequestKind.FREE
+    return RequestKind.UNKNOWN_PATH if method == "POST" else RequestKind.FREE
 
 
 def choose_outcome(kind: RequestKind, for_messages: Outcome) -> Outcome:

@@ -3,18 +3,19 @@
 from collections.abc import Callable
 
 from ..usage import compressed
+from ..usage.any_api import AnyApiFilter
 from ..usage.batches import BatchFilter, BatchResultsFilter
-from ..usage.charges import FREE, NOTHING_REPORTED, Bill, Caveat, Certainty
+from ..usage.charges import FREE, NOTHING_REPORTED, UNCOUNTED
 from ..usage.documents import Room
 from ..usage.errors import LOST_ANSWER_STATUSES, MAY_HAVE_WORKED, BadRequestFilter
 from ..usage.filters import BodyFilter, Unread, Untyped
 from ..usage.openai import OpenAIJsonFilter, OpenAIStreamFilter
 from ..usage.verdicts import Mode, Outcome, Verdict
-from .apis import COSTS_NOTHING, RequestKind, choose_outcome
+from .apis import COSTS_NOTHING, UNREAD_ANSWERS, RequestKind, choose_outcome, read_stored_id
 from .arrival import Arrival
 from .upstream import Answer
 
-_UNCOUNTED = Bill(Certainty.UNKNOWN, Caveat.UNREAD_ENDPOINT)
+_NO_OUTCOME = (*UNREAD_ANSWERS, RequestKind.UNKNOWN_PATH)
 
 
 def choose_filter(
@@ -27,18 +28,21 @@ def choose_filter(
 ) -> BodyFilter:
     kind, encoding = arrival.kind, answer.headers.get(b"content-encoding", b"identity").strip().lower()
     is_plain = encoding in (b"", b"identity")
-    if answer.status >= 300 or kind in (RequestKind.FREE, RequestKind.UNCOUNTED):
+    can_decode = is_plain or encoding in compressed.ENCODINGS
+    if kind is RequestKind.UNKNOWN_PATH and can_decode and _may_be_known_api(answer):
+        chosen: BodyFilter = AnyApiFilter(filter_messages, has_room, arrival.record.path)
+    elif answer.status >= 300 or kind in _NO_OUTCOME:
         chosen = _filter_uncounted(kind, answer.status)
     elif answer.status != 200:
         return _leave_unread(kind, Outcome.ERROR, f"the upstream answered {answer.status}")
-    elif not is_plain and encoding not in compressed.ENCODINGS:
+    elif not can_decode:
         return _leave_unread(kind, Outcome.UNREADABLE, "the body is compressed")
     elif kind is RequestKind.MESSAGE:
         if answer.mode is None:
             return _leave_unread(kind, Outcome.UNREADABLE, "the body is not JSON or an event stream")
         chosen = filter_messages(answer.mode)
     elif kind is RequestKind.BATCH_RESULTS:
-        chosen = BatchResultsFilter(has_room, arrival.record.path.split("/")[-2])
+        chosen = BatchResultsFilter(has_room, read_stored_id(arrival.record.path))
     elif kind in (RequestKind.BATCH, RequestKind.BATCH_STATUS):
         chosen = BatchFilter(has_room, is_creation=kind is RequestKind.BATCH)
     else:
@@ -46,9 +50,14 @@ def choose_filter(
     return chosen if is_plain or type(chosen) is Unread else compressed.Inflating(chosen)
 
 
+def _may_be_known_api(answer: Answer) -> bool:
+    has_other_type = answer.mode is None and b"content-type" in answer.headers
+    return answer.status == 200 and not has_other_type
+
+
 def _filter_uncounted(kind: RequestKind, status: int) -> BodyFilter:
     verdict = Verdict(Outcome.PASSTHROUGH)
-    if kind not in (RequestKind.FREE, RequestKind.UNCOUNTED):
+    if kind not in _NO_OUTCOME:
         verdict = Verdict(choose_outcome(kind, Outcome.ERROR), f"the upstream answered {status}")
     if kind in COSTS_NOTHING:
         return Unread(verdict, FREE)
@@ -56,7 +65,7 @@ def _filter_uncounted(kind: RequestKind, status: int) -> BodyFilter:
         return BadRequestFilter(verdict)
     if status in LOST_ANSWER_STATUSES:
         return Unread(verdict, MAY_HAVE_WORKED)
-    return Unread(verdict, _UNCOUNTED if status < 300 else FREE)
+    return Unread(verdict, UNCOUNTED if status < 300 else FREE)
 
 
 def _leave_unread(kind: RequestKind, outcome: Outcome, reason: str) -> Unread:

@@ -22,6 +22,11 @@ GROUP, MODEL = litellm.GROUP_HEADER.encode(), litellm.MODEL_HEADER.encode()
 CACHE_HIT, COST = litellm.CACHE_HIT_HEADER.encode(), litellm.COST_HEADER.encode()
 FALLBACKS, RETRIES = litellm.FALLBACKS_HEADER.encode(), litellm.RETRIES_HEADER.encode()
 API_BASE, GUARDRAILS = litellm.API_BASE_HEADER.encode(), litellm.GUARDRAILS_HEADER.encode()
+_INNER_VERSION = litellm.VENDORS_PREFIX.encode() + VERSION  # of a LiteLLM behind this one
+
+
+def is_litellm(answer: Answer) -> bool:
+    return VERSION in answer.headers
 
 
 def correct_bill(
@@ -37,10 +42,12 @@ def correct_bill(
         is_blocked = answer.status == 400 and headers.get(GUARDRAILS)
         was_retried = _counts_any(answer, RETRIES)
         return MAY_HAVE_WORKED if is_blocked or was_retried or read_stated_cost(reading, answer) else bill
-    if VERSION not in headers or not bill.calls:
+    if not is_litellm(answer) or not bill.calls:
         return bill
     if is_repeat():
         return Bill(Certainty.UNVERIFIED, Caveat.MAYBE_REPLAYED, bill.calls)
+    if answer.mode == "stream" and _may_be_estimate(reading, answer):
+        return Bill(Certainty.UNVERIFIED, Caveat.MAYBE_ESTIMATED, bill.calls)
     if bill.certainty is Certainty.EXACT and (caveat := _find_caveat(reading, kind, requested, answer)):
         return Bill(Certainty.UNVERIFIED, caveat, bill.calls)
     if bill.certainty is Certainty.EXACT and had_other_attempts(reading, requested, answer):
@@ -61,7 +68,7 @@ def read_stated_cost(reading: Reading, answer: Answer) -> float | None:
     if COST in answer.headers:
         return litellm.read_cost(decode(answer.headers, COST))
     usage = reading.reported.usage
-    return litellm.read_cost(usage.get("cost")) if usage and VERSION in answer.headers else None
+    return litellm.read_cost(usage.get("cost")) if usage and is_litellm(answer) else None
 
 
 def read_api_base(answer: Answer) -> str | None:
@@ -117,6 +124,16 @@ def _find_fallback(requested_model: str | None, answer: Answer) -> str | None:
     return answer.upstream.shapes.catalog.find_fallback_model(requested_model, make_getter(answer.headers))
 
 
+def _may_be_estimate(reading: Reading, answer: Answer) -> bool:
+    """False for a bill that is unverified for another reason, unless measuring could make it exact."""
+    bill = reading.bill
+    if bill.certainty is Certainty.UNVERIFIED and bill.caveat is not Caveat.NOT_MEASURED:
+        return False
+    if answer.upstream.deployments.is_counter_off and _INNER_VERSION not in answer.headers:
+        return False
+    return litellm.may_be_estimate(reading.reported)
+
+
 def _find_caveat(reading: Reading, kind: RequestKind, requested: Requested, answer: Answer) -> Caveat | None:
     usage = reading.reported.usage or {}
     # Its tool loops report only their last call.
@@ -128,7 +145,6 @@ def _find_caveat(reading: Reading, kind: RequestKind, requested: Requested, answ
     # The only sign is that such an answer has no backend's address.
     if kind is RequestKind.EMBEDDING and API_BASE not in answer.headers:
         return Caveat.MAYBE_REPLAYED
-    # If its backend reports nothing, it ends a stream with an estimate, which has no details.
-    has_details = usage.get("prompt_tokens_details") or usage.get("input_tokens_details")
-    is_estimate = kind is RequestKind.COMPLETION and answer.mode == "stream" and not has_details
-    return Caveat.DOUBTED if is_estimate else None
+    # If its backend reported only the input, it ends an OpenAI-style stream with an output count of zero.
+    is_openai_stream = answer.mode == "stream" and reading.reported.start_usage is None
+    return Caveat.DOUBTED if is_openai_stream and not reading.bill.calls[0].output_tokens else None

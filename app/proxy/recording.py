@@ -8,7 +8,7 @@ from msgspec import structs
 
 from ..records.record import TEXT_LIMIT, Record, SettlingFacts, clip, clip_usage
 from ..usage.charges import Bill, Caveat, Certainty
-from ..usage.dialects import list_unknown_counts
+from ..usage.dialects import lacks_claudes_writes, list_unknown_counts
 from ..usage.documents import shorten_id
 from ..usage.filters import Reading
 from ..usage.litellm import CALL_ID_HEADER, PINNED_HEADERS, VENDORS_PREFIX, ReplayDetector
@@ -16,7 +16,7 @@ from ..usage.message_fields import find_answering_model
 from ..usage.request import Requested
 from ..usage.verdicts import count_removed
 from . import litellm
-from .apis import FETCHES, MESSAGES, RequestKind
+from .apis import FETCHES, MESSAGES, RESPONSES, RequestKind, read_stored_id
 from .arrival import Arrival, find_text
 from .failures import GatewayError
 from .headers import decode
@@ -30,6 +30,8 @@ _PLAN_HEADERS = frozenset(
     for prefix in _PREFIXES
     for name in (b"anthropic-ratelimit-unified-status", b"x-codex-primary-used-percent")
 )
+# An estimate is never settled, but its facts still show whether its route needs measuring.
+_MEASURABLE = (Caveat.NOT_MEASURED, Caveat.MAYBE_ESTIMATED)
 _OVERAGE_HEADERS = [prefix + b"anthropic-ratelimit-unified-overage-in-use" for prefix in _PREFIXES]
 
 
@@ -53,8 +55,14 @@ def record_answer(
     requested, headers = arrival.requested, answer.headers
     verdict, reported = reading.verdict, reading.reported
     bill = _correct_bill(arrival, answer, reading, replays)
-    buckets, now, is_layer = verdict.buckets, monotonic(), litellm.VERSION in headers
+    buckets, now, is_layer = verdict.buckets, monotonic(), litellm.is_litellm(answer)
     served_model = find_answering_model(reported.usage) or reported.model
+    response_id = reported.id and shorten_id(reported.id)
+    # LiteLLM encrypts a response's id anew in every answer and event, and a client may fetch by any of them.
+    other_id = reported.first_id and shorten_id(reported.first_id)
+    if arrival.kind is RequestKind.FETCH and response_id:
+        other_id = response_id
+        response_id = read_stored_id(arrival.record.path)
     return structs.replace(
         arrival.record,
         time=datetime.now(UTC),
@@ -64,7 +72,8 @@ def record_answer(
         duration_ms=_milliseconds(arrival.clock, now),
         ttfb_ms=_milliseconds(arrival.clock, first_byte_at or now),
         request_id=find_text(headers, _REQUEST_ID_HEADERS),
-        response_id=reported.id and shorten_id(reported.id),
+        response_id=response_id,
+        other_response_id=None if other_id == response_id else other_id,
         deployment=clip(decode(headers, litellm.DEPLOYMENT)),
         litellm_version=clip(decode(headers, litellm.VERSION)),
         outcome=verdict.outcome,
@@ -85,13 +94,12 @@ def record_answer(
         unpriced_parts=tuple(
             clip(part) or "" for part in (*reported.unpriced_parts, *list_unknown_counts(reported.usage))
         ),
-        batch_files=reported.batch_files
-        and {clip(file) or "": clip(batch) or "" for file, batch in reported.batch_files.items()},
+        batch_files=reported.batch_files,
         cache_diagnosis=reported.cache_diagnosis,
         provider=reported.provider and clip(reported.provider),
         upstream_usage=clip_usage(reported.usage),
         settling_facts=_collect_settling_facts(requested, reading, answer)
-        if bill.caveat is Caveat.NOT_MEASURED
+        if reading.bill.caveat is Caveat.NOT_MEASURED and bill.caveat in _MEASURABLE
         else None,
     )
 
@@ -114,10 +122,28 @@ def _correct_bill(arrival: Arrival, answer: Answer, reading: Reading, replays: R
         and arrival.record.path != MESSAGES
     ):
         return structs.replace(bill, caveat=Caveat.OTHER_PATH)
+    if (
+        requested.cacheable_bytes
+        and bill.certainty is Certainty.EXACT
+        and _lacks_writes(arrival, answer, reading)
+    ):
+        return Bill(Certainty.UNVERIFIED, Caveat.NO_CACHE_COUNTS, bill.calls)
     asks_for_searches = "web_search_options" in requested.special_features
     if asks_for_searches and bill.certainty is Certainty.EXACT and not bill.calls[0].web_search_requests:
         return Bill(Certainty.PARTIAL, Caveat.UNCOUNTED_PART, bill.calls)
     return bill
+
+
+def _lacks_writes(arrival: Arrival, answer: Answer, reading: Reading) -> bool:
+    """Whether an OpenAI-style answer of Claude's leaves out the cache writes that the request asked for."""
+    if arrival.record.endpoint in (MESSAGES, RESPONSES):  # measuring and pricing look after those
+        return False
+    requested, reported = arrival.requested, reading.reported
+    model = litellm.find_real_model(answer) or reported.model or requested.model or ""
+    share = requested.cacheable_bytes / requested.body_bytes
+    return "claude" in model.lower() and lacks_claudes_writes(
+        reported.usage or {}, reading.bill.calls[0], share
+    )
 
 
 def _find_subscription(headers: dict[bytes, bytes]) -> Literal["plan", "overage"] | None:

@@ -3,6 +3,7 @@
 The ledger has an answer's counts before the client has the whole answer.
 """
 
+import asyncio
 from typing import cast
 
 import httpx
@@ -100,6 +101,9 @@ class Relay:
         watchdog.wait_for(Awaited.UPSTREAM)
         async for chunk in cast(httpx.AsyncByteStream, response.stream):
             step = self._filter.feed(chunk)
+            while step.is_unfinished:
+                await asyncio.sleep(0)
+                step = self._filter.feed(b"")
             watchdog.wait_for(Awaited.CLIENT)
             if step.reading:
                 if step.reading.is_whole:

@@ -48,6 +48,9 @@ class Upload(httpx.AsyncByteStream):
         """The rest of the body is passed on as it comes."""
         self._copy = BodyCopy(self._lease.resize) if names_model else None
         self._unsent = await self._read_and_copy()
+        if self._copy and not self.is_received and self._unsent.lstrip()[:1] not in (b"{", b""):
+            self._copy = None  # only JSON can be read, and an upload may be large
+            self._arrival.note_request(Requested(asked=UNREAD))
 
     def ask_for_stream_usage(self) -> None:
         """Call after `read_whole`."""

@@ -22,6 +22,10 @@ SENTENCES = {
     Caveat.AFTER_CONTRADICTION: "it was marked after another response had contradicted its shape",
     Caveat.READS_OUTSIDE_PROMPT: "other answers of this model show that its upstream may leave cache reads"
     " out of the prompt count",
+    Caveat.MAYBE_ESTIMATED: "LiteLLM may have estimated the counts, since its token counter is not known"
+    " to be off",
+    Caveat.NO_CACHE_COUNTS: "the request asked Claude to cache, and the upstream reported no cache write",
+    Caveat.CUT_ID: "an earlier release cut its id short, so it can't be matched to its batch or response",
     Caveat.NO_USAGE: "the upstream reported no usage",
     Caveat.NO_ANSWER: "no answer came",
     Caveat.CUT_BEFORE_COUNTS: "the client left, or the answer broke off, before its counts",

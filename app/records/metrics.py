@@ -56,6 +56,7 @@ class Metrics:
         # Each gets every record, but for one that repeats the charges of an earlier one.
         self.billing_consumers: list[Callable[[Record], None]] = []
         self._labelled_counters: list[Callable[[], Metric]] = []
+        self._first_ids: dict[int, str | None] = {}  # by the hash of each other id of a stored response
         self.readers, self.workers = Readers(), WorkerReadings()
         self.registry = CollectorRegistry()
         self.registry.register(self)
@@ -80,6 +81,8 @@ class Metrics:
         self._durations[record.endpoint].observe(record.duration_ms or 0)
         if record.ttfb_ms is not None:
             self._first_bytes[record.endpoint].observe(record.ttfb_ms)
+        if record.other_response_id:
+            self._note_other_id(record)
         if record.charges and self._was_counted(record):
             return
         for consume in self.billing_consumers:
@@ -133,14 +136,21 @@ class Metrics:
             self._tokens.setdefault(model, [0] * len(BUCKETS))
         return model
 
+    def _note_other_id(self, record: Record) -> None:
+        first_id = self._first_ids.get(hash(record.response_id), record.response_id)
+        self._first_ids[hash(record.other_response_id)] = first_id
+        if len(self._first_ids) > REMEMBERED_RESPONSES:
+            self._first_ids = dict([*self._first_ids.items()][REMEMBERED_RESPONSES // 2 :])
+
     def _was_counted(self, record: Record) -> bool:
         """A stored response repeats its usage each time that it is fetched."""
         if not (record.response_id and record.stored_response):
             return False
-        if any(record.response_id in counted for counted in self._counted_responses.values()):
+        first_id = self._first_ids.get(hash(record.response_id)) or record.response_id
+        if any(first_id in counted for counted in self._counted_responses.values()):
             return record.is_fetch
         counted = self._counted_responses[record.is_fetch]
-        counted[record.response_id] = None
+        counted[first_id] = None
         if len(counted) > REMEMBERED_RESPONSES:
             self._counted_responses[record.is_fetch] = dict.fromkeys([*counted][REMEMBERED_RESPONSES // 2 :])
         return False

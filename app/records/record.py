@@ -12,6 +12,7 @@ from ..shapes.model import Route
 from ..usage.asked import Asked
 from ..usage.buckets import COUNTS, Usage, keep_counts
 from ..usage.charges import Caveat, Certainty, Charge
+from ..usage.documents import shorten
 from ..usage.verdicts import Mode, Outcome, Reported
 
 # Callers and upstreams choose most of the text in a record.
@@ -82,6 +83,7 @@ class Record(Struct, frozen=True, gc=False):
     fingerprints: str | None = None  # of the prompt's start; see usage/fingerprints.py
     cache_diagnosis: str | None = None  # the vendor's own reason for a cache miss, in its spelling
     provider: str | None = None  # the host that answered, as OpenRouter names it
+    other_response_id: str | None = None  # a second id that the upstream gave to the same stored response
 
     @property
     def route(self) -> Route | None:
@@ -105,14 +107,21 @@ class Record(Struct, frozen=True, gc=False):
     def recall_reported(self) -> Reported:
         """What the upstream said, as far as the record keeps it."""
         start = self.settling_facts.start_usage if self.settling_facts else None
-        return Reported(self.upstream_usage, self.served_model, self.response_id, start_usage=start)
+        may_be_estimate = self.caveat is Caveat.MAYBE_ESTIMATED
+        return Reported(
+            self.upstream_usage,
+            self.served_model,
+            self.response_id,
+            start_usage=start,
+            may_be_estimate=may_be_estimate,
+        )
 
 
 def clip(text: str | None, limit: int = TEXT_LIMIT) -> str | None:
-    """Text for a record: short, and with no half emoji, which can't be stored as UTF-8."""
-    if text is None or text.isascii():
-        return text and text[:limit]
-    return text[:limit].encode(errors="replace").decode()
+    """Text for a record, as `shorten` makes it."""
+    if text is None or (len(text) <= limit and text.isascii()):
+        return text
+    return shorten(text, limit)
 
 
 def clip_usage(usage: Usage | None) -> Usage | None:

@@ -8,7 +8,7 @@ on the period, so the reports of two months never charge the same response.
 from msgspec import structs
 
 from ..ledger.stored_responses import StoredResponses
-from ..records.record import Record
+from ..records.record import TEXT_LIMIT, Record
 from ..usage.charges import Caveat, Certainty
 
 _INCOMPLETE = (Certainty.UNKNOWN, Certainty.PARTIAL)
@@ -28,6 +28,28 @@ def charge_fetches_once(stored: StoredResponses, page: list[Record]) -> list[Rec
     return [_charge(one, related[stored.find_key(one)]) if one.id in undecided else one for one in page]
 
 
+def _has_cut_id(record: Record, related: list[Record]) -> bool:
+    """Whether release 0.5.0 or earlier may have cut its id, so that other responses can have the same."""
+    if record.response_id in ("files", "batches"):  # the id was taken from a path that had lost its end
+        return len(record.path) == TEXT_LIMIT
+    # An id of this length is whole if it stands in a path, which those releases would have cut too.
+    return len(record.response_id or "") == TEXT_LIMIT and not any(
+        record.response_id in one.path.split("/") for one in related
+    )
+
+
+def _charge_unmatched(record: Record, related: list[Record]) -> Record:
+    """A fetch whose id was cut bears its own charges, unless it may repeat those of an earlier request."""
+    if not record.is_fetch:
+        return record
+    if not record.charges:
+        return structs.replace(record, certainty=Certainty.FREE)
+    first = next((one for one in related if one.charges == record.charges), record)
+    if first.id != record.id:
+        return structs.replace(record, certainty=Certainty.UNKNOWN, caveat=Caveat.CUT_ID, charges=())
+    return structs.replace(record, certainty=Certainty.UNVERIFIED, caveat=Caveat.CUT_ID)
+
+
 def _has_answer(fetch: Record) -> bool:
     """A batch in which nothing succeeded has no charges, and that is exact."""
     return bool(fetch.charges) or fetch.certainty is Certainty.EXACT
@@ -35,6 +57,8 @@ def _has_answer(fetch: Record) -> bool:
 
 def _charge(record: Record, related: list[Record]) -> Record:
     """`related` are all the requests about its response, oldest first."""
+    if _has_cut_id(record, related):
+        return _charge_unmatched(record, related)
     creations = [one for one in related if not one.is_fetch and one.certainty is not Certainty.FREE]
     if not (fetches := [one for one in related if one.is_fetch and _has_answer(one)]):
         return record

@@ -1,4 +1,4 @@
-"""Asks LiteLLM which model each of its deployments is, since older releases don't say so in their answers."""
+"""Asks LiteLLM which model each of its deployments is, and whether it estimates counts."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -8,17 +8,29 @@ import httpx
 
 from ..proxy.apis import Api
 from ..proxy.gateway import Gateway
-from ..usage.litellm import DEPLOYMENTS_PATH, DeploymentList, parse_deployments
+from ..usage.litellm import (
+    COUNTER_IS_OFF,
+    DEPLOYMENTS_PATH,
+    TOKEN_COUNTER_PATH,
+    DeploymentList,
+    parse_deployments,
+)
 from ..wire.transport import UpstreamTransport
 
 REFRESH_SECONDS = 30
-PATIENCE_SECONDS, START_PATIENCE_SECONDS = 20, 2
+TIMEOUT_SECONDS = 20
+START_TIMEOUT_SECONDS = 2
 
 
 @asynccontextmanager
 async def follow_deployments(gateway: Gateway, key: str) -> AsyncIterator[None]:
     """The key is for the Messages upstream, and goes nowhere else."""
     url = gateway.upstreams[Api.ANTHROPIC].url
+
+    async def is_counter_off(model: str) -> bool:
+        """Without `call_endpoint` LiteLLM asks no vendor. It would log an error for an unknown model."""
+        response = await client.post(url + TOKEN_COUNTER_PATH, json={"model": model, "prompt": "hello"})
+        return response.status_code == 503 and COUNTER_IS_OFF in response.content
 
     async def refresh(seconds: float) -> None:
         """A list that can't be had is dropped, since the deployments may have changed."""
@@ -27,6 +39,8 @@ async def follow_deployments(gateway: Gateway, key: str) -> AsyncIterator[None]:
             async with asyncio.timeout(seconds):
                 response = await client.get(url + DEPLOYMENTS_PATH)
                 listed = await asyncio.to_thread(parse_deployments, response.content)
+                if listed.first_model:
+                    listed = listed._replace(is_counter_off=await is_counter_off(listed.first_model))
         for upstream in gateway.list_upstreams():
             if upstream.url == url:
                 upstream.deployments = listed
@@ -34,13 +48,13 @@ async def follow_deployments(gateway: Gateway, key: str) -> AsyncIterator[None]:
     async def keep_refreshing() -> None:
         while True:
             await asyncio.sleep(REFRESH_SECONDS)
-            await refresh(PATIENCE_SECONDS)
+            await refresh(TIMEOUT_SECONDS)
 
     headers, transport = {"authorization": f"Bearer {key}"}, UpstreamTransport(url)
     async with httpx.AsyncClient(
         transport=transport, headers=headers, timeout=None, trust_env=False
     ) as client:
-        await refresh(START_PATIENCE_SECONDS)
+        await refresh(START_TIMEOUT_SECONDS)
         task = asyncio.create_task(keep_refreshing())
         try:
             yield

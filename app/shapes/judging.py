@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct
 
 from ..usage.buckets import INPUT, Counts, format_inputs, has_cache_activity, keep_counts
-from ..usage.litellm import VERSION_HEADER, GetHeader
+from ..usage.litellm import VERSION_HEADER, GetHeader, may_be_estimate
+from ..usage.message_bill import list_entries
 from ..usage.request import Requested
 from ..usage.verdicts import Outcome, Reported, Verdict, apply_treatment
 from .catalog import BUILT_IN, SHORTEST_DOUBTED_BYTES, Catalog, ShapeInForce
@@ -104,11 +105,16 @@ class ShapeMatch(Struct, frozen=True, gc=False):
         if has_cache_activity(counts):
             return None
         size, cacheable = self.requested.prompt_bytes, self.requested.cacheable_bytes
-        if cacheable >= shape.caches_prefix_from_bytes or size >= shape.caches_prompt_from_bytes:
+        is_cached = cacheable >= shape.caches_prefix_from_bytes or size >= shape.caches_prompt_from_bytes
+        # After a compaction, only its own entry may show the cache's use.
+        if is_cached and not any(map(has_cache_activity, list_entries(reported.usage or {}))):
             return "shows no cache activity, though the probes show that such a prompt is cached"
         # It estimates only in streams, and leaves the system prompt out.
-        may_be_estimate = reported.start_usage is not None and self.get_header(VERSION_HEADER)
-        if may_be_estimate and size > max(counts[INPUT] * MOST_BYTES_PER_TOKEN, SHORTEST_DOUBTED_BYTES):
+        is_litellm_stream = reported.start_usage is not None and self.get_header(VERSION_HEADER)
+        is_too_few = is_litellm_stream and size > max(
+            counts[INPUT] * MOST_BYTES_PER_TOKEN, SHORTEST_DOUBTED_BYTES
+        )
+        if is_too_few and may_be_estimate(reported):
             return f"is too few tokens for a prompt of {size:,} bytes"
         return None
 

@@ -5,10 +5,10 @@ import re
 import msgspec
 from msgspec import Raw, structs
 
-from .buckets import EXCLUSIVE, Unreadable
-from .charges import FREE, Bill, Caveat, Certainty, Charge, add_calls
+from .buckets import EXCLUSIVE, OUTPUT, Unreadable
+from .charges import AMOUNTS, FREE, Bill, Caveat, Certainty, Charge, add_calls
 from .dialects import list_unknown_counts
-from .documents import ABSENT, NAME_LIMIT, Room, is_set, read_fields, read_object, read_string, read_value
+from .documents import ABSENT, Room, is_set, read_fields, read_object, read_string, read_value, shorten_id
 from .filters import BodyCopy, Ending, LastStep, Reading, Step
 from .message_bill import bill_message
 from .message_fields import CODE_RESULT, describe_message, read_message
@@ -21,6 +21,7 @@ GROUPS_LIMIT = 5000
 _ENDED = ("completed", "failed", "expired", "cancelled")
 _find_container = re.compile(rb'"container"\s*:\s*\{').search  # an uploaded file costs its time, with no call
 _UNREAD = Bill(Certainty.UNVERIFIED, Caveat.BAD_COUNTS)
+_NO_AMOUNTS = dict.fromkeys(AMOUNTS, 0)
 _PASSED = Verdict(Outcome.PASSTHROUGH)
 
 
@@ -68,7 +69,7 @@ class BatchFilter:
         except Unreadable:
             batch = _Batch()
         pairs = ((read_string(one.output_file_id), read_string(one.id)) for one in batch.data or [batch])
-        files = {file[:NAME_LIMIT]: batch_id[:NAME_LIMIT] for file, batch_id in pairs if file and batch_id}
+        files = {shorten_id(file): shorten_id(batch_id) for file, batch_id in pairs if file and batch_id}
         bill = Bill(Certainty.UNKNOWN, Caveat.BATCH_NOT_FETCHED) if self._is_creation else FREE
         has_no_result = not files and read_object(batch.request_counts).get("completed") == 0
         if not self._is_creation and has_no_result and read_string(batch.status) in _ENDED:
@@ -131,7 +132,7 @@ class BatchResultsFilter:
         band = -(-call.buckets.prompt_tokens // BAND_TOKENS) * BAND_TOKENS
         call = structs.replace(call, prompts_up_to=band)
         # A refusal's price depends on whether there was any output.
-        key = Charge(call.model, 0, 0, 0, min(call.output_tokens, 1), 0, 0, 0, *structs.astuple(call)[8:])
+        key = structs.replace(call, **_NO_AMOUNTS | {OUTPUT: min(call.output_tokens, 1)})
         if group := self._groups.get(key):
             self._groups[key] = add_calls([group, call])
         elif len(self._groups) < GROUPS_LIMIT:

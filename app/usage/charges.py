@@ -38,6 +38,9 @@ class Caveat(StrEnum):
     WARM_UP = auto()
     AFTER_CONTRADICTION = auto()
     READS_OUTSIDE_PROMPT = auto()
+    MAYBE_ESTIMATED = auto()
+    NO_CACHE_COUNTS = auto()
+    CUT_ID = auto()
     # Unknown
     NO_USAGE = auto()
     NO_ANSWER = auto()
@@ -93,8 +96,10 @@ class Bill(Struct, frozen=True, gc=False):
 
 FREE = Bill(Certainty.FREE)
 NOTHING_REPORTED = Bill(Certainty.UNKNOWN, Caveat.NO_USAGE)
+UNCOUNTED = Bill(Certainty.UNKNOWN, Caveat.UNREAD_ENDPOINT)
 
-_SUMMED = (*COUNTS, "cache_write_1h_tokens", "cache_write_12h_tokens", "web_search_requests")
+# The fields of a charge that add up. The others are its terms.
+AMOUNTS = (*COUNTS, "cache_write_1h_tokens", "cache_write_12h_tokens", "web_search_requests")
 
 
 def sum_by_model(calls: Sequence[Charge]) -> tuple[Charge, ...]:
@@ -126,5 +131,5 @@ def add_tokens(charges: Sequence[Charge]) -> Buckets:
 
 
 def add_calls(calls: list[Charge]) -> Charge:
-    sums = {name: sum(getattr(call, name) for call in calls) for name in _SUMMED}
+    sums = {name: sum(getattr(call, name) for call in calls) for name in AMOUNTS}
     return structs.replace(calls[-1], **sums)

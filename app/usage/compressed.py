@@ -4,6 +4,7 @@ import zlib
 
 from msgspec import structs
 
+from .charges import Bill, Caveat, Certainty
 from .documents import SIZE_LIMIT
 from .filters import BodyFilter, Ending, LastStep, Reading, Step
 from .verdicts import Outcome, Verdict
@@ -11,37 +12,60 @@ from .verdicts import Outcome, Verdict
 ENCODINGS = (b"gzip", b"x-gzip", b"deflate")
 # Past its first 64 MiB, a body may inflate only by this factor. A bomb reaches a thousand.
 RATIO_LIMIT = 50
-STEP_BYTES = 1024 * 1024
+STEP_BYTES = 32 * 1024  # so much is inflated and read before other requests get their turn
+_EITHER_HEADER = zlib.MAX_WBITS | 32
 
 
 class Inflating:
     def __init__(self, inner: BodyFilter) -> None:
-        self._inner, self._inflater = inner, zlib.decompressobj(zlib.MAX_WBITS | 32)  # either header
+        self._inner = inner
+        self._inflater = zlib.decompressobj(_EITHER_HEADER)
         self._room = SIZE_LIMIT
         self._has_given_up = False
+        self._unsent = b""  # a chunk goes on only when all of it has been read
+        self._unread = b""
+        self._reading: Reading | None = None
 
     def can_skip(self, chunk: bytes) -> bool:
         return self._has_given_up
 
     def feed(self, chunk: bytes) -> Step:
         self._room += RATIO_LIMIT * len(chunk)
-        reading, rest = None, chunk
-        while not self._has_given_up:
-            try:
-                text = self._inflater.decompress(rest, STEP_BYTES)
-            except zlib.error:
-                self._has_given_up, text = True, b""
-            if not text:
-                break
-            reading, rest = self._inner.feed(text).reading or reading, self._inflater.unconsumed_tail
-            self._room -= len(text)
-            self._has_given_up = self._room < 0
-        return Step(chunk, reading and self._leave_unmarked(reading))
+        self._unsent += chunk
+        self._unread += chunk
+        if not self._has_given_up and self._read_step():
+            return Step(b"", is_unfinished=True)
+        step = Step(self._unsent, self._reading and self._leave_unmarked(self._reading))
+        self._unsent = self._unread = b""
+        self._reading = None
+        return step
 
     def close(self, ending: Ending) -> LastStep:
         reading = self._inner.close(Ending.BROKEN if self._has_given_up else ending).reading
+        if reading.bill.certainty is Certainty.EXACT and ending is Ending.CLEAN and not self._inflater.eof:
+            reading = structs.replace(
+                reading, bill=Bill(Certainty.PARTIAL, Caveat.CUT_SHORT, reading.bill.calls)
+            )
         is_whole = reading.is_whole or (self._has_given_up and ending is Ending.CLEAN)
-        return LastStep(b"", structs.replace(self._leave_unmarked(reading), is_whole=is_whole))
+        return LastStep(self._unsent, structs.replace(self._leave_unmarked(reading), is_whole=is_whole))
+
+    def _read_step(self) -> bool:
+        """Inflates and reads one step. Returns whether there may be more."""
+        if self._inflater.eof and self._unread:  # a gzip body can have several members
+            self._inflater = zlib.decompressobj(_EITHER_HEADER)
+        try:
+            text = self._inflater.decompress(self._unread, STEP_BYTES)
+        except zlib.error:
+            self._has_given_up = True
+            return False
+        self._unread = self._inflater.unused_data if self._inflater.eof else self._inflater.unconsumed_tail
+        # A run of whole events is fed by itself, since a filter skips such a run quickly.
+        start, end = text.find(b"\n\n") + 2, text.rfind(b"\n\n") + 2
+        for part in filter(None, (text[:start], text[start:end], text[end:])):
+            self._reading = self._inner.feed(part).reading or self._reading
+        self._room -= len(text)
+        self._has_given_up = self._room < 0
+        return bool(self._unread) or len(text) == STEP_BYTES
 
     def _leave_unmarked(self, reading: Reading) -> Reading:
         if reading.verdict.outcome in (Outcome.PASSTHROUGH, Outcome.ERROR):

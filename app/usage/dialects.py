@@ -96,6 +96,9 @@ _CHAT_SPELLING = {
 }
 _PLAIN_KEYS = {*COUNTS, TOTAL, "prompt_tokens", "completion_tokens"}
 _DEPTH = 3
+# The shortest prompt that Claude caches, in tokens, depends on the model.
+_LOWEST_CACHE_MINIMUM = 512
+_HIGHEST_CACHE_MINIMUM = 4096
 _INCLUSIVE = Treatment("folded", "folded")
 
 
@@ -195,6 +198,21 @@ def _split(counts: dict[Meaning, int], figures: _Figures) -> Buckets:
         prompt = max(prompt, read)
         written = min(written, prompt - read)
     return make_exclusive({INPUT: prompt, CREATION: written, READ: read, OUTPUT: output}, _INCLUSIVE)
+
+
+def lacks_claudes_writes(usage: Usage, call: Charge, cacheable_share: float) -> bool:
+    """Whether Claude would have written to its cache, for an answer to a request that has a breakpoint.
+
+    `cacheable_share` is roughly the part of the prompt that stands before the last breakpoint.
+    """
+    if call.cache_creation_input_tokens:
+        return False
+    if not any(
+        MEANINGS.get(path) in (Meaning.WRITE, Meaning.FOREIGN_WRITE) for path, _ in list_numbers(usage)
+    ):
+        # The relay has no count of writes, not even a zero. A stated cost includes them all the same.
+        return call.input_tokens >= _LOWEST_CACHE_MINIMUM and "cost" not in usage
+    return not call.cache_read_input_tokens and call.input_tokens * cacheable_share >= _HIGHEST_CACHE_MINIMUM
 
 
 def list_unknown_counts(usage: Usage | None) -> tuple[str, ...]:

@@ -35,6 +35,7 @@ class Step(Struct, frozen=True, gc=False):
     # Set when `output` may complete the answer, so that the counts can be stored before it is sent.
     reading: Reading | None = None
     is_verbatim: bool = True  # False if the body may differ from the upstream's
+    is_unfinished: bool = False  # if so, let other tasks run, and then feed an empty chunk
 
 
 class LastStep(Struct, frozen=True, gc=False):

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import msgspec
 
-from .buckets import COUNTS, CREATION, READ, Usage
+from .buckets import COUNTS, CREATION, READ, Usage, has_cache_activity, has_prompt, keep_counts
+from .verdicts import Reported
 
 VERSION_HEADER = "x-litellm-version"
 DEPLOYMENT_HEADER = "x-litellm-model-id"
@@ -21,6 +22,8 @@ COST_HEADER = "x-litellm-response-cost"
 KEY_HEADER = "x-litellm-api-key"
 VENDORS_PREFIX = "llm_provider-"
 DEPLOYMENTS_PATH = "/v1/model/info"
+TOKEN_COUNTER_PATH = "/utils/token_counter"
+COUNTER_IS_OFF = b'"token_counting_disabled"'  # the type of the error that it then gives there
 
 # A pin is a response header that tells which release or deployment answered.
 # A LiteLLM behind another LiteLLM shows under the prefixed names.
@@ -62,7 +65,31 @@ def identify_answer(answer_id: str | None, usage: Usage | None) -> int | None:
 
 def has_unsplit_iterations(usage: Mapping[str, Any]) -> bool:
     """LiteLLM's own compaction names no model, and does not split its prompt into buckets."""
-    return any(CREATION not in one and READ not in one for one in usage.get("iterations") or ())
+    entries = usage.get("iterations")
+    return isinstance(entries, list) and any(
+        keep_counts(one).keys().isdisjoint((CREATION, READ)) for one in entries
+    )
+
+
+def may_be_estimate(reported: Reported) -> bool:
+    """Whether a stream's counts could be those that LiteLLM makes up when its backend reports none.
+
+    Its token counter knows nothing of caches, so a count of those is always the backend's.
+    """
+    usage = reported.usage or {}
+    if reported.start_usage is not None:
+        # A Messages stream that it translates begins with zeros. Any other it only passes on.
+        has_iterations = usage.get("iterations") and not has_unsplit_iterations(usage)
+        return not (has_prompt(reported.start_usage) or has_cache_activity(usage) or has_iterations)
+    if not (usage.get("prompt_tokens_details") or usage.get("input_tokens_details")):
+        return True
+    # Claude reports its input first. If it then breaks off, older releases estimate only the output.
+    if "completion_tokens" in usage:
+        details = keep_counts(usage.get("completion_tokens_details"))
+        has_text = usage["completion_tokens"] != details.get("reasoning_tokens")
+        return CREATION in usage and has_text and details.get("text_tokens") == 0
+    details = keep_counts(usage.get("output_tokens_details"))
+    return "claude" in (reported.model or "") and "text_tokens" not in details
 
 
 def read_cost(figure: Any) -> float | None:
@@ -83,6 +110,8 @@ class ListedDeployment(NamedTuple):
 class DeploymentList(NamedTuple):
     by_id: Mapping[bytes, ListedDeployment] = {}
     groups: frozenset[str] = frozenset()
+    first_model: str | None = None  # a name that the key may use, which can be a wildcard
+    is_counter_off: bool = False  # True only if LiteLLM has said that it estimates no counts
 
 
 class _Parameters(msgspec.Struct):
@@ -121,4 +150,5 @@ def parse_deployments(body: bytes) -> DeploymentList:
         if key and "*" not in (model := own[0].litellm_params.model)
         if all(one.litellm_params.model == model for one in own)
     }
-    return DeploymentList(listed, frozenset(group for one in listed.values() for group in one.groups))
+    groups = frozenset(group for one in listed.values() for group in one.groups)
+    return DeploymentList(listed, groups, entries[0].model_name if entries else None)

@@ -18,6 +18,7 @@ from .buckets import (
     Usage,
     find_smallest_reading,
     has_prompt,
+    has_side_iterations,
     keep_counts,
     make_exclusive,
     read_counts,
@@ -29,6 +30,7 @@ from .verdicts import Outcome, Reported, Verdict
 _ITERATION_TYPES = ("message", "compaction", "advisor_message", "fallback_message")
 _COUNTED_TOOLS = ("web_search_requests", "web_fetch_requests", "tool_search_requests")
 _PRICE_FACTS = ("service_tier", "speed", "inference_geo")
+_HOUR = "ephemeral_1h_input_tokens"
 _CAVEATS = {
     Outcome.UNREADABLE: Caveat.BAD_COUNTS,
     Outcome.ALREADY_MARKED: Caveat.OTHER_GATEWAY,
@@ -39,7 +41,8 @@ _CAVEATS = {
 
 def bill_message(reported: Reported, verdict: Verdict, *, is_whole: bool) -> Bill:
     usage = reported.usage or {}
-    if verdict.buckets and is_whole and reported.is_final and _is_plain(reported, usage):
+    doubt = None if reported.start_usage is None else _doubt_stream(reported, reported.start_usage, usage)
+    if verdict.buckets and is_whole and reported.is_final and not doubt and _is_plain(reported, usage):
         return Bill(Certainty.EXACT, None, (_describe_call(usage, verdict.buckets, usage),))
     entries = list_entries(usage)
     if not any(has_prompt(keep_counts(entry)) for entry in entries):
@@ -50,6 +53,8 @@ def bill_message(reported: Reported, verdict: Verdict, *, is_whole: bool) -> Bil
     calls = _describe_calls(reported, entries, counted)
     if None in counted:
         return Bill(Certainty.UNVERIFIED, _CAVEATS.get(verdict.outcome, Caveat.NOT_MEASURED), calls)
+    if doubt:
+        return Bill(Certainty.UNVERIFIED, doubt, calls)
     if not (is_whole and reported.is_final):
         return Bill(Certainty.PARTIAL, Caveat.CUT_SHORT, calls)
     tools = keep_counts(usage.get("server_tool_use"))
@@ -63,6 +68,17 @@ def _is_plain(reported: Reported, usage: Usage) -> bool:
     has_extras = usage.get("iterations") or reported.has_uncounted_work or reported.stop_reason == "refusal"
     tools = usage.get("server_tool_use")
     return not has_extras and not (tools and any(keep_counts(tools).values()))
+
+
+def _doubt_stream(reported: Reported, start: Usage, final: Usage) -> Caveat | None:
+    """Why a stream is not exact under any shape, such as writes that end with another lifetime."""
+    if reported.may_be_estimate:
+        return Caveat.MAYBE_ESTIMATED
+    if start.get("cache_creation") == final.get("cache_creation") or has_side_iterations(final):
+        return None
+    first, last = keep_counts(start.get("cache_creation")), keep_counts(final.get("cache_creation"))
+    has_fallen = any(last.get(lifetime, 0) < count for lifetime, count in first.items())
+    return Caveat.BAD_COUNTS if has_fallen and first.get(_HOUR, 0) != last.get(_HOUR, 0) else None
 
 
 def list_entries(usage: Usage) -> list[Usage]:
@@ -141,7 +157,7 @@ def _describe_call(entry: Usage, buckets: Buckets, usage: Usage) -> Charge:
     return Charge(
         get_text(entry, "model") if entry is not usage else None,
         *buckets,
-        min(split.get("ephemeral_1h_input_tokens", 0), buckets.cache_creation_input_tokens),
+        min(split.get(_HOUR, 0), buckets.cache_creation_input_tokens),
         **facts,
     )
 

@@ -20,6 +20,7 @@ from .documents import (
     read_object,
     read_string,
     read_value,
+    shorten,
 )
 from .filters import BodyCopy, Ending, LastStep, Reading, Step, distrust_tail, find_last_usage
 from .sse import Framer, read_event
@@ -86,6 +87,7 @@ class _Facts:
     def __init__(self, *, has_output: bool = True, is_fetched: bool = False) -> None:
         self.reported = Reported()
         self.has_failed = False
+        self.needs_stop_reason = False  # True for a Chat stream
         self._has_output = has_output
         self._is_fetched = is_fetched
         self._beside: Usage = {}
@@ -118,6 +120,7 @@ class _Facts:
             has_changed_id=old.has_changed_id or bool(fields.choices and old.id and old.id != answer_id),
             cache_diagnosis=diagnosis,
             provider=read_string(fields.provider) if fields.provider else old.provider,
+            first_id=(old.first_id or answer_id) if self._is_background else None,
         )
         self.has_failed |= is_set(fields.error)
         for name in ("service_tier", "timings", "tool_usage"):
@@ -135,10 +138,10 @@ class _Facts:
             items = []
             self._calls.add("unreadable items")
         for place, item in enumerate(items if isinstance(items, list) else [items]):
-            kind = (read_string(item.type) or "")[:80]
+            kind = read_string(item.type) or ""
             is_free = kind in _FREE_CALLS or get_text(read_value(item.environment), "type") == "local"
             if kind.endswith("_call") and not is_free and len(self._calls) < _CALLS_KEPT:
-                self._calls.add(kind)
+                self._calls.add(shorten(kind, 80))
             if kind == _SEARCH_CALL and len(self._searches) < _CALLS_KEPT:
                 # Opening a page, or finding text in it, is no search.
                 action = get_text(read_value(item.action), "type") or "search"
@@ -147,6 +150,11 @@ class _Facts:
     def read(self, *, is_whole: bool, fault: str | None = None) -> Reading:
         is_whole = is_whole and not self.has_failed
         bill, reason = self._bill()
+        has_no_end = self.needs_stop_reason and not self.reported.stop_reason
+        if has_no_end and is_whole and bill.certainty is Certainty.EXACT:
+            # A relay whose backend broke off adds its own count of the text that it saw.
+            bill = Bill(Certainty.UNVERIFIED, Caveat.DOUBTED, bill.calls)
+            reason = "no choice has a finish_reason"
         is_vouched_for = bill.certainty in (Certainty.EXACT, Certainty.PARTIAL)
         if bill.certainty is Certainty.EXACT and not is_whole:
             bill = Bill(Certainty.PARTIAL, Caveat.CUT_SHORT, bill.calls)
@@ -259,6 +267,7 @@ class OpenAIStreamFilter:
             if is_set(fields.response):
                 self._facts.take(*_read_document(fields.response))
             elif self._facts.take(fields, choices) and fields.choices:
+                self._facts.needs_stop_reason = True
                 self._may_have_ended = not choices or self._facts.reported.stop_reason is not None
                 return not self._hides_usage or any(map(_says_anything, choices))
         return True

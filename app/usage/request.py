@@ -123,8 +123,9 @@ def read_request(body: bytes | bytearray, *, is_messages: bool = True, key: byte
         size, cacheable = _measure_prompt(request, contains(body, b'"base64"'), has_breakpoint)
         has_breakpoint = cacheable > 0
     else:
-        thinks, size, cacheable = False, 0, 0
-        has_breakpoint = has_breakpoint and _find_last_breakpoint(memoryview(body)) > 0
+        thinks, size = False, 0
+        cacheable = _find_last_breakpoint(memoryview(body)) if has_breakpoint else 0
+        has_breakpoint = cacheable > 0
     fingerprints = take_fingerprints(request, body, key, has_breakpoint) if key else None
     return Requested(model, thinks, tuple(features), size, cacheable, len(body), asked, fingerprints)
 

@@ -67,6 +67,8 @@ class Reported(Struct, frozen=True, gc=False):
     batch_files: dict[str, str] | None = None  # the batch whose results each file holds
     cache_diagnosis: str | None = None
     provider: str | None = None
+    first_id: str | None = None  # of a background response, whose stream may end under another id
+    may_be_estimate: bool = False  # as its record says; then no later shape can make it exact
 
 
 class Verdict(Struct, frozen=True, gc=False):

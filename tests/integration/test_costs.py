@@ -48,7 +48,7 @@ def list_figures(report):
 
 async def play(case):
     request, mode = case["request"], "stream" if case["stream"] else "json"
-    shapes = wire.both_modes(UPSTREAM, model=request["model"], creation="excluded")
+    shapes = wire.both_modes(UPSTREAM, model=request.get("model", MODEL), creation="excluded")
     gateway = MockedGateway(shapes)
     headers = case["headers"] | {"content-type": MEDIA_TYPES[mode]}
     gateway.router.route().respond(case["status"], content=case["body"], headers=headers)

@@ -199,6 +199,9 @@ def test_the_log_and_the_metrics_tell_one_story(upstream):
             "subscription": None,
             "unpriced_parts": [],
             "batch_files": None,
+            "cache_diagnosis": None,
+            "provider": None,
+            "other_response_id": None,
             "tags": None,
         }
         assert (no_usage["outcome"], no_usage["usage"], no_usage["complete"]) == ("passthrough", None, True)

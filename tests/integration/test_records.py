@@ -337,7 +337,7 @@ async def test_who_asked_and_who_answered(session_header):
     await gateway.client.post(MESSAGES, json=request, headers={session_header: "s1", "x-team": "t" * 60_000})
     record = gateway.record
     assert (record.session, record.request_id, record.deployment) == ("s1", "c1", "d1")
-    assert (record.tenant, "person" in repr(record)) == ("t" * 256, False)
+    assert (record.tenant[:200], len(record.tenant), "person" in repr(record)) == ("t" * 200, 256, False)
 
 
 @pytest.mark.parametrize("choices", [[], [{"index": 0, "delta": {}}]], ids=["OpenAI", "LiteLLM"])
@@ -383,7 +383,10 @@ async def test_a_replay_of_an_answer_from_before_the_measurement_is_noticed_too(
 async def test_a_fallback_within_a_stream_shows_in_its_id():
     gateway = MockedGateway()
     for ids, certainty in (("aa", "exact"), ("ab", "partial")):
-        chunks = [{"id": ids[0], "choices": [{}]}, {"id": ids[1], "choices": [{}], "usage": CHAT_USAGE}]
+        chunks = [
+            {"id": ids[0], "choices": [{}]},
+            {"id": ids[1], "choices": [{"finish_reason": "stop"}], "usage": CHAT_USAGE},
+        ]
         body = "".join(f"data: {data}\n\n" for data in (*map(json.dumps, chunks), "[DONE]"))
         await gateway.relay(CHAT, {}, body.encode(), MEDIA_TYPES["stream"], headers=LITELLM)
         assert gateway.record.certainty == certainty
@@ -401,4 +404,5 @@ async def test_an_earlier_litellm_is_asked_which_model_a_deployment_is():
         gateway, headers = MockedGateway(upstream=url), LITELLM | {"x-litellm-model-id": "2"}
         async with follow_deployments(gateway.gateway, "k"):
             record = await send_json(CHAT, {"model": "m", "usage": CHAT_USAGE}, headers, gateway=gateway)
-    assert (keys, record.charges[0].model) == ([("/v1/model/info", b"Bearer k")], "openai/gpt-5")
+    assert keys == [("/v1/model/info", b"Bearer k"), ("/utils/token_counter", b"Bearer k")]
+    assert record.charges[0].model == "openai/gpt-5"

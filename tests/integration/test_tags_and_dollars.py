@@ -11,6 +11,7 @@ from tests.support.records import build_record
 from tests.support.reports import pick, read_report
 from usage_gateway.demo.background import run_app
 from usage_gateway.demo.simulator import Simulator
+from usage_gateway.records.record import clip
 
 SAY_IF_PRICES_ARE_LOADED = """
 import signal, sys
@@ -33,11 +34,11 @@ def test_a_request_reaches_the_report_with_its_tags_and_the_metrics_with_its_cos
     headers = {"x-team": "usage-gateway", "x-feature": "f" * 999, "x-env": "", "x-other": "no"}
     with serve(*flags, shapes=wire.both_modes(upstream)) as gateway:
         httpx.post(f"{gateway.url}/v1/messages", json=wire.request(), headers=headers).raise_for_status()
-        assert gateway.log(1)[0]["tags"] == {"x-feature": "f" * 256}
+        assert gateway.log(1)[0]["tags"] == {"x-feature": clip("f" * 999)}
         series = f'cost_dollars_total{{model="{wire.MODEL}",tenant="usage-gateway (caller)"}} '
         after = wait_until(lambda: httpx.get(gateway.metrics_url).text.partition(series)[2])
     report = read_report(tmp_path / "ledger", by="tag:x-feature", since="2020-01-01", prices=prices)
-    assert float(pick(report, "cost")["f" * 256]) == float(after.split()[0]) > 0
+    assert float(pick(report, "cost")[clip("f" * 999)]) == float(after.split()[0]) > 0
     assert report["total"]["measuring_cost"] == "0"
 
 

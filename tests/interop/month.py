@@ -53,7 +53,7 @@ HARD = {
 }
 
 
-def run_litellm(version, vendor_url):
+def run_litellm(version, vendor_url, *, is_counter_off=True):
     def deploy(name, route):
         base = vendor_url if route.startswith("anthropic/") else f"{vendor_url}/v1"
         return {"model_name": name, "litellm_params": {"model": route, "api_base": base, "api_key": "dummy"}}
@@ -62,6 +62,7 @@ def run_litellm(version, vendor_url):
     config = {
         "model_list": [deploy(*item) for item in ROUTES.items()],
         "router_settings": {"num_retries": 0, "disable_cooldowns": True, "fallbacks": fallbacks},
+        "litellm_settings": {"disable_token_counter": is_counter_off},  # as the README says
         "files_settings": [
             {"custom_llm_provider": "openai", "api_base": f"{vendor_url}/v1", "api_key": "dummy"}
         ],

@@ -1,4 +1,4 @@
-"""A team's month through real LiteLLM, on default settings, against the bill that the vendor kept."""
+"""A team's month through real LiteLLM, set up as the README says, against the bill that the vendor kept."""
 
 from decimal import Decimal
 

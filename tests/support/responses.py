@@ -14,7 +14,7 @@ from usage_gateway.proxy.recording import record_answer
 from usage_gateway.proxy.upstream import Answer, Upstream
 from usage_gateway.shapes.catalog import Catalog
 from usage_gateway.shapes.registry import Registry
-from usage_gateway.usage.litellm import ReplayDetector
+from usage_gateway.usage.litellm import DeploymentList, ReplayDetector
 from usage_gateway.usage.request import Requested
 
 from .core import URL
@@ -25,10 +25,21 @@ PINS = {"x-litellm-version": "1.88.6"}
 
 
 def record_response(
-    usage, shapes=(), *, mode="json", model=MODEL, at=NOON, pins=PINS, sizes=(0, 0), body=None, **fields
+    usage,
+    shapes=(),
+    *,
+    mode="json",
+    model=MODEL,
+    at=NOON,
+    pins=PINS,
+    sizes=(0, 0),
+    body=None,
+    is_counter_off=True,
+    **fields,
 ):
     """The record that the gateway makes of a response."""
     upstream = Upstream(f"{URL}/v1", None, Registry(Catalog(URL, shapes)))
+    upstream.deployments = DeploymentList(is_counter_off=is_counter_off)
     headers = {name.encode(): value.encode() for name, value in pins.items()}
     requested = Requested(model, False, (), *sizes)
     if not body and mode == "json":

@@ -78,7 +78,8 @@ def test_without_the_key_nothing_is_probed_until_the_operator_asks(run, ledger_f
         report = read_report(ledger_flag, by="certainty,tenant", since="2020-01-01")
         assert pick(report, "requests") == {
             "exact None": 4,
-            "exact usage-gateway": len(upstream.probes),
+            "exact usage-gateway": len(upstream.probes) - 1,
+            "unverified usage-gateway": 1,  # on Chat, this Claude shows no count of writes
             "unverified None": 1,
         }
         assert report["total"]["input_tokens"] == sum(truth.input_tokens for truth in upstream.truths)

@@ -1,0 +1,98 @@
+"""Bills an answer on a path that the gateway does not know, if it is plainly one of the three APIs.
+
+Vertex, Azure and many relays serve them under paths of their own. The answer always passes unchanged.
+"""
+
+import re
+from collections.abc import Callable
+
+import msgspec
+from msgspec import Raw, structs
+
+from .buckets import Unreadable
+from .charges import FREE, UNCOUNTED, Caveat
+from .documents import ABSENT, Room, is_set, read_fields, read_string
+from .filters import BodyCopy, BodyFilter, Ending, LastStep, Reading, Step
+from .openai import OpenAIJsonFilter, OpenAIStreamFilter
+from .verdicts import Mode, Outcome, Verdict
+
+SEARCHED_BYTES = 16 * 1024  # of a stream's start
+_PASSED = Verdict(Outcome.PASSTHROUGH)
+_find_api = re.compile(
+    rb'(?P<messages>"type"\s*:\s*"message_start")|"choices"\s*:\s*\[|(?:"type"\s*:\s*"|event: ?)response\.'
+).search
+
+
+class _Signs(msgspec.Struct, gc=False):
+    type: Raw = ABSENT
+    object: Raw = ABSENT
+    choices: Raw = ABSENT
+
+
+_SIGNS = msgspec.json.Decoder(_Signs)
+
+
+class AnyApiFilter:
+    """Keeps a copy of a JSON object, or of a stream's start, until that shows which filter can read it."""
+
+    def __init__(self, filter_messages: Callable[[Mode], BodyFilter], has_room: Room, path: str) -> None:
+        self._filter_messages = filter_messages
+        self._has_room = has_room
+        self._path = path
+        self._start = b""
+        self._json: BodyCopy | None = None
+        self._chosen: BodyFilter | None = None
+
+    def can_skip(self, chunk: bytes) -> bool:
+        if self._chosen:
+            return self._chosen.can_skip(chunk)
+        return not self._json and len(self._start) >= SEARCHED_BYTES
+
+    def feed(self, chunk: bytes) -> Step:
+        unread = chunk
+        if not (self._chosen or self._json) and len(self._start) < SEARCHED_BYTES:
+            self._start = unread = (self._start + chunk).lstrip()
+            self._choose_by_start()
+        if self._json:
+            self._json.add(unread)
+        reading = self._chosen.feed(unread).reading if self._chosen else None
+        return Step(chunk, reading and self._correct(reading))
+
+    def close(self, ending: Ending) -> LastStep:
+        if self._json and self._json.is_whole:
+            self._choose_by_json(self._json.take())
+        if not self._chosen:
+            return LastStep(b"", Reading(_PASSED, UNCOUNTED, ending is Ending.CLEAN))
+        return LastStep(b"", self._correct(self._chosen.close(ending).reading))
+
+    def _choose_by_start(self) -> None:
+        if self._start.startswith(b"{"):
+            self._json = BodyCopy(self._has_room)
+        elif found := _find_api(self._start, 0, SEARCHED_BYTES):
+            is_messages = bool(found["messages"])
+            self._chosen = (
+                self._filter_messages("stream")
+                if is_messages
+                else OpenAIStreamFilter(has_room=self._has_room)
+            )
+
+    def _choose_by_json(self, body: bytearray) -> None:
+        try:
+            signs = read_fields(_SIGNS, body, "the body")
+        except Unreadable:
+            return
+        if read_string(signs.type) == "message":
+            self._chosen = self._filter_messages("json")
+        elif is_set(signs.choices) or read_string(signs.object) == "response":
+            self._chosen = OpenAIJsonFilter(has_room=self._has_room)
+        if self._chosen:
+            self._chosen.feed(bytes(body))
+
+    def _correct(self, reading: Reading) -> Reading:
+        bill = reading.bill
+        if self._path.endswith(f"/completions/{reading.reported.id}"):
+            bill = FREE  # the request changed a stored completion's metadata, and got its old usage back
+        elif bill.caveat is Caveat.HIDDEN_CALLS:
+            bill = structs.replace(bill, caveat=Caveat.OTHER_PATH)
+        verdict = structs.replace(reading.verdict, outcome=Outcome.PASSTHROUGH)
+        return structs.replace(reading, verdict=verdict, bill=bill)
