@@ -1,5 +1,7 @@
 """One request: route it, open its row in the ledger, send it, and hand its response to `relay.py`.
 
+A WebSocket's handshake is such a request too. If the upstream accepts it, `websocket.py` takes over.
+
 A client that leaves, a silent peer and a shutdown all arrive as the cancellation of this task.
 Returning with a response unfinished aborts the client's connection.
 """
@@ -10,6 +12,7 @@ from contextlib import suppress
 from typing import cast
 
 import httpx
+from msgspec import structs
 from starlette.types import Receive, Scope, Send
 
 from ..records.record import Record
@@ -17,7 +20,17 @@ from ..usage.filters import read_mode
 from ..wire.messages import ON_INTERIM, Headers, build_request, get_headers
 from ..wire.sending import SENDER
 from . import headers
-from .apis import CHAT, COSTS_NOTHING, NAMES_MODEL, UNREAD_ANSWERS, RequestKind, find_operation, find_twin
+from .apis import (
+    CHAT,
+    COSTS_NOTHING,
+    NAMES_MODEL,
+    RESPONSES,
+    UNREAD_ANSWERS,
+    Operation,
+    RequestKind,
+    find_operation,
+    find_twin,
+)
 from .arrival import Arrival
 from .failures import Failure, GatewayError, explain
 from .gateway import Gateway
@@ -25,6 +38,7 @@ from .memory import Lease
 from .recording import record_failure
 from .relay import Relay
 from .reply import Reply, Stage
+from .socket_records import SocketRecords
 from .upload import Upload
 from .upstream import BASE_URL_HINT, Answer, Upstream, check_path
 
@@ -65,8 +79,11 @@ class Exchange:
             response = await upstream.transport.handle_async_request(request)
             del request  # it holds the prompt, and the response may stay open for an hour
             try:
-                relay = self._create_relay(upstream, response)
-                await relay.run(self.scope, response)
+                if response.status_code == 101 and self._asks_for_socket():
+                    await self._relay_socket(upstream, response)
+                else:
+                    relay = self._create_relay(upstream, response)
+                    await relay.run(self.scope, response)
             finally:
                 await cast(httpx.AsyncByteStream, response.stream).aclose()
         except (Exception, asyncio.CancelledError) as cause:
@@ -91,8 +108,6 @@ class Exchange:
                 f"--{self.api}-upstream or --upstream" if self.is_under_v1 else f"--upstream; {BASE_URL_HINT}"
             )
             raise GatewayError(Failure.NOT_FOUND, f"start the gateway with {flags}")
-        if b"websocket" in self.headers.get(b"upgrade", b"").lower():
-            raise GatewayError(Failure.WEBSOCKET)
         return self.upstream
 
     def _is_open(self) -> bool:
@@ -118,6 +133,10 @@ class Exchange:
         head += headers.for_upstream(scope["headers"], self.headers, reads_usage=reads_usage)
         if length is not None or b"transfer-encoding" in self.headers:
             head.append(upload.frame(length))
+        if b"upgrade" in self.headers and self._asks_for_socket():
+            head += headers.WEBSOCKET_UPGRADE
+            if self._find_socket_operation():  # its messages are read, so they must not be compressed
+                head = headers.without(head, headers.WEBSOCKET_EXTENSIONS)
         request = build_request(scope["method"], url, target, head, upload.as_stream())
         request.extensions[ON_INTERIM] = self._pass_interim
         return request
@@ -128,6 +147,30 @@ class Exchange:
         if sender := self.scope.get(SENDER):
             with suppress(GatewayError):  # one with an invalid header is left out
                 sender.send_interim(status, headers.for_client_interim(received))
+
+    def _asks_for_socket(self) -> bool:
+        """Only the gateway's own server can hand a connection over. Any other upgrade is left out."""
+        is_bare_get = self.scope["method"] == "GET" and self.upload.is_received
+        return is_bare_get and headers.names_websocket(self.headers) and SENDER in self.scope
+
+    def _find_socket_operation(self) -> Operation | None:
+        """What each response on the socket is recorded as. None for a socket that is not read."""
+        operation = find_operation("POST", self.scope["path"].removesuffix("/"))
+        return structs.replace(operation, method="GET") if operation.endpoint == RESPONSES else None
+
+    async def _relay_socket(self, upstream: Upstream, response: httpx.Response) -> None:
+        from .websocket import SocketRelay  # it loads `websockets`, which would slow every start
+
+        received = get_headers(response)
+        answer = Answer(upstream, 101, None, headers.index(received))
+        if not headers.names_websocket(answer.headers):
+            raise GatewayError(Failure.UPSTREAM_FAILED, "it switched to a protocol other than WebSocket")
+        operation = self._find_socket_operation()
+        records = SocketRecords(self.gateway, operation, self.headers, answer) if operation else None
+        await self.reply.switch_protocols(headers.for_client_interim(received) + headers.WEBSOCKET_UPGRADE)
+        await SocketRelay(self.gateway, self.arrival, self.watchdog, answer, records).run(
+            self.scope, response
+        )
 
     def _create_relay(self, upstream: Upstream, response: httpx.Response) -> Relay:
         received = get_headers(response)

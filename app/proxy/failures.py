@@ -19,7 +19,8 @@ class Failure(Enum):
     NOT_FOUND = 404, "not_found_error", "there is no upstream for this path"
     CLIENT_STALLED = 408, "timeout_error", "the client stalled"
     BODY_TOO_LARGE = 413, "request_too_large", "the request is over the limit of 64 MiB"
-    WEBSOCKET = 426, "invalid_request_error", "WebSocket is not supported; use HTTP"
+    MESSAGE_TOO_LARGE = 413, "request_too_large", "a message on the socket is over the limit of 64 MiB"
+    TOO_MANY_RESPONSES = 429, "rate_limit_error", "the socket is over the limit of 1,000 open responses"
     HEADERS_TOO_LARGE = 431, "request_too_large", "the request's headers are over the limit of 64 KiB"
     CLIENT_LEFT = 499, "api_error", "the client left"  # nginx's status; logged, and never sent
     BUG = 500, "api_error", "an internal error occurred"
@@ -28,6 +29,7 @@ class Failure(Enum):
     NO_ROOM = 503, "overloaded_error", "other requests' bodies fill --buffer-mib; retry"
     NO_LEDGER = 503, "api_error", "the ledger can't be written, so the request was not forwarded; retry"
     SHUTTING_DOWN = 503, "api_error", "the gateway shut down before the response ended"
+    DRAINED = 503, "api_error", "the gateway is shutting down; connect again"
     NO_CONNECTION = 504, "timeout_error", "the upstream accepted no connection in time"
     UPSTREAM_SILENT = 504, "timeout_error", "the upstream was silent for longer than --read-timeout"
 
@@ -37,7 +39,7 @@ class Failure(Enum):
     @property
     def is_refusal(self) -> bool:
         """Whether the gateway chose not to forward the request."""
-        return self.status in (400, 404, 413, 426, 431) or self.is_temporary
+        return self.status in (400, 404, 413, 429, 431) or self.is_temporary
 
     @property
     def is_temporary(self) -> bool:

@@ -22,6 +22,9 @@ _HOP_BY_HOP = frozenset(
 _NOT_FOR_UPSTREAM = _HOP_BY_HOP | {b"content-length", b"expect", b"host"}
 _NOT_FOR_READ_UPSTREAM = _NOT_FOR_UPSTREAM | {b"accept-encoding"}
 
+WEBSOCKET_UPGRADE = [(b"connection", b"Upgrade"), (b"upgrade", b"websocket")]
+WEBSOCKET_EXTENSIONS = frozenset({b"sec-websocket-extensions"})
+
 # True only of the upstream's own bytes.
 BODY_HEADERS = frozenset(
     {b"content-digest", b"content-length", b"content-md5", b"digest", b"etag", b"repr-digest"}
@@ -78,6 +81,10 @@ def for_client(status: int, headers: Headers, by_name: dict[bytes, bytes]) -> He
 def for_client_interim(headers: Headers) -> Headers:
     """The same for a 1xx response. Like a 204, it has no body."""
     return for_client(204, headers, index(headers))
+
+
+def names_websocket(by_name: dict[bytes, bytes]) -> bool:
+    return b"websocket" in by_name.get(b"upgrade", b"").lower()
 
 
 def without(headers: Headers, names: frozenset[bytes]) -> Headers:

@@ -58,6 +58,10 @@ class Reply:
     async def send_head(self) -> None:
         await self._send_piece(b"", Stage.HEAD_SENT)
 
+    async def switch_protocols(self, head: Headers) -> None:
+        self.stage = Stage.HEAD_SENT
+        await self._send({"type": "http.response.start", "status": 101, "headers": head})
+
     async def write(self, data: bytes, *, is_verbatim: bool, is_read_json: bool) -> None:
         """Keeps back a piece that may complete the body, until `end` or until more comes.
 

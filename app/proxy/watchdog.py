@@ -16,6 +16,7 @@ class Awaited(Enum):
     UPLOAD = auto()
     UPSTREAM = auto()
     CLIENT = auto()  # a slow client meets back-pressure, and the kernel drops one that has stopped
+    NOBODY = auto()  # a WebSocket may be idle for as long as its peers like
 
 
 class Watchdog:

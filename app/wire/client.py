@@ -1,7 +1,7 @@
 """A client's connection: uvicorn's fastest parser, with what a proxy needs and it lacks.
 
 - A limit on the head, and on the time that an idle connection or an unfinished head may take.
-- `Upgrade` is never taken up, and the request keeps its body.
+- A request with `Upgrade` reaches the app as plain HTTP, with its body. websocket.py may then take over.
 - A client that leaves cancels its request at once. One that only half-closes gets its answer.
 - An app that returns with its response unfinished aborts the connection.
 """
@@ -56,6 +56,7 @@ class ClientConnection(HttpToolsProtocol):
     _in_body = False
     _refused = False
     _idle_timer: asyncio.TimerHandle | None = None
+    _on_shutdown: Callable[[], None] | None = None
     url = b""
 
     @override
@@ -66,6 +67,7 @@ class ClientConnection(HttpToolsProtocol):
     @override
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
+        self._on_shutdown = None
         if self._idle_timer:
             self._idle_timer.cancel()
         if self._running and not self._running[0].response_complete:
@@ -154,6 +156,14 @@ class ClientConnection(HttpToolsProtocol):
         if self.cycle and not self.cycle.response_started:
             self.cycle.keep_alive = False
         self._close_when_idle_for(LAST_CALL_SECONDS)
+        if self._on_shutdown:
+            self._on_shutdown()
+
+    def hand_over(self, on_shutdown: Callable[[], None]) -> None:
+        """Leaves the connection to another protocol, which must still call `connection_lost`."""
+        self._running, self._on_shutdown = None, on_shutdown
+        if not self.deadline:
+            on_shutdown()
 
     @override
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:

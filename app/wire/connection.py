@@ -26,6 +26,7 @@ class ConnectionState(Enum):
     AWAITING_HEAD = auto()
     IN_BODY = auto()
     ANSWERED = auto()
+    UPGRADED = auto()  # a 101 came, and what follows it is not HTTP
     BROKEN = auto()
 
 
@@ -99,6 +100,12 @@ class UpstreamConnection(asyncio.Protocol):
         self._unread_bytes = 0
         return chunk
 
+    def take_unread(self) -> bytes:
+        """What came after a 101."""
+        unread = b"".join(self._pieces)
+        self._pieces.clear()
+        return unread
+
     def release(self) -> bool:
         """Returns whether the connection can carry another request. If it can't, it is closed."""
         self._close_spare_socket()
@@ -128,11 +135,18 @@ class UpstreamConnection(asyncio.Protocol):
     @override
     def data_received(self, data: bytes) -> None:
         if self.state is not ConnectionState.IN_BODY and self.state is not ConnectionState.AWAITING_HEAD:
-            self.abort()  # what comes unasked must not answer the next caller
+            if self.state is ConnectionState.UPGRADED:
+                self._pieces.append(data)
+            else:
+                self.abort()  # what comes unasked must not answer the next caller
             return
         try:
             self._parser.feed_data(data)
-        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+        except httptools.HttpParserUpgrade as upgrade:
+            self.state, self.status = ConnectionState.UPGRADED, self._parser.get_status_code()
+            self._pieces.append(data[upgrade.args[0] :])
+            self.transport.pause_reading()
+        except httptools.HttpParserError:
             self._break(httpx.RemoteProtocolError, "it sent broken HTTP")
             self.abort()
         pieces, reader = self._pieces, self._reader

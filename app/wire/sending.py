@@ -4,6 +4,7 @@ It writes a head together with the first piece of its body, which saves a system
 and it sends an HTTP/1.0 client no chunks. The app must send only valid headers, with lower-case names.
 """
 
+import asyncio
 from collections.abc import Callable
 
 from starlette.types import Message
@@ -17,13 +18,14 @@ JOINED_BYTES = 64 * 1024  # a larger piece is not copied to join it to the head
 
 
 class Sender:
-    __slots__ = ("_cycle", "_has_body", "_is_chunked", "_sent_ahead", "_unsent_head")
+    __slots__ = ("_cycle", "_has_body", "_is_chunked", "_sent_ahead", "_start_signal", "_unsent_head")
 
     def __init__(self, cycle: RequestResponseCycle) -> None:
         self._cycle = cycle
         self._unsent_head, self._sent_ahead = b"", 0
         self._has_body = cycle.scope["method"] != "HEAD"
         self._is_chunked = False
+        self._start_signal: asyncio.Event | None = None
 
     async def send(self, message: Message) -> None:
         cycle = self._cycle
@@ -33,6 +35,8 @@ class Sender:
             return
         if not cycle.response_started:
             self._start(message["status"], message["headers"])
+            if self._start_signal:
+                self._start_signal.set()
             return
         body, has_more = message.get("body", b"") if self._has_body else b"", message.get("more_body")
         pieces = [
@@ -56,6 +60,19 @@ class Sender:
             lines = b"\r\n".join([*map(b": ".join, headers), b"\r\n"])
             cycle.transport.write(STATUS_LINE[status][self._sent_ahead :] + lines)
             self._sent_ahead = 0
+
+    async def switch_protocols(self) -> asyncio.Transport:
+        """Writes the 101 that the app has started, and returns the connection."""
+        cycle = self._cycle
+        if not cycle.response_started:  # middleware may pass it on from another task
+            self._start_signal = asyncio.Event()
+            await self._start_signal.wait()
+        head, self._unsent_head = self._unsent_head, b""
+        if head.startswith(STATUS_LINE[101]) and not cycle.transport.is_closing():
+            cycle.transport.write(head)
+        else:  # middleware has replaced it, or the client has closed its side
+            cycle.transport.close()
+        return cycle.transport
 
     def send_ahead(self) -> None:
         """Writes one more byte of the status line, as long as it is the same for any status."""
@@ -85,11 +102,11 @@ class Sender:
         cycle, by_name = self._cycle, dict(headers)
         cycle.response_started, cycle.waiting_for_100_continue = True, False
         lines = [*map(b": ".join, headers)]
-        if b"connection" in by_name:  # the app sends only `close`
+        if b"connection" in by_name:  # the app sends only `close`, or `upgrade` with a 101
             cycle.keep_alive = False
         elif not cycle.keep_alive:
             lines.append(b"connection: close")
-        if status in (204, 304):
+        if status in (101, 204, 304):
             self._has_body = False
         if self._has_body and b"content-length" not in by_name and cycle.scope["http_version"] != "1.0":
             self._is_chunked = True

@@ -199,12 +199,6 @@ def test_an_h2c_upgrade_is_served_as_plain_http(gateway, upstream, path, body):
     ] == [(None, None, body)] * 2
 
 
-@endpoints
-def test_a_websocket_upgrade_gets_426(gateway, path):
-    request = build_request(path, b"", "connection: Upgrade", method="GET", framing="upgrade: websocket")
-    assert exchange(gateway, request).status == 426
-
-
 def test_pipelined_requests_are_answered_in_order(gateway, upstream):
     upstream.play(lambda call: call.send(response(call.read_body())))
     requests = build_request(body=b"first") + build_request(MESSAGES, b"second", "connection: close")

@@ -19,10 +19,14 @@ AUTHORITY = trustme.CA()
 LOGIN = "Basic " + base64.b64encode(b"me:word").decode()
 
 
-def serve_tls(name):
+def build_server_context(name):
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     AUTHORITY.issue_cert(name).configure_cert(context)
-    return scripted_upstream(context)
+    return context
+
+
+def serve_tls(name):
+    return scripted_upstream(build_server_context(name))
 
 
 def tunnel(call):
@@ -30,6 +34,7 @@ def tunnel(call):
         with suppress(OSError):
             while data := source.recv(1 << 16):
                 destination.sendall(data)
+            destination.shutdown(socket.SHUT_WR)
 
     call.server.received.append(call.headers)
     with socket.create_connection(("127.0.0.1", int(call.line.split()[1].rpartition(":")[2]))) as far:

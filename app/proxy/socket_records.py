@@ -1,0 +1,123 @@
+"""Makes one record for each response on a WebSocket of the Responses API."""
+
+from time import monotonic
+
+from msgspec import Struct, structs
+
+from ..records.record import Record
+from ..usage.documents import fits_size_limit
+from ..usage.filters import Ending, Reading
+from ..usage.responses_socket import ResponseTracker, SocketResponse
+from . import litellm
+from .apis import Operation
+from .arrival import Arrival
+from .failures import Failure, GatewayError
+from .filtering import choose_filter
+from .gateway import Gateway
+from .recording import record_answer, record_failure
+from .upstream import Answer
+
+OPEN_RESPONSES_LIMIT = 1000
+# LiteLLM sends none of its headers with a 101. Its ids show it: they begin with "litellm:" in base64.
+LITELLM_ID_START = "resp_bGl0ZWxsbTp"
+
+
+class _Row(Struct, gc=False):
+    arrival: Arrival
+    first_event_at: float | None = None
+
+
+class SocketRecords:
+    def __init__(
+        self, gateway: Gateway, operation: Operation, request_headers: dict[bytes, bytes], answer: Answer
+    ) -> None:
+        """`request_headers` and `answer` are the handshake's."""
+        self._gateway, self._operation, self._request_headers = gateway, operation, request_headers
+        self._answer = structs.replace(answer, status=200, mode="stream")
+        self._tracker = ResponseTracker()
+        self._rows: dict[SocketResponse, _Row] = {}
+
+    @property
+    def is_busy(self) -> bool:
+        return self._tracker.is_busy
+
+    async def take_request(self, message: bytes) -> None:
+        """Commits the row of a `response.create`. Raises GatewayError if it must not be forwarded."""
+        if not (asked := self._tracker.take_request(message)):
+            return
+        response, body = asked
+        arrival = self._add_row(response).arrival
+        arrival.read_body(body)
+        response.requested = arrival.requested
+        if len(self._rows) > OPEN_RESPONSES_LIMIT:
+            error = GatewayError(Failure.TOO_MANY_RESPONSES)
+        elif (ledger := self._gateway.ledger) and not await ledger.begin(arrival.record):
+            error = GatewayError(Failure.NO_LEDGER)
+        else:
+            return
+        if self._remove_row(response):
+            self._gateway.close_row(record_failure(arrival, error, may_have_cost=False))
+        raise error
+
+    async def take_event(self, message: bytes) -> None:
+        """Commits the rows of the responses that the upstream's message begins or ends."""
+        commits = []
+        for response in self._tracker.take_event(message):
+            row = self._rows.get(response)
+            if not row:  # the upstream has started it
+                row = self._add_row(response)
+                row.arrival.note_request(response.requested)
+                if self._gateway.ledger:
+                    commits.append(self._gateway.ledger.update(row.arrival.record))
+            row.first_event_at = row.first_event_at or monotonic()
+            if response.has_ended:
+                self._remove_row(response)
+                if stored := self._gateway.close_row(self._record(response, row)):
+                    commits.append(stored)
+        for commit in commits:
+            await commit
+
+    def break_off(self, error: GatewayError) -> None:
+        """Records the responses that were open when the socket closed."""
+        for response, row in list(self._rows.items()):
+            self._remove_row(response)
+            if not response.has_begun:
+                record = record_failure(row.arrival, error, may_have_cost=True)
+            elif response.error:
+                record = self._record(response, row)
+            else:
+                record = structs.replace(self._record(response, row), reason=str(error))
+            self._gateway.close_row(record)
+
+    def _add_row(self, response: SocketResponse) -> _Row:
+        gateway, upstream = self._gateway, self._answer.upstream
+        arrival = Arrival(
+            self._operation, self._request_headers, upstream, gateway.tenant_header, gateway.tag_headers
+        )
+        self._rows[response] = _Row(arrival)
+        gateway.open_streams += 1
+        return self._rows[response]
+
+    def _remove_row(self, response: SocketResponse) -> bool:
+        """Returns whether it was still open."""
+        was_open = self._rows.pop(response, None) is not None
+        self._gateway.open_streams -= was_open
+        return was_open
+
+    def _record(self, response: SocketResponse, row: _Row) -> Record:
+        answer, error = self._answer, response.error
+        if error and error.status and not response.has_begun:
+            answer = structs.replace(answer, status=error.status)
+            reading = _read_refusal(row.arrival, answer, error.text)
+        else:
+            reading = response.read()
+        if (reading.reported.id or "").startswith(LITELLM_ID_START):
+            answer = structs.replace(answer, headers={litellm.VERSION: b"unknown"} | answer.headers)
+        return record_answer(row.arrival, answer, reading, row.first_event_at, self._gateway.replays)
+
+
+def _read_refusal(arrival: Arrival, answer: Answer, text: bytes) -> Reading:
+    """Reads an error event as the HTTP error with its status would be read."""
+    body_filter = choose_filter(arrival, answer, fits_size_limit, NotImplemented)
+    body_filter.feed(text)
+    return body_filter.close(Ending.CLEAN).reading
