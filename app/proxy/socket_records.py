@@ -1,5 +1,7 @@
 """Makes one record for each response on a WebSocket of the Responses API."""
 
+import re
+from base64 import b64decode
 from time import monotonic
 
 from msgspec import Struct, structs
@@ -18,8 +20,7 @@ from .recording import record_answer, record_failure
 from .upstream import Answer
 
 OPEN_RESPONSES_LIMIT = 1000
-# LiteLLM sends none of its headers with a 101. Its ids show it: they begin with "litellm:" in base64.
-LITELLM_ID_START = "resp_bGl0ZWxsbTp"
+_match_litellm_id = re.compile(rb"litellm:custom_llm_provider:[^;]*;model_id:([^;]*);").match
 
 
 class _Row(Struct, gc=False):
@@ -111,13 +112,23 @@ class SocketRecords:
             reading = _read_refusal(row.arrival, answer, error.text)
         else:
             reading = response.read()
-        if (reading.reported.id or "").startswith(LITELLM_ID_START):
-            answer = structs.replace(answer, headers={litellm.VERSION: b"unknown"} | answer.headers)
+        answer = structs.replace(answer, headers=_infer_litellm_headers(reading.reported.id) | answer.headers)
         return record_answer(row.arrival, answer, reading, row.first_event_at, self._gateway.replays)
+
+
+def _infer_litellm_headers(response_id: str | None) -> dict[bytes, bytes]:
+    """LiteLLM sends no header of its own with a 101. But its ids name it, and the deployment, in base64."""
+    try:
+        found = _match_litellm_id(b64decode((response_id or "").removeprefix("resp_") + "=="))
+    except ValueError:
+        return {}
+    if not found:
+        return {}
+    return {litellm.VERSION: b"unknown"} | ({litellm.DEPLOYMENT: found[1]} if found[1] != b"None" else {})
 
 
 def _read_refusal(arrival: Arrival, answer: Answer, text: bytes) -> Reading:
     """Reads an error event as the HTTP error with its status would be read."""
-    body_filter = choose_filter(arrival, answer, fits_size_limit, NotImplemented)
+    body_filter = choose_filter(arrival, answer, fits_size_limit, filter_messages=NotImplemented)
     body_filter.feed(text)
     return body_filter.close(Ending.CLEAN).reading

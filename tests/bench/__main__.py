@@ -17,7 +17,7 @@ from . import nginx
 from .calls import measure_calls
 from .chart import draw_chart
 from .contenders import GATEWAY, WORKERS, list_entrants
-from .measures import MEASURES, PROXIES
+from .measures import MEASURES, PROXIES, list_trials
 from .network import enter_namespace
 from .peers import PEERS
 from .processes import CORES
@@ -36,7 +36,7 @@ def main():
         GATEWAY if number == 1 else f"{GATEWAY} {number}": launcher
         for number, launcher in enumerate(launchers, start=1)
     }
-    trials = [trial for name in MEASURES if name in options.measures for trial in MEASURES[name]]
+    trials = list_trials(options.measures)
     if trials:
         prepare_machine(others, options.measures)
     # The servers are in sessions of their own, so only unwinding stops them.

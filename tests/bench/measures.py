@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from .apis import APIS, chat, messages
+from .apis import APIS, chat, messages, responses
 from .client import measure_request_cpu, measure_request_time, measure_start_up
 from .contenders import DIRECT, LEDGER_OFF, METRICS, NGINX, WORKERS
 from .content import ESCAPED, TEXT, TOOL_CALL
@@ -81,6 +81,8 @@ def _event_trial(layout, api):
 
 _LAYOUTS_AND_APIS = [(layout, api) for layout in (ALL_CORES, ONE_CORE) for api in PEER_APIS]
 TURN_CPU = _on_one_core("CPU for an agent's turn", "ms")
+SOCKET_EVENT_CPU = _on_one_core("CPU for an event on a socket", "µs")
+_RESPONSES_EVENTS = _event_trial(ONE_CORE, responses)
 VARIANT_QUANTITIES = [rate(ONE_CORE, messages), added_latency(ONE_CORE, messages), memory(messages)]
 
 MEASURES = {
@@ -104,6 +106,12 @@ MEASURES = {
         if (layout, api) != (ALL_CORES, chat)
     ],
     "events": [_event_trial(ALL_CORES, messages), *(_event_trial(ONE_CORE, api) for api in APIS)],
+    "sockets": [
+        _RESPONSES_EVENTS,  # to compare it with
+        _RESPONSES_EVENTS._replace(
+            quantities=[SOCKET_EVENT_CPU], workload=Workload(responses, is_socket=True), others=()
+        ),
+    ],
     "streams": [
         Trial(
             [_on_one_core(f"CPU for a stream of 20 events, {api.TITLE}", "ms")],
@@ -168,3 +176,9 @@ MEASURES = {
         for api in PEER_APIS
     ],
 }
+
+
+def list_trials(names=MEASURES):
+    """Each once, though two measures may share one."""
+    trials = [trial for name in MEASURES if name in names for trial in MEASURES[name]]
+    return [trial for place, trial in enumerate(trials) if trial not in trials[:place]]

@@ -5,12 +5,12 @@ import shlex
 from .calls import CALLS
 from .contenders import GATEWAY, LEDGER_OFF, METRICS, NGINX, WORKERS, name_variant
 from .machine import describe_machine, describe_versions
-from .measures import MEASURES, VARIANT_QUANTITIES
+from .measures import VARIANT_QUANTITIES, list_trials
 from .peers import PEERS
 from .results import format_number
 from .targets import TARGETS
 
-QUANTITIES = [quantity for trials in MEASURES.values() for trial in trials for quantity in trial.quantities]
+QUANTITIES = [quantity for trial in list_trials() for quantity in trial.quantities]
 
 
 def format_figures(results, gateways, others, options):

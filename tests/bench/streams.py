@@ -71,11 +71,8 @@ async def _open_streams(contender, upstream, workload, count):
         try:
             for first in range(0, count, OPENING_AT_ONCE):
                 ids = range(first, min(first + OPENING_AT_ONCE, count))
-                responses = await asyncio.gather(*(_open(session, workload, stream_id) for stream_id in ids))
-                # They are judged together, so that no request is left on its way to the upstream.
-                statuses = {response.status for response in responses}
-                require(statuses == {200}, f"statuses {statuses} for streams")
-                tasks += map(asyncio.create_task, map(_read, responses, bodies[first : ids.stop]))
+                start = _start_sockets if workload.is_socket else _start_streams
+                tasks += map(asyncio.create_task, await start(session, workload, ids, bodies))
             yield bodies
             streams = upstream.end_streams()
             await asyncio.wait_for(asyncio.gather(*tasks), PATIENCE_SECONDS)
@@ -86,7 +83,32 @@ async def _open_streams(contender, upstream, workload, count):
     check_requests_arrived(contender, upstream, count, workload.stream_request(0))
     for stream_id, body in enumerate(bodies):
         workload.check_stream(contender, bytes(body), streams[stream_id])
-    contender.check_log(workload, [stream.length for stream in streams.values()])
+    handshakes = count if workload.is_socket else 0  # each has a record, with no charges
+    contender.check_log(workload, [stream.length for stream in streams.values()], abandoned=handshakes)
+
+
+async def _start_streams(session, workload, ids, bodies):
+    """Returns a reader for each, once the upstream has all of the requests."""
+    responses = await asyncio.gather(*(_open(session, workload, stream_id) for stream_id in ids))
+    # They are judged together, so that no request is left on its way to the upstream.
+    statuses = {response.status for response in responses}
+    require(statuses == {200}, f"statuses {statuses} for streams")
+    return [_read(response, bodies[stream_id]) for stream_id, response in zip(ids, responses, strict=True)]
+
+
+async def _start_sockets(session, workload, ids, bodies):
+    async def start(stream_id):
+        socket = await session.ws_connect(workload.api.PATH)
+        await socket.send_str(workload.stream_request(stream_id).decode())
+        bodies[stream_id] += (await socket.receive_str(timeout=PATIENCE_SECONDS)).encode() + b"\n\n"
+        return _read_socket(socket, bodies[stream_id])
+
+    return await asyncio.gather(*map(start, ids))
+
+
+async def _read_socket(socket, body):
+    async for message in socket:
+        body += message.data.encode() + b"\n\n"
 
 
 async def _open(session, workload, stream_id):

@@ -3,9 +3,9 @@
 import operator
 from typing import NamedTuple
 
-from .apis import APIS, chat, messages
+from .apis import APIS, chat, messages, responses
 from .contenders import GATEWAY, LEDGER_OFF, NGINX, WORKERS, name_variant
-from .measures import TURN_CPU, added_latency, event_cpu, memory, rate
+from .measures import SOCKET_EVENT_CPU, TURN_CPU, added_latency, event_cpu, memory, rate
 from .peers import FERRO, SMG
 from .processes import ALL_CORES, ONE_CORE
 from .results import Quantity
@@ -63,6 +63,12 @@ TARGETS = [
             peer=NGINX,
         )
         for api in APIS
+    ),
+    Target(
+        "CPU for an event on a socket, to one in a Responses stream",
+        SOCKET_EVENT_CPU,
+        at_most=1.0,
+        base=event_cpu(ONE_CORE, responses),
     ),
     Target(
         "Requests a second at 256 connections, to those at 64",

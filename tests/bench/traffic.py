@@ -36,6 +36,7 @@ class Workload:
     content: Content = TEXT
     request_bytes: int = SMALL_BYTES
     answer_bytes: int = SMALL_BYTES  # of a JSON answer
+    is_socket: bool = False  # its streams are responses on WebSockets
 
     @cached_property
     def json_request(self):
@@ -85,7 +86,8 @@ class Workload:
 
     @cached_property
     def _first_stream_request(self):
-        return self._build_request("stream-00000 ", is_stream=True)
+        body = self._build_request("stream-00000 ", is_stream=True)
+        return b'{"type":"response.create",' + body[1:] if self.is_socket else body
 
     @cached_property
     def _said(self):

@@ -6,6 +6,9 @@ import math
 from contextlib import contextmanager
 
 import httptools
+from websockets.frames import Frame, Opcode
+from websockets.http11 import Request
+from websockets.server import ServerProtocol
 
 from tests.support.sockets import chunk
 
@@ -14,6 +17,7 @@ from .traffic import MODEL_LIST, STREAM_ID
 
 JSON_HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n"
 STREAM_HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
+CLOSE_FRAME = Frame(Opcode.CLOSE, b"").serialize(mask=False)
 TICK_SECONDS = 0.001
 
 
@@ -90,7 +94,8 @@ class _Stream:
         self._transport = transport
         self._workload = workload
         self._is_call = workload.content.is_tool_call
-        self._write(STREAM_HEAD)
+        if not workload.is_socket:
+            self._write(STREAM_HEAD)
         for event in workload.api.opening(self._is_call):
             self._send(event)
         self._say(workload.content.ends[0])
@@ -108,7 +113,7 @@ class _Stream:
         self._say(self._workload.content.ends[1])
         for event in self._workload.api.closing(self.said, self._is_call, self.length):
             self._send(event)
-        self._write(chunk(b""))
+        self._write(CLOSE_FRAME if self._workload.is_socket else chunk(b""))
 
     def _say(self, piece):
         if piece:
@@ -116,6 +121,11 @@ class _Stream:
             self._pieces.append(piece)
 
     def _send(self, event):
+        if self._workload.is_socket:
+            data = self._workload.content.encode(event)
+            self.sent += data + b"\n\n"  # as the client notes each message
+            self._write(Frame(Opcode.TEXT, data).serialize(mask=False))
+            return
         data = self._workload.frame(event)
         self.sent += data
         self._write(chunk(data))
@@ -130,12 +140,28 @@ class _Connection(asyncio.Protocol):
         self._upstream = upstream
         self._parser = httptools.HttpRequestParser(self)
         self._body_parts = []
+        self._socket = None
 
     def connection_made(self, transport):
         self._transport = transport
 
     def data_received(self, data):
-        self._parser.feed_data(data)
+        if not self._socket and data.startswith(b"GET") and b"websocket" in data:
+            self._socket = ServerProtocol()
+        if self._socket:
+            self._serve_socket(data)
+        else:
+            self._parser.feed_data(data)
+
+    def _serve_socket(self, data):
+        self._socket.receive_data(data)
+        for event in self._socket.events_received():
+            if isinstance(event, Request):
+                self._transport.write(self._socket.accept(event).serialize())
+            elif event.opcode is Opcode.TEXT:
+                self._upstream.answer(self._transport, [event.data])
+            elif event.opcode is Opcode.CLOSE:
+                self._transport.close()
 
     def on_body(self, data):
         self._body_parts.append(data)

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from base64 import b64encode
 
 import pytest
 
@@ -10,13 +11,14 @@ from tests.support.sockets import RESPONSES
 from tests.support.websockets import create, created, delta, ended, error, event
 from usage_gateway.proxy.apis import Api, find_operation
 from usage_gateway.proxy.failures import Failure, GatewayError
-from usage_gateway.proxy.socket_records import LITELLM_ID_START, OPEN_RESPONSES_LIMIT, SocketRecords
+from usage_gateway.proxy.socket_records import OPEN_RESPONSES_LIMIT, SocketRecords
 from usage_gateway.proxy.upstream import Answer
 
 pytestmark = pytest.mark.anyio
 
 FROM_CLIENT = ("response.create", "response.steer")
 NO_TOKENS = {"input_tokens": 0, "output_tokens": 0, "total_tokens": 0}
+LITELLM_ID = "resp_" + b64encode(b"litellm:custom_llm_provider:openai;model_id:d1;response_id:r1").decode()
 STEER = event("response.steer", previous_response_id="r1", input="Stop")
 
 
@@ -85,7 +87,7 @@ CASES = {
         [("a", "free", 0)],
     ),
     "LiteLLM's estimate": (
-        [A, *answer(LITELLM_ID_START + "x", 1, usage={"input_tokens": 9, "output_tokens": 1})],
+        [A, *answer(LITELLM_ID, 1, usage={"input_tokens": 9, "output_tokens": 1})],
         [("a", "doubted", 1)],
     ),
     "a successor": (
@@ -150,6 +152,12 @@ async def test_each_response_has_its_record(messages, expected):
     await socket.play(*messages)
     assert socket.records.is_busy == (expected[-1][1] == "no_answer")
     assert socket.close() == expected
+
+
+async def test_litellms_id_names_the_deployment():
+    socket = Socket()
+    await socket.play(A, *answer(LITELLM_ID, 1))
+    assert (socket.mocked.record.deployment, socket.mocked.record.litellm_version) == ("d1", "unknown")
 
 
 async def test_the_ledger_is_ahead_of_the_upstream_and_of_the_client():
