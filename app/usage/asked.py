@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-# A tier, a speed or a region that has the usual price.
+# A tier, a speed, a region, a completion window or a payer that has the usual price.
 STANDARD_TERMS = (
     None,
     "auto",
@@ -10,6 +10,8 @@ STANDARD_TERMS = (
     "global",
     "not_available",
     "on_demand",
+    "self",
+    "soonest",
     "standard",
     "standard_only",
 )

@@ -1,66 +1,52 @@
 """Short keyed digests of a prompt's parts. They show which request continues which, and what changed.
 
-They leave out what a cache ignores: breakpoints, which move from turn to turn, whether a text is a string or
-a block, and Claude Code's attribution block. They are keyed with the caller's key, so that a reader of the
-ledger can't test a guess at a prompt.
+They are keyed with the caller's key, so that a reader of the ledger can't test a guess at a prompt.
 """
 
 import hmac
-import re
 from binascii import b2a_base64
+from collections.abc import Sequence
 from hashlib import sha256
-from typing import NamedTuple, TypeAlias
+from operator import attrgetter
 
-import msgspec
-from msgspec import Raw
+from msgspec import Raw, Struct, ValidationError, convert, structs
 
 from .buckets import Unreadable
-from .documents import ABSENT, contains, is_set, read_fields, read_object, read_string
+from .documents import NULL, contains, is_set, read_object, read_string, shorten_id
+from .prompts import (
+    MARKER_NAMES,
+    MESSAGES_SEARCHED,
+    Parts,
+    Prompt,
+    find_breakpoint,
+    is_from_model,
+    is_text,
+    read_item,
+    read_message,
+    split_prompt,
+)
+from .sketches import make_sketch
 
+# The members of a request that are not its prompt, and whose change loses the cache all the same.
+SETTINGS = (
+    *("thinking", "output_config", "tool_choice", "speed", "service_tier", "parallel_tool_calls"),
+    *("reasoning", "reasoning_effort", "text", "response_format", "verbosity", "prompt_cache_key"),
+)
+_get_settings = attrgetter(*SETTINGS)
+# The letters in `flags`.
+BREAKPOINT = "b"
+EXPLICIT_MODE = "x"  # it turned OpenAI's automatic breakpoint off
+START_BREAKPOINT = "s"  # one is in the tools or the system prompt
+LATER_BREAKPOINT = "m"  # and another in the messages
+WHOLE = 1000  # shares are in thousandths
 # HMAC replaces a long key with its SHA-256, which LiteLLM lists and with which `key_hash` begins.
 _KEY_LABEL = b"usage-gateway fingerprints\0"
-# More of these would hold up other requests.
-_VALUES_LIMIT, _MESSAGES_SEARCHED, _BLOCKS_READ, _MARKERS_REMOVED = 250_000, 64, 64, 16
-_MARKER_NAMES = (b'"cache_control"', b'"prompt_cache_breakpoint"')
-_split_at_markers = re.compile(
-    rb"(?:%s)\s*:\s*(?:\{[^{}]*+\}|null)(\s*,\s*)?" % b"|".join(_MARKER_NAMES)
-).split
-_ATTRIBUTION = b'"x-anthropic-billing-header:'
-_SYSTEM_ROLES = (Raw(b'"system"'), Raw(b'"developer"'))
-_ASSISTANT = Raw(b'"assistant"')
-_LIST_START, _OBJECT_START = b"[{"
-
-Pieces: TypeAlias = list[Raw | bytes]
+_VALUES_LIMIT = 250_000  # more would hold up other requests
+_CACHEABLE_BYTES = 4096  # about the 1,024 tokens that a cache needs
 
 
-class Prompt(msgspec.Struct, gc=False):
-    """The members of a request that make its prompt, in any of the three APIs."""
-
-    tools: Raw = ABSENT
-    system: Raw = ABSENT
-    instructions: Raw = ABSENT
-    messages: Raw = ABSENT
-    input: Raw = ABSENT
-    previous_response_id: Raw = ABSENT
-    conversation: Raw = ABSENT
-    prompt_cache_options: Raw = ABSENT
-
-
-class _Item(msgspec.Struct, gc=False):
-    """A message, a block of one, or an item of a Responses input."""
-
-    type: Raw = ABSENT
-    role: Raw = ABSENT
-    content: Raw = ABSENT
-    text: Raw = ABSENT
-    tools: Raw = ABSENT
-
-
-_LIST, _ITEM = msgspec.json.Decoder(list[Raw]), msgspec.json.Decoder(_Item)
-
-
-class Fingerprints(NamedTuple):
-    """Ledgers hold these as text, so the order is fixed."""
+class Fingerprints(Struct, array_like=True, gc=False):
+    """Ledgers hold these as text, so the order is fixed. A prompt's start is its tools and system prompt."""
 
     tools: str
     system: str
@@ -68,19 +54,33 @@ class Fingerprints(NamedTuple):
     last: str  # the last message, at its position
     answered: str  # the `last` of the request that this one continues, or that one's `digest_response_id`
     length: int  # in messages
-    has_breakpoint: bool
-    is_explicit: bool  # it turned OpenAI's automatic breakpoint off
+    flags: str
+    # Release 0.5.0 wrote none of the rest, and took `tools` in another way.
+    settings: str | None = None
+    attribution: str = ""
+    tool_set: str = ""  # the tools in any order
+    system_sketch: str = ""
+    last_pair: str = ""  # the last two messages, at any position
+    answered_pair: str = ""  # the `last_pair` of the request that this one continues
+    start_share: int = 0  # of the prompt's bytes; 0 where that says little about tokens
+    first_share: int = 0  # the same for the first message
+
+    @property
+    def is_old(self) -> bool:
+        return self.settings is None
 
     def __str__(self) -> str:
-        return f"{'.'.join(self[:5])}.{self.length}.{'b' * self.has_breakpoint}{'x' * self.is_explicit}"
+        return _FORMAT % structs.astuple(self)
 
     @classmethod
     def parse(cls, text: str | None) -> "Fingerprints | None":
         try:
-            tools, system, first, last, answered, length, flags = (text or "").split(".")
-            return cls(tools, system, first, last, answered, int(length), "b" in flags, "x" in flags)
-        except ValueError:
+            return convert((text or "").split("."), cls, strict=False)
+        except ValidationError:
             return None
+
+
+_FORMAT = ".".join(["%s"] * len(Fingerprints.__struct_fields__))
 
 
 def take_fingerprints(
@@ -91,111 +91,99 @@ def take_fingerprints(
         return None
     key = _KEY_LABEL + key
     try:
-        tools, system, messages, opening = _split_prompt(prompt)
-        if prompt.previous_response_id and (response_id := read_string(prompt.previous_response_id)):
-            first, last, answered = "", "", digest_response_id(response_id)
-        elif is_set(prompt.conversation):  # the vendor holds its messages
-            first, last, answered = _digest(key, [prompt.conversation], 8), "", ""
-        elif messages:
-            first = _digest(key, [b"first", *opening], 8)
-            if len(messages) == 1:
-                last, answered = _digest_at(key, 0, opening), ""
-            else:
-                last, answered = _digest_latest_turn(key, messages)
+        parts = split_prompt(prompt)
+        prints = Fingerprints("", "", "", "", "", len(parts.messages), "", "")
+        if response_id := _read_previous_id(prompt):
+            prints.answered = digest_response_id(response_id)
+        elif prompt.conversation and is_set(prompt.conversation):  # the vendor holds its messages
+            prints.first = _digest(key, [prompt.conversation], 8)
+        elif parts.messages:
+            _add_messages(prints, key, parts)
         else:
             return None
     except Unreadable:
         return None
-    options = prompt.prompt_cache_options
-    is_explicit = bool(options) and read_object(options).get("mode") == "explicit"
-    has_breakpoint = has_cache_control or (is_explicit and contains(body, _MARKER_NAMES[1]))
-    start = _digest(key, tools, 4), _digest(key, system, 4)
-    return str(Fingerprints(*start, first, last, answered, len(messages), has_breakpoint, is_explicit))
+    if parts.tools:
+        tools: list[bytes] = [sha256(tool).digest() for tool in parts.tools]
+        prints.tools, prints.tool_set = _digest(key, tools, 4), _digest(key, sorted(tools), 4)
+    if parts.system:
+        prints.system = _digest(key, parts.system, 4)
+        prints.system_sketch = make_sketch(key, b"".join(parts.system))
+    if parts.attribution:
+        prints.attribution = _digest(key, parts.attribution, 4)
+    if any(settings := _get_settings(prompt)) and any(map(is_set, settings)):
+        prints.settings = _digest(key, [value or NULL for value in settings], 4)
+    if has_cache_control or prompt.prompt_cache_options:
+        prints.flags = _list_flags(prompt, parts, body, has_cache_control)
+    return str(prints)
 
 
 def digest_response_id(response_id: str) -> str:
-    """It has no key, since the ledger holds the id itself."""
+    """Digest an id as `Record.response_id` holds it. It needs no key, since the ledger has the id."""
     return b2a_base64(sha256(response_id.encode(errors="replace")).digest())[:8].decode()
 
 
-def _digest(key: bytes, pieces: Pieces, length: int) -> str:
-    """Few characters will do for what is only compared within one conversation."""
-    return b2a_base64(hmac.digest(key, b"\0".join(pieces), "sha256"))[:length].decode() if pieces else ""
-
-
-def _digest_at(key: bytes, position: int, message: Pieces) -> str:
-    return _digest(key, [b"%d" % position, *message], 5)
-
-
-def _split_prompt(prompt: Prompt) -> tuple[Pieces, Pieces, list[Raw], Pieces]:
-    """The tools, the system prompt, the other messages, and the first one's content.
-
-    OpenAI's APIs can have all of them in one list.
-    """
-    tools: Pieces = [_remove_markers(prompt.tools)] if is_set(prompt.tools) else []
-    system = _read_content(prompt.system) + _read_content(prompt.instructions)
-    messages, opening = _list_items(prompt.messages or prompt.input), []
-    for at, message in enumerate(messages):
-        item = _read_item(message)
-        if item.role not in _SYSTEM_ROLES or at == _MESSAGES_SEARCHED:
-            messages, opening = messages[at:], _read_message(message, item)
-            break
-        tools += [_remove_markers(item.tools)] if item.tools else []  # Codex's `additional_tools`
-        system += _read_content(item.content)
+def _read_previous_id(prompt: Prompt) -> str | None:
+    """Return the id of the stored response that the request continues, at OpenAI or at Anthropic."""
+    if prompt.previous_response_id:
+        named = read_string(prompt.previous_response_id)
+    elif prompt.thread:
+        named = read_object(prompt.thread).get("previous_message_id")
     else:
-        messages = []
-    if system and memoryview(system[0])[: len(_ATTRIBUTION)] == _ATTRIBUTION:
-        del system[0]
-    return tools, system, messages, opening
+        return None
+    return shorten_id(named) if isinstance(named, str) else None
 
 
-def _digest_latest_turn(key: bytes, messages: list[Raw]) -> tuple[str, str]:
-    """The last message, and the one before the model's latest answer."""
-    last, has_met_answer = "", False
-    for at in reversed(range(len(messages))[-_MESSAGES_SEARCHED:]):
-        item = _read_item(messages[at])
-        last = last or _digest_at(key, at, _read_message(messages[at], item))
-        if _is_from_model(item):
+def _digest(key: bytes, pieces: Sequence[Raw | bytes], length: int) -> str:
+    """Few characters will do for what is only compared within one conversation."""
+    return b2a_base64(hmac.digest(key, b"\0".join(pieces), "sha256"))[:length].decode()
+
+
+def _add_messages(prints: Fingerprints, key: bytes, parts: Parts) -> None:
+    messages, last = parts.messages, parts.opening
+    prints.first = _digest(key, [b"first", *parts.opening], 8)
+    if len(messages) == 1:
+        prints.last = _digest(key, [b"0", *last], 5)
+    else:
+        prints.last, prints.last_pair = _digest_message(key, messages, len(messages) - 1)
+        if (answered := _find_answered(messages)) is not None:
+            prints.answered, prints.answered_pair = _digest_message(key, messages, answered)
+        last = read_message(messages[-1])
+    # An image or a file has tokens out of all proportion to its bytes.
+    if (parts.tools or parts.system or len(messages) > 1) and is_text(parts.opening):
+        start = sum(map(len, parts.tools + parts.system))
+        first = sum(map(len, parts.opening))
+        whole = start + first + sum(map(len, messages[1:])) or 1
+        if is_text(last) and start >= min(_CACHEABLE_BYTES, 0.9 * whole):
+            prints.start_share = WHOLE * start // whole
+        if first >= _CACHEABLE_BYTES // 4:
+            prints.first_share = WHOLE * first // whole
+
+
+def _digest_message(key: bytes, messages: list[Raw], at: int) -> tuple[str, str]:
+    """Digest a message with its position, and also with the end of the message before it."""
+    content = read_message(messages[at])
+    pair = _digest(key, [b"pair", *read_message(messages[at - 1])[-1:], *content], 8) if at else ""
+    return _digest(key, [b"%d" % at, *content], 5), pair
+
+
+def _find_answered(messages: list[Raw]) -> int | None:
+    """Return the position of the message before the model's latest answer."""
+    has_met_answer = False
+    for at in reversed(range(len(messages))[-MESSAGES_SEARCHED:]):
+        if is_from_model(read_item(messages[at])):
             has_met_answer = True
         elif has_met_answer:
-            return last, _digest_at(key, at, _read_message(messages[at], item))
-    return last, ""
+            return at
+    return None
 
 
-def _is_from_model(item: _Item) -> bool:
-    """In Responses, calls, their outputs and reasoning have no role."""
-    if item.role or not item.type:
-        return item.role == _ASSISTANT
-    return not (read_string(item.type) or "").endswith("_output")
-
-
-def _read_message(message: Raw, item: _Item) -> Pieces:
-    return _read_content(item.content if is_set(item.content) else message)
-
-
-def _read_content(content: Raw) -> Pieces:
-    if not content:
-        return []
-    return [_read_item(block).text or _remove_markers(block) for block in _list_items(content)[:_BLOCKS_READ]]
-
-
-def _list_items(value: Raw) -> list[Raw]:
-    if not is_set(value):
-        return []
-    return read_fields(_LIST, value, "a list") if memoryview(value)[0] == _LIST_START else [value]
-
-
-def _read_item(value: Raw) -> _Item:
-    return (
-        read_fields(_ITEM, value, "an item") if memoryview(value)[0] == _OBJECT_START else _Item(text=value)
-    )
-
-
-def _remove_markers(value: Raw) -> bytes:
-    text = bytes(value)
-    if not any(contains(text, name) for name in _MARKER_NAMES):
-        return text
-    *pieces, rest = _split_at_markers(text, _MARKERS_REMOVED)
-    # A marker takes the comma after it along, or else the one before it.
-    pairs = zip(pieces[::2], pieces[1::2], strict=True)
-    return b"".join(piece if comma else piece.rstrip(b", \t\r\n") for piece, comma in pairs) + rest
+def _list_flags(prompt: Prompt, parts: Parts, body: bytes | bytearray, has_cache_control: bool) -> str:
+    is_explicit = read_object(prompt.prompt_cache_options).get("mode") == "explicit"
+    flags = EXPLICIT_MODE * is_explicit
+    if not has_cache_control and not (is_explicit and contains(body, MARKER_NAMES[1])):
+        return flags
+    if not any(map(find_breakpoint, (prompt.system, *parts.system_messages, prompt.tools))):
+        return BREAKPOINT + flags
+    is_later_too = is_set(prompt.cache_control) or any(map(find_breakpoint, reversed(parts.messages)))
+    return BREAKPOINT + flags + START_BREAKPOINT + LATER_BREAKPOINT * is_later_too

@@ -22,7 +22,8 @@ from .documents import (
     read_string,
     read_value,
 )
-from .fingerprints import Prompt, take_fingerprints
+from .fingerprints import SETTINGS, take_fingerprints
+from .prompts import Prompt
 
 TOOLS_LIMIT = 4 * 1024 * 1024
 _OPTIONS_LIMIT = 1024
@@ -70,7 +71,6 @@ _find_media = re.compile(rb'"data"\s*:\s*"[^"]*+').finditer
 class _RequestFields(Prompt, gc=False):
     model: Raw = ABSENT
     thinking: Raw = ABSENT
-    cache_control: Raw = ABSENT
     stream: Raw = ABSENT
     stream_options: Raw = ABSENT
 
@@ -84,7 +84,10 @@ class _Tool(msgspec.Struct, gc=False):
 _REQUEST: msgspec.json.Decoder[_RequestFields] = msgspec.json.Decoder(
     msgspec.defstruct(
         "Request",
-        [(name, Raw, ABSENT) for name in dict.fromkeys((*_SPECIAL_FIELDS, *_PRICE_TERMS, *_PRICE_EXTRAS))],
+        [
+            (name, Raw, ABSENT)
+            for name in sorted({*_SPECIAL_FIELDS, *_PRICE_TERMS, *_PRICE_EXTRAS, *SETTINGS})
+        ],
         bases=(_RequestFields,),
     )
 )

@@ -212,10 +212,10 @@ def generate_postgres_ledger(url, count, settled=0):
 def invent_conversations(count):
     for number in range(count):
         start = START + (LENGTH - timedelta(minutes=2)) * number / count
-        first = Fingerprints("tools", "rules", f"{number:08x}", "first1", "", 1, True, False)
-        second = first._replace(last="second", answered=first.last, length=3)
+        first = Fingerprints("tools", "rules", f"{number:08x}", "first1", "", 1, "b", "")
+        second = structs.replace(first, last="second", answered=first.last, length=3)
         warm = (second, 500, PREFIX_TOKENS)
-        missed = (second._replace(system="clock"), 500 + PREFIX_TOKENS, 0)
+        missed = (structs.replace(second, system="clock"), 500 + PREFIX_TOKENS, 0)
         turns = [(first, PREFIX_TOKENS, 0), warm if number % CONVERSATIONS_FOR_A_CLOCK else missed]
         for turn, (prints, written, read) in enumerate(turns):
             yield build_record(

@@ -11,6 +11,7 @@ RATES = {
     "claude-haiku-5-5": "0.1 0.125 0.01 0.5",
     "claude-opus-4-8": "5 6.25 0.5 25",
     "claude-opus-5-6": "4 5 0.2 20",
+    "claude-sonnet-4-6": "3 3.75 0.3 15",
     "claude-sonnet-5-6": "2 2.5 0.1 10",
     "gpt-5": "1.25 1.25 0.125 10",  # Filling its cache costs no more than other input.
     "gpt-6.3-astra": "8 10 0.4 40",

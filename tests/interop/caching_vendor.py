@@ -17,6 +17,7 @@ class CachingVendor(Backend):
         super().__init__()
         self.skipped_seconds, self.skipped_by_response = 0, {}
         self._machines, self._machine, self._expiries = cycle([None]), None, {}
+        self._threads = {}  # the messages up to each answer, by its id
 
     def balance(self, *machines):
         """Its answers then name these in turn, as LiteLLM names a group's deployments."""
@@ -31,9 +32,14 @@ class CachingVendor(Backend):
             lost += tokens * ((write_rate if call.truth.written else fresh_rate) - read_rate) / 10**6
         return lost
 
-    def work(self, model, *arguments):
+    def work(self, model, path, endpoint, request, *arguments):
         self.has_writes = model != "gpt-5"
-        document, events = super().work(model, *arguments)
+        if previous := request.get("thread", {}).get("previous_message_id"):
+            request = request | {"messages": self._threads[previous] + request["messages"]}
+        document, events = super().work(model, path, endpoint, request, *arguments)
+        if "thread" in request:
+            answer = {"role": "assistant", "content": document["content"]}
+            self._threads[document["id"]] = [*request["messages"], answer]
         self.skipped_by_response[document["id"]] = self.skipped_seconds
         return document, events
 
@@ -45,7 +51,8 @@ class CachingVendor(Backend):
         return response
 
     def _count(self, model, request, _):
-        parts = [request.get(part) for part in ("tools", "system", "instructions", "messages", "input")]
+        tools = [tool for tool in request.get("tools", ()) if not tool.get("defer_loading")]
+        parts = [tools, *(request.get(part) for part in ("system", "instructions", "messages", "input"))]
         blocks = [
             block for block in read_blocks(parts) if block.tokens[:1] != ["x-anthropic-billing-header:"]
         ]

@@ -39,8 +39,8 @@ class Site:
     def run_codex(self, *arguments):
         run_codex(self.gateway.url, self.home, *arguments, tenant="codex")
 
-    def run_langchain(self, *tenants):
-        script = Path(__file__).with_name("clients") / "langchain_conversations.py"
+    def run_langchain(self, *tenants, job="conversations"):
+        script = Path(__file__).with_name("clients") / f"langchain_{job}.py"
         command = [install_python(*LANGCHAIN) / "python", script, *tenants]
         env = {"ANTHROPIC_API_KEY": KEY, "OPENAI_API_KEY": KEY}
         assert run_offline(command, self.gateway.url, self.home, env) == [TEXT] * len(tenants)
@@ -85,14 +85,18 @@ def check_is_healthy(row):
     assert row["hit_rate"] > 0.4 and Decimal(row["lost_cost"]) < Decimal(row["cost"]) / 100
 
 
-def test_claude_code_loses_nothing_to_a_sub_agent_or_to_compaction(site):
+@pytest.mark.parametrize("has_threads", [False, True])
+def test_claude_code_loses_nothing_to_a_sub_agent_to_compaction_or_to_a_new_session(site, has_threads):
+    env = {"CLAUDE_CODE_TETHER_LIVE": str(int(has_threads))}
     task = {"description": "look", "prompt": "Count the words.", "subagent_type": "general-purpose"}
-    site.run_claude_code(f"CALL Agent {json.dumps(task)}")
+    site.run_claude_code(f"CALL Agent {json.dumps(task)}", **env)
     for prompt in ("Go on.", "/compact", "And then?", "Go on."):
-        site.run_claude_code(prompt, "--continue")
+        site.run_claude_code(prompt, "--continue", **env)
     sent = json.dumps([call.request for call in site.vendor.calls])
     assert "cc_is_subagent=true" in sent and "This session is being continued" in sent
+    assert ("previous_message_id" in sent) is has_threads
     assert len({record["session"] for record in site.gateway.log()}) == 1
+    site.run_claude_code("Start anew.", **env)
     check_is_healthy(site.report()["total"])
 
 
@@ -100,6 +104,7 @@ def test_claude_code_loses_nothing_to_a_sub_agent_or_to_compaction(site):
     ("cause", "flags"),
     [
         ("model_changed", ["--model=claude-sonnet-5-6"]),
+        ("model_changed", ["--model=claude-sonnet-4-6"]),  # for which it rewrites the first message
         ("deployment_changed", []),
         ("tools_changed", ["--system-prompt-snapshot=off", "--tools=Read,Edit,Bash,Write"]),
         ("system_changed", ["--system-prompt-snapshot=off", "--append-system-prompt=It is 09:41."]),
@@ -126,6 +131,8 @@ def test_a_cause_is_named_for_codex(site, cause):
     if cause:
         site.check(site.report()["total"], cause, site.vendor.calls)
     else:
+        site.run_codex()  # a new session
+        site.run_codex("resume", "--last")
         check_is_healthy(site.report()["total"])
 
 
@@ -136,7 +143,18 @@ def test_each_cause_is_named_for_langchain_on_each_api_with_no_session(site):
     site.vendor.balance("east", "west")
     site.run_langchain(*(balanced := [f"{api}-balanced" for api in APIS]))
     causes |= {"messages-unmarked": "not_requested"} | dict.fromkeys(balanced, "deployment_changed")
+    check_each_tenant(site, causes)
 
+
+def test_twelve_langchain_questions_miss_their_system_prompt_only_with_a_clock_or_no_breakpoint(site):
+    habits = {"healthy": None, "clock": "system_changed"}
+    causes = {f"{api}-{habit}": cause for api in APIS for habit, cause in habits.items()}
+    causes["messages-unmarked"] = "not_requested"
+    site.run_langchain(*causes, job="questions")
+    check_each_tenant(site, causes)
+
+
+def check_each_tenant(site, causes):
     rows = {row["tenant"]: row for row in site.report()["rows"]}
     assert rows.keys() == causes.keys()
     for tenant, cause in causes.items():

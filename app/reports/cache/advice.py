@@ -3,16 +3,31 @@
 from decimal import Decimal
 
 from ..formats.text import format_money
-from .misses import Cause, Omission
+from .causes import Cause, Detail
+from .misses import Omission
 
-_ADVICE = {
-    Cause.MODEL_CHANGED: "Keep each conversation on one model.",
-    Cause.DEPLOYMENT_CHANGED: "Route each conversation to one deployment.",
-    Cause.TOOLS_CHANGED: "Send the same tools in the same order on every turn.",
-    Cause.SYSTEM_CHANGED: "Move what changes, such as a clock, out of the system prompt.",
-    Cause.EXPIRED: "Pauses outlast the cache; compact a long history before one.",
-    Cause.NOT_REQUESTED: "Put a cache breakpoint on the last message.",
-    Cause.UNEXPLAINED: "Look for edits to earlier messages, thinking or tool_choice.",
+_ADVICE: dict[Cause | Detail, str] = {
+    Cause.MODEL_CHANGED: "The model changed during a conversation, and each model has its own cache."
+    " Keep a conversation on one model.",
+    Cause.DEPLOYMENT_CHANGED: "Another deployment or provider answered, and each has its own cache."
+    " Route a conversation to one of them.",
+    Cause.TOOLS_CHANGED: "The tool list or its order changed, for example when an MCP server reconnected."
+    " Send the same tools in the same order.",
+    Cause.SYSTEM_CHANGED: "The system prompt changed between requests."
+    " Move what changes, such as a clock, into the last message.",
+    Cause.SETTINGS_CHANGED: "A setting such as thinking, effort or tool_choice changed during a conversation."
+    " Choose it at the start and keep it.",
+    Cause.MESSAGES_CHANGED: "Earlier messages were edited or dropped, for example by a sliding window."
+    " Add new text at the end, and trim the history seldom.",
+    Cause.EXPIRED: "The cache expired during a pause. Compact a long history before a break.",
+    Cause.NOT_REQUESTED: "The requests did not ask to cache what they repeat."
+    " Put a cache breakpoint on the system prompt, and in a conversation also on the last message.",
+    Cause.UNEXPLAINED: "No change was found. Look for an edit in the middle of the history;"
+    " otherwise the vendor lost the cache.",
+    Detail.ATTRIBUTION_LINE: "Claude Code starts the system prompt with a changing line that only Anthropic"
+    " ignores. Set CLAUDE_CODE_ATTRIBUTION_HEADER=0 for Claude Code.",
+    Detail.TTL_DROPPED: "The client asked for the longer cache ttl and got the short one."
+    " Fix the relay that drops ttl, and check that the last breakpoint has it.",
 }
 OMISSIONS = {
     Omission.NOT_EXACT: "Left out, since their counts are not exact (the report says why)",
@@ -22,9 +37,11 @@ OMISSIONS = {
 }
 
 
-def advise(cause: Cause, long_lifetime_saving: Decimal | None, scope: str = "in all") -> str:
-    if cause is not Cause.EXPIRED or long_lifetime_saving is None:
-        return _ADVICE[cause]
+def advise(
+    cause: Cause, long_lifetime_saving: Decimal | None, scope: str = "in all", detail: Detail | None = None
+) -> str:
+    if detail or cause is not Cause.EXPIRED or long_lifetime_saving is None:
+        return _ADVICE[detail or cause]
     amount = format_money(abs(long_lifetime_saving))
     if long_lifetime_saving > 0:
         return f"The longer cache ttl would have saved {amount} {scope}, so ask for it."

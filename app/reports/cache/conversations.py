@@ -1,78 +1,78 @@
-"""Finds the request that each one continues, among a bounded number of the latest.
+"""Finds the request that each one continues.
 
 A conversation's requests share a key, a tenant, a session if they have one, and a first message. So a
 sub-agent has its own, and compaction starts another. Conversations that open alike differ in later messages.
+A history whose first message changes is known by its latest messages, or by its session.
 """
 
-from collections import OrderedDict
-from datetime import datetime, timedelta
-
-from msgspec import Struct
+from datetime import timedelta
 
 from ...records.record import Record
 from ...usage.fingerprints import Fingerprints, digest_response_id
+from .turns import Link, RecentTurns, Relation, Turn
 
-KEYS_KEPT = 300_000  # a request has up to four
-
-
-class Turn(Struct, frozen=True, gc=False):
-    """What is remembered of a request."""
-
-    started_at: datetime
-    ttfb_ms: float
-    model: str
-    deployment: tuple[str | None, str | None]  # with its upstream
-    tools: str
-    system: str
-    length: int  # in messages
-    reusable: int  # the tokens of its prompt that a later request could read; 0 if that is not known
-    cached: int  # those of them that it left in the cache
-    lifetime: timedelta
-
-
-class Link(Struct, frozen=True, gc=False):
-    previous: Turn
-    is_confirmed: bool  # whether the later prompt is known to hold the earlier one's last message
+_KEPT_SHARE = 2 / 3  # a history that keeps less of its tokens or of its messages was compacted
 
 
 class Conversations:
-    def __init__(self) -> None:
-        self.shortest_memory = timedelta.max  # the age of the youngest request that had to be forgotten
-        self._turns: OrderedDict[int, Turn] = OrderedDict()  # by the keys' hashes, which take less room
+    def __init__(self, turns: RecentTurns) -> None:
+        self._turns = turns
+
+    @property
+    def shortest_memory(self) -> timedelta:
+        return self._turns.shortest_memory
 
     def follow(self, record: Record, prints: Fingerprints, turn: Turn) -> Link | None:
         """Takes requests in order of time. None for the first of a conversation."""
-        caller = (record.key_hash, record.tenant)
-        keys = []
+        caller = hash((record.key_hash, record.tenant))
+        session = hash((caller, record.session))
+        agent = (session, "agent", prints.system) if record.session else None
+        keys: list[object] = [agent] if agent else []
         if prints.first:
-            opening, setup = (
-                hash((caller, record.session, prints.first)),
-                (turn.model, turn.tools, turn.system),
-            )
-            keys = [opening, hash((opening, prints.last)), hash((opening, prints.last, setup))]
-            link = self._find_link(opening, setup, prints)
+            opening, setup = hash((session, prints.first)), (turn.model, prints.tools, prints.system)
+            keys += opening, (opening, prints.last), (opening, prints.last, setup)
+            link = self._find_exact(opening, setup, prints, turn)
+            link = link or self._find_likely(session, agent, opening, prints, turn)
         else:
-            previous = self._turns.get(hash((caller, prints.answered)))
-            link = Link(previous, True) if previous else None
-        if stored := record.stored_response:
-            keys.append(hash((caller, digest_response_id(stored[1]))))
-        for key in keys:
-            self._turns[key] = turn
-            self._turns.move_to_end(key)
-        while len(self._turns) > KEYS_KEPT:
-            _, oldest = self._turns.popitem(last=False)
-            self.shortest_memory = min(self.shortest_memory, turn.started_at - oldest.started_at)
+            previous = self._turns.recall((caller, prints.answered), turn.started_at)
+            link = Link(previous, Relation.CONTINUES) if previous else None
+        if prints.last_pair:
+            keys.append((session, "pair", prints.last_pair))
+        if record.response_id and record.endpoint != "/v1/chat/completions":
+            keys.append((caller, digest_response_id(record.response_id)))
+        self._turns.remember(keys, turn)
         return link
 
-    def _find_link(self, opening: int, setup: object, prints: Fingerprints) -> Link | None:
-        # The same request again; else the one that was answered, since two agents may get the same task.
-        for key in (
-            (opening, prints.last, setup),
-            (opening, prints.answered, setup),
-            (opening, prints.answered),
-        ):
-            if previous := self._turns.get(hash(key)):
-                return Link(previous, True)
+    def _find_exact(self, opening: int, setup: object, prints: Fingerprints, turn: Turn) -> Link | None:
+        """Find the same request, or else the one that was answered. Two agents may get the same task."""
+        recall, now = self._turns.recall, turn.started_at
+        previous = recall((opening, prints.last, setup), now)
+        if not previous or not previous.reusable:  # a request that timed out has no counts
+            answered = (opening, prints.answered)
+            previous = recall((*answered, setup), now) or recall(answered, now) or previous
+        return Link(previous, Relation.CONTINUES) if previous else None
+
+    def _find_likely(
+        self, session: int, agent: object, opening: int, prints: Fingerprints, turn: Turn
+    ) -> Link | None:
+        recall, now = self._turns.recall, turn.started_at
+        # A sliding window moves the latest messages, and new notes or passages change the first one.
+        moved = prints.answered_pair and recall((session, "pair", prints.answered_pair), now)
+        if moved and _is_kept(turn.reusable, moved.reusable) and _is_kept(prints.length, moved.prints.length):
+            return Link(moved, Relation.REWRITES)
+        latest = recall(opening, now)
+        own = recall(agent, now) if agent and prints.answered and not prints.is_old else None
+        if own and _is_kept(turn.reusable, own.reusable):
+            # Claude Code sends the whole history again after a thread, and rewrites it for another model.
+            if not own.prints.first:
+                return Link(own, Relation.MAY_CONTINUE)
+            if not latest and (own.model != turn.model or own.prints.length < prints.length):
+                return Link(own, Relation.REWRITES)
         # Some clients add context to the last message, and take it out again on the next turn.
-        latest = self._turns.get(opening)
-        return Link(latest, False) if latest and latest.length < prints.length else None
+        if latest and latest.prints.length < prints.length:
+            return Link(latest, Relation.MAY_CONTINUE)
+        return None
+
+
+def _is_kept(size: int, earlier_size: int) -> bool:
+    return size >= _KEPT_SHARE * earlier_size

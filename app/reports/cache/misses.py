@@ -1,4 +1,4 @@
-"""A miss is a prefix that the conversation's previous request had, and that was paid for again."""
+"""Finds misses: prefixes that a key had just sent, or had sent but for a small change, and paid for again."""
 
 from datetime import timedelta
 from decimal import Decimal
@@ -13,24 +13,23 @@ from ...records.record import Record
 from ...usage.buckets import keep_counts
 from ...usage.charges import Certainty, Charge
 from ...usage.dialects import list_numbers
-from ...usage.fingerprints import Fingerprints
-from .conversations import Conversations, Link, Turn
-from .rules import OPENAI, CacheRules, find_rules
+from ...usage.fingerprints import (
+    BREAKPOINT,
+    EXPLICIT_MODE,
+    LATER_BREAKPOINT,
+    START_BREAKPOINT,
+    WHOLE,
+    Fingerprints,
+)
+from .causes import DIAGNOSES, Detail, find_change
+from .causes import Cause as Cause
+from .conversations import Conversations
+from .rules import OPENAI, CacheRules, find_rules, is_vendors_host
+from .starts import RECENT, SURE_SHARE, SharedStarts
+from .turns import Link, RecentTurns, Relation, Turn
 
 ROUNDING_TOKENS = 256  # an automatic cache stores whole blocks of up to 128 tokens, and not a prompt's end
-_ROUTES_KEPT = 20_000
-
-
-class Cause(StrEnum):
-    """The first that fits is the cause."""
-
-    MODEL_CHANGED = auto()
-    DEPLOYMENT_CHANGED = auto()
-    TOOLS_CHANGED = auto()
-    SYSTEM_CHANGED = auto()
-    EXPIRED = auto()
-    NOT_REQUESTED = auto()
-    UNEXPLAINED = auto()
+_MILLISECOND = timedelta(milliseconds=1)
 
 
 class Omission(StrEnum):
@@ -50,6 +49,7 @@ class Miss(Struct, frozen=True, gc=False):
     cause: Cause
     tokens: int
     cost: Decimal  # beyond the read rate
+    detail: Detail | None = None
 
 
 class Finding(Struct, frozen=True, gc=False):
@@ -61,56 +61,58 @@ class Finding(Struct, frozen=True, gc=False):
 
 class MissFinder:
     def __init__(self) -> None:
-        self.conversations = Conversations()
-        self._routes_with_counts: set[tuple[object, ...]] = set()
+        self.turns = RecentTurns()
+        self.conversations, self._starts = Conversations(self.turns), SharedStarts(self.turns)
 
     def examine(self, record: Record, costs: list[Cost]) -> Finding:
         """Takes every request that may have reached a model, in order of time."""
         cost, prints = costs[-1], Fingerprints.parse(record.fingerprints)
         call, (rules, minimum) = cost.call, find_rules(record, cost)
-        is_explicit = rules.needs_breakpoint or bool(prints and prints.is_explicit)
-        omission, has_counts = _find_omission(record, costs), self._has_route_counted(record, cost)
-        if (
-            is_explicit
-            and prints
-            and prints.has_breakpoint
-            and call.input_tokens >= minimum
-            and not has_counts
-        ):
-            omission = omission or Omission.NO_CACHE_COUNTS
-        if not prints:
-            return Finding(omission or Omission.NO_FINGERPRINTS)
+        flags = prints.flags if prints else ""
+        is_explicit = rules.needs_breakpoint or EXPLICIT_MODE in flags
+        omission = _find_omission(record, costs)
         # One that is left out still renewed the cache, so the next must not be held against an older one.
         reusable, cached = (0, 0) if omission else _measure_prefix(call, is_explicit, minimum)
         turn = Turn(
             record.started_at,
-            record.ttfb_ms or 0,
+            record.started_at + _MILLISECOND * int(record.ttfb_ms or 0),
             cost.tariff.name,
-            (record.upstream, record.deployment),
-            prints.tools,
-            prints.system,
-            prints.length,
+            hash((record.upstream, record.deployment)),
+            record.provider,
+            record.fingerprints or "",
             reusable,
             cached,
+            _measure_start(prints, call, is_explicit) if prints else 0,
             _find_lifetime(record, call, rules),
         )
+        has_counts = self._has_route_counted(record, call, turn)
+        if not prints:
+            return Finding(omission or Omission.NO_FINGERPRINTS)
         link = self.conversations.follow(record, prints, turn)
+        is_unread = turn.start >= minimum and call.cache_read_input_tokens < SURE_SHARE * turn.start
+        link = link or (self._starts.find(record, prints, turn) if is_unread else None)
+        self._starts.add(record, prints, turn)
         if omission:
             return Finding(omission)
-        miss = _find_miss(link, turn, cost, is_explicit) if link else None
+        if not has_counts and is_explicit and BREAKPOINT in flags and call.input_tokens >= minimum:
+            return Finding(Omission.NO_CACHE_COUNTS)
+        miss = _find_miss(record, link, turn, cost, rules, is_explicit) if link else None
         if miss and miss.cause is Cause.UNEXPLAINED and not has_counts:
             return Finding(Omission.NO_CACHE_COUNTS)
-        expired = link.previous if link and miss and miss.cause is Cause.EXPIRED else None
-        return Finding(None, miss, _weigh_long_lifetime(turn, expired, cost, rules))
+        kept = 0
+        if link and miss and miss.cause is Cause.EXPIRED:
+            kept = _count_kept_longer(link.previous, turn, call, rules, miss.tokens)
+        return Finding(None, miss, _weigh_long_lifetime(turn, kept, cost, rules))
 
-    def _has_route_counted(self, record: Record, cost: Cost) -> bool:
-        """Until a route has reported a read or a write, a layer may be putting zeros in their place."""
-        route = (record.upstream, record.deployment, cost.tariff.name, record.endpoint, record.mode)
-        if _count_cached(cost.call):
-            if len(self._routes_with_counts) >= _ROUTES_KEPT:
-                self._routes_with_counts.clear()
-            self._routes_with_counts.add(route)
-        return route in self._routes_with_counts
+    def _has_route_counted(self, record: Record, call: Charge, turn: Turn) -> bool:
+        """Unless a route has lately reported a read or a write, a layer may be replacing them with zeros."""
+        if is_vendors_host(record.upstream):
+            return True
+        route = (turn.deployment, turn.model, record.endpoint, record.mode)
+        if _count_cached(call):
+            self.turns.remember([route], turn)
+            return True
+        return self.turns.recall(route, turn.started_at) is not None
 
 
 def _find_omission(record: Record, costs: list[Cost]) -> Omission | None:
@@ -146,6 +148,13 @@ def _measure_prefix(call: Charge, is_explicit: bool, minimum: int) -> tuple[int,
     return cached if cached and call.input_tokens < USUAL_CACHE_MINIMUM else prompt, cached
 
 
+def _measure_start(prints: Fingerprints, call: Charge, is_explicit: bool) -> int:
+    """Return the tokens of the tools and system prompt: counted if the cache ends there, else estimated."""
+    if is_explicit and START_BREAKPOINT in prints.flags and LATER_BREAKPOINT not in prints.flags:
+        return _count_cached(call)
+    return call.buckets.prompt_tokens * prints.start_share // WHOLE
+
+
 def _find_lifetime(record: Record, call: Charge, rules: CacheRules) -> timedelta:
     """Of the prefix's end. Where a request mixes the two, the shorter one comes last."""
     if call.cache_creation_input_tokens:
@@ -155,31 +164,62 @@ def _find_lifetime(record: Record, call: Charge, rules: CacheRules) -> timedelta
     return rules.long_lifetime if is_long and rules.long_lifetime else rules.lifetime
 
 
-def _find_miss(link: Link, turn: Turn, cost: Cost, is_explicit: bool) -> Miss | None:
-    previous, read = link.previous, cost.call.cache_read_input_tokens
-    tokens = min(previous.reusable, turn.reusable) - read
-    if tokens <= (0 if is_explicit else ROUNDING_TOKENS):
+def _find_miss(
+    record: Record, link: Link, turn: Turn, cost: Cost, rules: CacheRules, is_explicit: bool
+) -> Miss | None:
+    previous, call = link.previous, cost.call
+    read = call.cache_read_input_tokens
+    size = turn.start if link.relation is Relation.SHARES_START else turn.reusable
+    tokens = min(previous.reusable, size) - read
+    rounding = 0 if is_explicit else ROUNDING_TOKENS
+    if tokens <= rounding or record.cache_diagnosis == "context_compacted":
         return None
-    if turn.started_at < previous.started_at + timedelta(milliseconds=previous.ttfb_ms):
+    if turn.started_at < previous.answered_at:
         return None  # sent side by side, so neither continues the other
-    cause = _find_cause(previous, turn, read)
-    if read and not link.is_confirmed and cause in (Cause.NOT_REQUESTED, Cause.UNEXPLAINED):
-        return None  # it may have read all that the two prompts share
-    return Miss(cause, tokens, _price_beyond_reads(tokens, cost))
+    cause, detail = find_change(link, turn, rules)
+    if cause is Cause.MESSAGES_CHANGED and turn.prints.first != previous.prints.first:
+        # A first message that is new, such as retrieved passages, had to be paid for anyway.
+        tokens = min(tokens, size - read - call.buckets.prompt_tokens * turn.prints.first_share // WHOLE)
+    cause = cause or _explain_without_change(link, turn, read, is_explicit)
+    if named := DIAGNOSES.get(record.cache_diagnosis or ""):
+        cause, detail = named, detail if named is cause else None
+    if tokens <= rounding or not _is_avoidable(record, link, turn, cause, read):
+        return None
+    if cause is Cause.EXPIRED and _was_ttl_dropped(record, call):
+        detail = Detail.TTL_DROPPED
+    return Miss(cause, tokens, _price_beyond_reads(tokens, cost), detail)
 
 
-def _find_cause(previous: Turn, turn: Turn, read: int) -> Cause:
-    if turn.model != previous.model:
-        return Cause.MODEL_CHANGED
-    if turn.deployment != previous.deployment:
-        return Cause.DEPLOYMENT_CHANGED
-    if turn.tools != previous.tools:
-        return Cause.TOOLS_CHANGED
-    if turn.system != previous.system:
-        return Cause.SYSTEM_CHANGED
+def _explain_without_change(link: Link, turn: Turn, read: int, is_explicit: bool) -> Cause:
+    previous = link.previous
     if read >= min(previous.cached, turn.cached):  # it read all that breakpoints covered
         return Cause.NOT_REQUESTED
+    if (
+        is_explicit
+        and link.relation is Relation.SHARES_START
+        and START_BREAKPOINT not in previous.prints.flags
+    ):
+        return Cause.NOT_REQUESTED  # the cache holds the start only together with another question
     return Cause.EXPIRED if turn.started_at - previous.started_at > previous.lifetime else Cause.UNEXPLAINED
+
+
+def _is_avoidable(record: Record, link: Link, turn: Turn, cause: Cause, read: int) -> bool:
+    """False where a healthy client would have paid the same."""
+    if link.relation is Relation.CONTINUES:
+        return True
+    if read and cause in (Cause.NOT_REQUESTED, Cause.UNEXPLAINED):
+        return False  # it may have read all that the two prompts share
+    if link.relation is not Relation.SHARES_START:
+        return True
+    pause = turn.started_at - link.previous.started_at
+    if cause is Cause.EXPIRED:  # an agent's new session may start cold, while questions keep coming
+        return pause <= RECENT and not record.session
+    return pause <= min(link.previous.lifetime, RECENT)
+
+
+def _was_ttl_dropped(record: Record, call: Charge) -> bool:
+    is_asked_for = record.asked is not None and record.asked.cache_ttl is not None
+    return is_asked_for and call.cache_creation_input_tokens > 0 and not call.long_write_tokens
 
 
 def _price_beyond_reads(tokens: int, cost: Cost) -> Decimal:
@@ -196,13 +236,18 @@ def _price_beyond_reads(tokens: int, cost: Cost) -> Decimal:
     return amount * cost.scale
 
 
-def _weigh_long_lifetime(turn: Turn, expired: Turn | None, cost: Cost, rules: CacheRules) -> Decimal | None:
+def _count_kept_longer(expired: Turn, turn: Turn, call: Charge, rules: CacheRules, missed: int) -> int:
+    """Return how many of the missed tokens the longer lifetime would have kept."""
+    if not rules.long_lifetime or turn.started_at - expired.started_at > rules.long_lifetime:
+        return 0
+    return min(missed, min(expired.cached, turn.cached) - call.cache_read_input_tokens)
+
+
+def _weigh_long_lifetime(turn: Turn, kept: int, cost: Cost, rules: CacheRules) -> Decimal | None:
     """Every write pays the higher rate, also those of conversations that never pause."""
-    call, rates, kept = cost.call, cost.rates or WAIVED, 0
+    call, rates = cost.call, cost.rates or WAIVED
     surcharge = (rates.write_12h if rules is OPENAI else rates.write_1h) - rates.write
     if not rules.long_lifetime or turn.lifetime == rules.long_lifetime or surcharge <= 0:
         return None
-    if expired and turn.started_at - expired.started_at <= rules.long_lifetime:
-        kept = min(expired.cached, turn.cached) - call.cache_read_input_tokens
     still_short = max(0, call.cache_creation_input_tokens - max(kept, call.long_write_tokens))
     return (_price_beyond_reads(kept, cost) if kept else ZERO) - still_short * surcharge * cost.scale

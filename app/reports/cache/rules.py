@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 from ...prices.cost import Cost
 from ...prices.names import find_common_name, find_maker
+from ...prices.price_list import BUNDLED
 from ...prices.rates import USUAL_CACHE_MINIMUM
+from ...prices.sellers import find_seller_at
 from ...records.record import Record
 
 # The shortest prompt that each model caches. The first pattern that matches holds.
@@ -27,16 +29,28 @@ class CacheRules(NamedTuple):
 ANTHROPIC = CacheRules(True, timedelta(minutes=5), timedelta(hours=1))
 OPENAI = CacheRules(False, timedelta(minutes=30), timedelta(hours=12))  # the models that bill writes
 OTHERS = CacheRules(False, timedelta(minutes=5), None)  # they may keep a prefix longer, and promise nothing
+OPENAI_EXTENDED = CacheRules(False, timedelta(hours=24), None)  # at most, so no pause proves an expiry
+_has_extended_cache = re.compile(r"gpt-(4\.1|5)").match
 
 
 def find_rules(record: Record, cost: Cost) -> tuple[CacheRules, int]:
     """With the model's minimum of tokens."""
     listing, rates = cost.tariff.listing, cost.rates
-    maker, minimum = _look_up(listing.model.id if listing else cost.tariff.name)
+    name = listing.model.id if listing else cost.tariff.name
+    maker, minimum = _look_up(name)
     bills_writes = rates is not None and rates.write > rates.input
     if maker == "anthropic" or (not maker and bills_writes and record.endpoint == "/v1/messages"):
         return ANTHROPIC, minimum
-    return OPENAI if maker == "openai" and bills_writes else OTHERS, minimum
+    if maker == "openai" and bills_writes:
+        return OPENAI, minimum
+    return OPENAI_EXTENDED if _has_extended_cache(name) else OTHERS, minimum
+
+
+@lru_cache(maxsize=1024)
+def is_vendors_host(upstream: str | None) -> bool:
+    """True if no layer stands between the gateway and the vendor, which could drop the cache counts."""
+    seller = find_seller_at(upstream or "", BUNDLED)
+    return seller is not None and seller.id != "openrouter"
 
 
 @lru_cache(maxsize=1024)

@@ -37,4 +37,5 @@ def talk(api, habit):
     return answer.text
 
 
-print(json.dumps([talk(*name.split("-")) for name in sys.argv[1:]]))
+if __name__ == "__main__":
+    print(json.dumps([talk(*name.split("-")) for name in sys.argv[1:]]))

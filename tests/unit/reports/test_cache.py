@@ -12,8 +12,8 @@ from tests.support.process import run_command
 from tests.support.records import build_record
 from tests.support.reports import pick
 from usage_gateway.config.cache import CacheSettings
-from usage_gateway.reports.cache import conversations
 from usage_gateway.reports.cache.sheet import open_sheet
+from usage_gateway.reports.cache import turns
 from usage_gateway.usage.charges import Caveat, Certainty, Charge
 from usage_gateway.usage.request import read_request
 
@@ -23,6 +23,7 @@ START, SIZE = datetime(2027, 1, 15, tzinfo=UTC), 100_000
 COLD, WARM, UNCACHED = (3, SIZE, 0), (3, 1000, SIZE), (SIZE, 0, 0)
 MISSED = (3, SIZE + 1000, 0)
 CHAT = {"path": "/v1/chat/completions", "upstream": "https://api.openai.com", "model": GPT, "marked": False}
+RELAYED = CHAT | {"upstream": "https://llm.example.com"}
 
 
 def send(
@@ -39,8 +40,8 @@ def send(
     **fields,
 ):
     """`said` has a word for each of the user's turns. `counts` are fresh, written and read."""
-    turns = [(("user", word), ("assistant", "Yes.")) for word in said.split()]
-    messages = [{"role": role, "content": words} for turn in turns for role, words in turn][:-1]
+    pairs = [(("user", word), ("assistant", "Yes.")) for word in said.split()]
+    messages = [{"role": role, "content": words} for turn in pairs for role, words in turn][:-1]
     request = {"system": system, "tools": [{"name": tools}], "messages": messages} | (body or {})
     request |= {"cache_control": {"type": "ephemeral"}} if marked else {}
     defaults = {
@@ -49,7 +50,7 @@ def send(
         "charges": (Charge(model, *counts, 0, **terms or {}),),
         "upstream_usage": {"prompt_tokens_details": {"cached_tokens": counts[2]}},
     }
-    started_at = START + timedelta(minutes=len(turns) if minute is None else minute)
+    started_at = START + timedelta(minutes=len(pairs) if minute is None else minute)
     return build_record(model, started_at, **defaults | fields)
 
 
@@ -94,6 +95,7 @@ CHANGES = {
     "deployment_changed": {"deployment": "west"},
     "tools_changed": {"tools": "b"},
     "system_changed": {"system": "It is 09:41."},
+    "settings_changed": {"body": {"thinking": {"type": "adaptive"}}},
     "expired": {"minute": 7},
     "unexplained": {},
 }
@@ -178,7 +180,7 @@ def test_the_longer_lifetime_is_weighed_against_every_write(ask, minute, others,
 def test_a_row_lists_its_causes_advises_on_the_dearest_and_weighs_the_lifetime(render):
     small = send("z", (3, 2000, 0)), send("z y", (3, 2000, 0), 30)
     row = render([send("a", COLD), send("a b", MISSED, tools="b"), *small], "table").splitlines()[4]
-    assert "tools_changed $0.58, expired $0.01. Send the same tools" in row and "cost $0.75 more" in row
+    assert "tools_changed $0.58, expired $0.01. The tool list" in row and "cost $0.75 more" in row
 
 
 @pytest.mark.parametrize(
@@ -238,7 +240,7 @@ def test_a_failed_request_renews_nothing(find):
         ("not_exact", {"certainty": Certainty.UNVERIFIED, "caveat": Caveat.NOT_MEASURED}, 1),
         ("not_exact", {"certainty": Certainty.UNKNOWN, "caveat": Caveat.NO_USAGE, "charges": ()}, 1),
         ("no_cache_counts", CHAT | {"upstream_usage": {"prompt_tokens": SIZE}}, 1),
-        ("no_cache_counts", CHAT | {"model": OPUS, "marked": True}, 1),
+        ("no_cache_counts", RELAYED | {"model": OPUS, "marked": True}, 1),
         ("no_fingerprints", {"fingerprints": None}, 2),
         ("no_fingerprints", {"fingerprints": "damaged"}, 2),
         ("several_calls", {"terms": {"web_search_requests": 1}}, 2),
@@ -253,9 +255,10 @@ def test_what_cannot_be_compared_is_no_miss_and_is_said_to_be_left_out(ask, rend
 
 
 def test_zeros_are_no_miss_on_a_route_that_has_never_counted(ask, find):
-    zeros = send("a", UNCACHED, **CHAT), send("a b", UNCACHED, **CHAT)
+    zeros = send("a", UNCACHED, **RELAYED), send("a b", UNCACHED, **RELAYED)
     assert find(*zeros) == {} and ask(*zeros)["total"]["left_out"]["no_cache_counts"] == 1
-    assert find(send("z", WARM, 0, **CHAT), *zeros) == {"unexplained": SIZE}
+    assert find(send("z", WARM, 0, **RELAYED), *zeros) == {"unexplained": SIZE}
+    assert find(send("z", WARM, -25 * 60, **RELAYED), *zeros) == {}
 
 
 def test_a_request_that_is_left_out_hides_older_ones(find):
@@ -294,7 +297,7 @@ def test_top_keeps_the_rows_that_lost_most_and_the_whole_total(ask):
 
 
 def test_it_forgets_the_oldest_conversations_and_says_so(ask, monkeypatch):
-    monkeypatch.setattr(conversations, "KEYS_KEPT", 30)
+    monkeypatch.setattr(turns, "KEYS_KEPT", 32)
     firsts = [send(f"c{n}", COLD, n) for n in range(20)]
     report = ask(*firsts, send("c19 b", MISSED, 30), send("c0 b", MISSED, 31))
     assert report["total"]["causes"]["expired"]["requests"] == 1

@@ -1,0 +1,44 @@
+"""A sketch of a text shows whether another text is the same but for a small change, such as a date.
+
+The text is cut into 8 to 16 equal chunks, once from its start and once from its end, and each chunk gives
+one keyed character. One change, even of another length, leaves alone the first cut's chunks before it and
+the second cut's chunks after it.
+"""
+
+from binascii import b2a_base64
+from hashlib import sha256
+from os.path import commonprefix
+
+_FEWEST_CHUNKS = 8
+_CHANGED_CHUNKS = 2  # at most, for a small change
+_SAME_AT_ONE_END = (_FEWEST_CHUNKS - _CHANGED_CHUNKS) // 2
+
+
+def make_sketch(key: bytes, text: bytes) -> str:
+    """Digits are left out, so that any number of clocks may differ. In a table of figures they count."""
+    words = text.translate(None, b"0123456789")
+    if len(text) - len(words) <= 64 + len(text) // 10:
+        text = words
+    size = 1 << (len(text) // (2 * _FEWEST_CHUNKS)).bit_length()  # a power of two, so that it seldom varies
+    offsets = range(0, len(text) - size + 1, size)
+    starts = [*offsets, *(len(text) - size - offset for offset in offsets)]
+    digests = b"".join([sha256(key + text[start : start + size]).digest()[:3] for start in starts])
+    return b2a_base64(digests, newline=False)[::4].decode()
+
+
+def list_ends(sketch: str) -> tuple[str, str]:
+    """Return the sketch's two ends. Similar texts have at least one in common, so they serve as an index."""
+    forwards, backwards = _split(sketch)
+    return f"<{forwards[:_SAME_AT_ONE_END]}", f">{backwards[:_SAME_AT_ONE_END]}"
+
+
+def are_similar(one: str, other: str) -> bool:
+    """True if the two texts agree in all but two chunks, which is three quarters of them or more."""
+    pairs = zip(_split(one), _split(other), strict=True)
+    same = sum(len(commonprefix(cuts)) for cuts in pairs)  # noqa: RUF071 (they are not paths)
+    return same >= max(len(one), len(other)) // 2 - _CHANGED_CHUNKS
+
+
+def _split(sketch: str) -> tuple[str, str]:
+    middle = len(sketch) // 2
+    return sketch[:middle], sketch[middle:]
