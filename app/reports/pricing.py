@@ -10,13 +10,13 @@ from ..prices.book import PriceBook
 from ..shapes.model import Shape
 from ..usage.charges import Certainty
 from .cache.misses import MissFinder
+from .cache.turns import LOOK_BACK
 from .evidence import Evidence
 from .period import DAY
 from .priced import PricedRequest
 from .scan import scan
 from .unreported import add_unreported_costs
 
-LOOK_BACK = DAY  # for the cache misses of conversations that began earlier
 _PROGRESS_REQUESTS = 5000
 
 ShowProgress: TypeAlias = Callable[[float], None]  # it is told what share of the work is done

@@ -15,12 +15,13 @@ from ..ledger.sqlite import SqliteDatabase
 from ..prices.book import PriceBook
 from ..prices.sources import Source
 from ..prices.tariffs import Tariff
+from .cache.turns import LOOK_BACK
 from .formats.text import count_things
 from .inquiry import Basis, open_inquiry
 from .line_items.files import connect, make_folder
 from .line_items.making import LineItemMaker
 from .line_items.sums import LineItems
-from .pricing import LOOK_BACK, ShowProgress
+from .pricing import ShowProgress
 
 QUERY_MEMORY_MB = 200
 

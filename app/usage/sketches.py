@@ -28,8 +28,8 @@ def make_sketch(key: bytes, text: bytes) -> str:
 
 def list_ends(sketch: str) -> tuple[str, str]:
     """Return the sketch's two ends. Similar texts have at least one in common, so they serve as an index."""
-    forwards, backwards = _split(sketch)
-    return f"<{forwards[:_SAME_AT_ONE_END]}", f">{backwards[:_SAME_AT_ONE_END]}"
+    middle = len(sketch) // 2
+    return sketch[:_SAME_AT_ONE_END], sketch[middle : middle + _SAME_AT_ONE_END]
 
 
 def are_similar(one: str, other: str) -> bool:

@@ -13,7 +13,7 @@ from tests.support.caching import examine
 from tests.support.ledgers import fill_ledger
 from tests.support.mocked import UPSTREAM, MockedGateway
 from usage_gateway.config.cache import CacheSettings
-from usage_gateway.reports.cache.sheet import build_sheet
+from usage_gateway.reports.cache.sheet import open_sheet
 
 pytestmark = pytest.mark.anyio
 
@@ -42,7 +42,8 @@ async def play(case):
 
 async def test_each_reported_case_gets_its_cause_and_its_tokens(tmp_path):
     fill_ledger(ledger := tmp_path / "ledger", [record for case in CASES for record in await play(case)])
-    build_sheet(CacheSettings(ledger=str(ledger), month="2026-12")).write("json", out := io.StringIO())
+    with open_sheet(CacheSettings(ledger=str(ledger), month="2026-12")) as sheet:
+        sheet.write("json", out := io.StringIO())
     rows, found, wanted = {row["tenant"]: row for row in json.loads(out.getvalue())["rows"]}, {}, {}
     for case in CASES:
         name, want = case["name"], case["want"]
@@ -50,7 +51,12 @@ async def test_each_reported_case_gets_its_cause_and_its_tokens(tmp_path):
             cause: loss["tokens"] for cause, loss in rows[name]["causes"].items() if loss["requests"]
         }
         wanted[name] = {want["cause"]: pytest.approx(want["lost_tokens"], rel=0.05)} if want["cause"] else {}
+        assert want.get("not_advice", "nothing") not in (rows[name]["advice"] or "")
     assert found == wanted
+    assert "Fix the relay" in rows["layer-drops-the-long-ttl"]["advice"]
+    assert "CLAUDE_CODE_ATTRIBUTION_HEADER=0" in rows["attribution-block-at-another-vendor"]["advice"]
+    cold = [name for name, row in rows.items() if row["unexplained_low_hit_rate"]]
+    assert cold == ["unrelated-single-questions"]
 
 
 async def test_a_long_response_id_is_followed():

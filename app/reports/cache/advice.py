@@ -1,10 +1,9 @@
 """What to change for each cause, and what to say of the requests that were left out."""
 
-from decimal import Decimal
-
-from ..formats.text import format_money
+from ..formats.text import count_things, format_money
 from .causes import Cause, Detail
 from .misses import Omission
+from .sums import CacheRow
 
 _ADVICE: dict[Cause | Detail, str] = {
     Cause.MODEL_CHANGED: "The model changed during a conversation, and each model has its own cache."
@@ -37,12 +36,22 @@ OMISSIONS = {
 }
 
 
-def advise(
-    cause: Cause, long_lifetime_saving: Decimal | None, scope: str = "in all", detail: Detail | None = None
-) -> str:
-    if detail or cause is not Cause.EXPIRED or long_lifetime_saving is None:
+def advise(row: CacheRow, cause: Cause, scope: str = "in all") -> str:
+    """Says what to do about one of a row's causes."""
+    detail, saving = row.find_detail(cause), row.long_lifetime_saving
+    if detail or cause is not Cause.EXPIRED or saving is None:
         return _ADVICE[detail or cause]
-    amount = format_money(abs(long_lifetime_saving))
-    if long_lifetime_saving > 0:
+    amount = format_money(abs(saving))
+    if saving > 0:
         return f"The longer cache ttl would have saved {amount} {scope}, so ask for it."
     return f"The longer cache ttl would have cost {amount} more {scope}, so shorten the pauses."
+
+
+def warn_of_low_hit_rate(row: CacheRow) -> str | None:
+    """Keeps a row with hardly any hits from reading as if nothing was lost."""
+    if not row.has_unexplained_low_hit_rate:
+        return None
+    return (
+        f"{count_things(row.long_prompts.requests, 'long prompt')} had hardly any cache hits, and no miss"
+        " explains that, so more may be lost. If they repeat any text, put it first and cache it."
+    )

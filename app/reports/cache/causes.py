@@ -27,6 +27,7 @@ class Detail(StrEnum):
     TTL_DROPPED = auto()
 
 
+DETAILS = {Cause.SYSTEM_CHANGED: Detail.ATTRIBUTION_LINE, Cause.EXPIRED: Detail.TTL_DROPPED}
 # The reasons that Anthropic and OpenAI give, where they name a cause.
 DIAGNOSES = {
     "model_changed": Cause.MODEL_CHANGED,

@@ -5,8 +5,6 @@ sub-agent has its own, and compaction starts another. Conversations that open al
 A history whose first message changes is known by its latest messages, or by its session.
 """
 
-from datetime import timedelta
-
 from ...records.record import Record
 from ...usage.fingerprints import Fingerprints, digest_response_id
 from .turns import Link, RecentTurns, Relation, Turn
@@ -18,10 +16,6 @@ class Conversations:
     def __init__(self, turns: RecentTurns) -> None:
         self._turns = turns
 
-    @property
-    def shortest_memory(self) -> timedelta:
-        return self._turns.shortest_memory
-
     def follow(self, record: Record, prints: Fingerprints, turn: Turn) -> Link | None:
         """Takes requests in order of time. None for the first of a conversation."""
         caller = hash((record.key_hash, record.tenant))
@@ -31,10 +25,10 @@ class Conversations:
         if prints.first:
             opening, setup = hash((session, prints.first)), (turn.model, prints.tools, prints.system)
             keys += opening, (opening, prints.last), (opening, prints.last, setup)
-            link = self._find_exact(opening, setup, prints, turn)
+            link = self._find_exact(opening, setup, prints)
             link = link or self._find_likely(session, agent, opening, prints, turn)
         else:
-            previous = self._turns.recall((caller, prints.answered), turn.started_at)
+            previous = self._turns.recall((caller, prints.answered))
             link = Link(previous, Relation.CONTINUES) if previous else None
         if prints.last_pair:
             keys.append((session, "pair", prints.last_pair))
@@ -43,25 +37,25 @@ class Conversations:
         self._turns.remember(keys, turn)
         return link
 
-    def _find_exact(self, opening: int, setup: object, prints: Fingerprints, turn: Turn) -> Link | None:
+    def _find_exact(self, opening: int, setup: object, prints: Fingerprints) -> Link | None:
         """Find the same request, or else the one that was answered. Two agents may get the same task."""
-        recall, now = self._turns.recall, turn.started_at
-        previous = recall((opening, prints.last, setup), now)
+        recall = self._turns.recall
+        previous = recall((opening, prints.last, setup))
         if not previous or not previous.reusable:  # a request that timed out has no counts
             answered = (opening, prints.answered)
-            previous = recall((*answered, setup), now) or recall(answered, now) or previous
+            previous = recall((*answered, setup)) or recall(answered) or previous
         return Link(previous, Relation.CONTINUES) if previous else None
 
     def _find_likely(
         self, session: int, agent: object, opening: int, prints: Fingerprints, turn: Turn
     ) -> Link | None:
-        recall, now = self._turns.recall, turn.started_at
+        recall = self._turns.recall
         # A sliding window moves the latest messages, and new notes or passages change the first one.
-        moved = prints.answered_pair and recall((session, "pair", prints.answered_pair), now)
+        moved = prints.answered_pair and recall((session, "pair", prints.answered_pair))
         if moved and _is_kept(turn.reusable, moved.reusable) and _is_kept(prints.length, moved.prints.length):
             return Link(moved, Relation.REWRITES)
-        latest = recall(opening, now)
-        own = recall(agent, now) if agent and prints.answered and not prints.is_old else None
+        latest = recall(opening)
+        own = recall(agent) if agent and prints.answered and not prints.is_old else None
         if own and _is_kept(turn.reusable, own.reusable):
             # Claude Code sends the whole history again after a thread, and rewrites it for another model.
             if not own.prints.first:

@@ -2,21 +2,28 @@
 
 from ...prices.cost import Cost
 from ...prices.doubts import Doubt
-from .misses import Cause, Finding
+from ...prices.rates import USUAL_CACHE_MINIMUM
+from .causes import Cause
+from .misses import Finding, Omission
 
-# Each cause and each omission is a label too.
+# Each cause, detail and omission is a label too.
 COUNTED = "counted"  # its counts can be trusted, so it is in the hit rate
+LONG_PROMPT = "long_prompt"  # long enough to be cached
 UNPRICED_MISS = "unpriced_miss"  # a plan's too
 ESTIMATED_MISS = "estimated_miss"
 COULD_LAST_LONGER = "could_last_longer"  # its prefix expired, and a longer lifetime can be had
 
 
 def list_cache_labels(finding: Finding, cost: Cost) -> tuple[str, ...]:
-    if omission := finding.omission:
-        return (omission, COUNTED) if omission.has_true_counts else (omission,)
+    omission = finding.omission
+    labels: list[str] = [omission] if omission else []
+    if not omission or omission.has_true_counts:
+        labels.append(COUNTED)
+    if omission is not Omission.NOT_EXACT and cost.call.buckets.prompt_tokens >= USUAL_CACHE_MINIMUM:
+        labels.append(LONG_PROMPT)
     if not finding.miss:
-        return (COUNTED,)
-    labels = [COUNTED, finding.miss.cause]
+        return tuple(labels)
+    labels += filter(None, (finding.miss.cause, finding.miss.detail))
     if not cost.rates or cost.doubt is Doubt.SUBSCRIPTION:
         labels.append(UNPRICED_MISS)
     elif cost.doubt:

@@ -21,8 +21,7 @@ from ...usage.fingerprints import (
     WHOLE,
     Fingerprints,
 )
-from .causes import DIAGNOSES, Detail, find_change
-from .causes import Cause as Cause
+from .causes import DIAGNOSES, Cause, Detail, find_change
 from .conversations import Conversations
 from .rules import OPENAI, CacheRules, find_rules, is_vendors_host
 from .starts import RECENT, SURE_SHARE, SharedStarts
@@ -62,7 +61,7 @@ class Finding(Struct, frozen=True, gc=False):
 class MissFinder:
     def __init__(self) -> None:
         self.turns = RecentTurns()
-        self.conversations, self._starts = Conversations(self.turns), SharedStarts(self.turns)
+        self._conversations, self._starts = Conversations(self.turns), SharedStarts(self.turns)
 
     def examine(self, record: Record, costs: list[Cost]) -> Finding:
         """Takes every request that may have reached a model, in order of time."""
@@ -85,10 +84,11 @@ class MissFinder:
             _measure_start(prints, call, is_explicit) if prints else 0,
             _find_lifetime(record, call, rules),
         )
+        self.turns.advance(record.started_at)
         has_counts = self._has_route_counted(record, call, turn)
         if not prints:
             return Finding(omission or Omission.NO_FINGERPRINTS)
-        link = self.conversations.follow(record, prints, turn)
+        link = self._conversations.follow(record, prints, turn)
         is_unread = turn.start >= minimum and call.cache_read_input_tokens < SURE_SHARE * turn.start
         link = link or (self._starts.find(record, prints, turn) if is_unread else None)
         self._starts.add(record, prints, turn)
@@ -112,7 +112,7 @@ class MissFinder:
         if _count_cached(call):
             self.turns.remember([route], turn)
             return True
-        return self.turns.recall(route, turn.started_at) is not None
+        return self.turns.recall(route) is not None
 
 
 def _find_omission(record: Record, costs: list[Cost]) -> Omission | None:
@@ -139,7 +139,8 @@ def _count_cached(call: Charge) -> int:
 
 def _measure_prefix(call: Charge, is_explicit: bool, minimum: int) -> tuple[int, int]:
     """A turn's `reusable` and `cached`."""
-    cached, prompt = _count_cached(call), call.buckets.prompt_tokens
+    cached = _count_cached(call)
+    prompt = cached + call.input_tokens
     if not cached and prompt < minimum:
         return 0, 0
     if not is_explicit:
@@ -150,9 +151,10 @@ def _measure_prefix(call: Charge, is_explicit: bool, minimum: int) -> tuple[int,
 
 def _measure_start(prints: Fingerprints, call: Charge, is_explicit: bool) -> int:
     """Return the tokens of the tools and system prompt: counted if the cache ends there, else estimated."""
+    cached = _count_cached(call)
     if is_explicit and START_BREAKPOINT in prints.flags and LATER_BREAKPOINT not in prints.flags:
-        return _count_cached(call)
-    return call.buckets.prompt_tokens * prints.start_share // WHOLE
+        return cached
+    return (cached + call.input_tokens) * prints.start_share // WHOLE
 
 
 def _find_lifetime(record: Record, call: Charge, rules: CacheRules) -> timedelta:
@@ -249,5 +251,7 @@ def _weigh_long_lifetime(turn: Turn, kept: int, cost: Cost, rules: CacheRules) -
     surcharge = (rates.write_12h if rules is OPENAI else rates.write_1h) - rates.write
     if not rules.long_lifetime or turn.lifetime == rules.long_lifetime or surcharge <= 0:
         return None
+    if not kept and not call.cache_creation_input_tokens:
+        return ZERO
     still_short = max(0, call.cache_creation_input_tokens - max(kept, call.long_write_tokens))
     return (_price_beyond_reads(kept, cost) if kept else ZERO) - still_short * surcharge * cost.scale

@@ -13,8 +13,9 @@ from ..formats.sheet import Headline, Repeatable, Sheet
 from ..formats.text import count_things, format_decimal, format_money, format_share
 from ..pricing import ShowProgress
 from ..question import Question, ask
-from .advice import OMISSIONS, advise
-from .misses import Cause, Omission
+from .advice import OMISSIONS, advise, warn_of_low_hit_rate
+from .causes import Cause
+from .misses import Omission
 from .sums import NOTHING, CacheRow, add_up_cache, list_cache_rows
 
 
@@ -56,7 +57,8 @@ class ShownRow(NamedTuple):
     @property
     def figures(self) -> Figures:
         row, counted = self.sums, self.sums.counted
-        causes, saving = row.list_causes(), row.long_lifetime_saving
+        saving = row.long_lifetime_saving
+        advice = [*(advise(row, cause) for cause in row.list_causes()[:1]), warn_of_low_hit_rate(row)]
         prompt, read = counted.prompt_tokens, counted.cache_read_input_tokens
         losses = ((cause, row.losses.get(cause, NOTHING)) for cause in Cause)
         return {
@@ -75,23 +77,24 @@ class ShownRow(NamedTuple):
                 for cause, loss in losses
             },
             "long_lifetime_saving": None if saving is None else format_decimal(saving),
-            "advice": advise(causes[0], saving) if causes else None,
+            "advice": " ".join(filter(None, advice)) or None,
             "unpriced_misses": row.unpriced_misses,
             "estimated_misses": row.estimated_misses,
             "left_out": {omission.value: row.omissions.get(omission, 0) for omission in Omission},
+            "unexplained_low_hit_rate": row.has_unexplained_low_hit_rate,
         }
 
 
 def _explain(row: CacheRow) -> str:
-    causes, saving = row.list_causes(), row.long_lifetime_saving
-    if not causes:
-        omitted = sum(row.omissions.values())
-        return f"{count_things(omitted, 'request')} not examined." if omitted else ""
-    losses = ", ".join(f"{cause} {format_money(row.losses[cause].lost_cost)}" for cause in causes)
-    note = f"{losses}. {advise(causes[0], saving)}"
-    if saving and causes[0] is not Cause.EXPIRED:
-        note += f" {advise(Cause.EXPIRED, saving)}"
-    return note
+    sentences: list[str] = []
+    if causes := row.list_causes():
+        losses = ", ".join(f"{cause} {format_money(row.losses[cause].lost_cost)}" for cause in causes)
+        sentences += f"{losses}.", advise(row, causes[0])
+        if row.long_lifetime_saving and causes[0] is not Cause.EXPIRED:
+            sentences.append(advise(row, Cause.EXPIRED))
+    elif omitted := sum(row.omissions.values()):
+        sentences.append(f"{count_things(omitted, 'request')} not examined.")
+    return " ".join(filter(None, [*sentences, warn_of_low_hit_rate(row)]))
 
 
 def _format_hit_rate(row: CacheRow) -> str:
@@ -118,8 +121,10 @@ def _make_headlines(total: CacheRow) -> list[Headline]:
 
 def _list_notes(total: CacheRow) -> Iterator[str]:
     for cause in total.list_causes():
-        loss, advice = total.losses[cause], advise(cause, total.long_lifetime_saving, "over all rows")
+        loss, advice = total.losses[cause], advise(total, cause, "over all rows")
         yield f"{cause}: {format_money(loss.lost_cost)} in {count_things(loss.requests, 'request')}. {advice}"
+    if warning := warn_of_low_hit_rate(total):
+        yield warning
     for text, requests in (
         *((OMISSIONS[omission], total.omissions.get(omission)) for omission in Omission),
         ("Missed at $0, since they have no price or ran under a plan", total.unpriced_misses),

@@ -27,7 +27,7 @@ class SharedStarts:
     def find(self, record: Record, prints: Fingerprints, turn: Turn) -> Link | None:
         self._remember_answered(turn.started_at)
         for key in _list_keys(record, prints, turn):
-            previous = self._turns.recall(key, turn.started_at)
+            previous = self._turns.recall(key)
             if previous and _have_same_start(previous, turn, prints):
                 return Link(previous, Relation.SHARES_START)
         return None

@@ -7,10 +7,12 @@ from typing import NamedTuple
 from ...config.report import RowKey
 from ...prices.rates import ZERO
 from ..line_items.sums import Breakdown, LineItems, Sums
-from .labels import COULD_LAST_LONGER, COUNTED, ESTIMATED_MISS, UNPRICED_MISS
-from .misses import Cause, Omission
+from .causes import DETAILS, Cause, Detail
+from .labels import COULD_LAST_LONGER, COUNTED, ESTIMATED_MISS, LONG_PROMPT, UNPRICED_MISS
+from .misses import Omission
 
 _SUMMED = ("lost_cost", "long_lifetime_saving")
+_FEW_HITS, _EXPLAINED = 0.1, 0.25  # shares of the long prompts' tokens
 
 
 class LabelSums(NamedTuple):
@@ -45,6 +47,22 @@ class CacheRow:
         self.omissions = {one: by_label[one].requests for one in Omission if one in by_label}
         self.unpriced_misses = by_label.get(UNPRICED_MISS, NOTHING).requests
         self.estimated_misses = by_label.get(ESTIMATED_MISS, NOTHING).requests
+        self.long_prompts = by_label.get(LONG_PROMPT, NOTHING)
+        self._by_label = by_label
+
+    @property
+    def has_unexplained_low_hit_rate(self) -> bool:
+        """True if its long prompts had hardly any cache hits, and misses explain little of that."""
+        long = self.long_prompts
+        has_few_hits = long.cache_read_input_tokens < _FEW_HITS * long.prompt_tokens
+        return has_few_hits and long.lost_tokens < _EXPLAINED * long.prompt_tokens
+
+    def find_detail(self, cause: Cause) -> Detail | None:
+        """Returns the detail of a cause, if at least half of the cause's tokens have it."""
+        detail = DETAILS.get(cause)
+        if detail not in self._by_label:
+            return None
+        return detail if 2 * self._by_label[detail].lost_tokens >= self.losses[cause].lost_tokens else None
 
     def list_causes(self) -> list[Cause]:
         """Returns the causes of its misses, dearest first."""

@@ -4,7 +4,6 @@ A period may be searched in stretches, each of which starts `LOOK_BACK` early. F
 and its keys are made from its own record alone, and an older turn is never recalled.
 """
 
-from collections import OrderedDict
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 from enum import Enum, auto
@@ -14,7 +13,7 @@ from msgspec import Struct
 from ...usage.fingerprints import Fingerprints
 
 LOOK_BACK = timedelta(days=1)
-KEYS_KEPT = 300_000  # a request has up to ten, and most add four
+REQUESTS_KEPT = 60_000  # at least, and at most twice as many
 
 
 class Turn(Struct, frozen=True, gc=False):
@@ -53,19 +52,32 @@ class Link(Struct, frozen=True, gc=False):
 
 
 class RecentTurns:
-    def __init__(self) -> None:
-        self.shortest_memory = timedelta.max  # the age of the youngest request that had to be forgotten
-        self._turns: OrderedDict[int, Turn] = OrderedDict()  # by the keys' hashes, which take less room
+    """Holds turns in two generations. When the newer one is full, the older one is forgotten."""
 
-    def recall(self, key: object, now: datetime) -> Turn | None:
-        turn = self._turns.get(hash(key))
-        return turn if turn and now - turn.started_at <= LOOK_BACK else None
+    def __init__(self) -> None:
+        self.shortest_memory = timedelta.max  # how long every request has been remembered, at least
+        # By the keys' hashes, which take less room.
+        self._newer: dict[int, Turn] = {}
+        self._older: dict[int, Turn] = {}
+        self._requests = 0
+        self._newer_since = self._earliest = datetime.min
+
+    def advance(self, now: datetime) -> None:
+        """Call once for each request, before anything is recalled or remembered for it."""
+        if self._requests % REQUESTS_KEPT == 0:
+            if self._older:
+                self.shortest_memory = min(self.shortest_memory, now - self._newer_since)
+            self._older, self._newer = self._newer, {}
+            self._newer_since = now
+        self._requests += 1
+        self._earliest = now - LOOK_BACK
+
+    def recall(self, key: object) -> Turn | None:
+        digest = hash(key)
+        turn = self._newer.get(digest) or self._older.get(digest)
+        return turn if turn and turn.started_at >= self._earliest else None
 
     def remember(self, keys: Iterable[object], turn: Turn) -> None:
-        turns = self._turns
-        for key in map(hash, keys):
-            turns[key] = turn
-            turns.move_to_end(key)
-        while len(turns) > KEYS_KEPT:
-            _, oldest = turns.popitem(last=False)
-            self.shortest_memory = min(self.shortest_memory, turn.started_at - oldest.started_at)
+        newer = self._newer
+        for key in keys:
+            newer[hash(key)] = turn

@@ -17,9 +17,10 @@ from ...ledger.opening import open_database
 from ...ledger.records import find_first_start, step_back
 from ...prices.timeline import REACH
 from ..cache.misses import MissFinder
+from ..cache.turns import LOOK_BACK
 from ..evidence import Evidence
 from ..period import DAY
-from ..pricing import LOOK_BACK, Pricer, ShowProgress, widen_to_utc_days
+from ..pricing import Pricer, ShowProgress, widen_to_utc_days
 from .files import write_files
 from .item import make_line_items
 from .processes import Task, run_here, start_processes
@@ -82,7 +83,7 @@ class LineItemMaker:
             requests = self.pricer.price_days(database, *stretch, evidence, show, finder)
             items = (item for one in requests for item in make_line_items(one, self.zone, self.tenants))
             files = write_files(items, self.folder, f"{stretch.start:%Y-%m-%d}")
-        return MadeItems(files, finder.conversations.shortest_memory if finder else timedelta.max)
+        return MadeItems(files, finder.turns.shortest_memory if finder else timedelta.max)
 
 
 def _cut_into_stretches(database: Database, start: datetime, end: datetime, processes: int) -> list[Stretch]:

@@ -12,8 +12,8 @@ from tests.support.process import run_command
 from tests.support.records import build_record
 from tests.support.reports import pick
 from usage_gateway.config.cache import CacheSettings
-from usage_gateway.reports.cache.sheet import open_sheet
 from usage_gateway.reports.cache import turns
+from usage_gateway.reports.cache.sheet import open_sheet
 from usage_gateway.usage.charges import Caveat, Certainty, Charge
 from usage_gateway.usage.request import read_request
 
@@ -297,11 +297,20 @@ def test_top_keeps_the_rows_that_lost_most_and_the_whole_total(ask):
 
 
 def test_it_forgets_the_oldest_conversations_and_says_so(ask, monkeypatch):
-    monkeypatch.setattr(turns, "KEYS_KEPT", 32)
+    monkeypatch.setattr(turns, "REQUESTS_KEPT", 10)
     firsts = [send(f"c{n}", COLD, n) for n in range(20)]
     report = ask(*firsts, send("c19 b", MISSED, 30), send("c0 b", MISSED, 31))
     assert report["total"]["causes"]["expired"]["requests"] == 1
-    assert any("a pause of over 10 minutes" in notice for notice in report["notices"])
+    assert any("a pause of over 20 minutes" in notice for notice in report["notices"])
+
+
+@pytest.mark.parametrize("format", ["table", "html", "csv", "json"])
+@pytest.mark.parametrize("fields", [{}, {"fingerprints": None}, RELAYED | {"upstream_usage": {}}])
+def test_long_prompts_with_hardly_any_hits_never_read_as_nothing_lost(render, format, fields):
+    cold = [send(said, UNCACHED, tenant="cold", **fields) for said in "xyz"]
+    warm = [send("a", WARM), send("a b", WARM), send("short", (900, 0, 0), tenant="short")]
+    shown = " ".join(render(cold + warm, format).split())
+    assert shown.count("had hardly any cache hits") == 1 and "3 long prompts" in shown
 
 
 def test_each_format_has_the_figures_and_keeps_a_name_as_text(render):
