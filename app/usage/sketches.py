@@ -7,7 +7,8 @@ the second cut's chunks after it.
 
 from binascii import b2a_base64
 from hashlib import sha256
-from os.path import commonprefix
+from itertools import takewhile
+from operator import eq
 
 _FEWEST_CHUNKS = 8
 _CHANGED_CHUNKS = 2  # at most, for a small change
@@ -34,9 +35,12 @@ def list_ends(sketch: str) -> tuple[str, str]:
 
 def are_similar(one: str, other: str) -> bool:
     """True if the two texts agree in all but two chunks, which is three quarters of them or more."""
-    pairs = zip(_split(one), _split(other), strict=True)
-    same = sum(len(commonprefix(cuts)) for cuts in pairs)  # noqa: RUF071 (they are not paths)
+    same = sum(map(_count_same_start, _split(one), _split(other)))
     return same >= max(len(one), len(other)) // 2 - _CHANGED_CHUNKS
+
+
+def _count_same_start(one: str, other: str) -> int:
+    return sum(takewhile(bool, map(eq, one, other)))
 
 
 def _split(sketch: str) -> tuple[str, str]:
