@@ -53,7 +53,8 @@ def price_call(record: Record, call: Charge, tariff: Tariff) -> Cost:
     if asked and rates is not WAIVED:
         rates = adjust_rates(rates, asked, record, tariff.listing)
 
-    cost = Cost(call, tariff, rates, *rates.apply(call))
+    listed = rates.apply(call)
+    cost = Cost(call, tariff, rates, listed.amount, listed.for_output, listed.cache_savings, listed.doubt)
     if tariff.source.deployment and may_hide_writes(call, rates, record, tariff.listing):
         cost.amount += price_hidden_writes(call, rates, asked)
         cost.add_doubt(Doubt.WRITES_HIDDEN)

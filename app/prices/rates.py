@@ -2,7 +2,6 @@
 
 from datetime import UTC, datetime
 from decimal import Decimal
-from typing import NamedTuple
 
 from genai_prices.types import ModelPrice, TieredPrices
 from msgspec import Struct, structs
@@ -34,7 +33,7 @@ UNITS = {
 }
 
 
-class CallCost(NamedTuple):
+class CallCost(Struct, gc=False):
     amount: Decimal
     for_output: Decimal  # a part of the amount
     cache_savings: Decimal  # against sending every cached token as fresh input

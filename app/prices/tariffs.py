@@ -67,7 +67,7 @@ class Tariff:
         """Before any multiplier. None if the call is unpriced. `moment` is in UTC."""
         if call.refusal and (waived := waive_refusal(call, self.listing)):
             return waived
-        size = (call.prompts_up_to or call.buckets.prompt_tokens) if self._prompt_sizes else 0
+        size = (call.prompts_up_to or call.prompt_tokens) if self._prompt_sizes else 0
         key = (
             call.service_tier,
             call.speed,

@@ -79,6 +79,10 @@ class Charge(Struct, frozen=True, omit_defaults=True, gc=False):
         return self.cache_write_1h_tokens + self.cache_write_12h_tokens
 
     @property
+    def prompt_tokens(self) -> int:
+        return self.input_tokens + self.cache_creation_input_tokens + self.cache_read_input_tokens
+
+    @property
     def buckets(self) -> Buckets:
         return Buckets(
             self.input_tokens,

@@ -60,7 +60,10 @@ def identify_answer(answer_id: str | None, usage: Usage | None) -> int | None:
     """
     if not answer_id or len(answer_id) < SHORTEST_RANDOM_ID:
         return None
-    return hash((answer_id, str([*map((usage or {}).get, _MAIN_COUNTS)])))
+    try:
+        return hash((answer_id, *map((usage or {}).get, _MAIN_COUNTS)))
+    except TypeError:  # a count is a list or an object
+        return hash(answer_id)
 
 
 def has_unsplit_iterations(usage: Mapping[str, Any]) -> bool:

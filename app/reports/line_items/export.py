@@ -60,10 +60,8 @@ def _write_csv(items: LineItems, path: Path) -> None:
 
 def _list_columns(items: LineItems) -> dict[str, str]:
     """Returns the SQL for each column of the file."""
-    tags = [
-        TAG + name for (name,) in items.query("SELECT DISTINCT unnest(map_keys(tags)) FROM items ORDER BY 1")
-    ]
-    codes = [code for (code,) in items.query("SELECT DISTINCT unnest(reasons) FROM items")]
+    tags = [TAG + name for name in items.list_labels("map_keys(tags)")]
+    codes = items.list_labels("reasons")
     sentences = ", ".join(f"{quote_text(code)}: {quote_text(str(Reason.from_code(code)))}" for code in codes)
     explained = f"list_transform(reasons, lambda code: (MAP {{{sentences}}})[code]::VARCHAR)"
     return {

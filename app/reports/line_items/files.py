@@ -14,7 +14,7 @@ from msgspec import json, structs
 from ...config.errors import SetupError
 from .item import LineItem
 
-ITEMS_FOR_A_FILE = 100_000  # they wait as JSON, which takes twenty times the room
+ITEMS_FOR_A_FILE = 25_000  # they wait as JSON, which takes twenty times the room
 _ITEMS_FOR_A_WRITE = 1000
 
 _SQL_TYPES: dict[object, str] = {
@@ -88,8 +88,9 @@ def write_files(items: Iterable[LineItem], folder: Path, name: str) -> list[Path
                     out.write(encoder.encode_lines(batch))
             files.append(folder / f"{name}-{len(files):05}.parquet")
             connection.execute(
-                "COPY (FROM read_json($pending, format = 'newline_delimited', columns = $columns))"
-                " TO $file (FORMAT parquet, ROW_GROUP_SIZE 25000)",
+                "COPY (FROM read_json($pending, format = 'newline_delimited', columns = $columns,"
+                " maximum_object_size = 2_000_000))"
+                " TO $file (FORMAT parquet)",
                 {"pending": str(pending), "columns": COLUMN_TYPES, "file": str(files[-1])},
             )
         pending.unlink()

@@ -2,8 +2,6 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby
-from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -16,15 +14,16 @@ from .files import COLUMN_TYPES
 Figures: TypeAlias = tuple[Any, ...]  # a count of requests, and then the sum of each column
 
 _FETCHED_ROWS = 2048
-# Most requests have one item, and need not be told apart to be counted.
-_COUNT_REQUESTS = "count(*) FILTER (has_siblings IS NULL) + count(DISTINCT request) FILTER (has_siblings)"
 
 
 class Breakdown(NamedTuple):
     """Asks for a row's figures once more for each label in a column that lists labels."""
 
-    labels: str
+    labels: str | None
     columns: Sequence[str] = ()
+
+
+_NO_BREAKDOWN = Breakdown(None)
 
 
 class Sums(NamedTuple):
@@ -57,7 +56,7 @@ class LineItems:
         by: Sequence[str],
         columns: Sequence[str] = (),
         *,
-        breakdown: Breakdown | None = None,
+        breakdown: Breakdown = _NO_BREAKDOWN,
         highest: str | None = None,
         top: int | None = None,
     ) -> Iterator[Sums]:
@@ -65,35 +64,34 @@ class LineItems:
 
         A request counts once in each row that it adds to. The rows are not held in memory.
         """
-        keys = ", ".join(f"key_{number}" for number in range(len(by) or 1))
-        names = [f"{name} AS key_{number}" for number, name in enumerate([*map(_read_name, by)] or ["''"])]
-        order = f"sums.sum_{columns.index(highest)} DESC, {keys}" if highest else keys
+        sums = ["count(*)", *(f"coalesce(sum({name}), 0)" for name in columns)]
+        parts = []  # each label, and where its figures are in a row
+        for label in self.list_labels(breakdown.labels) if breakdown.labels else ():
+            only = f"FILTER (list_contains(labels, {quote_text(label)}))"
+            own = [f"count(*) {only}", *(f"coalesce(sum({name}) {only}, 0)" for name in breakdown.columns)]
+            parts.append((label, slice(len(by) + len(sums), len(by) + len(sums) + len(own))))
+            sums += own
+        keys = [f"key_{number}" for number in range(len(by))]
+        order = [f"coalesce(sum({highest}), 0) DESC"] if highest else []
         statement = (
-            f"WITH keyed AS NOT MATERIALIZED (SELECT {', '.join(names)}, * FROM items),"
-            f" sums AS (SELECT {keys}, {_format_sums(columns)} FROM keyed GROUP BY {keys}),"
-            f" kept AS (FROM sums {f'ORDER BY {order} LIMIT {top}' if top else ''})"
-            " FROM kept AS sums"
+            f"SELECT {', '.join([*keys, *sums])} FROM ({_join_siblings(by, columns, breakdown)})"
+            f" GROUP BY ALL HAVING count(*) > 0 ORDER BY {', '.join([*order, *keys]) or 1}"
         )
-        if breakdown:
-            statement += (
-                f" LEFT JOIN (SELECT {keys}, label, {_format_sums(breakdown.columns)}"
-                f" FROM (SELECT *, unnest({breakdown.labels}) AS label FROM keyed) GROUP BY {keys}, label)"
-                f" USING ({keys})"
-            )
-        first_figure = len(names)
-        label = first_figure + 1 + len(columns)
-        lines = self.query(f"{statement} ORDER BY {order}")
-        for row, own_lines in groupby(lines, itemgetter(slice(label))):
-            by_label = {line[label]: line[label + 1 :] for line in own_lines if breakdown and line[label]}
-            yield Sums(row[: len(by)], row[first_figure:], by_label)
+        for row in self.query(f"{statement} LIMIT {top}" if top else statement):
+            by_label = {label: row[part] for label, part in parts if row[part.start]}
+            yield Sums(row[: len(by)], row[len(by) : len(by) + 1 + len(columns)], by_label)
 
-    def add_up_all(self, columns: Sequence[str] = (), *, breakdown: Breakdown | None = None) -> Sums | None:
+    def add_up_all(self, columns: Sequence[str] = (), *, breakdown: Breakdown = _NO_BREAKDOWN) -> Sums | None:
         """Returns the total, or None if no item is selected."""
         return next(self.add_up((), columns, breakdown=breakdown), None)
 
     def list_values(self, name: str) -> Iterator[str]:
         """Yields the values that a name has, in order."""
         return (value for (value,) in self.query(f"SELECT DISTINCT {_read_name(name)} FROM items ORDER BY 1"))
+
+    def list_labels(self, column: str) -> list[str]:
+        """Returns every label that is in a column of lists."""
+        return [label for (label,) in self.query(f"SELECT DISTINCT unnest({column}) FROM items ORDER BY 1")]
 
     def count_rows(self, by: Sequence[str]) -> int:
         [(count,)] = self.query(
@@ -145,6 +143,14 @@ def _read_name(name: str) -> str:
     return f"coalesce({read_column(column)}, '')"
 
 
-def _format_sums(columns: Sequence[str]) -> str:
-    sums = (f"coalesce(sum({read_column(name)}), 0) AS sum_{number}" for number, name in enumerate(columns))
-    return ", ".join([f"{_COUNT_REQUESTS} AS requests", *sums])
+def _join_siblings(by: Sequence[str], columns: Sequence[str], breakdown: Breakdown) -> str:
+    """Returns the SQL for one line for each request in each row, so that requests can simply be counted."""
+    keys = [f"{_read_name(name)} AS key_{number}" for number, name in enumerate(by)]
+    summed = [*map(read_column, dict.fromkeys([*columns, *breakdown.columns]))]
+    labels = read_column(breakdown.labels) if breakdown.labels else "[]"
+    alone = ", ".join(["request", *keys, *summed, f"{labels} AS labels"])
+    joined = ", ".join(["request", *keys, *(f"sum({name})" for name in summed), f"flatten(list({labels}))"])
+    return (
+        f"SELECT {alone} FROM items WHERE has_siblings IS NULL"
+        f" UNION ALL SELECT {joined} FROM items WHERE has_siblings GROUP BY ALL"
+    )
