@@ -120,6 +120,8 @@ def shorten(text: str, limit: int) -> str:
 
 def shorten_id(text: str) -> str:
     """Return an id as records keep it. Real ids stay whole, so a printed one still works in a URL."""
+    if len(text) <= ID_LIMIT and text.isascii():
+        return text
     # PostgreSQL can't index 1,024 characters of four bytes each.
     return shorten(text, ID_LIMIT if text.isascii() else NAME_LIMIT)
 
