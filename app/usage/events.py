@@ -11,7 +11,9 @@ START, DELTA, STOP, ERROR = "message_start", "message_delta", "message_stop", "e
 BLOCK_START = "content_block_start"
 
 _find_kind = re.compile(rb'(?:^|[\r\n])event: ?(\w+)[\r\n]|data: ?\{\s*"type"\s*:\s*"(\w+)"').search
-_find_escaped_letter = re.compile(rb"\\u00[5-7]").search
+# The end of a kind that is read, as a name or as a type, or an escape that could spell one.
+_find_read_kind = re.compile(rb'(?:_start|message_delta|message_stop|error)["\r\n]|\\u00[5-7]').search
+_BACKSLASH = ord("\\")
 
 
 class Event(NamedTuple):
@@ -22,13 +24,14 @@ class Event(NamedTuple):
 
 def may_matter(data: bytes) -> bool:
     """False only for content. It runs on every chunk, so it spares itself the calls of `contains`."""
-    return (
+    has_word = (
         data.rfind(b"message_") >= 0
         or data.rfind(b"error") >= 0
         or data.rfind(b"block_start") >= 0
-        # An escape could spell one of those words.
-        or (data.rfind(b"\\") >= 0 and _find_escaped_letter(data) is not None)
+        or (_BACKSLASH in data and data.rfind(b"\\u00") >= 0)
     )
+    # The pattern is slower. It lets content pass that only mentions a word, as code often does.
+    return has_word and _find_read_kind(data) is not None
 
 
 def identify(event: bytes) -> Event:

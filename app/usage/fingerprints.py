@@ -17,6 +17,7 @@ from .prompts import (
     MARKER_NAMES,
     MESSAGES_SEARCHED,
     Parts,
+    Pieces,
     Prompt,
     find_breakpoint,
     is_from_model,
@@ -63,7 +64,7 @@ class Fingerprints(Struct, array_like=True, gc=False):
     last_pair: str = ""  # the last two messages, at any position
     answered_pair: str = ""  # the `last_pair` of the request that this one continues
     start_share: int = 0  # of the prompt's bytes; 0 where that says little about tokens
-    first_share: int = 0  # the same for the first message
+    first_share: int = 0  # of the prompt's bytes; 0 for a short first message
 
     @property
     def is_old(self) -> bool:
@@ -145,24 +146,28 @@ def _add_messages(prints: Fingerprints, key: bytes, parts: Parts) -> None:
     if len(messages) == 1:
         prints.last = _digest(key, [b"0", *last], 5)
     else:
-        prints.last, prints.last_pair = _digest_message(key, messages, len(messages) - 1)
-        if (answered := _find_answered(messages)) is not None:
-            prints.answered, prints.answered_pair = _digest_message(key, messages, answered)
         last = read_message(messages[-1])
-    # An image or a file has tokens out of all proportion to its bytes.
-    if (parts.tools or parts.system or len(messages) > 1) and is_text(parts.opening):
-        start = sum(map(len, parts.tools + parts.system))
-        first = sum(map(len, parts.opening))
-        whole = start + first + sum(map(len, messages[1:])) or 1
-        if is_text(last) and start >= min(_CACHEABLE_BYTES, 0.9 * whole):
-            prints.start_share = WHOLE * start // whole
-        if first >= _CACHEABLE_BYTES // 4:
-            prints.first_share = WHOLE * first // whole
+        prints.last, prints.last_pair = _digest_message(key, messages, len(messages) - 1, last)
+        if (at := _find_answered(messages)) is not None:
+            answered = read_message(messages[at])
+            prints.answered, prints.answered_pair = _digest_message(key, messages, at, answered)
+    if parts.tools or parts.system or len(messages) > 1:
+        _add_shares(prints, parts, last)
 
 
-def _digest_message(key: bytes, messages: list[Raw], at: int) -> tuple[str, str]:
+def _add_shares(prints: Fingerprints, parts: Parts, last: Pieces) -> None:
+    start = sum(map(len, parts.tools + parts.system))
+    first = sum(map(len, parts.opening))
+    whole = start + first + sum(map(len, parts.messages[1:])) or 1
+    if first >= _CACHEABLE_BYTES // 4:
+        prints.first_share = WHOLE * first // whole
+    # Bytes say too little about the tokens of an image or a file, or of a short start among much else.
+    if is_text(parts.opening + last) and (start >= _CACHEABLE_BYTES or start >= 0.9 * whole):
+        prints.start_share = WHOLE * start // whole
+
+
+def _digest_message(key: bytes, messages: list[Raw], at: int, content: Pieces) -> tuple[str, str]:
     """Digest a message with its position, and also with the end of the message before it."""
-    content = read_message(messages[at])
     pair = _digest(key, [b"pair", *read_message(messages[at - 1])[-1:], *content], 8) if at else ""
     return _digest(key, [b"%d" % at, *content], 5), pair
 

@@ -167,15 +167,15 @@ def _measure_prompt(request: _RequestFields, has_media: bool, has_breakpoint: bo
     """The size of the whole prompt, and of its cacheable part."""
     if not has_media and not has_breakpoint:
         return len(request.tools) + len(request.system) + len(request.messages), 0
-    prompt_bytes = cacheable_bytes = 0
     # This is the order in which a cache reads a prompt.
-    for part in (request.tools, request.system, request.messages):
-        if part:
-            text = memoryview(part)
-            if end := has_breakpoint and _find_last_breakpoint(text):
-                cacheable_bytes = prompt_bytes + _count_text(text[:end], has_media)
-            prompt_bytes += _count_text(text, has_media)
-    return prompt_bytes, prompt_bytes if is_set(request.cache_control) else cacheable_bytes
+    parts = [memoryview(part) for part in (request.tools, request.system, request.messages) if part]
+    sizes = [_count_text(part, has_media) for part in parts]
+    if is_set(request.cache_control):
+        return sum(sizes), sum(sizes)
+    for at in reversed(range(len(parts)) if has_breakpoint else ()):
+        if end := _find_last_breakpoint(parts[at]):
+            return sum(sizes), sum(sizes[:at]) + _count_text(parts[at][:end], has_media)
+    return sum(sizes), 0
 
 
 def ask_for_stream_usage(body: Document) -> bytes | None:
