@@ -13,7 +13,7 @@ from msgspec import Raw, structs
 
 from .buckets import Unreadable
 from .charges import FREE, Bill, Caveat, Certainty
-from .documents import ABSENT, Document, is_set, read_fields, read_string, read_value
+from .documents import ABSENT, Document, contains, is_set, read_fields, read_string, read_value
 from .errors import READ_BYTES
 from .filters import Ending, Reading
 from .openai import OpenAIStreamFilter, may_matter
@@ -92,7 +92,8 @@ class ResponseTracker:
         kind = read_string(outer.type)
         if kind == "response.steer" and (steered_id := read_string(outer.previous_response_id)):
             self._steered_ids.append(steered_id)
-        if kind != "response.create":
+        # The upstream may take a message that can't be read here, so that gets a row too.
+        if kind != "response.create" and (kind or not contains(message, b"response.create")):
             return None
         fields, body = outer, message
         if (nested := bytes(outer.response)).startswith(b"{") and nested != b"{}":  # LiteLLM's form

@@ -7,6 +7,7 @@ import threading
 import time
 from contextlib import ExitStack, contextmanager, suppress
 
+import apsw
 import psutil
 import pytest
 from websockets.exceptions import ConnectionClosed
@@ -193,6 +194,26 @@ def test_a_kill_loses_no_row_and_no_counts_that_a_client_has(vendor, tmp_path):
     rows = read_ledger(tmp_path / "ledger.db")
     assert [row["certainty"] for row in rows] == ["unknown", "free", "exact", "unknown"]
     assert rows[2]["charges"][0]["output_tokens"] == 5
+
+
+def test_a_request_and_a_last_event_wait_for_the_ledger(vendor, tmp_path):
+    path = tmp_path / "ledger.db"
+    with start(vendor, f"--ledger={path}") as gateway, vendor.open(gateway.url) as (client, server):
+        pass_on(server, client, "so the handshake has its record")
+        database = apsw.Connection(str(path))
+        database.set_busy_timeout(TIMEOUT_SECONDS * 1000)
+        for sender, receiver, message in [(client, server, create()), (server, client, ended("resp_1"))]:
+            database.execute("BEGIN IMMEDIATE")
+            sender.send(message)
+            with pytest.raises(TimeoutError):
+                receiver.recv(0.5)
+            database.execute("ROLLBACK")
+            assert receiver.recv(TIMEOUT_SECONDS) == message
+        database.execute("BEGIN IMMEDIATE")
+        client.send(create())
+        assert (read_close(client)[0], read_close(server)[0]) == (1013, 1001)
+        database.close()
+        assert list_certainties(gateway.log(3)) == ["exact", "free"]
 
 
 @pytest.mark.parametrize("has_proxy", [False, True])

@@ -25,7 +25,7 @@ from .user import KEY, write_words
 pytestmark = pytest.mark.interop
 
 # LiteLLM opens a socket to the first one's backend, and makes HTTP calls for the second.
-ON_SOCKET, ON_HTTP = "gpt-5", "gpt-6.3-astra"
+ON_SOCKET, ON_HTTP = "gpt-5", "gpt-5-on-http"
 routes = pytest.mark.parametrize(
     ("is_direct", "model"),
     [(True, ON_SOCKET), (False, ON_SOCKET), (False, ON_HTTP)],
@@ -62,9 +62,9 @@ def trust():
 
 @pytest.fixture(scope="module")
 def litellm_url(vendor, vendor_url, trust):
-    def deploy(provider, model, url):
-        parameters = {"model": f"{provider}/{model}", "api_base": f"{url}/v1", "api_key": "dummy"}
-        return {"model_name": model, "litellm_params": parameters}
+    def deploy(provider, name, url):
+        parameters = {"model": f"{provider}/gpt-5", "api_base": f"{url}/v1", "api_key": "dummy"}
+        return {"model_name": name, "litellm_params": parameters}
 
     with run_app(vendor) as http_url:
         models = [deploy("openai", ON_SOCKET, vendor_url), deploy("hosted_vllm", ON_HTTP, http_url)]
@@ -94,7 +94,7 @@ def assert_true_bill(gateway, calls, folder):
     report = run_report(f"--ledger={folder / 'ledger.db'}", f"--prices={prices}")
     answered = [call for call in calls if call.request.get("generate") is not False]
     _, *bill = read_bill(report["total"])
-    assert bill == [sum_counts(calls), compute_cost(calls), compute_cost(answered)], gateway.stdout
+    assert bill == [sum_counts(calls), compute_cost(calls), compute_cost(answered)], report["not_exact"]
 
 
 def ask(connection, **request):
@@ -131,6 +131,7 @@ def test_codex_on_its_built_in_provider(gateway, vendor, model, tmp_path):
 @pytest.mark.parametrize("is_direct", [False])
 def test_litellms_estimate_is_not_exact(gateway, vendor):
     client = openai.OpenAI(base_url=f"{gateway.url}/v1", api_key=KEY)
-    with vendor.failing(ON_HTTP, "no_usage"), client.responses.connect() as connection:
+    with vendor.failing("gpt-5", "no_usage"), client.responses.connect() as connection:
         ask(connection, model=ON_HTTP, input=write_words(1600))
-    assert gateway.log(2)[1]["certainty"] in ("unverified", "unknown")
+    record = gateway.log(2)[1]
+    assert (record["certainty"], bool(record["deployment"])) == ("unverified", True)

@@ -154,6 +154,12 @@ async def test_each_response_has_its_record(messages, expected):
     assert socket.close() == expected
 
 
+async def test_a_request_that_cannot_be_read_has_a_row():
+    socket = Socket()
+    await socket.records.take_request(b"\xef\xbb\xbf" + A.encode())
+    assert socket.close() == [(None, "no_answer", 0)]
+
+
 async def test_litellms_id_names_the_deployment():
     socket = Socket()
     await socket.play(A, *answer(LITELLM_ID, 1))
