@@ -36,9 +36,9 @@ class Proxies:
         self._urls = {}
         self._running = ExitStack()
 
-    def get_url(self, version, *, is_reconfigured=False):
+    def get_url(self, version, *, is_reconfigured=False, is_counter_off=False):
         """A reconfigured proxy has no USE_CHAT, "moved" on Bedrock, and a new key for "free-writes"."""
-        key = version, is_reconfigured
+        key = version, is_reconfigured, is_counter_off
         if key not in self._urls:
             self._urls[key] = self._running.enter_context(self._run(*key))
         return self._urls[key]
@@ -46,7 +46,7 @@ class Proxies:
     def close(self):
         self._running.close()
 
-    def _run(self, version, is_reconfigured):
+    def _run(self, version, is_reconfigured, is_counter_off):
         url = self._backend_url
         moved = _deploy("moved", ROUTES[BEDROCK if is_reconfigured else ANTHROPIC], url)
         # Going from the plain 1.88.6 to any other proxy rotates this key.
@@ -71,6 +71,7 @@ class Proxies:
                 "fallbacks": [{"primary": [ANTHROPIC]}],
             },
             "litellm_settings": {
+                "disable_token_counter": is_counter_off,
                 "callbacks": ["websearch_interception"],
                 "websearch_interception_params": {"enabled_providers": ["hosted_vllm"]},
             },

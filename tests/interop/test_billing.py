@@ -24,7 +24,7 @@ def test_the_report_equals_the_backends_bill(proxies, backend, tmp_path, version
         calls.setdefault(tenant, []).extend(call for call in backend.calls[before:] if not call.is_probe)
         return output
 
-    flags = ("--upstream", proxies.get_url(version), "--tenant-header=x-tenant", ledger)
+    flags = ("--upstream", proxies.get_url(version, is_counter_off=True), "--tenant-header=x-tenant", ledger)
     with serve(*flags, env=WITH_MEASURE_KEY) as gateway:
         claude_session = run(run_claude_code, "agents")["session_id"]
         run(run_langchain, "search")

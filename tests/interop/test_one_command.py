@@ -77,8 +77,8 @@ def are_marked(records):
 def test_claude_code_stays_billable_through_a_new_key_an_upgrade_and_a_rollback(
     proxies, backend, tmp_path, monkeypatch
 ):
-    first, upgraded = proxies.get_url(VERSION), proxies.get_url(NEXT_VERSION)
-    rotated = proxies.get_url(VERSION, is_reconfigured=True)
+    first, upgraded = (proxies.get_url(one, is_counter_off=True) for one in (VERSION, NEXT_VERSION))
+    rotated = proxies.get_url(VERSION, is_reconfigured=True, is_counter_off=True)
     folder, home, start = tmp_path / "empty", tmp_path / "home", len(backend.calls)
     folder.mkdir()
     home.mkdir()

@@ -88,7 +88,7 @@ CASES = {
     ),
     "LiteLLM's estimate": (
         [A, *answer(LITELLM_ID, 1, usage={"input_tokens": 9, "output_tokens": 1})],
-        [("a", "doubted", 1)],
+        [("a", "maybe_estimated", 1)],
     ),
     "a successor": (
         [A, created("r1"), STEER, ended("r1", 1, status="incomplete"), *answer("r2", 2)],
