@@ -29,7 +29,7 @@ def _parse_percent(text: object) -> Decimal:
 
 
 def _check_file_name(path: Path) -> Path:
-    """A file's name is printed when it can't be read."""
+    """Refuse a key or a URL in place of a file, since the error for a missing file would print it."""
     if str(path).startswith(("sk-", ADMIN_KEY, "http:/", "https:/")) and not path.exists():
         raise ValueError(f"expected a file; the key goes in {ADMIN_KEY}, and a URL after --admin-url")
     return path
@@ -39,9 +39,9 @@ Names = Annotated[list[str], NoDecode, BeforeValidator(_split_names)]
 
 
 class ReconcileSettings(InquirySettings):
-    """Hold the ledger against a seller's own reports, by UTC day and model. The default period is this month.
-    With no FILE they are fetched, with the key in the variable UGW_ADMIN_KEY. Exit status: 0 if the two agree
-    within the tolerance, 1 if they don't, 2 if something could not be read."""
+    """Check a seller's bill against the ledger, by UTC day and model. The default period is this month.
+    With no FILE, the seller's reports are fetched with the admin key in UGW_ADMIN_KEY. Exit status: 0 if the
+    two agree, 1 if they differ or too much went unchecked, 2 if something could not be read."""
 
     seller: Annotated[Literal["anthropic", "openai"], BeforeValidator(lambda text: str(text).lower())] = (
         Field(title="anthropic|openai", description="whose bill to check")
@@ -49,13 +49,19 @@ class ReconcileSettings(InquirySettings):
     files: Annotated[list[Annotated[UserPath, AfterValidator(_check_file_name)]], POSITIONAL] = Field(
         [], title="FILE", description="the seller's cost and usage reports, as CSV or as the API's JSON pages"
     )
-    admin_url: RootUrl | None = Field(None, title="URL", description="where to fetch, in place of the seller")
+    admin_url: RootUrl | None = Field(None, title="URL", description="fetch the reports from this address")
     tolerance: Annotated[Decimal, BeforeValidator(_parse_percent)] = Field(
-        Decimal(1), ge=0, le=10**6, title="PERCENT", description="how much of the bill the rows may differ by"
+        Decimal(1),
+        ge=0,
+        le=10**6,
+        title="PERCENT",
+        description="the difference to allow, as a share of the bill",
     )
     workspace: Names = Field([], title="ID", description="only this Anthropic workspace; repeat for more")
     project: Names = Field([], title="ID", description="only this OpenAI project; repeat for more")
-    api_key_id: Names = Field([], title="ID", description="only the key with this id; repeat for more")
+    api_key_id: Names = Field(
+        [], title="ID", description="only the key with this id or name; repeat for more"
+    )
 
     @model_validator(mode="after")
     def _check_narrowing(self) -> Self:
@@ -64,7 +70,9 @@ class ReconcileSettings(InquirySettings):
         if self.project and self.seller == "anthropic":
             raise ValueError("--project is OpenAI's; Anthropic has --workspace")
         if any(name.startswith("sk-") for name in (*self.workspace, *self.project, *self.api_key_id)):
-            raise ValueError("--workspace, --project and --api-key-id take an id, and never a key itself")
+            raise ValueError(
+                "--workspace, --project and --api-key-id take an id or a name, and never a key itself"
+            )
         if self.api_key_id and self.seller == "anthropic" and not self.files:
             raise ValueError(
                 "--api-key-id: Anthropic's API has no costs by key; use --workspace or CSV files"
@@ -73,16 +81,18 @@ class ReconcileSettings(InquirySettings):
 
     @property
     def narrowing(self) -> dict[str, list[str]]:
-        """The values of each such flag that was given."""
+        """The given values of --workspace, --project and --api-key-id, by flag."""
         flags = {"--workspace": self.workspace, "--project": self.project, "--api-key-id": self.api_key_id}
         return {flag: names for flag, names in flags.items() if names}
 
 
 def read_admin_key(seller: str) -> str:
     if not (secret := read_secret(ADMIN_KEY)):
-        raise SetupError(f"set {ADMIN_KEY} to an admin key of the seller, or name the files of its reports")
+        raise SetupError(
+            f"set {ADMIN_KEY} to an admin key of the seller, or give its cost and usage exports as files"
+        )
     if not is_header_value(key := secret.get_secret_value()) or " " in key:
-        raise SetupError(f"{ADMIN_KEY} holds a character that no key has")
+        raise SetupError(f"{ADMIN_KEY} holds a character that no key has; copy the key again")
     if key.startswith(_OTHER_SELLERS_KEYS[seller]):
         raise SetupError(f"{ADMIN_KEY} holds another seller's key, which is not sent to {seller}")
     return key

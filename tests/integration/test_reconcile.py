@@ -12,7 +12,6 @@ from tests.support.reconciling import (
     KEY,
     MONTH,
     PRICES,
-    SONNET,
     Books,
     call,
     list_causes,
@@ -45,7 +44,7 @@ def test_the_exit_status_says_whether_they_agree(books):
 
     books.record(call(2))
     agreeing = run_command(*list_arguments(books, "--admin-url", url, books.save(usage), books.save(cost)))
-    assert agreeing.returncode == 0 and "They agree" in agreeing.stdout and SONNET in agreeing.stdout
+    assert agreeing.returncode == 0 and agreeing.stdout.startswith("They agree. Anthropic billed $1.23")
     assert "Left out" in agreeing.stderr
 
 

@@ -1,1 +1,1 @@
-"""Holds the ledger against a seller's own reports. `build.py` has the steps in order."""
+"""Compares the ledger with a seller's own reports. `build.py` has the steps in order."""

@@ -19,10 +19,12 @@ from .vendor import Query, Vendor
 
 RETRIES, LONGEST_WAIT_SECONDS, TIMEOUT_SECONDS = 5, 120, 60
 MOST_PAGES = 1000  # of one report
+_TEMPORARY_FAILURES = (429, 500, 502, 503, 504, 529)
 
 
 def fetch_pages(settings: ReconcileSettings, vendor: Vendor, period: Period) -> list[Page]:
-    key, root = read_admin_key(vendor.id), settings.admin_url or vendor.url
+    key = read_admin_key(vendor.id)
+    root = settings.admin_url or vendor.url
     pages: list[Page] = []
     with httpx.Client(
         headers=vendor.make_headers(key),
@@ -51,16 +53,17 @@ def _fetch_report(client: httpx.Client, url: str, query: Query, vendor: Vendor) 
         if not page.has_more:
             return
         if not page.next_page or page.next_page in cursors or len(cursors) >= MOST_PAGES:
-            raise ValueError("it says that it has more, and its pages lead to no end")
+            raise ValueError("its pages never end; try again, or give the reports as files")
         cursors.add(page.next_page)
         query = query | {"page": page.next_page}
 
 
 def _get(client: httpx.Client, url: str, query: Query) -> httpx.Response:
+    """Fetch one page, and retry if the seller is busy or limits the rate."""
     response = client.get(url, params=query)
     for attempt in range(RETRIES):
         seconds = read_retry_after(response.headers.get("retry-after", ""), default=2 ** (attempt + 1))
-        if response.status_code != 429 or seconds > LONGEST_WAIT_SECONDS:
+        if response.status_code not in _TEMPORARY_FAILURES or seconds > LONGEST_WAIT_SECONDS:
             break
         sleep(seconds)
         response = client.get(url, params=query)
@@ -73,9 +76,9 @@ def _explain(response: httpx.Response) -> str:
     if response.status_code in (401, 403):  # its own message may quote a part of the key
         return f", so {ADMIN_KEY} is wrong, or is not an admin key that may read usage"
     if response.status_code == 429:
-        return ", and goes on limiting the rate; try again later"
+        return ", so it is limiting the rate; try again later"
     if response.is_redirect:
-        return ", and the key never follows a redirect; give the final address as --admin-url"
+        return ", and the key is never sent after a redirect; give the final address as --admin-url"
     with suppress(ValueError, LookupError, TypeError):
         return f": {response.json()['error']['message']}"
     return ""

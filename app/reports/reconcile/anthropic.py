@@ -43,33 +43,29 @@ def _read_item(row: ReportRow) -> BilledItem:
         return _read_cost(row, "amount", 100)
     for names in (_API_COUNTS, _CONSOLE_COUNTS):
         if names["input"] in row.cells:
-            row.require(
-                *(name for unit, name in names.items() if unit != "write_1h")
-            )  # older reports lack it
+            # Older reports lack the count of one-hour writes.
+            row.require(*(name for unit, name in names.items() if unit != "write_1h"))
             tier = name_tier(row.text("service_tier", "usage_type").lower().removesuffix("_on_demand"))
             tokens = {TokenKind(unit, tier): row.count(name) for unit, name in names.items()}
-            return BilledItem(
-                Report.USAGE,
-                name_model(row.text("model_version", "model")) or None,
-                _read_owners(row),
-                tokens,
-            )
+            model = name_model(row.text("model_version", "model"))
+            return BilledItem(Report.USAGE, model or None, _read_owners(row), tokens)
     raise ValueError("it has neither the costs (cost_usd) nor the token counts of Anthropic's reports")
 
 
 def _read_cost(row: ReportRow, name: str, units_in_a_dollar: int) -> BilledItem:
     row.require(name)
-    dollars, model = row.number(name) / units_in_a_dollar, name_model(row.text("model"))
+    dollars = row.number(name) / units_in_a_dollar
+    model = name_model(row.text("model"))
     is_fee = row.text("cost_type").lower() not in ("", "token", "tokens")
     if model and not is_fee:
         return BilledItem(Report.COST, model, _read_owners(row), token_dollars=dollars)
     return BilledItem(Report.COST, NO_MODEL if is_fee else None, _read_owners(row), other_dollars=dollars)
 
 
-def _read_owners(row: ReportRow) -> dict[str, str]:
+def _read_owners(row: ReportRow) -> dict[str, list[str]]:
     return {
-        "--workspace": row.text("workspace_id", "workspace") or "default",
-        "--api-key-id": row.text("api_key_id", "api_key"),
+        "--workspace": row.texts("workspace_id", "workspace") or ["default"],
+        "--api-key-id": row.texts("api_key_id", "api_key"),
     }
 
 
@@ -80,6 +76,7 @@ ANTHROPIC = Vendor(
     delay=timedelta(hours=1),  # it is documented as about five minutes, and at times longer
     bucket_times=("starting_at", "ending_at"),
     day_column="usage_date_utc",
+    account_flag="--workspace",
     unbilled_tier="priority",
     make_headers=lambda key: {"x-api-key": key, "anthropic-version": "2023-06-01"},
     list_queries=_list_queries,

@@ -18,23 +18,28 @@ from .admin_api import fetch_pages
 from .anthropic import ANTHROPIC
 from .compare import Difference, compare
 from .files import read_files
-from .multipliers import Multiplier, find_multipliers
 from .openai import OPENAI
+from .ratios import Ratio, find_ratios
 from .recorded import Recorded, add_up
 from .statement import Statement, find_last_whole_day, list_days, make_statement
-from .vendor import Vendor
+from .vendor import BilledItem, Vendor
 
 VENDORS = {vendor.id: vendor for vendor in (ANTHROPIC, OPENAI)}
 
 
 @dataclass
 class Reconciliation:
+    """How a seller's bill and the ledger differ, by UTC day and model."""
+
     basis: Basis
     vendor: Vendor
+    days: set[date]  # those that were compared
     rows: list[Difference]
-    gaps: dict[date, Counter[str]]
-    multipliers: list[Multiplier]
+    gaps: dict[date, Counter[str]]  # as in `Recorded`
+    ratios: list[Ratio]
+    billed_items: list[tuple[date, BilledItem]]
     days_left_out: list[date]
+    unchecked: dict[date, Decimal]  # the ledger's dollars on finished days that the reports lack
     tolerance: Decimal  # in percent of the bill
 
     @property
@@ -42,9 +47,27 @@ class Reconciliation:
         return sum((row.billed for row in self.rows), ZERO)
 
     @property
+    def recorded(self) -> Decimal:
+        return sum((row.recorded for row in self.rows), ZERO)
+
+    @property
     def absolute_difference(self) -> Decimal:
-        """Without signs, so that two mistakes can't hide each other."""
+        """The sum of the rows' differences, all taken as positive, so that two mistakes can't cancel out."""
         return sum((abs(row.amount) for row in self.rows), ZERO)
+
+    @property
+    def unexplained_difference(self) -> Decimal:
+        """The absolute difference, less what cancelled streams are estimated to have cost."""
+        return sum((abs(row.amount - row.cut_estimate) for row in self.rows), ZERO)
+
+    @property
+    def unchecked_cost(self) -> Decimal:
+        return sum(self.unchecked.values(), ZERO)
+
+    @property
+    def discounts(self) -> list[Ratio]:
+        """The ratios that are below the operator's prices."""
+        return [ratio for ratio in self.ratios if ratio.add_to_prices]
 
     @property
     def allowed_difference(self) -> Decimal:
@@ -52,21 +75,35 @@ class Reconciliation:
 
     @property
     def agrees(self) -> bool:
-        return self.absolute_difference <= self.allowed_difference
+        return self.unexplained_difference + self.unchecked_cost <= self.allowed_difference
 
 
 def reconcile(settings: ReconcileSettings, show_progress: ShowProgress | None = None) -> Reconciliation:
-    vendor, now = VENDORS[settings.seller], datetime.now(UTC)
+    """Compare the ledger with the seller's reports for the period."""
+    vendor = VENDORS[settings.seller]
+    now = datetime.now(UTC)
+    last_whole_day = find_last_whole_day(vendor, now)
     with open_inquiry(settings, show_progress) as inquiry:
-        basis, period = inquiry.basis, inquiry.basis.period
-        statement = _read_statement(settings, vendor, period, find_last_whole_day(vendor, now))
+        basis = inquiry.basis
+        period = basis.period
+        statement = _read_statement(settings, vendor, period, last_whole_day)
         recorded = add_up(inquiry.price_requests(), vendor, statement)
     rows = list(compare(statement, recorded, inquiry.book))
     left_out = sorted(set(list_days(period.first_day, min(period.last_day, now.date()))) - statement.days)
     notices = (*_describe_days(statement, recorded, left_out), *statement.notices, *recorded.list_notices())
     basis.notices += map(make_printable, notices)
-    multipliers = find_multipliers(rows, vendor.id)
-    return Reconciliation(basis, vendor, rows, recorded.gaps, multipliers, left_out, settings.tolerance)
+    return Reconciliation(
+        basis=basis,
+        vendor=vendor,
+        days=statement.days,
+        rows=rows,
+        gaps=recorded.gaps,
+        ratios=find_ratios(rows, vendor.id, inquiry.book.own),
+        billed_items=statement.items,
+        days_left_out=left_out,
+        unchecked={day: recorded.left_out[day] for day in left_out if day <= last_whole_day},
+        tolerance=settings.tolerance,
+    )
 
 
 def _read_statement(
@@ -83,11 +120,11 @@ def _read_statement(
         statement = make_statement(pages, vendor, {} if vendor.filters_by_itself else settings.narrowing)
     days = {day for day in statement.days if period.first_day <= day <= period.last_day}
     if not days and statement.days:
+        raise SetupError(f"the costs are for {format_days(statement.days)}, not {period.title}; set --month")
+    if not days and statement.unfinished_days:
         raise SetupError(
-            f"the costs are for {_format_days(statement.days)}, not {period.title}; choose with --month"
+            f"{vendor.name} had not finished reporting any of these days' costs; export them again later"
         )
-    if not days:
-        raise SetupError(f"the reports hold the costs of no day that {vendor.name} had finished reporting")
     statement.days = days
     statement.unfinished_days |= {last_whole_day + DAY, last_whole_day + 2 * DAY}  # today is one of these
     return statement
@@ -97,26 +134,23 @@ def _describe_days(statement: Statement, recorded: Recorded, left_out: list[date
     unfinished = statement.unfinished_days.intersection(left_out)
     for days, why in (
         (unfinished, f"{recorded.vendor.name} had not finished reporting"),
-        (set(left_out) - unfinished, "the files have no costs there"),
+        (set(left_out) - unfinished, "the files have no costs"),
     ):
         if days:
             dollars = format_money(sum((recorded.left_out[day] for day in days), ZERO))
-            yield f"Left out, since {why}: {_format_days(days)}. The ledger has {dollars} in that time."
+            yield f"Left out, because {why}: {format_days(days)}. The ledger has {dollars} for that time."
     if lumped := statement.days & statement.lumped_days:
-        yield f"The costs of {_format_days(lumped)} name no models, so each day is compared as a whole."
-    billed_days = {day for (day, _), line in statement.lines.items() if line.token_dollars}
-    if uncounted := (statement.days & billed_days) - statement.counted_days:
+        yield f"The costs of {format_days(lumped)} name no models, so each day is compared as a whole."
+    if uncounted := (statement.days & statement.billed_days) - statement.counted_days:
         yield (
-            f"The files have no token counts for {_format_days(uncounted)}, so those differences stand under"
-            " `other`. Add the usage report to see their causes."
+            f"The files have no token counts for {format_days(uncounted)}. Add the usage export to see why"
+            " those days differ, if they do."
         )
 
 
-def _format_days(days: Collection[date]) -> str:
+def format_days(days: Collection[date]) -> str:
+    """Write days as ranges, such as "2026-12-01 to 2026-12-03, 2026-12-09"."""
     firsts = sorted(day for day in days if day - DAY not in days)
     lasts = sorted(day for day in days if day + DAY not in days)
-    runs = (
-        f"{first}" if first == last else f"{first} to {last}"
-        for first, last in zip(firsts, lasts, strict=True)
-    )
-    return ", ".join(runs)
+    ranges = zip(firsts, lasts, strict=True)
+    return ", ".join(f"{first}" if first == last else f"{first} to {last}" for first, last in ranges)

@@ -15,6 +15,7 @@ from functools import partial
 from ...prices.book import PriceBook
 from ...prices.rates import ZERO, Rates
 from ...usage.charges import Charge
+from ..formats.text import CENT
 from .recorded import Recorded, RecordedLine, get_rate
 from .statement import BilledLine, Statement
 from .vendor import TokenKind
@@ -23,10 +24,13 @@ CAUSES = ("rate", "unrecorded", "excess", "other")
 # A write that one side takes for another lifetime, or a token of another tier, is still the same token.
 _BUCKETS = (("input",), ("write", "write_1h", "write_12h"), ("read",), ("output",))
 _FINEST = Decimal("1e-10")  # below this are a float's last digits
+_SAME_PRICE = Decimal("0.003")  # of a row's dollars
 
 
 @dataclass
 class Difference:
+    """One day's bill for one model, beside the ledger's figure."""
+
     day: date
     model: str
     billed: Decimal
@@ -34,17 +38,46 @@ class Difference:
     causes: dict[str, Decimal] = field(default_factory=lambda: dict.fromkeys(CAUSES, ZERO))
     unrecorded_tokens: int = 0
     excess_tokens: int = 0
-    # Of the tokens that both sides have. The second is at list rates, and zero if there are none.
+    cut_estimate: Decimal = ZERO  # the part of the difference that cancelled streams explain
+    free_tokens_cost: Decimal = ZERO  # what the ledger charged for free tokens, which `rate` includes
+    is_counted: bool = False  # the seller's reports have token counts by model for that day
+    is_priced: bool = True
+    # The tokens that both sides have, apart from free ones: as billed, and at list rates.
+    # Both are zero where the row shows nothing about prices.
     shared_billed: Decimal = ZERO
     shared_listed: Decimal = ZERO
+    # As in `RecordedLine`.
     has_own_price: bool = False
+    takes_multiplier: bool = True
 
     @property
     def amount(self) -> Decimal:
         return self.billed - self.recorded
 
+    @property
+    def price_gap(self) -> Decimal:
+        """How much more the seller billed for the same tokens, apart from free ones."""
+        return self.causes["rate"] + self.free_tokens_cost
+
+    @property
+    def rounding(self) -> Decimal:
+        """The largest price gap that rounding can explain. A console's export is rounded to the cent."""
+        leeway = abs(self.shared_billed) * _SAME_PRICE
+        return leeway if self.billed % CENT else leeway + 2 * CENT
+
+    @property
+    def is_dearer(self) -> bool:
+        """True if the seller billed more than the operator's prices."""
+        return self.price_gap > self.rounding
+
+    @property
+    def is_cheaper(self) -> bool:
+        return self.price_gap < -self.rounding
+
 
 def compare(statement: Statement, recorded: Recorded, book: PriceBook) -> Iterator[Difference]:
+    """Yield a row for each day and model that either side has, in order."""
+    billed_days = statement.billed_days
     for day, model in sorted(statement.lines.keys() | recorded.lines.keys()):
         if day not in statement.days or (model and day in statement.lumped_days):
             continue
@@ -54,9 +87,14 @@ def compare(statement: Statement, recorded: Recorded, book: PriceBook) -> Iterat
         row = Difference(day, model, billed, ours.token_dollars + ours.other_dollars)
         if not (billed or row.recorded or theirs.tokens or ours.tokens):
             continue
-        if day in statement.counted_days and day not in statement.lumped_days:
+        # A day with no bill at all needs no counts.
+        has_counts = day in statement.counted_days or day not in billed_days
+        row.is_counted = has_counts and day not in statement.lumped_days
+        if row.is_counted:
             _explain_tokens(row, theirs, ours, partial(_find_rates, book, recorded.vendor.url, row))
         row.causes["other"] = row.amount - sum(row.causes.values())
+        missing = row.causes["unrecorded" if row.is_counted else "other"]
+        row.cut_estimate = max(min(ours.cut_estimate, missing), ZERO)
         yield row
 
 
@@ -68,40 +106,60 @@ def _find_rates(book: PriceBook, url: str, row: Difference, tier: str | None) ->
 def _explain_tokens(
     row: Difference, theirs: BilledLine, ours: RecordedLine, find_rates: Callable[[str | None], Rates | None]
 ) -> None:
-    their_tokens, our_tokens, worth = theirs.tokens, ours.tokens, ours.worth
+    """Fill in the row's causes that concern tokens: `unrecorded`, `excess` and `rate`."""
+    their_tokens, our_tokens = theirs.tokens, ours.tokens
     if (row.billed and not their_tokens) or (ours.token_dollars and not our_tokens):
         return  # dollars for something that one side does not count in tokens, such as images
     weights = {kind: get_rate(find_rates(kind.tier), kind) for kind in their_tokens - our_tokens}
-    weights |= {kind: worth[kind] / count for kind, count in our_tokens.items()}
+    weights |= {kind: ours.worth[kind] / count for kind, count in our_tokens.items()}
     row.unrecorded_tokens, unrecorded = _weigh_surplus(their_tokens, our_tokens, weights)
     row.excess_tokens, excess = _weigh_surplus(our_tokens, their_tokens, weights)
-    shared = sum(worth.values(), ZERO) - excess
-    causes, billed = row.causes, theirs.token_dollars.quantize(_FINEST)
+    shared = sum(ours.worth.values(), ZERO) - excess
+    billed = theirs.token_dollars.quantize(_FINEST)
+    causes = row.causes
     causes["unrecorded"] = _share(billed, unrecorded, shared + unrecorded)
     causes["excess"] = -_share(ours.token_dollars, excess, shared + excess)
+    free = sum((count * weights[kind] for kind, count in (+theirs.free).items()), ZERO)
+    row.free_tokens_cost = _share(ours.token_dollars + causes["excess"], free, shared + unrecorded)
+    is_weighed = not unrecorded or _can_weigh_tiers(theirs, ours, find_rates)
+    if not is_weighed:  # then our prices are taken to be right, since nothing shows another
+        causes["unrecorded"] = max(
+            billed + row.free_tokens_cost - ours.token_dollars - causes["excess"], ZERO
+        )
     causes["rate"] = billed - ours.token_dollars - causes["unrecorded"] - causes["excess"]
-    if not ours.is_unpriced:
-        row.shared_billed, row.shared_listed = billed - causes["unrecorded"], shared.quantize(_FINEST)
+    row.is_priced = not ours.is_unpriced
+    if row.is_priced and is_weighed:
+        row.shared_billed = billed - causes["unrecorded"]
+        row.shared_listed = shared.quantize(_FINEST) - _share(shared, free, shared + unrecorded)
         row.has_own_price = ours.has_own_price
+        row.takes_multiplier = ours.takes_multiplier
+
+
+def _can_weigh_tiers(
+    theirs: BilledLine, ours: RecordedLine, find_rates: Callable[[str | None], Rates | None]
+) -> bool:
+    """True if each billed tier, such as flex, has token counts in the reports and rates in the price list."""
+    counted = {kind.tier for kind in theirs.tokens if kind.tier}
+    new_rates = map(find_rates, counted - {kind.tier for kind in ours.tokens})
+    return theirs.tiers <= counted and all(rates and not rates.doubt for rates in new_rates)
 
 
 def _weigh_surplus(
     tokens: Counter[TokenKind], others: Counter[TokenKind], weights: Mapping[TokenKind, Decimal]
 ) -> tuple[int, Decimal]:
-    """How many tokens the other side lacks, and their worth as the kinds that it has fewer of."""
-    count, worth = 0, ZERO
+    """Return how many of `tokens` are missing from `others`, and what those are worth."""
+    count = 0
+    worth = ZERO
     for units in _BUCKETS:
         gaps = {kind: tokens[kind] - others[kind] for kind in {*tokens, *others} if kind.unit in units}
         if (lacking := sum(gaps.values())) > 0:
             fewer = {kind: gap for kind, gap in gaps.items() if gap > 0}
             count += lacking
-            worth += (
-                sum((gap * weights[kind] for kind, gap in fewer.items()), ZERO)
-                * lacking
-                / sum(fewer.values())
-            )
+            worth_of_fewer = sum((gap * weights[kind] for kind, gap in fewer.items()), ZERO)
+            worth += worth_of_fewer * lacking / sum(fewer.values())
     return count, worth
 
 
 def _share(dollars: Decimal, part: Decimal, whole: Decimal) -> Decimal:
+    """Return the share of `dollars` that `part` is of `whole`."""
     return (dollars * part / whole).quantize(_FINEST) if whole else ZERO

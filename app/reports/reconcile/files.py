@@ -1,6 +1,8 @@
-"""The reports that an operator has saved."""
+"""Reads the reports that an operator has saved as files."""
 
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -17,7 +19,9 @@ def read_files(paths: Sequence[Path], vendor: Vendor, period: Period) -> list[Pa
     pages = [page for path in paths for page in read_user_file("FILE", path, partial(_parse, path, vendor))]
     for page in pages:
         if page.has_more and not _is_continued(page, pages, period):
-            raise SetupError(f"{page.source}: it has has_more, and the page after it is not among the files")
+            raise SetupError(
+                f"{page.source}: it has has_more set; save the next page too, and give both files"
+            )
     if not any(Report.COST in page.reports for page in pages):
         raise SetupError(f"the files have token counts and no costs; add {vendor.name}'s cost report")
     return pages
@@ -28,13 +32,24 @@ def _parse(path: Path, vendor: Vendor, text: str) -> list[Page]:
     saved_at = min(datetime.fromtimestamp(path.stat().st_mtime, UTC), datetime.now(UTC))
     source = make_printable(f"FILE {path}")
     if not text.lstrip().startswith(("{", "[")):
-        return [fill_from_csv(Page(source, saved_at), text, vendor)]
+        page = fill_from_csv(Page(source, saved_at), text, vendor)
+        _add_range_in_name(page, path.name)
+        return [page]
     return [
         fill_from_json(Page(source, saved_at), document, vendor) for document in list_json_documents(text)
     ]
 
 
+def _add_range_in_name(page: Page, name: str) -> None:
+    """Add the days that a file's name gives. Anthropic's exports have no rows for idle days."""
+    if found := re.search(r"(\d{4}_\d\d_\d\d)_to_(\d{4}_\d\d_\d\d)", name):
+        with suppress(ValueError):
+            days = [datetime.strptime(day, "%Y_%m_%d").replace(tzinfo=UTC) for day in found.groups()]
+            page.spans |= {(day, day) for day in days if 2000 <= day.year < 3000}
+
+
 def _is_continued(page: Page, pages: list[Page], period: Period) -> bool:
+    """True if the page reaches the period's end, or another page starts where it ends."""
     if not page.spans:
         return False
     _, end = max(page.spans)

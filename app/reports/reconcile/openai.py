@@ -9,7 +9,7 @@ from ..period import Period
 from .rows import ReportRow
 from .vendor import NO_MODEL, BilledItem, Query, Report, TokenKind, Vendor, name_model, name_tier
 
-# The first of these that a `token_type`, or the end of a `line_item`, holds.
+# A cost's unit follows from the first of these words in its `token_type`, or at the end of its `line_item`.
 _UNITS = {
     "12h": "write_12h",
     "write": "write",
@@ -39,7 +39,7 @@ def _list_queries(period: Period, settings: ReconcileSettings) -> Iterator[tuple
 
 
 def _read_item(row: ReportRow) -> BilledItem | None:
-    owners = {"--project": row.text("project_id"), "--api-key-id": row.text("api_key_id")}
+    owners = {"--project": row.texts("project_id"), "--api-key-id": row.texts("api_key_id")}
     if "amount_value" in row.cells:
         return _read_cost(row, "amount_", owners) if row.text("amount_value", "line_item") else None
     if "amount" in row.cells:
@@ -49,9 +49,10 @@ def _read_item(row: ReportRow) -> BilledItem | None:
     raise ValueError("it has neither the costs (amount_value) nor the token counts of OpenAI's reports")
 
 
-def _read_usage(row: ReportRow, owners: dict[str, str]) -> BilledItem:
+def _read_usage(row: ReportRow, owners: dict[str, list[str]]) -> BilledItem:
     row.require("input_tokens")
-    read, long_writes = row.count("input_cached_tokens"), row.count("input_cache_write_12h_tokens")
+    read = row.count("input_cached_tokens")
+    long_writes = row.count("input_cache_write_12h_tokens")
     writes = row.count("input_cache_write_tokens") or row.count("input_cache_write_30m_tokens") + long_writes
     counts = {
         "input": row.count("input_tokens") - read - writes,
@@ -61,28 +62,32 @@ def _read_usage(row: ReportRow, owners: dict[str, str]) -> BilledItem:
         "output": row.count("output_tokens"),
     }
     if min(counts.values()) < 0:
-        raise ValueError("its cached tokens are more than the count that should include them")
+        raise ValueError("it has more cached tokens than input_tokens, which should include them")
     tier = "batch" if row.text("batch").lower() == "true" else name_tier(row.text("service_tier"))
     tokens = {TokenKind(unit, tier): count for unit, count in counts.items()}
     return BilledItem(Report.USAGE, name_model(row.text("model")) or None, owners, tokens)
 
 
-def _read_cost(row: ReportRow, prefix: str, owners: dict[str, str]) -> BilledItem:
+def _read_cost(row: ReportRow, prefix: str, owners: dict[str, list[str]]) -> BilledItem:
     row.require(f"{prefix}value")
     row.check_dollars(f"{prefix}currency")
-    dollars, label = row.number(f"{prefix}value"), row.text("line_item").lower()
+    dollars = row.number(f"{prefix}value")
+    label = row.text("line_item").lower()
     if not (label or row.text("model")):
         return BilledItem(Report.COST, None, owners, other_dollars=dollars)
-    # A label is such as "gpt-5.4, cached input", and may have a tier before a bar.
-    product, _, ending = label.rpartition("|")[2].strip().partition(",")
-    model, kind = name_model(row.text("model") or product), row.text("token_type") or ending
+    # A label is "[tier | ]model[ modality][, kind][, long context]".
+    tier_name, _, rest = label.rpartition("|")
+    product, _, ending = rest.partition(",")
+    product = re.sub(r" (text|image|audio|video)$", "", product.strip())
+    model = name_model(row.text("model") or product)
+    kind = row.text("token_type") or ending
     units = (unit for word, unit in _UNITS.items() if word in kind)
     if not (unit := next(units, "input" if "embedding" in model else None)):
         is_for_model = row.text("model") and not re.search(r"search|tool", label)
         return BilledItem(Report.COST, model if is_for_model else NO_MODEL, owners, other_dollars=dollars)
-    item = BilledItem(Report.COST, model, owners, token_dollars=dollars)
+    tier = "batch" if "batch" in label else name_tier(tier_name.strip())
+    item = BilledItem(Report.COST, model, owners, token_dollars=dollars, tier=tier)
     if size := _TOKENS_IN.get(row.text("quantity_unit")):
-        tier = "batch" if "batch" in label else None
         item.tokens[TokenKind(unit, tier)] = round(row.number("quantity") * size)
     return item
 
@@ -94,6 +99,7 @@ OPENAI = Vendor(
     delay=timedelta(hours=6),  # it is not documented
     bucket_times=("start_time", "end_time"),
     day_column="start_time",
+    account_flag="--project",
     unbilled_tier=None,
     make_headers=lambda key: {"authorization": f"Bearer {key}"},
     list_queries=_list_queries,

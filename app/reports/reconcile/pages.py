@@ -1,6 +1,7 @@
 """Reads a page of an admin API, or a console's CSV, into items by their time."""
 
 import re
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -24,29 +25,44 @@ class _Envelope(msgspec.Struct):
 
 @dataclass
 class Page:
+    """One file, or one answer of an admin API."""
+
     source: str  # a file or a path, for messages
     made_at: datetime
     items: list[tuple[datetime, BilledItem]] = field(default_factory=list)
     spans: set[tuple[datetime, datetime]] = field(default_factory=set)  # the start and end of each bucket
     has_more: bool = False
     next_page: str | None = None
+    # How often each row that is not zero stands in each bucket.
+    row_counts: dict[datetime, Counter[int]] = field(default_factory=lambda: defaultdict(Counter))
 
     @property
     def reports(self) -> set[Report]:
-        """A page of idle days does not show which report it is from."""
+        """The reports that its items are from. A page of idle days stands for both."""
         return {item.report for _, item in self.items} or set(Report)
 
     def add(self, start: datetime, end: datetime, rows: list[ReportRow], vendor: Vendor) -> None:
         if end > start.replace(hour=0, minute=0, second=0, microsecond=0) + DAY:
             raise ValueError(f"the time from {start:%F %H:%M} to {end:%F %H:%M} is not within one UTC day")
         self.spans.add((start, end))
-        self.items += [(start, item) for row in rows if (item := vendor.read_item(row))]
+        for row in rows:
+            if item := vendor.read_item(row):
+                self.items.append((start, item))
+                if item.dollars or any(item.tokens.values()):
+                    self.row_counts[start][hash(repr(row.cells))] += 1
+
+    def find_repeated_bucket(self) -> datetime | None:
+        """Return the first bucket whose rows all come twice. One small row may have a twin by chance."""
+        repeated = {start: rows for start, rows in self.row_counts.items() if min(rows.values()) > 1}
+        is_chance = sum(map(len, repeated.values())) == 1 and len(self.row_counts) > 1
+        return None if is_chance else min(repeated, default=None)
 
 
 def fill_from_json(page: Page, document: Any, vendor: Vendor) -> Page:
     try:
         envelope = msgspec.convert(document, _Envelope)
-        page.has_more, page.next_page = envelope.has_more, envelope.next_page
+        page.has_more = envelope.has_more
+        page.next_page = envelope.next_page
         for bucket in envelope.data:
             if missing := [name for name in (*vendor.bucket_times, "results") if name not in bucket]:
                 raise msgspec.ValidationError(f"a bucket has no {missing[0]}")
@@ -68,12 +84,11 @@ def fill_from_csv(page: Page, text: str, vendor: Vendor) -> Page:
             page.add(start, row.moment(end_column) if row.text(end_column) else start, [row], vendor)
         except ValueError as error:
             raise ValueError(f"line {line}: {error}") from None
-    if not page.spans:
-        raise ValueError("it has no rows below its header")
     return page
 
 
 def _list_rows(text: str, vendor: Vendor) -> Iterator[tuple[int, ReportRow]]:
+    """Yield each row with its line number, but no comments or totals."""
     if not (table := find_table(text, [vendor.day_column])):
         raise ValueError(
             f"it is neither JSON nor a CSV of {vendor.name}'s, with the column {vendor.day_column}"
@@ -91,5 +106,6 @@ def _list_rows(text: str, vendor: Vendor) -> Iterator[tuple[int, ReportRow]]:
 
 
 def _flatten(result: dict[str, Any]) -> dict[str, Any]:
+    """Add each nested member under its dotted path, such as `amount.value`."""
     nested = ((outer, value) for outer, value in result.items() if isinstance(value, dict))
     return result | {f"{outer}.{inner}": cell for outer, value in nested for inner, cell in value.items()}

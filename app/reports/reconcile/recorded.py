@@ -1,7 +1,7 @@
-"""What the ledger has from one seller, by UTC day and model.
+"""Adds up what the ledger has from one seller, by UTC day and model.
 
-A request counts if its seller is evident and is this one. Behind a plain proxy no seller is evident, and
-then it counts if this seller makes its model. A notice says so, and names whatever is left out.
+A request counts if it is known to have gone to this seller. Behind a plain proxy the seller is not known,
+and then it counts if this seller makes its model. A notice says so, and names whatever is left out.
 """
 
 from collections import Counter, defaultdict
@@ -22,28 +22,34 @@ from ...usage.charges import Caveat, Certainty
 from ..formats.text import count_things, format_money
 from ..priced import PricedRequest
 from ..unreported import CUT
-from .statement import LineKey, Statement
-from .vendor import NO_MODEL, TokenKind, Vendor, name_model, name_tier
+from .statement import Statement
+from .vendor import NO_MODEL, LineKey, TokenKind, Vendor, name_model, name_tier
 
 GAPS = ("cut", "unknown", "batch")  # the kinds of request whose tokens the ledger may lack
 _make_kind = cache(TokenKind)  # there are two dozen
 _ANY_RATE = Decimal("1e-6")  # all tokens of a model with no price weigh the same
 _NAME_THE_SELLER = (
-    'Name their seller in --prices, with seller = "{id}" under [deployments."ID"],'
-    ' or under [upstreams."URL"] if it sells every model there.'
+    'put seller = "{id}" in your --prices file, under [deployments."ID"],'
+    ' or under [upstreams."URL"] if {name} sells every model there.'
 )
 
 
 class Remark(Enum):
     """Why some requests get a notice."""
 
-    ASSUMED = "Counted as {name}'s by their models alone: {calls}, sent to {names}. " + _NAME_THE_SELLER
-    UNPLACED = (
-        "Left out, since they show no seller: {calls}, for {names}. If they are {name}'s: " + _NAME_THE_SELLER
+    ASSUMED = (
+        "Taken to be on this bill, because {name} makes their models: {calls}, sent to {names}."
+        " To confirm that, " + _NAME_THE_SELLER
     )
-    SUBSCRIPTION = "Left out, since a subscription paid for them: {calls}, for {names}."
-    UNBILLED_TIER = "Left out, since {name}'s cost report lacks their tier: {calls}, for {names}."
-    UNPRICED = "Recorded with no price: {calls}, for {names}. `report` says what to add to --prices."
+    UNPLACED = (
+        "Left out, because their seller is not known: {calls}, for {names}. If it is {name}, "
+        + _NAME_THE_SELLER
+    )
+    SUBSCRIPTION = "Left out, because a subscription paid for them: {calls}, for {names}."
+    UNBILLED_TIER = (
+        "Left out, because {name}'s cost report does not cover their service tier: {calls}, for {names}."
+    )
+    UNPRICED = "Recorded with no price: {calls}, for {names}. `usage-gateway report` says what to do."
 
 
 @dataclass
@@ -55,15 +61,20 @@ class Tally:
 
 @dataclass
 class RecordedLine:
+    """What the ledger has for one model on one day."""
+
     tokens: Counter[TokenKind] = field(default_factory=Counter)
     worth: dict[TokenKind, Decimal] = field(default_factory=lambda: defaultdict(Decimal))  # at list rates
     token_dollars: Decimal = ZERO
     other_dollars: Decimal = ZERO
-    has_own_price: bool = False  # from an entry of --prices or a layer's figure, and not the seller's list
+    cut_estimate: Decimal = ZERO  # what cancelled streams cost beyond their counts
+    has_own_price: bool = False  # an entry of --prices or LiteLLM's figure overrides the seller's multiplier
+    takes_multiplier: bool = True  # an entry with only a multiplier, under this name, would set its price
     is_unpriced: bool = False
 
     def add_tokens(self, cost: Cost) -> None:
-        call, tier = cost.call, name_tier(cost.call.service_tier)
+        call = cost.call
+        tier = name_tier(call.service_tier)
         for unit, count in (
             ("input", call.input_tokens),
             ("write", call.cache_creation_input_tokens - call.long_write_tokens),
@@ -81,9 +92,11 @@ class RecordedLine:
 class Recorded:
     vendor: Vendor
     lines: dict[LineKey, RecordedLine] = field(default_factory=lambda: defaultdict(RecordedLine))
+    # Each day's requests whose tokens the ledger may lack, by their kind in `GAPS`.
     gaps: dict[date, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     remarks: dict[Remark, Tally] = field(default_factory=lambda: defaultdict(Tally))
-    left_out: dict[date, Decimal] = field(default_factory=lambda: defaultdict(Decimal))  # on other days
+    # The seller's dollars on the days that its reports do not cover.
+    left_out: dict[date, Decimal] = field(default_factory=lambda: defaultdict(Decimal))
     other_sellers: set[str] = field(default_factory=set)
 
     def list_notices(self) -> Iterator[str]:
@@ -110,7 +123,8 @@ def add_up(requests: Iterable[PricedRequest], vendor: Vendor, statement: Stateme
         record = request.record
         if record.certainty is Certainty.FREE:
             continue
-        day, gap = record.started_at.date(), None
+        day = record.started_at.date()
+        gap = None
         for cost in request.costs:
             seller, model, is_evident = _place(cost.tariff)
             if day not in statement.days:
@@ -128,7 +142,9 @@ def add_up(requests: Iterable[PricedRequest], vendor: Vendor, statement: Stateme
                 if seller and not is_evident:
                     recorded.remark(Remark.ASSUMED, cost, record.upstream or "")
                 if seller:
-                    _add_call(recorded, day, NO_MODEL if day in statement.lumped_days else model, cost)
+                    line = _add_call(recorded, day, NO_MODEL if day in statement.lumped_days else model, cost)
+                    if cost is request.costs[-1]:
+                        line.cut_estimate += request.unreported_cost
         if gap:
             recorded.gaps[day][gap] += 1
     return recorded
@@ -140,14 +156,14 @@ def get_rate(rates: Rates | None, kind: TokenKind) -> Decimal:
 
 @lru_cache(maxsize=1024)
 def _place(tariff: Tariff) -> tuple[str | None, str, bool]:
-    """The seller, the model, and whether that seller is evident."""
+    """Return the seller, the model, and whether that seller is known or only assumed."""
     model = name_model(tariff.name)
     if tariff.seller and tariff.unconfirmed is not Doubt.SELLER_UNKNOWN:
         if tariff.entry and tariff.entry.like and not find_maker(model):  # the seller knows no aliases
             model = name_model(tariff.entry.like.model.id)
         return tariff.seller, model, True
     maker = find_maker(clean_name(tariff.source.model)) or find_maker(model)
-    # A layer writes `openai/` before the models of any server that has OpenAI's API.
+    # LiteLLM writes `openai/` before the models of any server that has OpenAI's API.
     return (maker if tariff.seller in ("", "openai", "anthropic") else tariff.seller), model, False
 
 
@@ -159,7 +175,7 @@ def _name_gap(record: Record, cost: Cost) -> str | None:
     return "unknown" if record.certainty is Certainty.UNKNOWN else None
 
 
-def _add_call(recorded: Recorded, day: date, model: str, cost: Cost) -> None:
+def _add_call(recorded: Recorded, day: date, model: str, cost: Cost) -> RecordedLine:
     fees = ZERO
     if cost.call.web_search_requests and cost.rates:  # sellers bill them under no model
         fees = min(cost.call.web_search_requests * cost.rates.search * cost.scale, cost.amount)
@@ -167,8 +183,14 @@ def _add_call(recorded: Recorded, day: date, model: str, cost: Cost) -> None:
     line = recorded.lines[day, model]
     line.token_dollars += cost.amount - fees
     line.add_tokens(cost)
-    if cost.tariff.entry or cost.doubt in (Doubt.FIGURE_DIFFERS, Doubt.FIGURE_ALONE):
+    entry = cost.tariff.entry
+    if cost.doubt in (Doubt.FIGURE_DIFFERS, Doubt.FIGURE_ALONE):
         line.has_own_price = True
+    if entry and (entry.rates or entry.multiplier is not None):
+        line.has_own_price = True
+    if cost.tariff.name != model or (entry and (entry.rates or entry.like or entry.name != model)):
+        line.takes_multiplier = False
     if cost.doubt is Doubt.NO_PRICE:
         line.is_unpriced = True
         recorded.remark(Remark.UNPRICED, cost, cost.tariff.name)
+    return line

@@ -23,12 +23,16 @@ class ReportRow(NamedTuple):
     cells: Mapping[str, Any]  # a nested member has its dotted path as its name
 
     def text(self, *names: str) -> str:
-        """The first of these cells that holds something."""
+        """Return the first of these cells that is not empty."""
+        return next(iter(self.texts(*names)), "")
+
+    def texts(self, *names: str) -> list[str]:
+        """Return those of these cells that are not empty."""
         cells = (str(cell).strip() for name in names if (cell := self.cells.get(name)) is not None)
-        return next((cell for cell in cells if cell not in _EMPTY), "")
+        return [cell for cell in cells if cell not in _EMPTY]
 
     def require(self, *names: str) -> None:
-        """Other numbers are zero if they are missing."""
+        """Raise if one of these cells is missing. Any other missing number is read as zero."""
         for name in names:
             if self.cells.get(name) is None or not str(self.cells[name]).strip():
                 raise ValueError(f"it has no {name}")
@@ -42,15 +46,14 @@ class ReportRow(NamedTuple):
         return self._parse_number(name, text)
 
     def count(self, name: str) -> int:
-        """A count is whole, so three digits after a comma or a point are thousands."""
+        """Read a whole number. Three digits after a comma or a point are thousands."""
         text = self._strip_number(name)
         if _GROUPED_BY_POINTS.fullmatch(text):
             text = text.replace(".", "")
-        number = (
-            self._parse_number(name, text)
-            if _GROUPED.fullmatch(text) or "," not in text
-            else self.number(name)
-        )
+        if _GROUPED.fullmatch(text) or "," not in text:
+            number = self._parse_number(name, text)
+        else:
+            number = self.number(name)
         if number < 0 or number % 1:
             raise self._refuse(name, "which is not a count")
         return int(number)
@@ -60,10 +63,9 @@ class ReportRow(NamedTuple):
         with suppress(ValueError, OverflowError):
             if re.fullmatch(r"\d{10}", seconds := re.sub(r"[.,]0{1,2}$|[\s,.'\u2019]", "", text)):
                 return datetime.fromtimestamp(int(seconds), UTC)
-            day = re.match(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)", text)
-            moment = datetime.fromisoformat(
-                "{}-{:0>2}-{:0>2}".format(*day.groups()) + text[day.end() :] if day else text
-            )
+            if day := re.match(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)", text):
+                text = "{}-{:0>2}-{:0>2}".format(*day.groups()) + text[day.end() :]
+            moment = datetime.fromisoformat(text)
             if 2000 <= moment.year < 3000:
                 return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
         raise self._refuse(name, "which is neither a date as YYYY-MM-DD nor a time in Unix seconds")
@@ -89,7 +91,7 @@ class ReportRow(NamedTuple):
 
 
 def read_local_days(cells: Collection[str]) -> dict[str, datetime]:
-    """Days as a spreadsheet respells them, if all can be read in just one way: 01/02/2027 alone can't."""
+    """Read days as a spreadsheet writes them. Return none if that is ambiguous, as 01/02/2027 alone is."""
     readings = []
     for form in (day + year for day in _LOCAL_DAYS for year in ("%Y", "%y")):
         with suppress(ValueError):

@@ -1,59 +1,103 @@
-"""A reconciliation as a sheet, which has the four formats."""
+"""Shows a reconciliation as text, CSV, JSON or a page."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
 from decimal import Decimal
+from typing import TextIO
 
+from typing_extensions import override
+
+from ...config.printable import make_printable
 from ...prices.rates import ZERO
-from ..formats.grid import Line
+from ..formats.data import Figures
+from ..formats.grid import Line, wrap_text
 from ..formats.sheet import Headline, Sheet, SheetRow
-from ..formats.text import CENT, count_things, format_decimal, format_money
-from .build import Reconciliation
+from ..formats.templates import render_page
+from ..formats.text import CENT, format_decimal, format_money
+from .build import Reconciliation, format_days
 from .compare import CAUSES, Difference
+from .findings import BillFinding, list_findings
+from .ratios import Ratio
 from .recorded import GAPS
 
-_MEANINGS = {
-    "rate": "the same tokens at another price",
-    "unrecorded": "tokens that the ledger lacks: traffic around the gateway, or requests with no counts",
-    "excess": "tokens that the seller lacks: another account, or a wrong count",
-    "other": "fees that are not tokens, or costs with no counts",
-}
+_MOST_RANGES_OF_DAYS = 3
+_MOST_MODELS = 3
+_GAP_WORDS = {"cut": "cancelled", "unknown": "with no usage", "batch": "for batches"}
+
+
+@dataclass
+class ReconciliationSheet(Sheet):
+    """People get the verdict and the findings. CSV and JSON have every row."""
+
+    explanation: str = ""  # of the verdict
+    findings: Sequence[BillFinding] = ()
+    differing_lines: Sequence[Line] = ()
+
+    @override
+    def write_page(self, out: TextIO) -> None:
+        basis = replace(self.basis, notices=[])  # the page shows them after the findings
+        values = {"sheet": self, "lines": self.differing_lines, "describe_place": _describe_place}
+        render_page("reconcile.html", self.title, basis, out, **values)
+
+    @override
+    def format_text(self) -> Iterator[str]:
+        yield from wrap_text(f"{self.headlines[0].figure}. {self.explanation}")
+        for number, finding in enumerate(self.findings, 1):
+            yield ""
+            yield from wrap_text(f"{number}. {finding.summary}")
+            for text in (_describe_place(finding), finding.advice):
+                yield from wrap_text(f"   {make_printable(text)}")
+            if finding.add_to_prices:
+                yield from ("", *finding.add_to_prices.split("\n"))
+        if self.findings:
+            yield from ("", *wrap_text("To see each day and model, add --format csv or --format html."))
 
 
 def make_sheet(result: Reconciliation) -> Sheet:
     rows = [_make_row((str(row.day), row.model), [row], result.gaps[row.day]) for row in result.rows]
     total = _make_row((), result.rows, sum(result.gaps.values(), Counter[str]()))
-    return Sheet(
+    findings = list_findings(result)
+    return ReconciliationSheet(
         f"{result.vendor.name}'s bill and the ledger",
         result.basis,
         Line(("day", "model"), ("billed", "recorded", *CAUSES, "difference"), "that day"),
         rows,
         total,
         _list_headlines(result),
-        list(_list_notes(result)),
-        {
+        extras={
             "seller": result.vendor.id,
             "agrees": result.agrees,
             "absolute_difference": format_decimal(result.absolute_difference),
             "allowed_difference": format_decimal(result.allowed_difference),
             "days_left_out": [str(day) for day in result.days_left_out],
-            "multipliers": [
-                {"name": one.name, "multiplier": format_decimal(one.value), "add_to_prices": str(one)}
-                for one in result.multipliers
-            ],
+            "multipliers": [_describe_discount(ratio) for ratio in result.discounts],
+            "unexplained_difference": format_decimal(result.unexplained_difference),
+            "unchecked": format_decimal(result.unchecked_cost),
+            "findings": [_describe_finding(finding) for finding in findings],
         },
+        explanation=_explain_verdict(result),
+        findings=findings,
+        differing_lines=[
+            row.line
+            for row, one in zip(rows, result.rows, strict=True)
+            if any(abs(part) >= CENT for part in one.causes.values())
+        ],
     )
 
 
 def _make_row(names: Sequence[str], rows: Sequence[Difference], gaps: Counter[str]) -> SheetRow:
-    billed, recorded = sum((row.billed for row in rows), ZERO), sum((row.recorded for row in rows), ZERO)
-    causes = _add_causes(rows)
+    billed = sum((row.billed for row in rows), ZERO)
+    recorded = sum((row.recorded for row in rows), ZERO)
+    causes = {cause: sum((row.causes[cause] for row in rows), ZERO) for cause in CAUSES}
     shown = (
         format_money(billed),
         format_money(recorded),
         *map(_format_change, (*causes.values(), billed - recorded)),
     )
-    note = ", ".join(f"{gaps[gap]:,} {gap}" for gap in GAPS if gaps[gap]) if causes["unrecorded"] else ""
+    note = ""
+    if causes["unrecorded"]:
+        note = ", ".join(f"{gaps[gap]:,} {_GAP_WORDS[gap]}" for gap in GAPS if gaps[gap])
     figures = {
         "billed": format_decimal(billed),
         "recorded": format_decimal(recorded),
@@ -62,40 +106,83 @@ def _make_row(names: Sequence[str], rows: Sequence[Difference], gaps: Counter[st
         "unrecorded_tokens": sum(row.unrecorded_tokens for row in rows),
         "excess_tokens": sum(row.excess_tokens for row in rows),
         "requests_that_day": {gap: gaps[gap] for gap in GAPS},
+        "cut_estimate": format_decimal(sum((row.cut_estimate for row in rows), ZERO)),
+        "free_tokens_cost": format_decimal(sum((row.free_tokens_cost for row in rows), ZERO)),
     }
     return SheetRow(Line(names, shown, note), figures)
 
 
-def _add_causes(rows: Sequence[Difference]) -> dict[str, Decimal]:
-    return {cause: sum((row.causes[cause] for row in rows), ZERO) for cause in CAUSES}
-
-
 def _format_change(dollars: Decimal) -> str:
-    """Less than half a cent is left blank, so that the eye finds the rest."""
-    return "-" if abs(dollars) < CENT / 2 else f"{'+' if dollars > 0 else ''}{format_money(dollars)}"
+    """Write dollars with their sign, or a dash for less than half a cent."""
+    if abs(dollars) < CENT / 2:
+        return "-"
+    return f"+{format_money(dollars)}" if dollars > 0 else format_money(dollars)
 
 
 def _list_headlines(result: Reconciliation) -> list[Headline]:
-    recorded = sum((row.recorded for row in result.rows), ZERO)
-    limit = f"{format_decimal(result.tolerance)}% of the bill"
-    differences = f"{format_money(result.absolute_difference)} in all"
+    difference = format_money(result.billed - result.recorded)
+    tolerance = f"with a tolerance of {format_decimal(result.tolerance)}%"
     return [
-        Headline(
-            "Result",
-            "They agree" if result.agrees else "They differ",
-            f"{'within' if result.agrees else 'by more than'} {limit}; the rows differ by {differences}",
-        ),
+        Headline("Result", _give_verdict(result), tolerance),
         Headline("Billed", format_money(result.billed), f"by {result.vendor.name}"),
-        Headline("Recorded", format_money(recorded), "in the ledger"),
-        Headline("Difference", format_money(result.billed - recorded), "billed less recorded"),
+        Headline("Recorded", format_money(result.recorded), "in the ledger, for the same days"),
+        Headline("Difference", difference, "billed less recorded"),
     ]
 
 
-def _list_notes(result: Reconciliation) -> Iterator[str]:
-    for cause, dollars in _add_causes(result.rows).items():
-        if count := sum(abs(row.causes[cause]) >= CENT / 2 for row in result.rows):
-            rows = count_things(count, "row")
-            yield f"{cause.capitalize()}: {format_money(dollars)} in {rows}, for {_MEANINGS[cause]}."
-    if result.multipliers:
-        yield "The bill keeps a steady ratio to the prices used here. To match it, set this in --prices:"
-        yield "\n\n".join(map(str, result.multipliers))
+def _give_verdict(result: Reconciliation) -> str:
+    if result.agrees:
+        return "They agree"
+    if result.unexplained_difference > result.allowed_difference:
+        return "They differ"
+    return "Not fully checked"
+
+
+def _explain_verdict(result: Reconciliation) -> str:
+    """Give the totals, and the figures that the verdict follows from."""
+    if not result.days:
+        return f"The files have no costs, and the ledger has {format_money(result.unchecked_cost)}."
+    text = (
+        f"{result.vendor.name} billed {format_money(result.billed)} for {format_days(result.days)},"
+        f" and the ledger has {format_money(result.recorded)}."
+    )
+    if result.unexplained_difference:
+        text += f" The differences by day and model add up to {format_money(result.unexplained_difference)}"
+        if any(row.cut_estimate for row in result.rows):
+            text += ", apart from cancelled streams"
+        text += "."
+    if result.unchecked_cost:
+        text += f" Another {format_money(result.unchecked_cost)} in the ledger was not checked."
+    if result.unexplained_difference or result.unchecked_cost:
+        share = format_decimal(result.tolerance)
+        text += f" The tolerance is {format_money(result.allowed_difference)} ({share}% of the bill)."
+    return text
+
+
+def _describe_place(finding: BillFinding) -> str:
+    """Say on which days and for which models a finding holds."""
+    days = format_days(finding.days)
+    if days.count(",") >= _MOST_RANGES_OF_DAYS:
+        days = f"{len(finding.days)} days from {min(finding.days)} to {max(finding.days)}"
+    if not finding.models:
+        return f"On {days}."
+    models = ", ".join(finding.models[:_MOST_MODELS])
+    if len(finding.models) > _MOST_MODELS:
+        models += f" and {len(finding.models) - _MOST_MODELS} more"
+    return f"On {days}, for {models}."
+
+
+def _describe_discount(ratio: Ratio) -> Figures:
+    last = [stretch for stretch in ratio.stretches if stretch.is_cheaper][-1]
+    return {
+        "name": ratio.heading[1],
+        "multiplier": format_decimal(last.multiplier),
+        "add_to_prices": ratio.add_to_prices,
+    }
+
+
+def _describe_finding(finding: BillFinding) -> Figures:
+    return asdict(finding) | {
+        "dollars": format_decimal(finding.dollars),
+        "days": sorted(map(str, finding.days)),
+    }

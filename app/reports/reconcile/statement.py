@@ -1,27 +1,29 @@
 """What a seller billed, by UTC day and model, whichever reports said so."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime
 from decimal import Decimal
-from typing import TypeAlias
 
 from ...config.errors import SetupError
 from ...prices.rates import ZERO
 from ..period import DAY
+from .owners import Narrowing, describe_unmatched, make_chooser
 from .pages import Page
-from .vendor import NO_MODEL, BilledItem, Report, TokenKind, Vendor
-
-LineKey: TypeAlias = tuple[date, str]  # the day and the model
+from .vendor import FREE_TIER, NO_MODEL, BilledItem, LineKey, Report, TokenKind, Vendor
 
 
 @dataclass
 class BilledLine:
+    """What the seller billed for one model on one day."""
+
     counted: Counter[TokenKind] = field(default_factory=Counter)  # by the usage report
     charged: Counter[TokenKind] = field(default_factory=Counter)  # by the cost report, if it has quantities
     token_dollars: Decimal = ZERO
     other_dollars: Decimal = ZERO
+    free: Counter[TokenKind] = field(default_factory=Counter)  # a part of `counted`
+    tiers: set[str] = field(default_factory=set)  # those that its costs name
 
     @property
     def tokens(self) -> Counter[TokenKind]:
@@ -35,15 +37,22 @@ class Statement:
     unfinished_days: set[date] = field(default_factory=set)
     counted_days: set[date] = field(default_factory=set)  # those that have token counts too
     lumped_days: set[date] = field(default_factory=set)  # those whose costs name no models
+    items: list[tuple[date, BilledItem]] = field(default_factory=list)  # those that the flags chose
     notices: list[str] = field(default_factory=list)
 
+    @property
+    def billed_days(self) -> set[date]:
+        return {day for (day, _), line in self.lines.items() if line.token_dollars}
 
-def make_statement(pages: Sequence[Page], vendor: Vendor, narrowing: Mapping[str, list[str]]) -> Statement:
+
+def make_statement(pages: Sequence[Page], vendor: Vendor, narrowing: Narrowing) -> Statement:
+    """Add up the pages' items that `narrowing` chooses, and work out which days the pages cover."""
     _refuse_overlaps(pages)
-    statement = Statement(notices=list(_describe_unmatched(pages, narrowing)))
+    statement = Statement(notices=list(describe_unmatched(pages, narrowing)))
+    is_chosen = make_chooser(pages, narrowing)
     costs: dict[date, list[BilledItem]] = defaultdict(list)  # of the whole account
     for page in pages:
-        days = set(list_days(min(page.spans)[0].date(), max(page.spans)[0].date()) if page.spans else ())
+        days = _list_covered_days(page)
         whole = {day for day in days if day <= find_last_whole_day(vendor, page.made_at)}
         statement.unfinished_days |= days - whole
         if Report.COST in page.reports:
@@ -53,22 +62,29 @@ def make_statement(pages: Sequence[Page], vendor: Vendor, narrowing: Mapping[str
         for start, item in page.items:
             if item.report is Report.COST:
                 costs[start.date()].append(item)
-            if _is_chosen(item, narrowing):
+            if is_chosen(item):
                 _add_item(statement, start.date(), item, vendor, page)
     statement.lumped_days = {day for day, items in costs.items() if _are_lumped(items)}
-    # Costs can lag behind usage.
-    used_days = {day for (day, _), line in statement.lines.items() if line.tokens} & statement.days
-    statement.unfinished_days |= {day for day in used_days if day > max(costs, default=date.min)}
+    # Costs can lag behind usage, so a day with usage after the last cost is not finished.
+    used_days = {day for (day, _), line in statement.lines.items() if line.tokens - line.free}
+    last_cost_day = max(costs, default=date.min)
+    statement.unfinished_days |= {day for day in used_days & statement.days if day > last_cost_day}
     statement.days -= statement.unfinished_days
     return statement
 
 
 def find_last_whole_day(vendor: Vendor, moment: datetime) -> date:
+    """Return the last day that the seller had finished reporting at `moment`."""
     return (moment - vendor.delay).date() - DAY
 
 
 def list_days(first: date, last: date) -> list[date]:
     return [first + number * DAY for number in range((last - first).days + 1)]
+
+
+def _list_covered_days(page: Page) -> set[date]:
+    starts = [start.date() for start, _ in page.spans]
+    return set(list_days(min(starts), max(starts))) if starts else set()
 
 
 def _add_item(statement: Statement, day: date, item: BilledItem, vendor: Vendor, page: Page) -> None:
@@ -78,9 +94,20 @@ def _add_item(statement: Statement, day: date, item: BilledItem, vendor: Vendor,
         if not kind.tier or kind.tier != vendor.unbilled_tier
     }
     if item.model is None and any(tokens.values()):
-        raise SetupError(f"{page.source}: its counts name no model; save it again, grouped by model")
+        raise SetupError(f"{page.source}: its counts name no model; export it again, grouped by model")
     line = statement.lines[day, item.model or NO_MODEL]
-    (line.charged if item.report is Report.COST else line.counted).update(tokens)
+    statement.items.append((day, item))
+    for kind, count in tokens.items():
+        if kind.tier == FREE_TIER:  # the ledger has them as standard tokens
+            kind = TokenKind(kind.unit, None)
+            if item.report is Report.USAGE:
+                line.free[kind] += count
+        if item.report is Report.COST:
+            line.charged[kind] += count
+        else:
+            line.counted[kind] += count
+    if item.tier and item.token_dollars:
+        line.tiers.add(item.tier)
     line.token_dollars += item.token_dollars
     line.other_dollars += item.other_dollars
     if tokens:
@@ -88,8 +115,12 @@ def _add_item(statement: Statement, day: date, item: BilledItem, vendor: Vendor,
 
 
 def _refuse_overlaps(pages: Sequence[Page]) -> None:
+    """Raise if the same costs or counts come twice, in one file or in two."""
     first_pages: dict[tuple[Report, datetime, str | None], Page] = {}
     for page in pages:
+        if repeated := page.find_repeated_bucket():
+            cause = f"it repeats every row of {repeated:%F}, as if an export was pasted twice"
+            raise SetupError(f"{page.source}: {cause}; remove the copy")
         for start, item in page.items:
             # Usage comes in several reports, each with models of its own.
             model = item.model if item.report is Report.USAGE else None
@@ -97,27 +128,11 @@ def _refuse_overlaps(pages: Sequence[Page]) -> None:
             if first is not page:
                 what = f"the {item.report} of {start:%F}"
                 raise SetupError(
-                    f"{page.source}: it repeats {what} from {first.source}; each may come only once"
+                    f"{page.source}: it repeats {what} from {first.source}; give each day only once"
                 )
 
 
-def _is_chosen(item: BilledItem, narrowing: Mapping[str, list[str]]) -> bool:
-    return all(item.owners[flag].lower() in map(str.lower, names) for flag, names in narrowing.items())
-
-
-def _describe_unmatched(pages: Sequence[Page], narrowing: Mapping[str, list[str]]) -> Iterator[str]:
-    for flag, names in narrowing.items():
-        for page in pages:
-            if page.items and not any(item.owners[flag] for _, item in page.items):
-                raise SetupError(f"{page.source}: it has no ids for {flag} to choose from")
-        for report in Report:
-            found = {item.owners[flag] for page in pages for _, item in page.items if item.report is report}
-            for name in names:
-                if found and name.lower() not in map(str.lower, found):
-                    others = ", ".join(sorted(filter(None, found))[:10])
-                    yield f"The {report} report has nothing for {flag} {name}. It has {others}."
-
-
 def _are_lumped(costs: Sequence[BilledItem]) -> bool:
+    """True if a day's costs are not grouped by model."""
     has_models = any(item.model for item in costs)
     return not has_models and any(item.model is None and item.other_dollars for item in costs)

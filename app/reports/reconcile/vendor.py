@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from datetime import timedelta
+from datetime import date, timedelta
 from decimal import Decimal
 from enum import StrEnum
 from functools import lru_cache
@@ -16,6 +16,8 @@ from ..period import Period
 from .rows import ReportRow
 
 NO_MODEL = ""  # the line for fees, such as those for searches
+FREE_TIER = "incentivized"  # OpenAI's free tokens for sharing data
+LineKey: TypeAlias = tuple[date, str]  # the day and the model
 Query: TypeAlias = dict[str, str | int | list[str]]
 
 
@@ -25,7 +27,7 @@ class Report(StrEnum):
 
 
 class TokenKind(NamedTuple):
-    """No token is of two kinds."""
+    """A class of tokens with a rate of its own. No token is of two kinds."""
 
     unit: str  # the name of its rate in `Rates`
     tier: str | None  # None for the standard one
@@ -37,19 +39,28 @@ class BilledItem:
 
     report: Report
     model: str | None  # None if the report is not grouped by model
-    owners: Mapping[str, str]  # its workspace, project and key, each under the flag that chooses it
+    # The id and the name of its workspace, project and key, if given, under the flag that chooses each.
+    owners: Mapping[str, list[str]]
     tokens: dict[TokenKind, int] = field(default_factory=dict)
     token_dollars: Decimal = ZERO
     other_dollars: Decimal = ZERO
+    tier: str | None = None  # of a cost, if its label names one
+
+    @property
+    def dollars(self) -> Decimal:
+        return self.token_dollars + self.other_dollars
 
 
 class Vendor(NamedTuple):
+    """How to fetch and read one seller's reports."""
+
     id: str
     name: str
     url: str
     delay: timedelta  # after its end, until a day's reports are taken to be whole
     bucket_times: tuple[str, str]  # the names of a bucket's start and end
     day_column: str
+    account_flag: str  # chooses a part of an account
     unbilled_tier: str | None  # one that its cost report leaves out
     make_headers: Callable[[str], dict[str, str]]
     list_queries: Callable[[Period, ReconcileSettings], Iterator[tuple[str, Query]]]  # with their paths
@@ -58,14 +69,17 @@ class Vendor(NamedTuple):
 
 
 def name_tier(tier: str | None) -> str | None:
-    """Only the tiers that have prices of their own."""
-    return tier if tier in ("batch", "flex", "priority") else None
+    """Return a tier's usual name if it has prices of its own, and None for the standard tier."""
+    tier = (tier or "").lower().removesuffix("-tier")
+    return tier if tier in ("batch", "flex", "priority", FREE_TIER) else None
 
 
 @lru_cache(maxsize=1024)
 def name_model(name: str) -> str:
-    """One name for an id, its aliases and a console's "Claude Haiku 4.5"."""
+    """Return one name for a model's id, its aliases and a console's "Claude Haiku 4.5"."""
     name = find_common_name("-".join(name.split()))
+    if name.startswith("ft:"):  # a cost report names a fine-tune only by its base
+        return f"ft-{find_common_name(name.split(':')[1])}"
     if not name.startswith("claude-"):
         return name
     # The ids of Claude 3 have the version first, and some of its display names have it last.

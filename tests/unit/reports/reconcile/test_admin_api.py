@@ -92,9 +92,13 @@ def test_the_simulated_reports_fit_anthropics_sdk():
         ).results
 
 
-def test_a_429_is_retried(books, slept):
-    limits = {2: Response(status_code=429, headers={"retry-after": "7"}), 3: Response(status_code=429)}
-    with run_admin_api(ANTHROPIC, limits.get) as (url, _):
+@pytest.mark.parametrize("status", [429, 503])
+def test_a_temporary_failure_is_retried(books, slept, status):
+    failures = {
+        2: Response(status_code=status, headers={"retry-after": "7"}),
+        3: Response(status_code=status),
+    }
+    with run_admin_api(ANTHROPIC, failures.get) as (url, _):
         assert books.reconcile(admin_url=url)["total"]["billed"] == "1.85725"
     assert slept == [7, 4]
 
@@ -102,15 +106,15 @@ def test_a_429_is_retried(books, slept):
 @pytest.mark.parametrize(
     ("response", "message", "count"),
     [
-        (Response(status_code=429), "429, and goes on limiting", 10),
+        (Response(status_code=429), "429, so it is limiting the rate", 10),
         (Response(status_code=429, headers={"retry-after": "3600"}), "429", 5),
-        (JSONResponse({"error": {"message": f"broken\nfor {KEY}"}}, 500), r"500: broken\\nfor \*\*\*$", 5),
+        (JSONResponse({"error": {"message": f"broken\nfor {KEY}"}}, 500), r"500: broken\\nfor \*\*\*$", 10),
         (JSONResponse({"error": {"message": KEY[:12]}}, 401), "401, so UGW_ADMIN_KEY is wrong", 5),
-        (RedirectResponse(ANTHROPIC_COST), "307, and the key never follows a redirect", 5),
+        (RedirectResponse(ANTHROPIC_COST), "307, and the key is never sent after a redirect", 5),
         (Response("<html>"), "not valid JSON", 5),
         (Response(""), "not a page", 5),
-        (JSONResponse({"data": [], "has_more": True}), "no end", 5),
-        (JSONResponse({"data": [], "has_more": True, "next_page": "p1"}), "no end", 5),
+        (JSONResponse({"data": [], "has_more": True}), "never end", 5),
+        (JSONResponse({"data": [], "has_more": True, "next_page": "p1"}), "never end", 5),
     ],
 )
 def test_a_failed_page_fails_the_whole(books, response, message, count):

@@ -36,7 +36,7 @@ def test_the_same_calls_agree_to_the_last_digit(books):
     ("prices", "lines", "rate"),
     [
         (DISCOUNTED, '[sellers."anthropic"]\nmultiplier = 0.85', "-0.369"),
-        (PRICES | {HAIKU: ("1.2", "6")}, '[models."claude-haiku-4-5"]\nmultiplier = 1.2', "0.123"),
+        (PRICES | {HAIKU: ("0.8", "4")}, '[models."claude-haiku-4-5"]\nmultiplier = 0.8', "-0.123"),
     ],
 )
 def test_a_steady_ratio_comes_with_the_lines_that_end_it(books, prices, lines, rate):
@@ -51,7 +51,7 @@ def test_a_steady_ratio_comes_with_the_lines_that_end_it(books, prices, lines, r
 
 def test_a_multiplier_replaces_the_one_in_force(books):
     books.record(*MONTH)
-    old = books.save("[sellers.anthropic]\nmultiplier = 0.5")
+    old = books.save("[sellers.anthropic]\nmultiplier = 0.9")
     result = books.reconcile(books.bill(*MONTH, prices=DISCOUNTED), prices=old)
     assert [one["multiplier"] for one in result["multipliers"]] == ["0.85"]
 
@@ -108,7 +108,8 @@ def test_unrecorded_tokens_stand_beside_the_requests_that_may_explain_them(books
     books.record(call(model=""), caveat=Caveat.BATCH_NOT_FETCHED, **unknown)
     files = books.bill(call(), call(), call(2))
     assert books.reconcile(files)["rows"][0]["requests_that_day"] == {"cut": 1, "unknown": 2, "batch": 1}
-    assert "+$0.62  1 cut, 2 unknown, 1 batch" in books.render(files, "table")
+    assert "1 cancelled, 2 with no usage, 1 for batches" in books.render(files, "html")
+    assert "3 requests ended with no usage. 1 request made or fetched a batch" in books.render(files, "table")
 
 
 @pytest.mark.parametrize(("tolerance", "agrees"), [("1", False), ("99%", False), ("100 %", True)])

@@ -147,7 +147,6 @@ def test_saved_pages(books, contents):
         ("anthropic", [json.dumps(REPORTS.cost)[:-9]], "not valid JSON"),
         ("anthropic", [""], "neither JSON nor a CSV"),
         ("anthropic", [ANTHROPIC_USAGE], "no costs"),
-        ("anthropic", [ANTHROPIC_COST.partition("\n")[0]], "no rows"),
         ("anthropic", [ANTHROPIC_COST[:-33]], "line 4: the header has 9 cells, and this line 5"),
         ("anthropic", [ANTHROPIC_COST.replace("cost_usd", "cost_eur")], "line 2: it has neither the costs"),
         ("anthropic", [ANTHROPIC_COST.replace("5.00", "NaN")], "line 3: cost_usd is 'NaN'"),
@@ -163,7 +162,7 @@ def test_saved_pages(books, contents):
         ("openai", [OPENAI_COST.replace("usd", "eur")], "line 2: .* only US dollars"),
         ("openai", [OPENAI_COST.replace("1793577600,2026", "1793664000,2026")], "not within one UTC day"),
         ("openai", [OPENAI_COST, OPENAI_USAGE.replace(GPT, "")], "grouped by model"),
-        ("openai", [OPENAI_COST, OPENAI_USAGE.replace("300000", "100000")], "cached tokens are more"),
+        ("openai", [OPENAI_COST, OPENAI_USAGE.replace("300000", "100000")], "more cached tokens than"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -20,8 +20,8 @@ def test_behind_a_plain_proxy_the_model_decides_until_the_seller_is_named(books)
     result = books.reconcile(files, until="2026-11-01", since="2026-11-01")
     assert result["total"]["recorded"] == "0.615"
     notices = "\n".join(result["notices"])
-    assert f"by their models alone: 1 call ($0.62), sent to {PROXY}" in notices
-    assert "show no seller: 1 call, for smart" in notices
+    assert f"makes their models: 1 call ($0.62), sent to {PROXY}" in notices
+    assert "their seller is not known: 1 call, for smart" in notices
     named = books.save(f'[upstreams."{PROXY}"]\nseller = "anthropic"\n[models.smart]\nlike = "{SONNET}"')
     result = books.reconcile(files, prices=named)
     assert {row["model"]: row["recorded"] for row in result["rows"]}[SONNET] == "1.23"
@@ -44,7 +44,7 @@ def test_subscriptions_and_the_priority_tier_are_on_neither_side(books):
     books.record(call(), subscription="plan")
     result = books.reconcile(books.bill(call(), call(service_tier="priority")))
     assert not list_causes(result["total"]) and result["total"]["recorded"] == "0.615"
-    assert "lacks their tier: 1 call" in result["notices"][-2]
+    assert "does not cover their service tier: 1 call" in result["notices"][-2]
     assert "a subscription paid for them: 1 call" in result["notices"][-1]
 
 
@@ -74,7 +74,8 @@ def test_the_day_on_which_a_file_was_saved_is_left_out(books):
     files = books.bill(call(1), call(2))
     os.utime(files[1], (0, datetime(2026, 11, 2, 15, tzinfo=UTC).timestamp()))
     result = books.reconcile(files)
-    assert result["agrees"] and "not finished reporting: 2026-11-02." in result["notices"][0]
+    assert (result["absolute_difference"], result["unchecked"]) == ("0", "0.615")
+    assert "not finished reporting: 2026-11-02." in result["notices"][0]
 
 
 def test_a_day_whose_costs_lag_behind_its_usage_is_left_out(books):
@@ -82,7 +83,8 @@ def test_a_day_whose_costs_lag_behind_its_usage_is_left_out(books):
     usage, cost = simulate_reports([call(1), call(2)], PRICES)
     cost["data"][1]["results"] = []
     result = books.reconcile([books.save(usage), books.save(cost)])
-    assert result["agrees"] and "not finished reporting: 2026-11-02." in result["notices"][0]
+    assert (result["absolute_difference"], result["unchecked"]) == ("0", "0.615")
+    assert "not finished reporting: 2026-11-02." in result["notices"][0]
 
 
 @pytest.mark.parametrize(("workspace", "billed"), [("wrkspc_a", "0.615"), ("Default,wrkspc_b", "1.845")])
