@@ -17,17 +17,21 @@ class Conversations:
         self._turns = turns
 
     def follow(self, record: Record, prints: Fingerprints, turn: Turn) -> Link | None:
-        """Takes requests in order of time. None for the first of a conversation."""
+        """Remember a request, and return a link to the one that it continues, if there is one.
+
+        Requests must come in order of time.
+        """
         caller = hash((record.key_hash, record.tenant))
         session = hash((caller, record.session))
         agent = (session, "agent", prints.system) if record.session else None
         keys: list[object] = [agent] if agent else []
         if prints.first:
-            opening, setup = hash((session, prints.first)), (turn.model, prints.tools, prints.system)
+            opening = hash((session, prints.first))
+            setup = (turn.model, prints.tools, prints.system)
             keys += opening, (opening, prints.last), (opening, prints.last, setup)
             link = self._find_exact(opening, setup, prints)
             link = link or self._find_likely(session, agent, opening, prints, turn)
-        else:
+        else:  # it names a stored response, and has only the new messages
             previous = self._turns.recall((caller, prints.answered))
             link = Link(previous, Relation.CONTINUES) if previous else None
         if prints.last_pair:
@@ -38,7 +42,10 @@ class Conversations:
         return link
 
     def _find_exact(self, opening: int, setup: object, prints: Fingerprints) -> Link | None:
-        """Find the same request, or else the one that was answered. Two agents may get the same task."""
+        """Find an earlier try of the same request, or else the request whose answer this one holds.
+
+        One with the same `setup` comes first, since two agents may get the same task.
+        """
         recall = self._turns.recall
         previous = recall((opening, prints.last, setup))
         if not previous or not previous.reusable:  # a request that timed out has no counts
@@ -49,6 +56,7 @@ class Conversations:
     def _find_likely(
         self, session: int, agent: object, opening: int, prints: Fingerprints, turn: Turn
     ) -> Link | None:
+        """Find a request with the same history, which the client has since changed in a known way."""
         recall = self._turns.recall
         # A sliding window moves the latest messages, and new notes or passages change the first one.
         moved = prints.answered_pair and recall((session, "pair", prints.answered_pair))
@@ -69,4 +77,5 @@ class Conversations:
 
 
 def _is_kept(size: int, earlier_size: int) -> bool:
+    """True if a history kept so much of its size that it was not compacted."""
     return size >= _KEPT_SHARE * earlier_size

@@ -3,18 +3,18 @@
 from ...prices.cost import Cost
 from ...prices.doubts import Doubt
 from ...prices.rates import USUAL_CACHE_MINIMUM
-from .causes import Cause
-from .misses import Finding, Omission
+from .causes import MissCause
+from .misses import CacheFinding, Omission
 
 # Each cause, detail and omission is a label too.
 COUNTED = "counted"  # its counts can be trusted, so it is in the hit rate
 LONG_PROMPT = "long_prompt"  # long enough to be cached
-UNPRICED_MISS = "unpriced_miss"  # a plan's too
+UNPRICED_MISS = "unpriced_miss"  # its model has no price, or a subscription paid for it
 ESTIMATED_MISS = "estimated_miss"
 COULD_LAST_LONGER = "could_last_longer"  # its prefix expired, and a longer lifetime can be had
 
 
-def list_cache_labels(finding: Finding, cost: Cost) -> tuple[str, ...]:
+def list_cache_labels(finding: CacheFinding, cost: Cost) -> tuple[str, ...]:
     omission = finding.omission
     labels: list[str] = [omission] if omission else []
     if not omission or omission.has_true_counts:
@@ -28,6 +28,6 @@ def list_cache_labels(finding: Finding, cost: Cost) -> tuple[str, ...]:
         labels.append(UNPRICED_MISS)
     elif cost.doubt:
         labels.append(ESTIMATED_MISS)
-    if finding.miss.cause is Cause.EXPIRED and finding.long_lifetime_saving is not None:
+    if finding.miss.cause is MissCause.EXPIRED and finding.long_lifetime_saving is not None:
         labels.append(COULD_LAST_LONGER)
     return tuple(labels)

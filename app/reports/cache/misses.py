@@ -21,10 +21,10 @@ from ...usage.fingerprints import (
     WHOLE,
     Fingerprints,
 )
-from .causes import DIAGNOSES, Cause, Detail, find_change
+from .causes import DIAGNOSES, Detail, MissCause, find_change
 from .conversations import Conversations
 from .rules import OPENAI, CacheRules, find_rules, is_vendors_host
-from .starts import RECENT, SURE_SHARE, SharedStarts
+from .starts import SURE_SHARE, SharedStarts
 from .turns import Link, RecentTurns, Relation, Turn
 
 ROUNDING_TOKENS = 256  # an automatic cache stores whole blocks of up to 128 tokens, and not a prompt's end
@@ -41,17 +41,20 @@ class Omission(StrEnum):
 
     @property
     def has_true_counts(self) -> bool:
+        """True if the request still counts in the hit rate."""
         return self in (Omission.NO_FINGERPRINTS, Omission.SEVERAL_CALLS)
 
 
 class Miss(Struct, frozen=True, gc=False):
-    cause: Cause
+    cause: MissCause
     tokens: int
     cost: Decimal  # beyond the read rate
     detail: Detail | None = None
 
 
-class Finding(Struct, frozen=True, gc=False):
+class CacheFinding(Struct, frozen=True, gc=False):
+    """How one request used the prompt cache."""
+
     omission: Omission | None = None
     miss: Miss | None = None
     # What the longer lifetime would have saved, less what its writes cost. None if there is none to choose.
@@ -61,51 +64,54 @@ class Finding(Struct, frozen=True, gc=False):
 class MissFinder:
     def __init__(self) -> None:
         self.turns = RecentTurns()
-        self._conversations, self._starts = Conversations(self.turns), SharedStarts(self.turns)
+        self._conversations = Conversations(self.turns)
+        self._starts = SharedStarts(self.turns)
 
-    def examine(self, record: Record, costs: list[Cost]) -> Finding:
-        """Takes every request that may have reached a model, in order of time."""
-        cost, prints = costs[-1], Fingerprints.parse(record.fingerprints)
-        call, (rules, minimum) = cost.call, find_rules(record, cost)
+    def examine(self, record: Record, costs: list[Cost]) -> CacheFinding:
+        """Look for a miss. Call this for every request that may have reached a model, in order of time."""
+        cost = costs[-1]
+        call = cost.call
+        prints = Fingerprints.parse(record.fingerprints)
+        rules, minimum = find_rules(record, cost)
         flags = prints.flags if prints else ""
         is_explicit = rules.needs_breakpoint or EXPLICIT_MODE in flags
         omission = _find_omission(record, costs)
-        # One that is left out still renewed the cache, so the next must not be held against an older one.
+        # A request that is left out still renewed the cache, so it is remembered, with no tokens.
         reusable, cached = (0, 0) if omission else _measure_prefix(call, is_explicit, minimum)
         turn = Turn(
-            record.started_at,
-            record.started_at + _MILLISECOND * int(record.ttfb_ms or 0),
-            cost.tariff.name,
-            hash((record.upstream, record.deployment)),
-            record.provider,
-            record.fingerprints or "",
-            reusable,
-            cached,
-            _measure_start(prints, call, is_explicit) if prints else 0,
-            _find_lifetime(record, call, rules),
+            started_at=record.started_at,
+            answered_at=record.started_at + _MILLISECOND * int(record.ttfb_ms or 0),
+            model=cost.tariff.name,
+            deployment=hash((record.upstream, record.deployment)),
+            provider=record.provider,
+            fingerprints=record.fingerprints or "",
+            reusable=reusable,
+            cached=cached,
+            start=_measure_start(prints, call, is_explicit) if prints else 0,
+            lifetime=_find_lifetime(record, call, rules),
         )
         self.turns.advance(record.started_at)
-        has_counts = self._has_route_counted(record, call, turn)
+        has_counts = self._route_reports_cache(record, call, turn)
         if not prints:
-            return Finding(omission or Omission.NO_FINGERPRINTS)
+            return CacheFinding(omission or Omission.NO_FINGERPRINTS)
         link = self._conversations.follow(record, prints, turn)
-        is_unread = turn.start >= minimum and call.cache_read_input_tokens < SURE_SHARE * turn.start
-        link = link or (self._starts.find(record, prints, turn) if is_unread else None)
+        if not link and turn.start >= minimum and call.cache_read_input_tokens < SURE_SHARE * turn.start:
+            link = self._starts.find(record, prints, turn)
         self._starts.add(record, prints, turn)
         if omission:
-            return Finding(omission)
+            return CacheFinding(omission)
         if not has_counts and is_explicit and BREAKPOINT in flags and call.input_tokens >= minimum:
-            return Finding(Omission.NO_CACHE_COUNTS)
+            return CacheFinding(Omission.NO_CACHE_COUNTS)
         miss = _find_miss(record, link, turn, cost, rules, is_explicit) if link else None
-        if miss and miss.cause is Cause.UNEXPLAINED and not has_counts:
-            return Finding(Omission.NO_CACHE_COUNTS)
+        if miss and miss.cause is MissCause.UNEXPLAINED and not has_counts:
+            return CacheFinding(Omission.NO_CACHE_COUNTS)
         kept = 0
-        if link and miss and miss.cause is Cause.EXPIRED:
+        if link and miss and miss.cause is MissCause.EXPIRED:
             kept = _count_kept_longer(link.previous, turn, call, rules, miss.tokens)
-        return Finding(None, miss, _weigh_long_lifetime(turn, kept, cost, rules))
+        return CacheFinding(None, miss, _weigh_long_lifetime(turn, kept, cost, rules))
 
-    def _has_route_counted(self, record: Record, call: Charge, turn: Turn) -> bool:
-        """Unless a route has lately reported a read or a write, a layer may be replacing them with zeros."""
+    def _route_reports_cache(self, record: Record, call: Charge, turn: Turn) -> bool:
+        """True if zeros from this route can be trusted. Some relays replace cache counts with zeros."""
         if is_vendors_host(record.upstream):
             return True
         route = (turn.deployment, turn.model, record.endpoint, record.mode)
@@ -116,7 +122,8 @@ class MissFinder:
 
 
 def _find_omission(record: Record, costs: list[Cost]) -> Omission | None:
-    call, usage = costs[-1].call, record.upstream_usage or {}
+    call = costs[-1].call
+    usage = record.upstream_usage or {}
     if record.certainty is not Certainty.EXACT:
         return Omission.NOT_EXACT
     tool_uses = usage.get("server_tool_use")
@@ -127,10 +134,9 @@ def _find_omission(record: Record, costs: list[Cost]) -> Omission | None:
     if _count_cached(call):
         return None
     # On Messages, measuring has shown that an absent count is zero.
-    reports_cache = record.endpoint == "/v1/messages" or any(
-        "cache" in path for path, _ in list_numbers(usage)
-    )
-    return None if reports_cache else Omission.NO_CACHE_COUNTS
+    if record.endpoint == "/v1/messages" or any("cache" in path for path, _ in list_numbers(usage)):
+        return None
+    return Omission.NO_CACHE_COUNTS
 
 
 def _count_cached(call: Charge) -> int:
@@ -138,7 +144,7 @@ def _count_cached(call: Charge) -> int:
 
 
 def _measure_prefix(call: Charge, is_explicit: bool, minimum: int) -> tuple[int, int]:
-    """A turn's `reusable` and `cached`."""
+    """Return the tokens that a later request could reuse, and those of them that are in the cache."""
     cached = _count_cached(call)
     prompt = cached + call.input_tokens
     if not cached and prompt < minimum:
@@ -146,7 +152,9 @@ def _measure_prefix(call: Charge, is_explicit: bool, minimum: int) -> tuple[int,
     if not is_explicit:
         return prompt, prompt
     # A few words after the last breakpoint are usual. A long history there needs a breakpoint of its own.
-    return cached if cached and call.input_tokens < USUAL_CACHE_MINIMUM else prompt, cached
+    if cached and call.input_tokens < USUAL_CACHE_MINIMUM:
+        return cached, cached
+    return prompt, cached
 
 
 def _measure_start(prints: Fingerprints, call: Charge, is_explicit: bool) -> int:
@@ -158,7 +166,7 @@ def _measure_start(prints: Fingerprints, call: Charge, is_explicit: bool) -> int
 
 
 def _find_lifetime(record: Record, call: Charge, rules: CacheRules) -> timedelta:
-    """Of the prefix's end. Where a request mixes the two, the shorter one comes last."""
+    """Return how long the whole prefix stays cached. If a request mixes lifetimes, that is the shorter."""
     if call.cache_creation_input_tokens:
         is_long = call.long_write_tokens == call.cache_creation_input_tokens
     else:
@@ -169,6 +177,7 @@ def _find_lifetime(record: Record, call: Charge, rules: CacheRules) -> timedelta
 def _find_miss(
     record: Record, link: Link, turn: Turn, cost: Cost, rules: CacheRules, is_explicit: bool
 ) -> Miss | None:
+    """Return what the request could have read from the linked one's cache and did not, with the cause."""
     previous, call = link.previous, cost.call
     read = call.cache_read_input_tokens
     size = turn.start if link.relation is Relation.SHARES_START else turn.reusable
@@ -179,54 +188,66 @@ def _find_miss(
     if turn.started_at < previous.answered_at:
         return None  # sent side by side, so neither continues the other
     cause, detail = find_change(link, turn, rules)
-    if cause is Cause.MESSAGES_CHANGED and turn.prints.first != previous.prints.first:
+    if cause is MissCause.MESSAGES_CHANGED and turn.prints.first != previous.prints.first:
         # A first message that is new, such as retrieved passages, had to be paid for anyway.
         tokens = min(tokens, size - read - call.buckets.prompt_tokens * turn.prints.first_share // WHOLE)
     cause = cause or _explain_without_change(link, turn, read, is_explicit)
-    if named := DIAGNOSES.get(record.cache_diagnosis or ""):
-        cause, detail = named, detail if named is cause else None
+    diagnosed = DIAGNOSES.get(record.cache_diagnosis or "")
+    if diagnosed and diagnosed is not cause:
+        cause = diagnosed
+        detail = None
     if tokens <= rounding or not _is_avoidable(record, link, turn, cause, read):
         return None
-    if cause is Cause.EXPIRED and _was_ttl_dropped(record, call):
+    if cause is MissCause.EXPIRED and _was_ttl_dropped(record, call):
         detail = Detail.TTL_DROPPED
     return Miss(cause, tokens, _price_beyond_reads(tokens, cost), detail)
 
 
-def _explain_without_change(link: Link, turn: Turn, read: int, is_explicit: bool) -> Cause:
+def _explain_without_change(link: Link, turn: Turn, read: int, is_explicit: bool) -> MissCause:
+    """Return the cause of a miss between two requests whose prefixes are the same."""
     previous = link.previous
     if read >= min(previous.cached, turn.cached):  # it read all that breakpoints covered
-        return Cause.NOT_REQUESTED
+        return MissCause.NOT_REQUESTED
     if (
         is_explicit
         and link.relation is Relation.SHARES_START
         and START_BREAKPOINT not in previous.prints.flags
     ):
-        return Cause.NOT_REQUESTED  # the cache holds the start only together with another question
-    return Cause.EXPIRED if turn.started_at - previous.started_at > previous.lifetime else Cause.UNEXPLAINED
+        return MissCause.NOT_REQUESTED  # the cache holds the start only together with another question
+    return (
+        MissCause.EXPIRED
+        if turn.started_at - previous.started_at > previous.lifetime
+        else MissCause.UNEXPLAINED
+    )
 
 
-def _is_avoidable(record: Record, link: Link, turn: Turn, cause: Cause, read: int) -> bool:
-    """False where a healthy client would have paid the same."""
+def _is_avoidable(record: Record, link: Link, turn: Turn, cause: MissCause, read: int) -> bool:
+    """True unless a well-behaved client would have paid the same."""
     if link.relation is Relation.CONTINUES:
         return True
-    if read and cause in (Cause.NOT_REQUESTED, Cause.UNEXPLAINED):
+    if read and cause in (MissCause.NOT_REQUESTED, MissCause.UNEXPLAINED):
         return False  # it may have read all that the two prompts share
     if link.relation is not Relation.SHARES_START:
         return True
-    pause = turn.started_at - link.previous.started_at
-    if cause is Cause.EXPIRED:  # an agent's new session may start cold, while questions keep coming
-        return pause <= RECENT and not record.session
-    return pause <= min(link.previous.lifetime, RECENT)
+    if cause is MissCause.EXPIRED:  # an agent's new session may start with a cold cache
+        return not record.session
+    return turn.started_at - link.previous.started_at <= link.previous.lifetime
 
 
 def _was_ttl_dropped(record: Record, call: Charge) -> bool:
+    """True if the request asked for the longer lifetime, and its writes got the shorter."""
     is_asked_for = record.asked is not None and record.asked.cache_ttl is not None
     return is_asked_for and call.cache_creation_input_tokens > 0 and not call.long_write_tokens
 
 
 def _price_beyond_reads(tokens: int, cost: Cost) -> Decimal:
-    """These tokens follow those that were read. A prompt has long writes, then short ones, then the rest."""
-    call, rates, amount = cost.call, cost.rates or WAIVED, ZERO
+    """Return what the first `tokens` after the cached part cost beyond the read rate.
+
+    After its reads, a prompt has long-lived writes, then short-lived ones, and then fresh tokens.
+    """
+    call = cost.call
+    rates = cost.rates or WAIVED
+    amount = ZERO
     for count, rate in (
         (call.cache_write_12h_tokens, rates.write_12h),
         (call.cache_write_1h_tokens, rates.write_1h),
@@ -246,12 +267,17 @@ def _count_kept_longer(expired: Turn, turn: Turn, call: Charge, rules: CacheRule
 
 
 def _weigh_long_lifetime(turn: Turn, kept: int, cost: Cost, rules: CacheRules) -> Decimal | None:
-    """Every write pays the higher rate, also those of conversations that never pause."""
-    call, rates = cost.call, cost.rates or WAIVED
+    """Return what the longer lifetime would have saved on this request, or None if it is no choice.
+
+    That is negative for most requests, since every write pays the higher rate.
+    """
+    call = cost.call
+    rates = cost.rates or WAIVED
     surcharge = (rates.write_12h if rules is OPENAI else rates.write_1h) - rates.write
     if not rules.long_lifetime or turn.lifetime == rules.long_lifetime or surcharge <= 0:
         return None
     if not kept and not call.cache_creation_input_tokens:
         return ZERO
     still_short = max(0, call.cache_creation_input_tokens - max(kept, call.long_write_tokens))
-    return (_price_beyond_reads(kept, cost) if kept else ZERO) - still_short * surcharge * cost.scale
+    saved = _price_beyond_reads(kept, cost) if kept else ZERO
+    return saved - still_short * surcharge * cost.scale

@@ -30,31 +30,32 @@ ANTHROPIC = CacheRules(True, timedelta(minutes=5), timedelta(hours=1))
 OPENAI = CacheRules(False, timedelta(minutes=30), timedelta(hours=12))  # the models that bill writes
 OTHERS = CacheRules(False, timedelta(minutes=5), None)  # they may keep a prefix longer, and promise nothing
 OPENAI_EXTENDED = CacheRules(False, timedelta(hours=24), None)  # at most, so no pause proves an expiry
-_has_extended_cache = re.compile(r"gpt-(4\.1|5)").match
 
 
 def find_rules(record: Record, cost: Cost) -> tuple[CacheRules, int]:
-    """With the model's minimum of tokens."""
+    """Return the rules of the model's cache, and the fewest tokens that it caches."""
     listing, rates = cost.tariff.listing, cost.rates
-    name = listing.model.id if listing else cost.tariff.name
-    maker, minimum = _look_up(name)
+    maker, minimum, may_last_a_day = _look_up(listing.model.id if listing else cost.tariff.name)
     bills_writes = rates is not None and rates.write > rates.input
     if maker == "anthropic" or (not maker and bills_writes and record.endpoint == "/v1/messages"):
         return ANTHROPIC, minimum
     if maker == "openai" and bills_writes:
         return OPENAI, minimum
-    return OPENAI_EXTENDED if _has_extended_cache(name) else OTHERS, minimum
+    if may_last_a_day:
+        return OPENAI_EXTENDED, minimum
+    return OTHERS, minimum
 
 
 @lru_cache(maxsize=1024)
 def is_vendors_host(upstream: str | None) -> bool:
-    """True if no layer stands between the gateway and the vendor, which could drop the cache counts."""
+    """True if the upstream is a vendor itself, so that no relay can have dropped the cache counts."""
     seller = find_seller_at(upstream or "", BUNDLED)
     return seller is not None and seller.id != "openrouter"
 
 
 @lru_cache(maxsize=1024)
-def _look_up(model: str) -> tuple[str | None, int]:
+def _look_up(model: str) -> tuple[str | None, int, bool]:
+    """Return a model's maker, its minimum of tokens, and whether its cache may last a day."""
     name = find_common_name(model)
     minimums = (tokens for pattern, tokens in _MINIMUMS.items() if re.match(pattern, name))
-    return find_maker(name), next(minimums, USUAL_CACHE_MINIMUM)
+    return find_maker(name), next(minimums, USUAL_CACHE_MINIMUM), name.startswith(("gpt-4.1", "gpt-5"))

@@ -14,7 +14,7 @@ from ..formats.text import count_things, format_decimal, format_money, format_sh
 from ..pricing import ShowProgress
 from ..question import Question, ask
 from .advice import OMISSIONS, advise, warn_of_low_hit_rate
-from .causes import Cause
+from .causes import MissCause
 from .misses import Omission
 from .sums import NOTHING, CacheRow, add_up_cache, list_cache_rows
 
@@ -60,7 +60,7 @@ class ShownRow(NamedTuple):
         saving = row.long_lifetime_saving
         advice = [*(advise(row, cause) for cause in row.list_causes()[:1]), warn_of_low_hit_rate(row)]
         prompt, read = counted.prompt_tokens, counted.cache_read_input_tokens
-        losses = ((cause, row.losses.get(cause, NOTHING)) for cause in Cause)
+        losses = ((cause, row.losses.get(cause, NOTHING)) for cause in MissCause)
         return {
             "requests": counted.requests,
             "prompt_tokens": prompt,
@@ -90,8 +90,8 @@ def _explain(row: CacheRow) -> str:
     if causes := row.list_causes():
         losses = ", ".join(f"{cause} {format_money(row.losses[cause].lost_cost)}" for cause in causes)
         sentences += f"{losses}.", advise(row, causes[0])
-        if row.long_lifetime_saving and causes[0] is not Cause.EXPIRED:
-            sentences.append(advise(row, Cause.EXPIRED))
+        if row.long_lifetime_saving and causes[0] is not MissCause.EXPIRED:
+            sentences.append(advise(row, MissCause.EXPIRED))
     elif omitted := sum(row.omissions.values()):
         sentences.append(f"{count_things(omitted, 'request')} not examined.")
     return " ".join(filter(None, [*sentences, warn_of_low_hit_rate(row)]))

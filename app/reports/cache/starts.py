@@ -14,26 +14,30 @@ from ...usage.sketches import are_similar, list_ends
 from .turns import Link, RecentTurns, Relation, Turn
 
 RECENT = timedelta(hours=1)
-SURE_SHARE = 3 / 4  # of a start: its size may be an estimate, and a quarter of it may differ
+SURE_SHARE = 3 / 4  # of a start's tokens; the rest may differ, or be an error of their estimate
 
 
 class SharedStarts:
     def __init__(self, turns: RecentTurns) -> None:
-        self._turns, self._serials = turns, count()
-        # A cache can be read once its request's answer has begun. Until then, a turn waits in this heap,
-        # or on a busy key it would always hide the turn that could have been read.
+        self._turns = turns
+        self._serials = count()  # they break ties in the heap
+        # A cache can be read only once its request's answer has begun, so a turn waits here until then.
+        # Otherwise, on a busy key, it would always hide the earlier turn that could have been read.
         self._unanswered: list[tuple[datetime, int, tuple[object, ...], Turn]] = []
 
     def find(self, record: Record, prints: Fingerprints, turn: Turn) -> Link | None:
+        """Return a link to a request of the last hour that had the same start."""
         self._remember_answered(turn.started_at)
         for key in _list_keys(record, prints, turn):
             previous = self._turns.recall(key)
-            if previous and _have_same_start(previous, turn, prints):
+            if not previous or turn.started_at - previous.started_at > RECENT:
+                continue
+            if _have_same_start(previous, turn, prints):
                 return Link(previous, Relation.SHARES_START)
         return None
 
     def add(self, record: Record, prints: Fingerprints, turn: Turn) -> None:
-        """Takes requests in order of time."""
+        """Remember a request's start. Requests must come in order of time."""
         if turn.reusable and (prints.tool_set or prints.system_sketch):
             self._remember_answered(turn.started_at)
             answered_at = min(turn.answered_at, turn.started_at + RECENT)
@@ -47,6 +51,7 @@ class SharedStarts:
 
 
 def _list_keys(record: Record, prints: Fingerprints, turn: Turn) -> tuple[object, ...]:
+    """Return one key for each end of the system prompt, since a small change leaves one end alone."""
     job = hash((record.key_hash, record.tenant, turn.model, prints.settings, prints.tool_set))
     head, tail = list_ends(prints.system_sketch)
     return (job, head), (job, tail)

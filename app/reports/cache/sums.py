@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ...config.report import RowKey
 from ...prices.rates import ZERO
 from ..line_items.sums import Breakdown, LineItems, Sums
-from .causes import DETAILS, Cause, Detail
+from .causes import DETAILS, Detail, MissCause
 from .labels import COULD_LAST_LONGER, COUNTED, ESTIMATED_MISS, LONG_PROMPT, UNPRICED_MISS
 from .misses import Omission
 
@@ -43,7 +43,7 @@ class CacheRow:
         # None unless a prefix expired for which a longer lifetime could be had.
         self.long_lifetime_saving: Decimal | None = sums.figures[2] if COULD_LAST_LONGER in by_label else None
         self.counted = by_label.get(COUNTED, NOTHING)  # the requests whose counts can be trusted
-        self.losses = {cause: by_label[cause] for cause in Cause if cause in by_label}
+        self.losses = {cause: by_label[cause] for cause in MissCause if cause in by_label}
         self.omissions = {one: by_label[one].requests for one in Omission if one in by_label}
         self.unpriced_misses = by_label.get(UNPRICED_MISS, NOTHING).requests
         self.estimated_misses = by_label.get(ESTIMATED_MISS, NOTHING).requests
@@ -57,14 +57,14 @@ class CacheRow:
         has_few_hits = long.cache_read_input_tokens < _FEW_HITS * long.prompt_tokens
         return has_few_hits and long.lost_tokens < _EXPLAINED * long.prompt_tokens
 
-    def find_detail(self, cause: Cause) -> Detail | None:
+    def find_detail(self, cause: MissCause) -> Detail | None:
         """Returns the detail of a cause, if at least half of the cause's tokens have it."""
         detail = DETAILS.get(cause)
         if detail not in self._by_label:
             return None
         return detail if 2 * self._by_label[detail].lost_tokens >= self.losses[cause].lost_tokens else None
 
-    def list_causes(self) -> list[Cause]:
+    def list_causes(self) -> list[MissCause]:
         """Returns the causes of its misses, dearest first."""
         losses = self.losses
         return sorted(losses, key=lambda cause: (-losses[cause].lost_cost, -losses[cause].lost_tokens))

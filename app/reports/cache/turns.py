@@ -1,9 +1,10 @@
 """Remembers a bounded number of the last day's requests.
 
-A period may be searched in stretches, each of which starts `LOOK_BACK` early. For them to agree, a turn
-and its keys are made from its own record alone, and an older turn is never recalled.
+A period may be searched in stretches, each of which starts `LOOK_BACK` early. So that the result does not
+depend on where a stretch starts, a turn and its keys are made from its own record alone.
 """
 
+from collections import deque
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 from enum import Enum, auto
@@ -13,7 +14,7 @@ from msgspec import Struct
 from ...usage.fingerprints import Fingerprints
 
 LOOK_BACK = timedelta(days=1)
-REQUESTS_KEPT = 60_000  # at least, and at most twice as many
+REQUESTS_KEPT = 60_000  # memory holds up to twice as many
 
 
 class Turn(Struct, frozen=True, gc=False):
@@ -52,7 +53,11 @@ class Link(Struct, frozen=True, gc=False):
 
 
 class RecentTurns:
-    """Holds turns in two generations. When the newer one is full, the older one is forgotten."""
+    """Recalls turns of the last day that are among the latest `REQUESTS_KEPT` requests.
+
+    Turns are held in two generations. When the newer one is full, the older one is dropped. Where a
+    generation begins depends on where the search began, so it never decides what is recalled.
+    """
 
     def __init__(self) -> None:
         self.shortest_memory = timedelta.max  # how long every request has been remembered, at least
@@ -60,24 +65,27 @@ class RecentTurns:
         self._newer: dict[int, Turn] = {}
         self._older: dict[int, Turn] = {}
         self._requests = 0
-        self._newer_since = self._earliest = datetime.min
+        self._start_times: deque[datetime] = deque(maxlen=REQUESTS_KEPT)
+        self._forgotten_until = datetime.min
 
     def advance(self, now: datetime) -> None:
-        """Call once for each request, before anything is recalled or remembered for it."""
+        """Count a request that started at `now`. Call this before anything is recalled for it."""
         if self._requests % REQUESTS_KEPT == 0:
-            if self._older:
-                self.shortest_memory = min(self.shortest_memory, now - self._newer_since)
-            self._older, self._newer = self._newer, {}
-            self._newer_since = now
+            self._older = self._newer
+            self._newer = {}
         self._requests += 1
-        self._earliest = now - LOOK_BACK
+        self._forgotten_until = now - LOOK_BACK
+        if len(self._start_times) == REQUESTS_KEPT and self._start_times[0] > self._forgotten_until:
+            self._forgotten_until = self._start_times[0]
+            self.shortest_memory = min(self.shortest_memory, now - self._forgotten_until)
+        self._start_times.append(now)
 
     def recall(self, key: object) -> Turn | None:
+        """Return the turn that was last remembered under a key, unless it is too old."""
         digest = hash(key)
         turn = self._newer.get(digest) or self._older.get(digest)
-        return turn if turn and turn.started_at >= self._earliest else None
+        return turn if turn and turn.started_at > self._forgotten_until else None
 
     def remember(self, keys: Iterable[object], turn: Turn) -> None:
-        newer = self._newer
         for key in keys:
-            newer[hash(key)] = turn
+            self._newer[hash(key)] = turn

@@ -301,7 +301,7 @@ def test_it_forgets_the_oldest_conversations_and_says_so(ask, monkeypatch):
     firsts = [send(f"c{n}", COLD, n) for n in range(20)]
     report = ask(*firsts, send("c19 b", MISSED, 30), send("c0 b", MISSED, 31))
     assert report["total"]["causes"]["expired"]["requests"] == 1
-    assert any("a pause of over 20 minutes" in notice for notice in report["notices"])
+    assert any("a pause of over 10 minutes" in notice for notice in report["notices"])
 
 
 @pytest.mark.parametrize("format", ["table", "html", "csv", "json"])

@@ -10,6 +10,7 @@ from msgspec import structs
 
 from tests.support.caching import examine
 from tests.support.records import build_record
+from usage_gateway.reports.cache import turns
 from usage_gateway.reports.cache.causes import Detail
 from usage_gateway.reports.cache.turns import LOOK_BACK
 from usage_gateway.usage.asked import Asked
@@ -111,6 +112,14 @@ def test_jobs_that_take_turns_on_one_key_are_each_followed():
     assert find(*records) == {"system_changed": 3 * SIZE}
 
 
+def test_an_old_question_with_the_same_beginning_does_not_hide_a_recent_one():
+    old, recent, new = (
+        send(seconds, f"q{seconds}", COLD, system=f"You work on {project}. {RULES}{ending}")
+        for seconds, project, ending in ((0, "docs", " Be brief."), (7200, "site", ""), (7210, "docs", ""))
+    )
+    assert find(old, recent, new) == {"system_changed": SIZE}
+
+
 def test_questions_that_overlap_miss_only_what_had_been_answered():
     records = [send(n, f"q{n}", COLD, system=f"{n} {RULES}", ttfb_ms=2500) for n in range(8)]
     assert [bool(finding.miss) for finding in examine(records)] == [False] * 3 + [True] * 5
@@ -198,9 +207,11 @@ def test_the_vendors_diagnosis_comes_first(diagnosis, lost):
 
 
 @pytest.mark.parametrize(("model", "cause"), [("gpt-5.5", "unexplained"), ("gpt-4o", "expired")])
-def test_a_pause_explains_nothing_where_the_cache_may_last_a_day(model, cause):
-    api = GPT | {"model": model}
-    assert find(send(0, "a", UNCACHED, **api), send(360, "a b", UNCACHED, **api)) == {cause: SIZE}
+@pytest.mark.parametrize("prefix", ["", "openai/"])
+def test_a_pause_explains_nothing_where_the_cache_may_last_a_day(model, cause, prefix):
+    api = GPT | {"model": prefix + model} | ({"upstream": "https://openrouter.ai/api"} if prefix else {})
+    counted = send(-9, "z", WARM, system="Other", **api)  # so that the route's zeros are trusted
+    assert find(counted, send(0, "a", UNCACHED, **api), send(360, "a b", UNCACHED, **api)) == {cause: SIZE}
 
 
 def test_the_attribution_line_is_a_change_except_for_claude():
@@ -231,7 +242,9 @@ def test_a_conversation_that_spans_the_upgrade_keeps_its_cause():
     assert find(first, talk(900, "a b", 0, SIZE + 9, provider="Anthropic", **terms)) == {"expired": SIZE}
 
 
-def test_a_finding_depends_only_on_the_day_before_it():
+@pytest.mark.parametrize("requests_kept", [3, 1000])
+def test_a_finding_depends_only_on_the_day_before_it(monkeypatch, requests_kept):
+    monkeypatch.setattr(turns, "REQUESTS_KEPT", requests_kept)
     random, records, seconds = Random(5), [], 0
     for n in range(400):
         seconds += random.choice([1, 30, 400, 4000, 40_000])
