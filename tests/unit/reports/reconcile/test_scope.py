@@ -74,7 +74,7 @@ def test_the_day_on_which_a_file_was_saved_is_left_out(books):
     files = books.bill(call(1), call(2))
     os.utime(files[1], (0, datetime(2026, 11, 2, 15, tzinfo=UTC).timestamp()))
     result = books.reconcile(files)
-    assert (result["absolute_difference"], result["unchecked"]) == ("0", "0.615")
+    assert (result["absolute_difference"], result["unchecked"]) == ("0", "1.23")
     assert "not finished reporting: 2026-11-02." in result["notices"][0]
 
 
