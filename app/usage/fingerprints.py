@@ -18,7 +18,7 @@ from .prompts import (
     MESSAGES_SEARCHED,
     Parts,
     Pieces,
-    Prompt,
+    PromptFields,
     find_breakpoint,
     is_from_model,
     is_text,
@@ -85,7 +85,7 @@ _FORMAT = ".".join(["%s"] * len(Fingerprints.__struct_fields__))
 
 
 def take_fingerprints(
-    prompt: Prompt, body: bytes | bytearray, key: bytes, has_cache_control: bool
+    prompt: PromptFields, body: bytes | bytearray, key: bytes, has_cache_control: bool
 ) -> str | None:
     """None for a prompt that no upstream would take."""
     if len(body) > 4 * _VALUES_LIMIT and body.count(b",") > _VALUES_LIMIT:
@@ -106,7 +106,8 @@ def take_fingerprints(
         return None
     if parts.tools:
         tools: list[bytes] = [sha256(tool).digest() for tool in parts.tools]
-        prints.tools, prints.tool_set = _digest(key, tools, 4), _digest(key, sorted(tools), 4)
+        prints.tools = _digest(key, tools, 4)
+        prints.tool_set = _digest(key, [b"set", *sorted(tools)], 4)
     if parts.system:
         prints.system = _digest(key, parts.system, 4)
         prints.system_sketch = make_sketch(key, b"".join(parts.system))
@@ -124,7 +125,7 @@ def digest_response_id(response_id: str) -> str:
     return b2a_base64(sha256(response_id.encode(errors="replace")).digest())[:8].decode()
 
 
-def _read_previous_id(prompt: Prompt) -> str | None:
+def _read_previous_id(prompt: PromptFields) -> str | None:
     """Return the id of the stored response that the request continues, at OpenAI or at Anthropic."""
     if prompt.previous_response_id:
         named = read_string(prompt.previous_response_id)
@@ -183,7 +184,7 @@ def _find_answered(messages: list[Raw]) -> int | None:
     return None
 
 
-def _list_flags(prompt: Prompt, parts: Parts, body: bytes | bytearray, has_cache_control: bool) -> str:
+def _list_flags(prompt: PromptFields, parts: Parts, body: bytes | bytearray, has_cache_control: bool) -> str:
     is_explicit = read_object(prompt.prompt_cache_options).get("mode") == "explicit"
     flags = EXPLICIT_MODE * is_explicit
     if not has_cache_control and not (is_explicit and contains(body, MARKER_NAMES[1])):

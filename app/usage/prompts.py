@@ -26,7 +26,7 @@ _LIST_START, _OBJECT_START, _STRING_START = b'[{"'
 Pieces: TypeAlias = list[Raw | bytes]
 
 
-class Prompt(msgspec.Struct, gc=False):
+class PromptFields(msgspec.Struct, gc=False):
     """The members of a request that make its prompt."""
 
     tools: Raw = ABSENT
@@ -64,7 +64,7 @@ class Parts(NamedTuple):
 _LIST, _ITEM = msgspec.json.Decoder(list[Raw]), msgspec.json.Decoder(Item)
 
 
-def split_prompt(prompt: Prompt) -> Parts:
+def split_prompt(prompt: PromptFields) -> Parts:
     """OpenAI's APIs can have the tools, the system prompt and the other messages in one list."""
     tools = _read_tools(prompt.tools) if prompt.tools else []
     system = _read_content(prompt.system) if prompt.system else []

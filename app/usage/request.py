@@ -23,7 +23,7 @@ from .documents import (
     read_value,
 )
 from .fingerprints import SETTINGS, take_fingerprints
-from .prompts import Prompt
+from .prompts import PromptFields
 
 TOOLS_LIMIT = 4 * 1024 * 1024
 _OPTIONS_LIMIT = 1024
@@ -68,7 +68,7 @@ _match_rest_of_block = re.compile(
 _find_media = re.compile(rb'"data"\s*:\s*"[^"]*+').finditer
 
 
-class _RequestFields(Prompt, gc=False):
+class _RequestFields(PromptFields, gc=False):
     model: Raw = ABSENT
     thinking: Raw = ABSENT
     stream: Raw = ABSENT

@@ -16,14 +16,16 @@ _SAME_AT_ONE_END = (_FEWEST_CHUNKS - _CHANGED_CHUNKS) // 2
 
 
 def make_sketch(key: bytes, text: bytes) -> str:
-    """Digits are left out, so that any number of clocks may differ. In a table of figures they count."""
+    """Return a text's sketch. Digits are left out, so that clocks may differ, unless the text has many."""
     words = text.translate(None, b"0123456789")
     if len(text) - len(words) <= 64 + len(text) // 10:
         text = words
     size = 1 << (len(text) // (2 * _FEWEST_CHUNKS)).bit_length()  # a power of two, so that it seldom varies
     offsets = range(0, len(text) - size + 1, size)
-    starts = [*offsets, *(len(text) - size - offset for offset in offsets)]
-    digests = b"".join([sha256(key + text[start : start + size]).digest()[:3] for start in starts])
+    # A chunk's place is digested too, or equal chunks would show a pattern that a guess could be tested by.
+    chunks = [b"+%d " % at + text[at : at + size] for at in offsets]
+    chunks += [b"-%d " % at + text[-at - size : len(text) - at] for at in offsets]
+    digests = b"".join([sha256(key + chunk).digest()[:3] for chunk in chunks])
     return b2a_base64(digests, newline=False)[::4].decode()
 
 

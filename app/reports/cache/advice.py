@@ -50,7 +50,7 @@ _ADVICE: dict[MissCause | Detail, str] = {
 }
 OMISSIONS = {
     Omission.NOT_EXACT: "Left out, because their counts are not exact (`usage-gateway report` says why)",
-    Omission.NO_CACHE_COUNTS: "Left out, because the upstream gave no cache counts, or seems to give only zeros",
+    Omission.NO_CACHE_COUNTS: "Left out, because the upstream gave no cache counts, or only zeros",
     Omission.NO_FINGERPRINTS: "Not checked for misses, because they had no API key or no readable prompt",
     Omission.SEVERAL_CALLS: "Not checked for misses, because each made several calls, as for a web search",
 }

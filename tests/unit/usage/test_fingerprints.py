@@ -181,6 +181,14 @@ def test_only_the_key_itself_gives_the_same_fingerprints():
     assert len(str(take(**request | {"messages": [HELLO, ANSWER] * 400} | MARK))) <= 120
 
 
+def test_equal_parts_of_a_prompt_give_no_equal_parts_of_its_fingerprints():
+    """Those would show a pattern, such as a short text's repeated letters, to a reader without the key."""
+    assert len(set(make_sketch(KEY, b"a" * 15))) > 15
+    for tools in (TOOLS, TOOLS[::-1]):
+        prints = take(tools=tools, messages=[HELLO])
+        assert prints.tools != prints.tool_set
+
+
 def test_a_body_of_countless_values_is_not_taken_apart():
     assert take(messages=[0] * 400_000) is None
     assert take(messages=[HELLO | {"content": "long " * 400_000}])
