@@ -17,6 +17,7 @@ _ANSWER = ("certainty", "caveat", "charges", "upstream_usage", "unpriced_parts",
 
 
 def charge_fetches_once(stored: StoredResponses, page: list[Record]) -> list[Record]:
+    """Returns the page with each stored response's charges moved to the one request that bears them."""
     undecided = {
         one.id: one
         for one in page
@@ -29,7 +30,7 @@ def charge_fetches_once(stored: StoredResponses, page: list[Record]) -> list[Rec
 
 
 def _has_cut_id(record: Record, related: list[Record]) -> bool:
-    """Whether release 0.5.0 or earlier may have cut its id, so that other responses can have the same."""
+    """True if release 0.5.0 or earlier may have cut the id, so that other responses can have the same."""
     if record.response_id in ("files", "batches"):  # the id was taken from a path that had lost its end
         return len(record.path) == TEXT_LIMIT
     # An id of this length is whole if it stands in a path, which those releases would have cut too.
@@ -39,7 +40,7 @@ def _has_cut_id(record: Record, related: list[Record]) -> bool:
 
 
 def _charge_unmatched(record: Record, related: list[Record]) -> Record:
-    """A fetch whose id was cut bears its own charges, unless it may repeat those of an earlier request."""
+    """Leaves a fetch whose id was cut its own charges, unless they may repeat an earlier request's."""
     if not record.is_fetch:
         return record
     if not record.charges:
@@ -51,12 +52,12 @@ def _charge_unmatched(record: Record, related: list[Record]) -> Record:
 
 
 def _has_answer(fetch: Record) -> bool:
-    """A batch in which nothing succeeded has no charges, and that is exact."""
+    """True if a fetch shows what its response cost. A batch in which nothing succeeded has no charges."""
     return bool(fetch.charges) or fetch.certainty is Certainty.EXACT
 
 
 def _charge(record: Record, related: list[Record]) -> Record:
-    """`related` are all the requests about its response, oldest first."""
+    """Returns the record as it is billed. `related` are all requests about its response, oldest first."""
     if _has_cut_id(record, related):
         return _charge_unmatched(record, related)
     creations = [one for one in related if not one.is_fetch and one.certainty is not Certainty.FREE]

@@ -28,6 +28,7 @@ _TRUSTED = (Certainty.EXACT, Certainty.PARTIAL)
 def scan(
     database: Database, start: datetime, end: datetime, evidence: Evidence, on_file: Sequence[Shape] = ()
 ) -> Iterator[Record]:
+    """Yields the records of the requests that began from `start` until just before `end`."""
     replays = _ReplayWindow()
     settler = Settler(database, start, end, on_file)
     stored = StoredResponses(database)

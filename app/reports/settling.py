@@ -39,7 +39,7 @@ _get_moment = attrgetter("moment")
 
 @dataclass
 class _Confirmation:
-    """One time that probes bore a shape out."""
+    """A measurement that found a shape to be true."""
 
     moment: datetime
     shape: ShapeInForce
@@ -51,26 +51,27 @@ class Settler:
         self._database = database
         self._checked_until = start  # for contradictions
         self._confirmations: dict[tuple[str | None, Route | None], list[_Confirmation]] = {}
-        first_us, last_us = to_microseconds(start - PROPAGATION_TIME), to_microseconds(end) + SETTLING_US
+        first_us = to_microseconds(start - PROPAGATION_TIME)
+        # Contradictions are sought up to a week after `end`, and each is held against its own next week.
+        last_us = to_microseconds(end + 2 * SETTLING_TIME + PROPAGATION_TIME)
         confirmed = list_confirmations(database, first_us, last_us)
         # A file's date has whole seconds, so the last probes may have begun just after it.
         confirmed += [(shape, [shape.measured_us + SECOND_US]) for shape in on_file if shape.measured_us]
         for shape, times_us in confirmed:
-            own, prepared = self._confirmations.setdefault((shape.upstream, shape.route), []), prepare(shape)
+            prepared = prepare(shape)
+            own = self._confirmations.setdefault((shape.upstream, shape.route), [])
             own += [_Confirmation(from_microseconds(at_us), prepared) for at_us in times_us]
         for own in self._confirmations.values():
             own.sort(key=_get_moment)
 
     def settle(self, record: Record) -> Record:
-        """Takes records in order of time. One that it can't make exact comes back as it is."""
+        """Returns the record with exact counts, or else as it is. Records must come in order of time."""
         if not (confirmation := self._find_confirmation(record)):
             return record
         self._look_for_contradictions(record.started_at, confirmation.moment + PROPAGATION_TIME)
-        return (
-            record
-            if record.started_at <= confirmation.contradicted_at
-            else _recount(record, confirmation.shape)
-        )
+        if record.started_at <= confirmation.contradicted_at:
+            return record
+        return _recount(record, confirmation.shape)
 
     def _find_confirmation(self, record: Record) -> _Confirmation | None:
         if not (own := self._confirmations.get((record.upstream, record.route))):
@@ -83,17 +84,18 @@ class Settler:
         return next((one for one in candidates if _has_pins_and_traits(record, one.shape)), None)
 
     def _look_for_contradictions(self, start: datetime, end: datetime) -> None:
-        """It reads ahead of the scan, and no record twice."""
+        """Reads ahead of the scan, and notes when each confirmed shape was last contradicted."""
         if end < self._checked_until:
             return
-        start, self._checked_until = max(start, self._checked_until), end + MICROSECOND
+        start = max(start, self._checked_until)
+        self._checked_until = end + MICROSECOND
         for record in chain.from_iterable(read_pages(self._database, start, self._checked_until)):
             if (confirmation := self._find_confirmation(record)) and _contradicts(record, confirmation.shape):
                 confirmation.contradicted_at = record.started_at
 
 
 def _met_no_shape(record: Record) -> bool:
-    """Otherwise it met one that was in doubt, or is a probe."""
+    """True if no shape matched. False for probes and for suspended shapes."""
     is_without_shape = record.outcome in (Outcome.NO_SHAPE, Outcome.UPSTREAM_CHANGED)
     return is_without_shape and not record.has_drifted and record.tenant != PROBES_TENANT
 
@@ -121,8 +123,9 @@ def _contradicts(record: Record, shape: ShapeInForce) -> bool:
 
 
 def _judge(record: Record, shape: ShapeInForce) -> list[Verdict]:
-    """The verdict on a stream's start, and that on the final counts."""
-    facts, route, reported = record.settling_facts, record.route, record.recall_reported()
+    """Returns the shape's verdict on a stream's start, if there is one, and that on the final counts."""
+    facts, route = record.settling_facts, record.route
+    reported = record.recall_reported()
     assert facts and route
     requested = Requested(route.model, route.thinking, (), facts.prompt_bytes, facts.cacheable_bytes)
     judge = ShapeMatch(_NO_OTHER_SHAPES, {}, requested, route, facts.pins.get, [shape]).judge
@@ -133,7 +136,8 @@ def _judge(record: Record, shape: ShapeInForce) -> list[Verdict]:
 
 
 def _recount(record: Record, shape: ShapeInForce) -> Record:
-    (*on_start, verdict), reported = _judge(record, shape), record.recall_reported()
+    *on_start, verdict = _judge(record, shape)
+    reported = record.recall_reported()
     bill = bill_message(reported, verdict, is_whole=True)
     is_from_litellm = record.settling_facts and VERSION_HEADER in record.settling_facts.pins
     if (
@@ -150,12 +154,16 @@ def _recount(record: Record, shape: ShapeInForce) -> Record:
 
 
 def _correct_inputs(record: Record, true_calls: Sequence[Charge]) -> tuple[Charge, ...]:
-    """The stored charges with their true input counts. Only they name the models, and in another order."""
+    """Returns the stored charges with their true input counts, or nothing if they can't be matched.
+
+    Only the stored charges name the models, and they are in another order than `true_calls`.
+    """
     stored = list_calls(record.charges)
     if len(stored) == len(true_calls) == 1:
         return (structs.replace(stored[0], input_tokens=true_calls[0].input_tokens),)
     unverified = bill_message(record.recall_reported(), Verdict(Outcome.NO_SHAPE), is_whole=True).calls
-    pairs, calls = list(zip(unverified, true_calls, strict=False)), []
+    pairs = list(zip(unverified, true_calls, strict=False))
+    calls = []
     for call in stored:
         if not (pair := next((one for one in pairs if one[0].buckets == call.buckets), None)):
             return ()
