@@ -14,7 +14,8 @@ from msgspec import json, structs
 from ...config.errors import SetupError
 from .item import LineItem
 
-ITEMS_FOR_A_FILE = 25_000  # they wait as JSON, which takes twenty times the room
+_ITEMS_FOR_A_ROW_GROUP = 8192  # DuckDB's default takes 60 MB more in each process
+ITEMS_FOR_A_FILE = 3 * _ITEMS_FOR_A_ROW_GROUP  # they wait as JSON, which takes twenty times the room
 _ITEMS_FOR_A_WRITE = 1000
 
 _SQL_TYPES: dict[object, str] = {
@@ -90,7 +91,7 @@ def write_files(items: Iterable[LineItem], folder: Path, name: str) -> list[Path
             connection.execute(
                 "COPY (FROM read_json($pending, format = 'newline_delimited', columns = $columns,"
                 " maximum_object_size = 2_000_000))"
-                " TO $file (FORMAT parquet)",
+                f" TO $file (FORMAT parquet, ROW_GROUP_SIZE {_ITEMS_FOR_A_ROW_GROUP})",
                 {"pending": str(pending), "columns": COLUMN_TYPES, "file": str(files[-1])},
             )
         pending.unlink()
