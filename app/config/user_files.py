@@ -1,6 +1,5 @@
 """What the readers of --prices, --tenants and --budgets have in common."""
 
-import io
 import json
 import re
 from collections.abc import Callable, Iterator
@@ -30,8 +29,8 @@ def read_user_file(
             raise ValueError(f"it is over the limit of {limit_mb} MB; is it the right file?")
         # A byte order mark comes first. Windows-1252 is what Excel saves a plain CSV in.
         text = UnicodeDammit(data, user_encodings=["utf-8", "cp1252"]).unicode_markup if data else ""
-        # Text that was copied from a web page has no-break spaces.
-        return parse(io.StringIO(text, newline=None).read().replace("\xa0", " "))
+        text = (text or "").replace("\r\n", "\n").replace("\r", "\n")
+        return parse(text.replace("\xa0", " "))  # text that was copied from a web page has no-break spaces
     except OSError as error:
         cause = error.strerror or str(error)
     except (ValueError, RecursionError) as error:
@@ -40,8 +39,9 @@ def read_user_file(
 
 
 def list_json_documents(text: str) -> Iterator[Any]:
-    """An API's answers may be saved one after another, as `curl >>` leaves them, or as a list."""
-    decoder, position = json.JSONDecoder(parse_float=Decimal), 0
+    """Yields an API's saved answers. They may follow one another, as `curl >>` leaves them, or be a list."""
+    decoder = json.JSONDecoder(parse_float=Decimal)
+    position = 0
     while start := _find_text(text, position):
         try:
             document, position = decoder.raw_decode(text, start.start())

@@ -1,5 +1,6 @@
 """Reads the --prices file: TOML in which the operator says what a model, a deployment or a seller costs."""
 
+import re
 import tomllib
 from collections.abc import Iterator
 from contextlib import suppress
@@ -47,7 +48,7 @@ def read_prices(path: Path, price_list: PriceList = BUNDLED) -> OwnPrices:
 
 
 def _parse(text: str, price_list: PriceList) -> OwnPrices:
-    schedules = _read_schedules(text)
+    schedules = _read_schedules(text, price_list)
     models = {name: schedule for (section, name), schedule in schedules.items() if section == "models"}
     model_changes = {since for schedule in models.values() for since in schedule}
     entries: dict[Heading, list[Entry]] = {}
@@ -62,35 +63,56 @@ def _parse(text: str, price_list: PriceList) -> OwnPrices:
                 _fill(entry, _find_table(schedule, entry.since), models, price_list)
         except ValueError as error:
             raise ValueError(f"{format_heading(section, name[:80])}: {error}") from None
-        entries[own[0].heading] = own
+        entries[section, name] = own
     return OwnPrices(entries)
 
 
-def _read_schedules(text: str) -> dict[Heading, Schedule]:
-    try:
-        document = tomllib.loads(text, parse_float=Decimal)
-    except tomllib.TOMLDecodeError as error:
-        hint = ""
-        if "twice" in str(error) or "overwrite" in str(error):
-            hint = "; for a price that changes, write each heading in double brackets, and give it a `since`"
-        raise ValueError(f"it is not valid TOML: {error}{hint}") from None
+def _read_schedules(text: str, price_list: PriceList) -> dict[Heading, Schedule]:
     schedules: dict[Heading, Schedule] = {}
-    for section, tables in document.items():
+    for section, tables in _list_sections(text):
         if section not in _KEYS or not isinstance(tables, dict):
             raise ValueError(f"{section!r:.80} is not expected here; {_HOW_TO_BEGIN}")
         for name, table in _list_tables(tables):
-            schedule = schedules.setdefault((section, name), {})
             try:
+                schedule = schedules.setdefault((section, _read_name(section, name, price_list)), {})
                 since = _read_since(table.pop("since")) if "since" in table else EPOCH
-                if since in schedule:
+                earlier = schedule.get(since)
+                if earlier and table and earlier != table:
                     raise ValueError("two of its entries begin at the same time; give each its own `since`")
                 _check_keys(section, table)
             except ValueError as error:
                 raise ValueError(f"{format_heading(section, name[:80])}: {error}") from None
-            schedule[since] = table
+            schedule[since] = earlier or table
     if not schedules:
         raise ValueError(f"it has no entry; {_HOW_TO_BEGIN}")
     return schedules
+
+
+def _list_sections(text: str) -> Iterator[tuple[str, Any]]:
+    """Yields the file's top-level names with their values, one heading at a time.
+
+    TOML refuses a heading that comes twice. But a report may suggest the same one for two reasons, and people
+    add a new contract below the old one.
+    """
+    lines_before = 0
+    for part in re.split(r"(?m)^(?=[ \t]*\[)", text):
+        try:
+            yield from tomllib.loads(part, parse_float=Decimal).items()
+        except tomllib.TOMLDecodeError:
+            try:  # again, so that the error counts the file's lines
+                tomllib.loads("\n" * lines_before + part)
+            except tomllib.TOMLDecodeError as error:
+                raise ValueError(f"it is not valid TOML: {error}") from None
+        lines_before += part.count("\n")
+
+
+def _read_name(section: str, name: str, price_list: PriceList) -> str:
+    """Returns the name as records spell it, so that [sellers.bedrock] and [sellers.aws] are one heading."""
+    if section == "upstreams":
+        return clean_root_url(name)
+    if section == "sellers":
+        return _read_seller(name, price_list)
+    return name
 
 
 def _list_tables(tables: Table, prefix: str = "") -> Iterator[tuple[str, Table]]:
@@ -146,11 +168,8 @@ def _check_keys(section: str, table: Table) -> None:
 
 
 def _fill(entry: Entry, table: Table, models: dict[str, Schedule], price_list: PriceList) -> None:
-    if entry.section == "upstreams":
-        entry.name = clean_root_url(entry.name)
-    elif entry.section == "sellers":
-        entry.name = _read_seller(entry.name, price_list)
-    elif entry.section == "models":
+    """Sets an entry's fields from its table. `models` are the entries that its `like` may name."""
+    if entry.section == "models":
         entry.named = _find_chosen(entry.name, price_list)
     entry.seller = _read_seller(table["seller"], price_list) if "seller" in table else None
     multiplier = table.get("multiplier")
@@ -174,7 +193,7 @@ def _fill(entry: Entry, table: Table, models: dict[str, Schedule], price_list: P
 
 
 def _find_chosen(name: str, price_list: PriceList, seller_id: str | None = None) -> Listing | None:
-    """The listing that the operator means by this name. Without a seller, it is that of the model's maker."""
+    """Returns the listing that the operator means by a name. Without a seller, it is the maker's."""
     prefix, _, rest = name.lower().partition("/")
     seller, _ = split_prefix(f"{prefix}/-", price_list)
     by_prefix = price_list.search(seller.id if seller else prefix, rest) if rest else None
@@ -182,8 +201,9 @@ def _find_chosen(name: str, price_list: PriceList, seller_id: str | None = None)
 
 
 def _read_seller(name: str, price_list: PriceList) -> str:
-    """LiteLLM's names, such as bedrock, work too."""
-    seller, _ = split_prefix(f"{(name := name.strip().lower())}/-", price_list)
+    """Returns the price list's id for a seller. LiteLLM's names, such as bedrock, work too."""
+    name = name.strip().lower()
+    seller, _ = split_prefix(f"{name}/-", price_list)
     if not seller and name not in price_list.providers:
         raise ValueError(f"{name!r:.80} is not a seller; they are {', '.join(price_list.providers)}")
     return seller.id if seller else name

@@ -33,11 +33,12 @@ class Listing(NamedTuple):
 class PriceList:
     def __init__(self, providers: Sequence[types.Provider], source: str, obtained_on: date) -> None:
         self.providers = {provider.id: provider for provider in providers}
-        self.source, self._obtained_on = source, obtained_on
+        self.source = source
+        self._obtained_on = obtained_on
 
     @cached_property
     def as_of(self) -> date:
-        """The list has no date of its own. This is the last one in its notes that had come when we got it."""
+        """The list's date. It states none, so this is the last past date that its notes mention."""
         notes = " ".join(
             model.price_comments or "" for one in self.providers.values() for model in one.models
         )
@@ -48,7 +49,7 @@ class PriceList:
             return self._obtained_on
 
     def find_provider(self, url: str) -> str | None:
-        """Whose own API this is."""
+        """Returns the provider whose own API is at this URL."""
         for provider in self.providers.values():
             found = re.match(provider.api_pattern, url)
             # Some patterns would also take api.openai.com.example.org.
@@ -71,11 +72,11 @@ class PriceList:
         return None
 
     def search_maker(self, name: str) -> Listing | None:
-        """Only for a model that nobody but its maker can run."""
+        """Returns the listing of a model that nobody but its maker can run."""
         return self.search(find_maker(clean_name(name)), name)
 
     def search_any_maker(self, name: str) -> Listing | None:
-        """For a name that the operator has chosen, which may be that of an open model."""
+        """Returns the maker's listing for a name that the operator has chosen, even for an open model."""
         makers = (
             one.id for one in self.providers.values() if one.model_match and one.model_match.is_match(name)
         )
@@ -84,7 +85,7 @@ class PriceList:
         )
 
     def guess(self, name: str) -> Listing | None:
-        """What the library would take the name for. It is good for a suggestion, and not for a price."""
+        """Returns what the library would take the name for. That will do for a suggestion, not a price."""
         try:
             found = genai_prices.calc_price(genai_prices.Usage(), name.rpartition("/")[2])
         except LookupError:
@@ -100,7 +101,7 @@ BUNDLED = PriceList(
 
 
 def fetch_price_list() -> PriceList:
-    """The one call here that uses the network."""
+    """Downloads the current price list. Nothing else in this package uses the network."""
     try:
         snapshot = genai_prices.UpdatePrices().fetch()
     except Exception as error:  # the library passes on whatever its HTTP client or its parser raises
@@ -114,7 +115,7 @@ def fetch_price_list() -> PriceList:
 
 
 def _is_named(clause: types.MatchLogic, name: str, stem_length: int) -> bool:
-    """Whether the clause matches all of the name but a region before it and a version after its stem."""
+    """True if the clause matches all of the name but a region before it and a version after its stem."""
     if not clause.is_match(name):
         return False
     match clause:

@@ -84,7 +84,7 @@ WAIVED = Rates(ZERO, ZERO, ZERO, ZERO, ZERO, ZERO, ZERO)
 
 
 def find_rates(listing: Listing, call: Charge, moment: datetime, prompt_tokens: int) -> Rates | None:
-    """None if the model is not priced by the token. `moment` is in UTC."""
+    """Returns a call's listed rates, or None if its model is not priced by the token. `moment` is in UTC."""
     context = _describe_context(call)
     prices = listing.model.get_prices(moment, context)
     doubt = Doubt.LEFT_OUT if any(getattr(prices, unit, None) for unit in _UNCOUNTED_UNITS) else None
@@ -105,7 +105,8 @@ def find_rates(listing: Listing, call: Charge, moment: datetime, prompt_tokens: 
 
     if _read_rate(prices, "input_mtok", prompt_tokens) is None:
         return None
-    fresh, is_openai = choose("input", ZERO, None), listing.provider == "openai"
+    fresh = choose("input", ZERO, None)
+    is_openai = listing.provider == "openai"
     # OpenAI bills a write as input on the models that have no rate for it.
     write = choose("write", fresh, None if is_openai else Doubt.CACHE)
     write_12h = fresh * WRITE_12H_MULTIPLIER
@@ -113,20 +114,21 @@ def find_rates(listing: Listing, call: Charge, moment: datetime, prompt_tokens: 
         write_12h = write
         gaps.append(("cache_write_12h_tokens", Doubt.CACHE))
     search = choose("search", ZERO, Doubt.LEFT_OUT, -3)
-    # The first has one fee for a prompt, however many searches it takes. The second's depends on the tool.
+    # Gemini 2 has one fee for a prompt, however many searches it takes. GPT-4's depends on the tool.
     if listing.model.id.startswith(("gemini-2", "gpt-4")):
         gaps.append(("web_search_requests", Doubt.LIST_WRONG))
     is_us = call.inference_geo == "us" and listing.provider == "anthropic"
     if not _lists_context(listing, context, moment) or not (is_us or call.inference_geo in STANDARD_TERMS):
         doubt = choose_doubt(doubt, Doubt.CONTEXT)
-    write_1h, read = choose("write_1h", write, Doubt.CACHE), choose("read", fresh, Doubt.CACHE)
+    write_1h = choose("write_1h", write, Doubt.CACHE)
+    read = choose("read", fresh, Doubt.CACHE)
     output = choose("output", ZERO, Doubt.LEFT_OUT)
     rates = Rates(fresh, write, write_1h, write_12h, read, output, search, doubt, tuple(gaps))
     return rates.scale_tokens(US_MULTIPLIER) if is_us else rates
 
 
 def waive_refusal(call: Charge, listing: Listing | None) -> Rates | None:
-    """None if the call that was refused is billed like any other."""
+    """Returns rates of zero for a refused call, or None if it is billed like any other."""
     if call.output_tokens or call.refusal in BILLED_REFUSALS:
         return None
     if call.refusal in FREE_REFUSALS:
@@ -143,7 +145,7 @@ def has_standard_terms(call: Charge) -> bool:
 
 
 def _describe_context(call: Charge) -> dict[str, str]:
-    """What sets the call apart from a standard one, in the price list's words."""
+    """Returns what sets the call apart from a standard one, in the price list's words."""
     context = {}
     if call.service_tier == "batch":
         context["processing"] = "batch"
@@ -155,7 +157,7 @@ def _describe_context(call: Charge) -> dict[str, str]:
 
 
 def _lists_context(listing: Listing, context: dict[str, str], moment: datetime) -> bool:
-    """The library gives the standard price for a context that it does not know, and does not say so."""
+    """True if the list has rates for this context. For others, the library silently gives standard ones."""
     return not context or any(
         variant.when == context and (variant.constraint is None or variant.constraint.active(moment))
         for variant in listing.model.price_variants or ()

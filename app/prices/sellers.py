@@ -23,7 +23,8 @@ _WITH_ONE_PRICE = (
 )
 # These offer other makers' closed models. Elsewhere such a name is an alias, as Claude's are at DeepSeek.
 RESELLERS = ("aws", "azure", "google", "openrouter", "databricks", "github-copilot")
-_GEMINI_API, _TENTH_MORE = Seller("google", has_one_price=True), Decimal("1.1")
+_GEMINI_API = Seller("google", has_one_price=True)
+_TENTH_MORE = Decimal("1.1")
 
 # The price list knows each seller's usual host. These are the others, and those that it can't tell apart.
 _BY_URL = {
@@ -60,7 +61,7 @@ _OPEN_MODEL_PREFIXES = ("google/", "moonshotai/", "openai/gpt-oss")
 
 
 def _read_openrouter_cost(usage: Usage) -> Decimal | None:
-    """With the caller's own key, `cost` is only a fee, and the vendor's charge comes on top."""
+    """Returns OpenRouter's charge. With the caller's own key, `cost` is a fee on top of the vendor's."""
     fee = read_dollars(usage, "cost")
     if fee is None or not usage.get("is_byok"):
         return fee
@@ -96,7 +97,7 @@ def find_seller_at(url: str, price_list: PriceList) -> Seller | None:
 
 
 def split_prefix(name: str, price_list: PriceList) -> tuple[Seller | None, str]:
-    """The seller that a name such as `bedrock/…` begins with, and the rest of the name."""
+    """Returns the seller that a name such as `bedrock/…` begins with, and the rest of the name."""
     prefix, slash, rest = name.lower().partition("/")
     seller = _BY_LITELLM_PREFIX.get(prefix, prefix)
     if not slash or name.lower().startswith(_OPEN_MODEL_PREFIXES):
@@ -107,6 +108,7 @@ def split_prefix(name: str, price_list: PriceList) -> tuple[Seller | None, str]:
 
 
 def read_dollars(value: Any, *path: str, scale: int = 0) -> Decimal | None:
+    """Returns the amount at a path of keys, or None if it is missing or can't be one request's cost."""
     for key in path:
         value = value.get(key) if isinstance(value, dict) else None
     if type(value) not in (int, float) or not 0 <= value < 10 ** (6 - scale):

@@ -1,4 +1,4 @@
-"""From what a record says of a call to who sold it, and which listing is theirs."""
+"""Works out who sold a call, and which listing is theirs."""
 
 from datetime import datetime
 from typing import NamedTuple
@@ -45,8 +45,10 @@ def find_offer(source: Source, own: OwnPrices, price_list: PriceList) -> Offer:
 
 
 def _find_seller(source: Source, own: OwnPrices, price_list: PriceList) -> tuple[Seller | None, str, bool]:
-    """With the model's name at that seller, and whether the seller is evident."""
-    seller, name, is_evident = find_seller_at(source.upstream, price_list), source.model, True
+    """Returns the seller, the model's name at that seller, and whether the seller is evident."""
+    seller = find_seller_at(source.upstream, price_list)
+    name = source.model
+    is_evident = True
     of_deployment = _get_named_seller(own.get("deployments", source.deployment, source.prices_since))
     of_upstream = _get_named_seller(own.get("upstreams", source.upstream, source.prices_since))
     if not seller and (source.deployment or not of_upstream):  # elsewhere, a slash is a part of the name

@@ -1,60 +1,83 @@
 """The lines for --prices that would make a price known. They say nothing until the operator uncomments them.
 
-None of them states a multiplier, so the seller's stays in force, and none changes another model's listing.
+None of them states a multiplier, so the seller's stays in force, and none changes another model's price.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable
 
-from .own_prices import OwnPrices, format_heading, quote_toml
+from .names import find_common_name
+from .own_prices import Heading, OwnPrices, format_heading, quote_toml
 from .price_list import BUNDLED
 from .tariffs import Tariff
+
+_OR_RATES = ("or, in dollars for a million tokens:", "input =", "output =")
 
 
 class Suggestions:
     def __init__(self, own: OwnPrices, tariffs: Iterable[Tariff]) -> None:
         """`tariffs` are all of the period's, since an entry also reaches those that a report leaves out."""
         self._own = own
-        self._makers: dict[str, set[str]] = defaultdict(set)  # by upstream
-        self._prices: dict[str, set[object]] = defaultdict(set)  # by the model's name
+        self._sellers: dict[str, set[str]] = defaultdict(set)  # and makers, by upstream
+        self._reached: dict[Heading, list[Tariff]] = defaultdict(list)  # the priced ones, by each name
         for tariff in tariffs:
+            source = tariff.source
             if tariff.listing:
-                self._makers[tariff.source.upstream].add(tariff.listing.provider)
-                self._prices[tariff.source.model].add((tariff.listing.name, str(tariff.entry)))
+                provider = tariff.listing.provider
+                self._sellers[source.upstream] |= {provider, tariff.seller or provider}
+            if tariff.priced_as:
+                self._reached["deployments", source.deployment or ""].append(tariff)
+                for name in {source.model, find_common_name(source.model), source.alias or ""}:
+                    self._reached["models", name].append(tariff)
 
     def confirm_list_price(self, tariff: Tariff) -> str:
         """Suggests saying that a model's listing is what its seller charges."""
         source = tariff.source
         if not tariff.listing:
             return self.give_rates(tariff)
-        has_one_maker = len(self._makers[source.upstream]) == 1
-        if source.upstream and has_one_maker and not source.deployment and not tariff.seller:
-            return self._format(
-                "upstreams", source.upstream, f"seller = {quote_toml(tariff.listing.provider)}"
-            )
-        like = f"like = {quote_toml(tariff.listing.name)}"
-        if len(self._prices[source.model]) == 1:
-            return self._format("models", source.model, like)
-        if source.deployment:
-            return self._format("deployments", source.deployment, like)
-        return f"# {quote_toml(source.model)} has several prices here, and an entry would replace them all."
+        has_one_seller = len(self._sellers[source.upstream]) == 1
+        if source.upstream and has_one_seller and not source.deployment and not tariff.seller:
+            seller = f"seller = {quote_toml(tariff.listing.provider)}"
+            return self._format(("upstreams", source.upstream), seller)
+        return self._suggest_listing(tariff, tariff.listing.name)
 
     def give_rates(self, tariff: Tariff) -> str:
         """Suggests pricing a model as a listed one, or at rates of its own."""
         model = tariff.source.model
         if not model:
-            return "# These name no model, so no entry can price them."
-        section, name = tariff.entry.heading if tariff.entry else ("models", model)
+            return "# These requests name no model, so no entry can price them."
+        heading = tariff.entry.heading if tariff.entry else ("models", model)
+        if heading in self._own.entries:
+            return f"# Add the missing rates to your entry {format_heading(*heading)}."
         listing = tariff.listing or BUNDLED.guess(model)
-        like = f"like = {quote_toml(listing.name if listing else 'provider/model')}"
-        if (section, name) in self._own.entries:
-            return f"# Add the missing rates to your entry {format_heading(section, name)}."
-        return self._format(
-            section, name, like, "or, in dollars for a million tokens:", "input =", "output ="
-        )
+        return self._suggest_listing(tariff, listing.name if listing else "provider/model", *_OR_RATES)
 
-    def _format(self, section: str, name: str, *settings: str) -> str:
-        heading = format_heading(section, name)
-        if (section, name) in self._own.entries:  # TOML refuses a second one
-            heading = f"# In your entry {heading}:"
-        return "\n# ".join([heading, *settings])
+    def _suggest_listing(self, tariff: Tariff, listing: str, *other_settings: str) -> str:
+        """Suggests an entry for the model, or else for its deployment, if it would reprice nothing else."""
+        source = tariff.source
+        like = f"like = {quote_toml(listing)}"
+        if not self._would_reprice(("models", source.model), listing):
+            return self._format(("models", source.model), like, *other_settings)
+        if source.deployment and not self._would_reprice(("deployments", source.deployment), listing):
+            return self._format(("deployments", source.deployment), like)
+        return f"# {quote_toml(source.model)} has several prices here, and an entry would replace them all."
+
+    def _would_reprice(self, heading: Heading, listing: str) -> bool:
+        """True if a new entry that is `like` this listing would change a price that the period has."""
+        section, name = heading
+        is_renamed = ("models", listing) in self._own.entries  # then `like` means that entry
+        for other in self._reached[heading]:
+            if other.entry and other.entry.section == "deployments":  # it wins over a model's entry
+                continue
+            has_listing = other.listing and other.listing.name == listing
+            # Under its common name or its alias, an entry leaves another listed model alone.
+            is_reached = section == "deployments" or other.source.model == name or has_listing
+            if is_reached and (other.entry or is_renamed or not has_listing):
+                return True
+        return False
+
+    def _format(self, heading: Heading, *settings: str) -> str:
+        first_line = format_heading(*heading)
+        if heading in self._own.entries:
+            first_line = f"# In your entry {first_line}:"
+        return "\n# ".join([first_line, *settings])

@@ -64,7 +64,7 @@ class Tariff:
         return self.listing.name if self.listing else None
 
     def get_rates(self, call: Charge, moment: datetime) -> Rates | None:
-        """Before any multiplier. None if the call is unpriced. `moment` is in UTC."""
+        """Returns a call's rates before any multiplier, or None if it is unpriced. `moment` is in UTC."""
         if call.refusal and (waived := waive_refusal(call, self.listing)):
             return waived
         size = (call.prompts_up_to or call.prompt_tokens) if self._prompt_sizes else 0
@@ -81,7 +81,7 @@ class Tariff:
         return self._rates[key]
 
     def changes_between(self, smaller: int, larger: int) -> bool:
-        """Whether two prompts of these sizes have other rates."""
+        """True if two prompts of these sizes have different rates."""
         return bisect_left(self._prompt_sizes, smaller) != bisect_left(self._prompt_sizes, larger)
 
     def _find_rates(self, call: Charge, moment: datetime, size: int) -> Rates | None:
@@ -112,8 +112,10 @@ def _distrust_listing(name: str, listing: Listing) -> Doubt | None:
 
 
 def _keep_in_proportion(entry: Entry, listed: Rates, standard: Rates) -> Rates:
-    """The entry's rates, with the listing's other rates and thresholds in proportion to them."""
-    rates, gaps, ratio = {}, [], entry.rates["input"] / standard.input
+    """Returns the entry's rates, with the listing's other rates and thresholds in proportion to them."""
+    rates = {}
+    gaps = []
+    ratio = entry.rates["input"] / standard.input
     for unit, (count, _) in UNITS.items():
         usual = getattr(standard, unit)
         own = entry.rates.get(unit, usual if unit == "search" else usual * ratio)
@@ -124,7 +126,7 @@ def _keep_in_proportion(entry: Entry, listed: Rates, standard: Rates) -> Rates:
 
 
 def _list_steps(listing: Listing | None) -> tuple[list[int], list[datetime], list[time]]:
-    """The prompt sizes, the moments and the times of day in UTC at which a model's rates change."""
+    """Returns the prompt sizes, the moments and the times of day in UTC at which a model's rates change."""
     sizes, moments, times_of_day = set[int](), set[datetime](), set[time]()
     prices = listing.model.prices if listing else []
     standard = prices if isinstance(prices, list) else [ConditionalPrice(prices=prices)]

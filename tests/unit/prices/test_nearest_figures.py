@@ -1,0 +1,71 @@
+"""A request that states no cost rests on the costs that its deployment stated before and after it."""
+
+import random
+from datetime import timedelta
+
+import pytest
+
+from usage_gateway.prices.doubts import Doubt
+from usage_gateway.prices.timeline import REACH, Timelines
+
+from .requests import DAY, SONNET, START, price, through_litellm
+
+LIST, DOUBLE = 0.3, 0.6
+MICROSECOND = timedelta(microseconds=1)
+UNKNOWN_HOST = {"api_host": "relay.internal"}  # so that only a figure can confirm the price
+
+
+@pytest.mark.parametrize(
+    ("figures", "doubt"),
+    [
+        ({}, Doubt.SELLER_UNKNOWN),
+        ({-DAY: LIST}, None),
+        ({DAY: LIST}, None),
+        ({-DAY: LIST, DAY: LIST}, None),
+        ({-DAY: LIST, DAY: DOUBLE}, Doubt.DEPLOYMENT_DIFFERS),
+        ({-DAY: DOUBLE, DAY: LIST}, Doubt.DEPLOYMENT_DIFFERS),
+        ({-6 * DAY: LIST, -2 * DAY: DOUBLE, -DAY: DOUBLE}, Doubt.DEPLOYMENT_DIFFERS),
+        ({-2 * DAY: DOUBLE, -DAY: LIST, DAY: LIST, 2 * DAY: DOUBLE}, None),
+        ({-7 * DAY: LIST}, None),
+        ({7 * DAY: LIST}, None),
+        ({-7 * DAY - MICROSECOND: LIST, 7 * DAY + MICROSECOND: LIST}, Doubt.SELLER_UNKNOWN),
+        ({-DAY: LIST, 8 * DAY: DOUBLE}, None),
+    ],
+)
+def test_a_price_is_confirmed_if_a_near_figure_agrees_and_none_differs(open_book, figures, doubt):
+    others = [through_litellm(figure, START + gap, **UNKNOWN_HOST) for gap, figure in figures.items()]
+    assert price(open_book(), through_litellm(**UNKNOWN_HOST), others) == ("0.3", doubt)
+
+
+@pytest.mark.parametrize(
+    ("other", "doubt"),
+    [
+        ({}, Doubt.DEPLOYMENT_DIFFERS),
+        ({"deployment": "another"}, None),
+        ({"upstream": "http://another:4000"}, None),
+        ({"model": "anthropic/claude-opus-4-8"}, None),
+    ],
+)
+def test_only_its_own_deployment_and_model_put_an_evident_price_in_doubt(open_book, other, doubt):
+    assert price(open_book(), through_litellm(), [through_litellm(DOUBLE, **other)]) == ("0.3", doubt)
+
+
+def test_a_discounted_figure_confirms_the_discount_and_an_entry_needs_no_figure(open_book):
+    stream, stating = through_litellm(**UNKNOWN_HOST), [through_litellm(0.255, **UNKNOWN_HOST)]
+    assert price(open_book("[sellers.anthropic]\nmultiplier = 0.85"), stream, stating) == ("0.255", None)
+    assert price(open_book(f"[models.{SONNET}]\nmultiplier = 2"), stream, stating) == ("0.6", None)
+
+
+def test_a_timeline_that_was_thinned_and_joined_answers_as_the_whole_list_would():
+    chance = random.Random(1)
+    for _ in range(100):
+        hours = sorted(chance.sample(range(24 * 60), chance.randrange(40)))
+        seen = [(START + timedelta(hours=hour), chance.random() < 0.8) for hour in hours]
+        cut, joined, later = chance.randint(0, len(seen)), Timelines(), Timelines()
+        for number, observation in enumerate(seen):
+            (joined if number < cut else later).add("d", *observation)
+        joined.extend(later)
+        for moment in (START + timedelta(hours=hour) for hour in range(-200, 24 * 70, 13)):
+            before = [None, *(answer for at, answer in seen if moment - REACH <= at <= moment)]
+            after = [*(answer for at, answer in seen if moment < at <= moment + REACH), None]
+            assert joined.find_nearest("d", moment) == (before[-1], after[0])
