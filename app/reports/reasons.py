@@ -108,6 +108,10 @@ _REMEDIES = {
     Caveat.NO_CREATION: "import the ledger that has that request",
     Caveat.AFTER_CONTRADICTION: "run `usage-gateway measure` for that model again",
     Caveat.READS_OUTSIDE_PROMPT: "ask whoever runs that upstream to count cache reads in `prompt_tokens`",
+    Caveat.MAYBE_ESTIMATED: "set `disable_token_counter: true` under `litellm_settings`, and start `serve`"
+    " with UGW_MEASURE_KEY, so that it can check that setting",
+    Caveat.NO_CACHE_COUNTS: "call this model on /v1/messages, or upgrade the relay that drops the counts",
+    Caveat.WARM_UP: "run `usage-gateway reconcile` to see whether the seller's bill includes them",
     Caveat.NO_USAGE: "for a Chat stream, start `serve` with --request-stream-usage",
     Caveat.CUT_BEFORE_COUNTS: "`unreported_cost` has a rough estimate; " + _VENDORS_BILL,
     Caveat.STILL_OPEN: "report again when it has ended, or import the usage log",
