@@ -22,7 +22,8 @@ from ..reports.cache.sheet import open_sheet
 from ..reports.formats.bill import BillSheet
 from ..reports.formats.text import format_money
 from ..reports.reconcile.build import reconcile
-from ..usage.charges import Charge, list_calls
+from ..usage.buckets import Buckets
+from ..usage.charges import list_calls, make_charge
 from .terminal import say
 
 BYPASSING_TOKENS = 20_000
@@ -56,7 +57,7 @@ def show_money(records: Collection[Record], model: str) -> None:
 
         own = [one for one in records if one.model == model]
         calls = [TrueCall(one.started_at.date(), call) for one in own for call in list_calls(one.charges)]
-        calls.append(TrueCall(max(days), Charge(model, BYPASSING_TOKENS, 0, 0, 0)))
+        calls.append(TrueCall(max(days), make_charge(model, Buckets(BYPASSING_TOKENS, 0, 0, 0))))
         bill.write_text(json.dumps(simulate_reports(calls, {model: ("5", "25")})))
         result = reconcile(
             ReconcileSettings.model_construct(**dict(settings), seller="anthropic", files=[bill])

@@ -95,8 +95,13 @@ def read_row(row: Row) -> Record:
         details = _decode_details(row[-1])
         fresh, written, read, output = row[_FIRST_DETAIL:-2]
         if type(details.charges) is _Terms:
-            terms = structs.astuple(details.charges)  # by position, since reports read millions of rows
-            charge = Charge(terms[0], index(fresh), index(written), index(read), index(output), *terms[1:])
+            charge = Charge(
+                input_tokens=index(fresh),
+                cache_creation_input_tokens=index(written),
+                cache_read_input_tokens=index(read),
+                output_tokens=index(output),
+                **structs.asdict(details.charges),
+            )
             details.charges = (charge,)
     except _DAMAGE:
         return structs.replace(Record(*columns), certainty=Certainty.UNKNOWN, caveat=Caveat.DAMAGED_ROW)

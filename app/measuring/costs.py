@@ -16,7 +16,7 @@ from ..prices.rates import ZERO, Rates
 from ..records.record import Record
 from ..shapes.model import Route, Shape
 from ..usage.buckets import CREATION, INPUT, INPUTS, READ, Buckets, Counts, has_prompt, keep_counts
-from ..usage.charges import Certainty, Charge
+from ..usage.charges import Certainty, Charge, make_charge
 from .probes.check import estimate_check
 from .probes.prompts import ON_CHAT, Probe, estimate_cost
 
@@ -53,7 +53,7 @@ def bills_no_writes(upstream: str, charge: Charge) -> bool:
 
 def price_tokens(rates: Rates, tokens: Buckets) -> int:
     """In microdollars."""
-    return ceil(rates.apply(Charge(None, *tokens)).amount * 10**6)
+    return ceil(rates.apply(make_charge(None, tokens)).amount * 10**6)
 
 
 def estimate_measuring(routes: Sequence[Route], rates: Rates, deployments: int = 1) -> Amount:
@@ -109,4 +109,5 @@ def _count_prompt(probe: Probe, counts: Counts) -> int | None:
 
 @lru_cache(maxsize=4096)
 def _find_listed_rates(upstream: str, model: str, day: date) -> Rates | None:
-    return PriceBook().find_rates(upstream, Charge(model, 0, 0, 0, 1), datetime.combine(day, time(), UTC))
+    call = make_charge(model, Buckets(0, 0, 0, output_tokens=1))
+    return PriceBook().find_rates(upstream, call, datetime.combine(day, time(), UTC))

@@ -9,7 +9,7 @@ from datetime import datetime
 from functools import lru_cache
 
 from ..records.record import Record
-from ..usage.charges import Caveat, Certainty, Charge, list_calls
+from ..usage.charges import Caveat, Certainty, Charge, list_calls, make_charge
 from .cost import Cost, price_call
 from .doubts import Doubt
 from .figures import agrees_with_list, read_layers_figure, take_figure
@@ -85,12 +85,12 @@ class PriceBook:
             calls = list_calls(record.charges)
             return [price_call(record, call, self._choose_tariff(record, call)) for call in calls]
         alias = record.routed_model and record.model
-        call = Charge(record.routed_model or record.model or record.served_model, 0, 0, 0, 0, alias=alias)
+        call = make_charge(record.routed_model or record.model or record.served_model, alias=alias)
         return [Cost(call, self._choose_tariff(record, call), None)]
 
     def _choose_tariff(self, record: Record, call: Charge) -> Tariff:
         # A layer hands the paths under a vendor's name to that vendor as they are.
-        has_real_name = bool(record.litellm_version and call.alias) or record.path.startswith("/anthropic/")
+        has_real_name = bool(record.is_from_litellm and call.alias) or record.path.startswith("/anthropic/")
         return self.find_tariff(
             record.upstream or "",
             call.model or "",

@@ -8,7 +8,7 @@ from decimal import Decimal
 from genai_prices.types import ConditionalPrice, StartDateConstraint, TieredPrices, TimeOfDateConstraint
 from msgspec import structs
 
-from ..usage.charges import Charge
+from ..usage.charges import Charge, make_charge
 from .doubts import Doubt, choose_doubt
 from .names import find_common_name, is_moving_alias
 from .own_prices import Entry, OwnPrices
@@ -18,7 +18,7 @@ from .sellers import STATED_COSTS, WRONGLY_LISTED
 from .sources import Source, find_offer
 
 _FINEST_RATE = Decimal("1e-16")
-_NO_TERMS = Charge(None, 0, 0, 0, 0)
+_NO_TERMS = make_charge(None)
 
 
 class Tariff:

@@ -32,7 +32,7 @@ def choose_filter(
     if kind is RequestKind.UNKNOWN_PATH and can_decode and _may_be_known_api(answer):
         chosen: BodyFilter = AnyApiFilter(filter_messages, has_room, arrival.record.path)
     elif answer.status >= 300 or kind in _NO_OUTCOME:
-        chosen = _filter_uncounted(kind, answer.status)
+        chosen = filter_uncounted(kind, answer.status)
     elif answer.status != 200:
         return _leave_unread(kind, Outcome.ERROR, f"the upstream answered {answer.status}")
     elif not can_decode:
@@ -55,7 +55,8 @@ def _may_be_known_api(answer: Answer) -> bool:
     return answer.status == 200 and not has_other_type
 
 
-def _filter_uncounted(kind: RequestKind, status: int) -> BodyFilter:
+def filter_uncounted(kind: RequestKind, status: int) -> BodyFilter:
+    """Return the filter for an error, or for an answer whose usage is not read."""
     verdict = Verdict(Outcome.PASSTHROUGH)
     if kind not in _NO_OUTCOME:
         verdict = Verdict(choose_outcome(kind, Outcome.ERROR), f"the upstream answered {status}")

@@ -1,5 +1,7 @@
 """What LiteLLM's headers and habits add to a bill: who really worked, and what it hides."""
 
+import re
+from base64 import b64decode
 from collections.abc import Callable
 from contextlib import suppress
 from urllib.parse import urlsplit
@@ -23,10 +25,25 @@ CACHE_HIT, COST = litellm.CACHE_HIT_HEADER.encode(), litellm.COST_HEADER.encode(
 FALLBACKS, RETRIES = litellm.FALLBACKS_HEADER.encode(), litellm.RETRIES_HEADER.encode()
 API_BASE, GUARDRAILS = litellm.API_BASE_HEADER.encode(), litellm.GUARDRAILS_HEADER.encode()
 _INNER_VERSION = litellm.VENDORS_PREFIX.encode() + VERSION  # of a LiteLLM behind this one
+_match_decoded_id = re.compile(rb"litellm:custom_llm_provider:[^;]*;model_id:([^;]*);").match
 
 
 def is_litellm(answer: Answer) -> bool:
     return VERSION in answer.headers
+
+
+def infer_headers(response_id: str | None) -> dict[bytes, bytes]:
+    """Return the headers that LiteLLM omits on a socket. Its ids name it and the deployment, in base64."""
+    try:
+        found = _match_decoded_id(b64decode((response_id or "").removeprefix("resp_") + "=="))
+    except ValueError:
+        return {}
+    if not found:
+        return {}
+    headers = {VERSION: b"unknown"}
+    if found[1] != b"None":
+        headers[DEPLOYMENT] = found[1]
+    return headers
 
 
 def correct_bill(

@@ -55,7 +55,8 @@ def record_answer(
     requested, headers = arrival.requested, answer.headers
     verdict, reported = reading.verdict, reading.reported
     bill = _correct_bill(arrival, answer, reading, replays)
-    buckets, now, is_layer = verdict.buckets, monotonic(), litellm.is_litellm(answer)
+    now = monotonic()
+    is_litellm = litellm.is_litellm(answer)
     served_model = find_answering_model(reported.usage) or reported.model
     response_id = reported.id and shorten_id(reported.id)
     # LiteLLM encrypts a response's id anew in every answer and event, and a client may fetch by any of them.
@@ -85,11 +86,11 @@ def record_answer(
         caveat=bill.caveat,
         charges=litellm.name_charges(bill, requested.model, served_model, answer),
         is_fetch=arrival.kind in FETCHES,
-        usage=buckets.as_usage() if buckets else None,
+        usage=verdict.buckets.as_usage() if verdict.buckets else None,
         double_counted_tokens=count_removed(reported, verdict),
         stated_cost=litellm.read_stated_cost(reading, answer),
-        api_host=litellm.read_api_base(answer) if is_layer or litellm.API_BASE in headers else None,
-        routed_model=clip(litellm.find_real_model(answer)) if is_layer and not bill.calls else None,
+        api_host=litellm.read_api_base(answer) if is_litellm or litellm.API_BASE in headers else None,
+        routed_model=clip(litellm.find_real_model(answer)) if is_litellm and not bill.calls else None,
         subscription=_find_subscription(headers),
         unpriced_parts=tuple(
             clip(part) or "" for part in (*reported.unpriced_parts, *list_unknown_counts(reported.usage))
@@ -116,11 +117,8 @@ def _correct_bill(arrival: Arrival, answer: Answer, reading: Reading, replays: R
     )
     if bill.caveat is Caveat.NO_USAGE and not reading.is_whole:
         return Bill(Certainty.UNKNOWN, Caveat.CUT_BEFORE_COUNTS)
-    if (
-        bill.caveat is Caveat.HIDDEN_CALLS
-        and arrival.kind is RequestKind.MESSAGE
-        and arrival.record.path != MESSAGES
-    ):
+    # The body's own bill has this caveat only in a Messages answer that no shape could judge.
+    if bill is reading.bill and bill.caveat is Caveat.HIDDEN_CALLS and arrival.record.path != MESSAGES:
         return structs.replace(bill, caveat=Caveat.OTHER_PATH)
     if (
         requested.cacheable_bytes

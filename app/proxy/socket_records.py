@@ -1,26 +1,22 @@
 """Makes one record for each response on a WebSocket of the Responses API."""
 
-import re
-from base64 import b64decode
 from time import monotonic
 
 from msgspec import Struct, structs
 
 from ..records.record import Record
-from ..usage.documents import fits_size_limit
 from ..usage.filters import Ending, Reading
 from ..usage.responses_socket import ResponseTracker, SocketResponse
 from . import litellm
-from .apis import Operation
+from .apis import Operation, RequestKind
 from .arrival import Arrival
 from .failures import Failure, GatewayError
-from .filtering import choose_filter
+from .filtering import filter_uncounted
 from .gateway import Gateway
 from .recording import record_answer, record_failure
 from .upstream import Answer
 
 OPEN_RESPONSES_LIMIT = 1000
-_match_litellm_id = re.compile(rb"litellm:custom_llm_provider:[^;]*;model_id:([^;]*);").match
 
 
 class _Row(Struct, gc=False):
@@ -109,26 +105,15 @@ class SocketRecords:
         answer, error = self._answer, response.error
         if error and error.status and not response.has_begun:
             answer = structs.replace(answer, status=error.status)
-            reading = _read_refusal(row.arrival, answer, error.text)
+            reading = _read_refusal(row.arrival.kind, error.status, error.text)
         else:
             reading = response.read()
-        answer = structs.replace(answer, headers=_infer_litellm_headers(reading.reported.id) | answer.headers)
+        answer = structs.replace(answer, headers=litellm.infer_headers(reading.reported.id) | answer.headers)
         return record_answer(row.arrival, answer, reading, row.first_event_at, self._gateway.replays)
 
 
-def _infer_litellm_headers(response_id: str | None) -> dict[bytes, bytes]:
-    """LiteLLM sends no header of its own with a 101. But its ids name it, and the deployment, in base64."""
-    try:
-        found = _match_litellm_id(b64decode((response_id or "").removeprefix("resp_") + "=="))
-    except ValueError:
-        return {}
-    if not found:
-        return {}
-    return {litellm.VERSION: b"unknown"} | ({litellm.DEPLOYMENT: found[1]} if found[1] != b"None" else {})
-
-
-def _read_refusal(arrival: Arrival, answer: Answer, text: bytes) -> Reading:
-    """Reads an error event as the HTTP error with its status would be read."""
-    body_filter = choose_filter(arrival, answer, fits_size_limit, filter_messages=NotImplemented)
+def _read_refusal(kind: RequestKind, status: int, text: bytes) -> Reading:
+    """Read an error event as the HTTP error with its status would be read."""
+    body_filter = filter_uncounted(kind, status)
     body_filter.feed(text)
     return body_filter.close(Ending.CLEAN).reading

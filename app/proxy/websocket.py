@@ -13,7 +13,7 @@ import httpx
 from msgspec import structs
 from starlette.types import Scope
 
-from ..usage.charges import FREE, Bill, Caveat, Certainty
+from ..usage.charges import FREE, UNCOUNTED, Bill
 from ..usage.filters import Reading
 from ..usage.openai import may_matter
 from ..usage.verdicts import Outcome, Verdict
@@ -155,7 +155,7 @@ class SocketRelay:
         """Without an `error`, the gateway adds no close frame, so a cut is passed on as a cut."""
         self._watchdog.wait_for(Awaited.NOBODY)
         if not self._records:
-            self._record_handshake(Bill(Certainty.UNKNOWN, Caveat.UNREAD_ENDPOINT), error)
+            self._record_handshake(UNCOUNTED, error)
         elif self._first_to_close is self._client:
             self._records.break_off(error or GatewayError(Failure.CLIENT_LEFT))
         else:

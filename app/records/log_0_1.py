@@ -8,7 +8,7 @@ from typing import Annotated, TypeAlias
 from msgspec import Meta, Struct, json, structs
 
 from ..usage.buckets import COUNTS, INPUT, Usage
-from ..usage.charges import FREE, NOTHING_REPORTED, Bill, Caveat, Certainty, Charge, sum_by_model
+from ..usage.charges import FREE, NOTHING_REPORTED, Bill, Caveat, Certainty, Charge, make_charge, sum_by_model
 from ..usage.dialects import bill_usage
 from ..usage.message_bill import bill_message
 from ..usage.verdicts import Mode, Outcome, Reported, Verdict
@@ -87,4 +87,4 @@ def _find_calls(line: OldLine) -> tuple[Charge, ...]:
     if not line.usage or len(calls) > 1:
         return calls
     counts = {name: line.usage[name] for name in COUNTS}
-    return (structs.replace(calls[0] if calls else Charge(None, 0, 0, 0, 0), **counts),)
+    return (structs.replace(calls[0] if calls else make_charge(None), **counts),)

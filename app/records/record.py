@@ -86,6 +86,11 @@ class Record(Struct, frozen=True, gc=False):
     other_response_id: str | None = None  # a second id that the upstream gave to the same stored response
 
     @property
+    def is_from_litellm(self) -> bool:
+        """True if LiteLLM answered. Rows of early releases have its deployment, but not its version."""
+        return bool(self.litellm_version or self.deployment)
+
+    @property
     def route(self) -> Route | None:
         """Only a Messages request has one, and only it has `thinking`."""
         if self.model is None or self.mode is None or self.thinking is None:

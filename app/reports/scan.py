@@ -66,7 +66,7 @@ class _ReplayWindow:
         if not self._position % REPLAY_WINDOW:
             self._older = self._newer
             self._newer = {}
-        if not (record.litellm_version or record.deployment) or record.is_fetch or not record.charges:
+        if not record.is_from_litellm or record.is_fetch or not record.charges:
             return False
         if (answer := identify_answer(record.response_id, record.upstream_usage)) is None:
             return False

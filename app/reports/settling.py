@@ -139,11 +139,10 @@ def _recount(record: Record, shape: ShapeInForce) -> Record:
     *on_start, verdict = _judge(record, shape)
     reported = record.recall_reported()
     bill = bill_message(reported, verdict, is_whole=True)
-    is_from_litellm = record.settling_facts and VERSION_HEADER in record.settling_facts.pins
     if (
         bill.certainty is not Certainty.EXACT
         or not all(one.buckets for one in on_start)
-        or (is_from_litellm and has_unsplit_iterations(reported.usage or {}))
+        or (record.is_from_litellm and has_unsplit_iterations(reported.usage or {}))
         or not (charges := _correct_inputs(record, bill.calls))
     ):
         return record

@@ -110,10 +110,9 @@ class ShapeMatch(Struct, frozen=True, gc=False):
         if is_cached and not any(map(has_cache_activity, list_entries(reported.usage or {}))):
             return "shows no cache activity, though the probes show that such a prompt is cached"
         # It estimates only in streams, and leaves the system prompt out.
-        is_litellm_stream = reported.start_usage is not None and self.get_header(VERSION_HEADER)
-        is_too_few = is_litellm_stream and size > max(
-            counts[INPUT] * MOST_BYTES_PER_TOKEN, SHORTEST_DOUBTED_BYTES
-        )
+        if reported.start_usage is None or not self.get_header(VERSION_HEADER):
+            return None
+        is_too_few = size > max(counts[INPUT] * MOST_BYTES_PER_TOKEN, SHORTEST_DOUBTED_BYTES)
         if is_too_few and may_be_estimate(reported):
             return f"is too few tokens for a prompt of {size:,} bytes"
         return None

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Raw, structs
 
 from .buckets import Unreadable
-from .charges import FREE, UNCOUNTED, Caveat
+from .charges import FREE, UNCOUNTED
 from .documents import ABSENT, Room, is_set, read_fields, read_string
 from .filters import BodyCopy, BodyFilter, Ending, LastStep, Reading, Step
 from .openai import OpenAIJsonFilter, OpenAIStreamFilter
@@ -69,12 +69,10 @@ class AnyApiFilter:
         if self._start.startswith(b"{"):
             self._json = BodyCopy(self._has_room)
         elif found := _find_api(self._start, 0, SEARCHED_BYTES):
-            is_messages = bool(found["messages"])
-            self._chosen = (
-                self._filter_messages("stream")
-                if is_messages
-                else OpenAIStreamFilter(has_room=self._has_room)
-            )
+            if found["messages"]:
+                self._chosen = self._filter_messages("stream")
+            else:
+                self._chosen = OpenAIStreamFilter(has_room=self._has_room)
 
     def _choose_by_json(self, body: bytearray) -> None:
         try:
@@ -92,7 +90,5 @@ class AnyApiFilter:
         bill = reading.bill
         if self._path.endswith(f"/completions/{reading.reported.id}"):
             bill = FREE  # the request changed a stored completion's metadata, and got its old usage back
-        elif bill.caveat is Caveat.HIDDEN_CALLS:
-            bill = structs.replace(bill, caveat=Caveat.OTHER_PATH)
         verdict = structs.replace(reading.verdict, outcome=Outcome.PASSTHROUGH)
         return structs.replace(reading, verdict=verdict, bill=bill)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from enum import StrEnum, auto
+from typing import Any
 
 from msgspec import Struct, structs
 
@@ -90,6 +91,14 @@ class Charge(Struct, frozen=True, omit_defaults=True, gc=False):
             self.cache_read_input_tokens,
             self.output_tokens,
         )
+
+
+NO_TOKENS = Buckets(0, 0, 0, 0)
+
+
+def make_charge(model: str | None, tokens: Buckets = NO_TOKENS, **terms: Any) -> Charge:
+    """Return a charge for these tokens. `terms` are its other fields, by name."""
+    return Charge(model, *tokens, **terms)  # only here does the order of the fields matter
 
 
 class Bill(Struct, frozen=True, gc=False):

@@ -22,7 +22,7 @@ from .buckets import (
     has_side_iterations,
     make_exclusive,
 )
-from .charges import NOTHING_REPORTED, Bill, Caveat, Certainty, Charge
+from .charges import NOTHING_REPORTED, Bill, Caveat, Certainty, Charge, make_charge
 from .documents import get_text
 
 
@@ -153,11 +153,11 @@ def bill_usage(usage: Usage, beside: Usage, *, has_output: bool = True) -> tuple
     if not counts.get(Meaning.PROMPT):
         return NOTHING_REPORTED, "usage reports no prompt tokens"
     buckets = _split(counts, figures)
-    call = Charge(
+    call = make_charge(
         None,
-        *buckets,
-        cache_write_1h_tokens=min(counts.get(Meaning.WRITE_1H, 0), buckets[1]),
-        cache_write_12h_tokens=min(counts.get(Meaning.WRITE_12H, 0), buckets[1]),
+        buckets,
+        cache_write_1h_tokens=min(counts.get(Meaning.WRITE_1H, 0), buckets.cache_creation_input_tokens),
+        cache_write_12h_tokens=min(counts.get(Meaning.WRITE_12H, 0), buckets.cache_creation_input_tokens),
         web_search_requests=counts.get(Meaning.SEARCHES, 0),
         service_tier=get_text(beside, "service_tier") or get_text(usage, "service_tier"),
         speed=get_text(usage, "speed"),

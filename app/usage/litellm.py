@@ -24,6 +24,7 @@ VENDORS_PREFIX = "llm_provider-"
 DEPLOYMENTS_PATH = "/v1/model/info"
 TOKEN_COUNTER_PATH = "/utils/token_counter"
 COUNTER_IS_OFF = b'"token_counting_disabled"'  # the type of the error that it then gives there
+WARM_UP_ID_PREFIX = "resp_warmup_"  # it answers a socket's warm-up itself if its backend has no sockets
 
 # A pin is a response header that tells which release or deployment answered.
 # A LiteLLM behind another LiteLLM shows under the prefixed names.

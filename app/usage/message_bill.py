@@ -23,7 +23,7 @@ from .buckets import (
     make_exclusive,
     read_counts,
 )
-from .charges import NOTHING_REPORTED, Bill, Caveat, Certainty, Charge
+from .charges import NOTHING_REPORTED, Bill, Caveat, Certainty, Charge, make_charge
 from .documents import get_text
 from .verdicts import Outcome, Reported, Verdict
 
@@ -154,10 +154,10 @@ def _describe_call(entry: Usage, buckets: Buckets, usage: Usage) -> Charge:
     facts: dict[str, Any] = {key: get_text(usage, key) for key in _PRICE_FACTS if key in usage}
     if entry.get("type") == "advisor_message":
         facts.pop("speed", None)  # fast mode is the requested model's
-    return Charge(
+    return make_charge(
         get_text(entry, "model") if entry is not usage else None,
-        *buckets,
-        min(split.get(_HOUR, 0), buckets.cache_creation_input_tokens),
+        buckets,
+        cache_write_1h_tokens=min(split.get(_HOUR, 0), buckets.cache_creation_input_tokens),
         **facts,
     )
 

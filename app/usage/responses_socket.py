@@ -11,6 +11,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Raw, structs
 
+from . import litellm
 from .buckets import Unreadable
 from .charges import FREE, Bill, Caveat, Certainty
 from .documents import ABSENT, Document, contains, is_set, read_fields, read_string, read_value
@@ -23,8 +24,6 @@ from .verdicts import Outcome, Verdict
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.done", "response.failed")
 _LANES_KEPT = 64  # OpenAI allows 32
 _is_lane_name = re.compile(r"[A-Za-z0-9_.-]{1,256}").fullmatch
-# LiteLLM answers a warm-up itself if its backend has no sockets.
-_LITELLM_WARM_UP = "resp_warmup_"
 
 
 class _Envelope(msgspec.Struct, gc=False):
@@ -66,7 +65,7 @@ class SocketResponse:
         bill = reading.bill
         if not self._is_warm_up:
             return reading
-        if reading.is_whole and (reading.reported.id or "").startswith(_LITELLM_WARM_UP):
+        if reading.is_whole and (reading.reported.id or "").startswith(litellm.WARM_UP_ID_PREFIX):
             return Reading(Verdict(Outcome.PASSTHROUGH), FREE, True, reading.reported)
         if bill.certainty in (Certainty.EXACT, Certainty.PARTIAL):
             return structs.replace(reading, bill=Bill(Certainty.UNVERIFIED, Caveat.WARM_UP, bill.calls))

@@ -14,7 +14,7 @@ from functools import partial
 
 from ...prices.book import PriceBook
 from ...prices.rates import ZERO, Rates
-from ...usage.charges import Charge
+from ...usage.charges import make_charge
 from ..formats.text import CENT
 from .recorded import Recorded, RecordedLine, get_rate
 from .statement import BilledLine, Statement
@@ -99,7 +99,7 @@ def compare(statement: Statement, recorded: Recorded, book: PriceBook) -> Iterat
 
 
 def _find_rates(book: PriceBook, url: str, row: Difference, tier: str | None) -> Rates | None:
-    call = Charge(row.model, 0, 0, 0, 0, service_tier=tier)
+    call = make_charge(row.model, service_tier=tier)
     return book.find_rates(url, call, datetime.combine(row.day, time(), UTC))
 
 
