@@ -141,11 +141,6 @@ def _describe_days(statement: Statement, recorded: Recorded, left_out: list[date
             yield f"Left out, because {why}: {format_days(days)}. The ledger has {dollars} for that time."
     if lumped := statement.days & statement.lumped_days:
         yield f"The costs of {format_days(lumped)} name no models, so each day is compared as a whole."
-    if uncounted := (statement.days & statement.billed_days) - statement.counted_days:
-        yield (
-            f"The files have no token counts for {format_days(uncounted)}. Add the usage export to see why"
-            " those days differ, if they do."
-        )
 
 
 def format_days(days: Collection[date]) -> str:

@@ -77,7 +77,7 @@ class Difference:
 
 def compare(statement: Statement, recorded: Recorded, book: PriceBook) -> Iterator[Difference]:
     """Yield a row for each day and model that either side has, in order."""
-    billed_days = statement.billed_days
+    billed_days = {day for (day, _), line in statement.lines.items() if line.token_dollars}
     for day, model in sorted(statement.lines.keys() | recorded.lines.keys()):
         if day not in statement.days or (model and day in statement.lumped_days):
             continue

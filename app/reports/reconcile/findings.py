@@ -18,6 +18,10 @@ MOST_FINDINGS = 5
 _MOST_RATIOS = 3
 _SMALLEST_SHARE = Decimal("0.001")  # of a finding, for a day or a model to be named in it
 
+_ADD_COUNTS = (
+    "The files have no token counts by model for those days. To tell prices from missing traffic,"
+    " give both {seller}'s cost export and its usage export, each grouped by model."
+)
 # What each kind of finding says, and what to do about it.
 _WORDS = {
     "unchecked": (
@@ -54,10 +58,8 @@ _WORDS = {
         "Check whether some traffic is billed to another account. If none is, run `usage-gateway report`"
         " to see which counts are not exact.",
     ),
-    "uncounted": (
-        "The two differ by {dollars} on days for which the files have no token counts by model.",
-        "To see why, give both {seller}'s cost export and its usage export, each grouped by model.",
-    ),
+    "billed_more": ("Billed {dollars} more than the ledger has.", _ADD_COUNTS),
+    "billed_less": ("Billed {dollars} less than the ledger has.", _ADD_COUNTS),
     "fees": (
         "The two differ by {dollars} in charges with no token counts, such as searches or images.",
         "Look them up in {seller}'s cost report. The gateway prices only some of them.",
@@ -111,7 +113,7 @@ def _split_difference(row: Difference) -> Iterator[tuple[str, Decimal]]:
     """Yield each kind of finding with its part of the row's difference."""
     yield "cut", row.cut_estimate
     if not row.is_counted:
-        yield "uncounted", row.amount - row.cut_estimate
+        yield "billed_more" if row.amount > 0 else "billed_less", row.amount - row.cut_estimate
         return
     yield "unrecorded", row.causes["unrecorded"] - row.cut_estimate
     yield "excess", row.causes["excess"]
@@ -148,7 +150,7 @@ def _make_finding(result: Reconciliation, kind: str, by_row: Mapping[LineKey, De
 def _add_evidence(finding: BillFinding, result: Reconciliation) -> None:
     """Start a finding's advice with what else the reports show: a key's name, or a steady ratio."""
     facts: list[str] = []
-    if finding.kind in ("unrecorded", "uncounted"):
+    if finding.kind in ("unrecorded", "billed_more"):
         facts = _name_bypassers(result) or _describe_gaps(result, finding.days)
     elif finding.kind == "above":
         facts = _describe_ratios([ratio for ratio in result.ratios if ratio.is_dearer])

@@ -78,12 +78,13 @@ def make_sheet(result: Reconciliation) -> Sheet:
         },
         explanation=_explain_verdict(result),
         findings=findings,
-        differing_lines=[
-            row.line
-            for row, one in zip(rows, result.rows, strict=True)
-            if any(abs(part) >= CENT for part in one.causes.values())
-        ],
+        differing_lines=[row.line for row, one in zip(rows, result.rows, strict=True) if _differs(one)],
     )
+
+
+def _differs(row: Difference) -> bool:
+    """True if a row differs by more than rounding."""
+    return sum(map(abs, row.causes.values())) > row.rounding
 
 
 def _make_row(names: Sequence[str], rows: Sequence[Difference], gaps: Counter[str]) -> SheetRow:
@@ -147,7 +148,8 @@ def _explain_verdict(result: Reconciliation) -> str:
         f" and the ledger has {format_money(result.recorded)}."
     )
     if result.unexplained_difference:
-        text += f" The differences by day and model add up to {format_money(result.unexplained_difference)}"
+        dollars = format_money(result.unexplained_difference)
+        text += f" The differences by day and model, up or down, add up to {dollars}"
         if any(row.cut_estimate for row in result.rows):
             text += ", apart from cancelled streams"
         text += "."

@@ -40,10 +40,6 @@ class Statement:
     items: list[tuple[date, BilledItem]] = field(default_factory=list)  # those that the flags chose
     notices: list[str] = field(default_factory=list)
 
-    @property
-    def billed_days(self) -> set[date]:
-        return {day for (day, _), line in self.lines.items() if line.token_dollars}
-
 
 def make_statement(pages: Sequence[Page], vendor: Vendor, narrowing: Narrowing) -> Statement:
     """Add up the pages' items that `narrowing` chooses, and work out which days the pages cover."""

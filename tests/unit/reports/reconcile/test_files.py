@@ -71,7 +71,7 @@ def test_a_file_with_no_counts_has_only_other(books, flags):
     books.record(call(model=HAIKU))
     result = books.reconcile([books.save(ANTHROPIC_COST)], **flags)
     assert list_causes(result["total"]) == {"other": "4.795"}
-    assert "no token counts for 2026-11-01" in result["notices"][-1]
+    assert "no token counts" in result["findings"][0]["advice"]
 
 
 @pytest.mark.parametrize(

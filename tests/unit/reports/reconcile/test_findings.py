@@ -227,6 +227,21 @@ def test_the_key_that_went_around_is_named_only_if_the_files_show_it(
     assert named in finding["advice"] if named else "matches" not in finding["advice"]
 
 
+def test_without_counts_a_key_is_named_only_for_the_days_that_were_billed_more(books):
+    books.record(spend(1, 10), spend(2, 10))
+    cost, _ = export(books, (1, "gateway", 10), (1, "crm", 25), (2, "gateway", 7))
+    more, less = books.reconcile([cost])["findings"]
+    assert (more["kind"], more["dollars"], less["kind"], less["dollars"]) == (
+        "billed_more",
+        "25",
+        "billed_less",
+        "3",
+    )
+    assert (
+        "the key crm" in more["advice"] and "crm" not in less["advice"] and "usage export" in less["advice"]
+    )
+
+
 @pytest.mark.parametrize("has_usage", [True, False])
 @pytest.mark.parametrize("around", [0, 3])
 def test_cancelled_streams_explain_their_estimate_and_no_more(books, has_usage, around):
@@ -236,6 +251,13 @@ def test_cancelled_streams_explain_their_estimate_and_no_more(books, has_usage, 
     result = books.reconcile(books.bill(*[call()] * (100 + around))[not has_usage :])
     assert (result["total"]["cut_estimate"], result["agrees"]) == ("1.23", not around)
     assert result["unexplained_difference"] == ("1.845" if around else "0")
+
+
+def test_a_keys_name_stays_text(books):
+    books.record(spend(1, 10))
+    files = export(books, (1, "gateway", 10), (1, "<b>-\x1b[2J", 25))
+    text, page = books.render(files, "table"), books.render(files, "html")
+    assert "the key <b>-" in text and "&lt;b&gt;-" in page and "<b>" not in page and "\x1b" not in text + page
 
 
 def test_a_month_of_rows_gets_a_short_answer_with_the_dearest_finding_first(books):
