@@ -76,6 +76,7 @@ TARGETS = [
         at_least=0.8,
         base=rate(ONE_CORE, messages),
     ),
+    Target("CPU for an agent's turn, to SMG's", TURN_CPU, at_most=0.7, peer=SMG.name),
     Target("CPU for an agent's turn, to nginx's", TURN_CPU, at_most=2, peer=NGINX),
     Target("Memory after load", memory(messages), at_most=90),
     Target(
