@@ -92,7 +92,9 @@ def _run(arguments: list[str] | None) -> int:
         say(f"usage-gateway: {notice}", sys.stderr)
     settings = read_settings(command.settings, flags)
     if command.name != "serve":  # it drains instead
-        signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that temporary files are deleted
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) != signal.SIG_IGN:  # nohup
+                signal.signal(number, signal.default_int_handler)  # so that temporary files are deleted
     module, *action = command.name.split()
     status: int = getattr(import_module(f".{module}", __package__), "_".join(["run", *action]))(settings)
     return status

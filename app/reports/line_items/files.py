@@ -41,23 +41,29 @@ def make_folder() -> Iterator[Path]:
 
 @contextmanager
 def explain_failures() -> Iterator[None]:
-    """Turns a full disk into a message, and gives back the Ctrl-C that DuckDB wraps."""
+    """Turns a lack of disk or memory into a message, and gives back the Ctrl-C that DuckDB wraps."""
     try:
         yield
     except RuntimeError as error:
-        if isinstance(error.__cause__ or error.__context__, KeyboardInterrupt):
+        if str(error) == "Query interrupted":
             raise KeyboardInterrupt from None
         raise
+    except (MemoryError, duckdb.OutOfMemoryException):
+        raise SetupError(
+            "the report ran out of memory; try --processes 1, a shorter period, or fewer names in --by"
+        ) from None
     except (OSError, duckdb.IOException) as error:
         raise SetupError(
-            f"the line items can't be kept in a temporary folder ({describe_io_error(error)});"
+            f"the report's temporary files can't be written ({describe_io_error(error)});"
             " free some room, or set TMPDIR to another folder"
         ) from None
 
 
 def describe_io_error(error: OSError | duckdb.IOException) -> str:
     """Returns the system's own words, such as "No space left on device"."""
-    return getattr(error, "strerror", None) or str(error).rpartition(": ")[2]
+    if isinstance(error, OSError):
+        return error.strerror or str(error)
+    return str(error).rpartition(": ")[2].partition('"')[0]  # DuckDB's message may be a string in JSON
 
 
 def connect(folder: Path, threads: int, memory_mb: int) -> duckdb.DuckDBPyConnection:

@@ -6,7 +6,14 @@ import os
 import signal
 import threading
 from collections.abc import Callable, Iterator, MutableSequence, Sequence
-from concurrent.futures import FIRST_EXCEPTION, BrokenExecutor, ProcessPoolExecutor, wait
+from concurrent.futures import (
+    FIRST_EXCEPTION,
+    BrokenExecutor,
+    Future,
+    ProcessPoolExecutor,
+    ThreadPoolExecutor,
+    wait,
+)
 from contextlib import contextmanager
 from functools import partial
 from typing import Protocol, TypeAlias, TypeVar
@@ -42,13 +49,15 @@ def start_processes(count: int) -> Iterator[Run]:
     context = multiprocessing.get_context("spawn")  # a fork would share the ledger's connection
     shares = context.RawArray("d", MOST_TASKS)
 
-    def run(tasks: Sequence[Task[Result]], show: ShowProgress | None) -> list[Result]:
+    def submit(tasks: Sequence[Task[Result]]) -> list[Future[Result]]:
         # Ctrl-C reaches every process of a terminal. The children inherit this mask, and leave it to us.
         signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-        try:
-            futures = [pool.submit(_run_task, task, number) for number, task in enumerate(tasks)]
-        finally:
-            signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})
+        return [pool.submit(_run_task, task, number) for number, task in enumerate(tasks)]
+
+    def run(tasks: Sequence[Task[Result]], show: ShowProgress | None) -> list[Result]:
+        # A pool hangs if it is interrupted while it starts a process, and only the main thread can be.
+        with ThreadPoolExecutor(1) as starter:
+            futures = starter.submit(submit, tasks).result()
         while True:
             done, running = wait(futures, _PROGRESS_SECONDS, FIRST_EXCEPTION)
             results = {future: future.result() for future in done}

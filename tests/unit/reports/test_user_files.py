@@ -5,6 +5,7 @@ import pytest
 from tests.support.ledgers import fill_ledger
 from tests.support.records import build_record
 from tests.support.reports import pick, read_report
+from usage_gateway.cli.main import main
 from usage_gateway.config.errors import SetupError
 from usage_gateway.config.tenants import read_tenants
 from usage_gateway.prices.price_file import read_prices
@@ -170,3 +171,20 @@ def test_an_entry_does_not_erase_the_stated_cost_of_what_has_no_tokens(tmp_path,
     fill_ledger(tmp_path / "ledger", [build_record("painter", stated_cost=0.04, **fields)])
     report = read_report(tmp_path / "ledger", prices=save("[models.painter]\ninput = 1"))
     assert (report["total"]["cost"], report["total"]["exact_cost"]) == ("0.04", "0")
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["report", "--prices"],
+        ["report", "--tenants"],
+        ["report", "--budgets"],
+        ["reconcile", "--seller=anthropic"],
+    ],
+)
+def test_a_wrong_file_of_200_mb_is_refused(tmp_path, capfd, flags):
+    fill_ledger(tmp_path / "ledger", [build_record()])
+    with (wrong := tmp_path / "video").open("wb") as file:
+        file.truncate(200 * 10**6)
+    assert main([*flags, str(wrong), f"--ledger={tmp_path}/ledger", "--month=2027-01"]) == 2
+    assert "MB; is it the right file?" in capfd.readouterr().err
