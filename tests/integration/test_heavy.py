@@ -73,7 +73,8 @@ def test_a_200_mb_upload_streams(gateway, upstream, path, most_mb):
 @pytest.mark.parametrize(
     ("path", "mode", "most_mb"),
     [
-        ("/v1/files/1/content", "json", 10),
+        ("/v1/audio/speech", "json", 10),  # its answer is never read
+        ("/v1/unknown", "json", 220),  # a Message is billed on any path
         *((path, mode, 220) for path in ENDPOINTS for mode in ("json", "stream")),
     ],
 )
