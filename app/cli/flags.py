@@ -17,6 +17,21 @@ from ..config.settings import MEASURE_KEY
 SomeSettings = TypeVar("SomeSettings", bound=BaseSettings)
 
 
+class _StoreOneFile(argparse.Action):
+    """Refuses a second file, which would silently replace the first."""
+
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        flags: argparse.Namespace,
+        value: object,
+        flag: str | None = None,
+    ) -> None:
+        if getattr(flags, self.dest) not in (None, value):
+            parser.error(f"{flag} takes one file, and was given two")
+        setattr(flags, self.dest, value)
+
+
 def add_flags(parser: argparse.ArgumentParser, settings: type[BaseSettings]) -> None:
     for name, field in settings.model_fields.items():
         name = field.alias or name
@@ -33,7 +48,11 @@ def add_flags(parser: argparse.ArgumentParser, settings: type[BaseSettings]) -> 
             meaning += " (required)"
         elif field.default:
             meaning += f" (default: {field.default})"
-        action = "append" if get_origin(field.annotation) is list else "store"
+        action: str | type[argparse.Action] = "store"
+        if get_origin(field.annotation) is list:
+            action = "append"
+        elif field.title == "FILE":
+            action = _StoreOneFile
         parser.add_argument(flag, dest=name, action=action, metavar=field.title, help=meaning)
 
 
@@ -82,4 +101,4 @@ def _name_variable(field_name: str) -> str:
 
 
 def _name_flag(field_name: str) -> str:
-    return "--" + field_name.removeprefix("ugw_").replace("_", "-")
+    return "--" + field_name.removeprefix("ugw_").removeprefix("dashboard_").replace("_", "-")

@@ -17,7 +17,7 @@ from ..config.fields import EnvironmentSettings
 from ..config.ledger import BackupSettings, ExportSettings, ImportSettings, PruneSettings
 from ..config.measure import MeasureSettings
 from ..config.reconcile import ADMIN_KEY, ReconcileSettings
-from ..config.report import ReportSettings
+from ..config.report import CloseSettings, ReportSettings
 from ..config.settings import MEASURE_KEY, Settings
 from ..config.shapes import ShapesSettings
 from .flags import add_flags, describe_unknown_variables, describe_variables, read_settings
@@ -39,6 +39,7 @@ COMMANDS = (
     Command("report", "price the ledger: a month's bill", ReportSettings),
     Command("reconcile", "check the ledger against a seller's own reports", ReconcileSettings),
     Command("cache", "say what prompt-cache misses cost, and why", CacheSettings),
+    Command("close", "write a month's pages for each team, and a chargeback file", CloseSettings),
     Command("demo", "see it work, with no key", DemoSettings),
     Command("ledger backup", "copy a SQLite ledger, also while it is in use", BackupSettings),
     Command("ledger export", "print the records as JSON lines", ExportSettings),

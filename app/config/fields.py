@@ -6,16 +6,21 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from .urls import clean_base_url, clean_root_url
 
 HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 KEY_HASH_LENGTH = 12  # hex digits of a key's SHA-256
+SHORT_ID_LENGTH = 12  # a deployment's id is printed with this many of its 64 hex digits, and works so too
 
 BaseUrl = Annotated[str, AfterValidator(clean_base_url)]
 RootUrl = Annotated[str, AfterValidator(clean_root_url)]
 UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
+# The flag can be repeated. Its variable holds one file, since a file's name may have any separator in it.
+UserPaths = Annotated[
+    list[UserPath], NoDecode, BeforeValidator(lambda value: value if isinstance(value, list) else [value])
+]
 
 
 def split_list(value: str | list[str]) -> list[str]:

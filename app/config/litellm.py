@@ -8,6 +8,12 @@ import msgspec
 from .user_files import list_json_documents
 
 _EXPECTED = "expected the answer of LiteLLM's /team/list, or of /key/list?return_full_object=true"
+_NAMELESS_USER = re.compile(r"default_user_id|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+
+
+class _Member(msgspec.Struct):
+    user_id: str | None = None
+    user_email: str | None = None
 
 
 class _Entry(msgspec.Struct):
@@ -18,18 +24,22 @@ class _Entry(msgspec.Struct):
     team_id: str | None = None
     key_alias: str | None = None
     user_id: str | None = None
+    user_email: str | None = None
+    members_with_roles: "list[_Member] | dict[str, object] | None" = None  # LiteLLM's default is {}
     keys: "list[_Entry | str] | None" = None
     total_count: int | None = None
 
 
 def is_key_list(text: str) -> bool:
-    """A CSV file may begin with a title in brackets."""
+    """Return whether a file is JSON. A CSV file may begin with a title in brackets."""
     return bool(re.match(r'\s*(\{|\[\s*([\[\]{"]|$))', text))
 
 
-def list_owners(text: str) -> Iterator[tuple[str, str]]:
-    """Each key's hash with its team's name. A key with no team goes by its alias, or by its user."""
-    entries, tokens = _read_entries(text), set()
+def list_owners(text: str) -> Iterator[tuple[str, str, str | None]]:
+    """Yield each key's hash, tenant and user. The tenant is its team, or else its alias or its user."""
+    entries = _read_entries(text)
+    tokens = set()
+    emails = dict(_list_emails(entries))
     # /key/list leaves a team's name out, so the file may have /team/list too.
     aliases = {one.team_id: one.team_alias for one in entries if one.team_id and one.team_alias}
     for entry in entries:
@@ -39,11 +49,31 @@ def list_owners(text: str) -> Iterator[tuple[str, str]]:
             if not key.token:
                 raise ValueError(_EXPECTED)
             tokens.add(key.token)
-            names = (aliases.get(key.team_id or ""), key.team_alias, key.team_id, key.key_alias, key.user_id)
-            if owner := next((name.strip() for name in names if name and name.strip()), None):
-                yield key.token, owner
+            team = _pick_name(aliases.get(key.team_id or ""), key.team_alias, key.team_id)
+            if tenant := _pick_name(team, key.key_alias, key.user_id):
+                yield key.token, tenant, _name_user(key, emails)
     if len(tokens) < (total := max((one.total_count or 0 for one in entries), default=0)):
         raise ValueError(f"it has {len(tokens):,} of LiteLLM's {total:,} keys; append the other pages to it")
+
+
+def _list_emails(entries: list[_Entry]) -> Iterator[tuple[str, str]]:
+    """Yield the id and the email address of each user who has both."""
+    for entry in entries:
+        members = entry.members_with_roles if isinstance(entry.members_with_roles, list) else []
+        keys = [key for key in entry.keys or [entry] if isinstance(key, _Entry)]
+        users: list[_Member | _Entry] = [*members, *keys]
+        yield from ((one.user_id, one.user_email) for one in users if one.user_id and one.user_email)
+
+
+def _name_user(key: _Entry, emails: dict[str, str]) -> str | None:
+    """Return the name by which people are most likely to know a key's user."""
+    user_id = key.user_id or ""
+    chosen_id = None if _NAMELESS_USER.fullmatch(user_id) else user_id
+    return _pick_name(key.user_email, emails.get(user_id), chosen_id, key.key_alias, user_id)
+
+
+def _pick_name(*names: str | None) -> str | None:
+    return next((name.strip() for name in names if name and name.strip()), None)
 
 
 def _read_entries(text: str) -> list[_Entry]:

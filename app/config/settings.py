@@ -14,6 +14,7 @@ from .fields import (
     BudgetSettings,
     RootUrl,
     UserPath,
+    UserPaths,
     is_header_value,
     read_secret,
     split_list,
@@ -82,8 +83,8 @@ class Settings(BudgetSettings, LedgerSettings):
     prices: UserPath | None = Field(
         None, title="FILE", description="your own prices for the metric of dollars, as for `report`"
     )
-    tenants: UserPath | None = Field(
-        None, title="FILE", description="the tenant of each key for that metric, as for `report`"
+    tenants: UserPaths = Field(
+        [], title="FILE", description="the tenant of each key for that metric, as for `report`"
     )
     pass_path: Annotated[list[PathPrefix], NoDecode, BeforeValidator(split_list)] = Field(
         [],

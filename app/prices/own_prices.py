@@ -9,6 +9,7 @@ from typing import TypeAlias
 
 from genai_prices.types import ClauseEquals, ModelInfo, ModelPrice
 
+from ..config.fields import SHORT_ID_LENGTH
 from ..config.printable import is_hidden
 from ..records.clock import EPOCH
 from .names import find_common_name
@@ -65,7 +66,10 @@ class OwnPrices:
         return self._changes[bisect_right(self._changes, moment, 1) - 1]
 
     def get(self, section: str, name: str | None, moment: datetime) -> Entry | None:
-        for entry in reversed(self.entries.get((section, name or ""), ())):
+        heading = (section, name or "")
+        if section == "deployments" and heading not in self.entries:
+            heading = (section, heading[1][:SHORT_ID_LENGTH])
+        for entry in reversed(self.entries.get(heading, ())):
             if entry.since <= moment:
                 return None if entry.is_empty else entry
         return None

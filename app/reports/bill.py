@@ -5,29 +5,37 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
-from itertools import islice
+from heapq import merge
+from itertools import chain, islice
+from operator import attrgetter
 from typing import NamedTuple
 
 from msgspec import Struct
 
-from ..config.report import ReportSettings, RowKey
+from ..config.questions import RowKey
+from ..config.report import ReportSettings
 from ..prices.rates import ZERO
 from ..prices.suggestions import Suggestions
 from ..records.record import PROBES_TENANT
 from ..usage.buckets import COUNTS
 from ..usage.charges import Caveat, Certainty
-from .budgets import Budgets, read_budgets
+from .budgets import Budgets, choose_budget_period, read_budgets
+from .cache.sums import CacheRow, add_up_cache
+from .changes import Change, compare, regroup
 from .inquiry import Basis
-from .line_items.sums import Breakdown, LineItems, Sums
+from .line_items.sql import Breakdown, Ranking
+from .line_items.sums import LineItems, Sums
+from .period import Period
 from .pricing import ShowProgress
 from .question import Question, ask
 from .reasons import UNPRICED, Reason
 
 LISTED_BATCHES = 1000
+_USUAL_KEY = ("tenant", "model")  # the comparison by these also gives that by either, and the total's
 
 
 class BillRow(Struct, gc=False):
-    """The fields after `requests` are sums of the columns of those names."""
+    """One row of the bill. The fields after `requests` are sums of the columns of those names."""
 
     key: RowKey = ()
     not_exact: dict[Reason, int] = {}  # requests, by reason
@@ -60,7 +68,7 @@ class BillRow(Struct, gc=False):
 
     @property
     def cache_write_5m_tokens(self) -> int:
-        """Written for the vendor's shortest time, which is 5 minutes at Anthropic."""
+        """The tokens that were cached for the vendor's shortest time, which is 5 minutes at Anthropic."""
         return self.cache_creation_input_tokens - self.cache_write_1h_tokens - self.cache_write_12h_tokens
 
     @property
@@ -84,19 +92,27 @@ _SUMMED = BillRow.__struct_fields__[3:]
 _BY_REASON = Breakdown("reasons")
 
 
-class Savings(NamedTuple):
-    """The fields are sums of the columns of those names."""
+class Totals(NamedTuple):
+    """Sums of the columns of these names, over all rows."""
 
+    cost: Decimal = ZERO
+    exact_cost: Decimal = ZERO
+    lost_cost: Decimal = ZERO
     cache_savings: Decimal = ZERO
     double_counted_tokens: int = 0
     double_counted_cost: Decimal = ZERO
+
+
+class Discount(NamedTuple):
+    seller: str
+    multiplier: Decimal
+    cost: Decimal  # of the requests that got it
 
 
 class NotExact(NamedTuple):
     reason: Reason
     requests: int
     cost: Decimal | None  # None if nobody knows it. These add up to the cost less the exact cost.
-    suggestions: list[str]  # what its remedy speaks of: lines for --prices, or requests to send
 
 
 class Unpriced(NamedTuple):
@@ -111,14 +127,9 @@ class BillReport:
     """Each figure is added up when it is first asked for, so use it while its question is open."""
 
     question: Question
-    budgets: Budgets | None = None
-
-    def __post_init__(self) -> None:
-        if self.budgets:  # they also count the requests that --where leaves out
-            items = self.question.all_items
-            incomplete = {*items.having("is_incomplete").list_values("tenant")}
-            for (tenant,), (requests, cost), _ in items.add_up(["tenant"], ["cost"]):
-                self.budgets.add_spending(tenant, requests, cost, tenant in incomplete)
+    budgets: Budgets | None = None  # with their spending
+    previous_period: Period | None = None  # the one to compare with, if any
+    tenant: str | None = None  # if the report is about just one
 
     @property
     def basis(self) -> Basis:
@@ -128,42 +139,81 @@ class BillReport:
     def items(self) -> LineItems:
         return self.question.items
 
-    def list_rows(self, by: tuple[str, ...] | None = None) -> Iterator[BillRow]:
-        """Yields the rows in order of their names, or with --top the dearest first."""
+    def list_rows(self) -> Iterator[BillRow]:
+        """Yield the rows in order of their names, or with --top the dearest first. Gone rows are empty."""
         top = self.question.top
-        highest = "cost" if top else None
-        rows = self.items.add_up(
-            by or self.question.by, _SUMMED, breakdown=_BY_REASON, highest=highest, top=top
-        )
-        return map(BillRow.from_sums, rows)
+        rows = self.rank_rows(self.question.by, Ranking("cost" if top else None, top=top))
+        gone = [BillRow(key) for key in sorted(self.changes) if self.changes[key].has_gone]
+        if top:
+            return islice(chain(rows, gone), top)
+        return merge(rows, gone, key=attrgetter("key"))
+
+    def rank_rows(self, by: tuple[str, ...], ranking: Ranking) -> Iterator[BillRow]:
+        return map(BillRow.from_sums, self.items.add_up(by, _SUMMED, _BY_REASON, ranking))
 
     def sum_costs(self, *by: str) -> Iterator[tuple[RowKey, Decimal]]:
-        return ((key, cost) for key, (_, cost), _ in self.items.add_up(by, ["cost"]))
+        return ((key, cost) for key, (cost,) in self.items.sum_columns(by, ["cost"]))
+
+    def compare(self, *by: str) -> dict[RowKey, Change]:
+        """Return each row's change from the previous period, or nothing if there is none to compare with."""
+        if not self.previous_period:
+            return {}
+        if {*by} <= {*_USUAL_KEY}:
+            return regroup(self._usual_changes.items(), [_USUAL_KEY.index(name) for name in by])
+        return compare(self.question.select(self.previous_period), self.items, by)
+
+    @cached_property
+    def changes(self) -> dict[RowKey, Change]:
+        return self.compare(*self.question.by)
+
+    @cached_property
+    def total_change(self) -> Change:
+        return self.compare().get((), Change())
 
     @cached_property
     def total(self) -> BillRow:
-        sums = self.items.add_up_all(_SUMMED, breakdown=_BY_REASON)
+        sums = self.items.add_up_all(_SUMMED, _BY_REASON)
         return BillRow.from_sums(sums) if sums else BillRow()
+
+    @cached_property
+    def totals(self) -> Totals:
+        return Totals(*next((sums for _, sums in self.items.sum_columns([], Totals._fields)), ()))
 
     @cached_property
     def rows_left_out(self) -> int:
         top = self.question.top
-        return max(self.items.count_rows(self.question.by) - top, 0) if top else 0
+        if not top:
+            return 0
+        count = len(self.changes) or self.items.count_rows(self.question.by)
+        return max(count - top, 0)
 
     @cached_property
-    def savings(self) -> Savings:
-        sums = self.items.add_up_all(Savings._fields)
-        return Savings(*sums.figures[1:]) if sums else Savings()
+    def cache(self) -> CacheRow:
+        """The cache's hits and misses. It is empty unless the question looked for misses."""
+        return add_up_cache(self.items)
+
+    @cached_property
+    def discounts(self) -> list[Discount]:
+        """The multipliers of --prices that were applied, with the one that covers most first."""
+        rows = self.items.having("multiplier").sum_columns(["seller", "multiplier"], ["cost"])
+        listed = [Discount(seller, Decimal(multiplier), cost) for (seller, multiplier), (cost,) in rows]
+        return sorted(listed, key=lambda one: -one.cost)
+
+    @cached_property
+    def unlisted_keys(self) -> dict[str, Decimal]:
+        """The cost of each key that --tenants does not have, dearest first."""
+        rows = self.items.having("has_unlisted_key").sum_columns(["key"], ["cost"])
+        return dict(sorted(((key, cost) for (key,), (cost,) in rows if cost), key=lambda one: -one[1]))
 
     @cached_property
     def measuring_cost(self) -> Decimal:
         """The part of the total that is no tenant's."""
-        sums = self.items.where("tenant", [PROBES_TENANT]).add_up_all(["cost"])
-        return Decimal(sums.figures[1]) if sums else ZERO
+        probes = self.items.where("tenant", [PROBES_TENANT])
+        return sum((cost for _, (cost,) in probes.sum_columns([], ["cost"])), ZERO)
 
-    @cached_property
-    def settled_requests(self) -> int:
-        sums = self.items.having("is_settled").add_up_all()
+    def count_requests(self, column: str) -> int:
+        """Return how many requests have a line item in which a column was set."""
+        sums = self.items.having(column).add_up_all()
         return int(sums.figures[0]) if sums else 0
 
     @cached_property
@@ -171,7 +221,7 @@ class BillReport:
         """Each reason with its requests and its cost, dearest first."""
         costs = {code: cost for (code,), cost in self.sum_costs("costed_reason")}
         listed = [
-            NotExact(reason, requests, costs.get(reason.code), self._suggest(reason))
+            NotExact(reason, requests, costs.get(reason.code))
             for reason, requests in self.total.list_reasons()
         ]
         return sorted(listed, key=lambda one: -(one.cost or 0))
@@ -196,26 +246,16 @@ class BillReport:
         return sorted({(tariff.source.model, tariff.priced_as or "") for tariff in tariffs})
 
     @cached_property
-    def scope(self) -> list[str]:
-        """The sentences on what --where and --top leave out."""
-        question, sentences = self.question, [*self.question.describe_scope()]
-        if question.where and not self.total.requests:
-            names = ",".join(question.where)
-            sentences.append(f"The period has none. To see the values in use, run it with --by {names}.")
-        if self.budgets and question.where.keys() - {"tenant"}:
-            sentences.append("Each budget is held against all of its tenant's requests in the period.")
-        if question.top and self.rows_left_out:
-            count = question.top + self.rows_left_out
-            sentences.append(
-                f"The rows are the dearest {question.top:,} of {count:,}. The total covers them all."
-            )
-        return sentences
+    def _usual_changes(self) -> dict[RowKey, Change]:
+        assert self.previous_period
+        return compare(self.question.select(self.previous_period), self.items, _USUAL_KEY)
 
     @cached_property
     def _suggestions(self) -> Suggestions:
         return Suggestions(self.question.book.own, self.question.list_tariffs(self.question.all_items))
 
-    def _suggest(self, reason: Reason) -> list[str]:
+    def suggest(self, reason: Reason) -> list[str]:
+        """Return what a reason's remedy speaks of: lines for --prices, or requests to send."""
         if reason.cause is Caveat.BATCH_NOT_FETCHED:
             batches = self.items.having("settling_request").add_up(["request", "settling_request"])
             return [one.key[1] for one in islice(batches, LISTED_BATCHES)]
@@ -225,11 +265,34 @@ class BillReport:
         return sorted({reason.suggest(self._suggestions, tariff) for tariff in tariffs})
 
 
+def list_other_periods(period: Period, compares: bool, budgets: Budgets | None) -> list[Period]:
+    """Return the periods that must be priced too, for a report on this one."""
+    periods = [period.previous] if compares else []
+    return [*periods, choose_budget_period(period)] if budgets else periods
+
+
+def make_report(question: Question, compares: bool, budgets: Budgets | None) -> BillReport:
+    period = question.basis.period
+    tenants = question.where.get("tenant", [])
+    if budgets is not None:
+        if tenants:  # such a report may be sent to them, so it shows nobody else's budget
+            budgets = budgets.keep_only(tenants)
+        budgets = budgets.add_spending(question.priced, choose_budget_period(period))
+    only_tenant = tenants[0] if len(tenants) == 1 else None
+    return BillReport(question, budgets, period.previous if compares else None, only_tenant)
+
+
 @contextmanager
-def open_report(settings: ReportSettings, show_progress: ShowProgress | None = None) -> Iterator[BillReport]:
-    # A report for one tenant may be sent to that tenant, so it shows nobody else's budget.
-    budgets = read_budgets(settings.budgets, settings.wanted.get("tenant", ())) if settings.budgets else None
-    with ask(settings, show_progress) as question:
-        report = BillReport(question, budgets)
-        report.basis.notices += [*report.scope, *(budgets.list_notices() if budgets else ())]
-        yield report
+def open_report(
+    settings: ReportSettings, show_progress: ShowProgress | None = None, *, for_pages: bool = False
+) -> Iterator[BillReport]:
+    """Price what the flags ask for. A page also shows cache misses, which take longer to find."""
+    budgets = read_budgets(settings.budgets) if settings.budgets else None
+    with ask(
+        settings,
+        show_progress,
+        also_price=lambda period: list_other_periods(period, settings.compare, budgets),
+        finds_misses=for_pages or settings.format == "html",
+        splits_costs=settings.compare,
+    ) as question:
+        yield make_report(question, settings.compare, budgets)

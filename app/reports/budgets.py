@@ -1,35 +1,40 @@
 """The --budgets file, and how much of its budget each tenant used."""
 
-import re
 import unicodedata
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from pathlib import Path
 
 from ..config.printable import NO_NAME, make_printable
+from ..config.user_cells import parse_dollars
 from ..config.user_files import read_user_file
-from ..config.user_tables import read_columns
+from ..config.user_tables import describe_unknown_columns, read_columns
 from ..prices.rates import ZERO
+from .line_items.sums import LineItems
+from .period import Period
 
 IDLE_NAMED = 10
-_DECORATION = re.compile(r"us\$|usd|[$\s'\u2019]", re.IGNORECASE)
-_COMMA_GROUPS = re.compile(r"[1-9]\d{0,2}(,\d{2,3})*,\d{3}(\.\d*)?")
-_POINT_GROUPS = re.compile(r"[1-9]\d{0,2}(\.\d{3})+(,\d*)?")
-_PLAIN = re.compile(r"\+?(\d{1,12}\.?|\d{0,12}\.\d{1,20})(e[+-]?0?\d)?", re.IGNORECASE)
+SHORTEST_MONTH_DAYS = 28
 
 
 @dataclass
 class Budget:
     tenant: str
     dollars: Decimal
+    may_be_sum: bool = False  # it is named Total, and equals the sum of the others
     cost: Decimal = ZERO
-    requests: int = 0
+    has_requests: bool = False
     is_incomplete: bool = False  # the cost leaves out unpriced or unknown requests
+    projected_cost: Decimal | None = None  # where this pace would end a month that is still running
 
     @property
     def is_over(self) -> bool:
         return self.cost > self.dollars
+
+    @property
+    def is_heading_over(self) -> bool:
+        return (self.projected_cost or 0) > self.dollars
 
     @property
     def share_used(self) -> Decimal | None:
@@ -37,65 +42,71 @@ class Budget:
 
 
 class Budgets:
-    def __init__(self, budgets: Collection[Budget] = ()) -> None:
+    """Each tenant's budget. Several spellings of a tenant share one."""
+
+    def __init__(self, budgets: Collection[Budget] = (), notices: Sequence[str] = ()) -> None:
         self._by_name = {_fold(one.tenant): one for one in budgets}
+        self._notices = notices
 
     def __len__(self) -> int:
         return len(self._by_name)
 
     def __iter__(self) -> Iterator[Budget]:
-        """Those that are over come first, and then the most used."""
+        """Yield those that are over first, and then the most used."""
         budgets = self._by_name.values()
         return iter(sorted(budgets, key=lambda one: (not one.is_over, -(one.share_used or 0), one.tenant)))
 
     def find(self, tenant: str | None) -> Budget | None:
         return self._by_name.get(_fold(tenant))
 
-    def add_spending(self, tenant: str, requests: int, cost: Decimal, is_incomplete: bool) -> None:
-        """Several spellings of a tenant share one budget."""
-        if budget := self.find(tenant):
-            budget.requests += requests
-            budget.cost += cost
-            budget.is_incomplete |= is_incomplete
+    def keep_only(self, tenants: Collection[str]) -> "Budgets":
+        return Budgets([budget for tenant in tenants if (budget := self.find(tenant))], self._notices)
+
+    def add_spending(self, items: LineItems, period: Period) -> "Budgets":
+        """Return these budgets, with what each tenant spent in the period."""
+        spent = Budgets([replace(one) for one in self._by_name.values()])
+        by_tenant = items.during(period).sum_columns(["tenant", "is_incomplete"], ["cost"])
+        for (tenant, is_incomplete), (cost,) in by_tenant:
+            if budget := spent.find(tenant):
+                budget.has_requests = True
+                budget.cost += cost
+                budget.is_incomplete |= bool(is_incomplete)
+                budget.projected_cost = period.project(budget.cost)
+        return Budgets([one for one in spent if one.has_requests or not one.may_be_sum], self._notices)
 
     def list_notices(self) -> Iterator[str]:
-        """A misspelled tenant would never be over."""
-        if idle := [make_printable(one.tenant) for one in self if not one.requests]:
+        """Yield the notices about the file, and name idle tenants: a misspelled one is never over."""
+        yield from self._notices
+        if idle := [make_printable(one.tenant) for one in self if not one.has_requests]:
             others = f" and {len(idle) - IDLE_NAMED:,} more" if len(idle) > IDLE_NAMED else ""
             yield f"These tenants of --budgets had no request: {'; '.join(idle[:IDLE_NAMED])}{others}."
 
 
-def read_budgets(path: Path, only_tenants: Collection[str] = ()) -> Budgets:
-    budgets, wanted = read_user_file("--budgets", path, _parse, limit_mb=10), {*map(_fold, only_tenants)}
-    return Budgets([one for one in budgets if not wanted or _fold(one.tenant) in wanted])
+def choose_budget_period(period: Period) -> Period:
+    """Return the days that count against a budget. For less than a month, they are the month so far."""
+    if period.day_count < SHORTEST_MONTH_DAYS or period.first_day >= period.last_day.replace(day=1):
+        return period._replace(first_day=period.last_day.replace(day=1))
+    return period
+
+
+def read_budgets(path: Path) -> Budgets:
+    budgets, unknown_columns = read_user_file("--budgets", path, _parse, limit_mb=10)
+    return Budgets(budgets, [*describe_unknown_columns("--budgets", path, unknown_columns)])
 
 
 def _fold(tenant: str | None) -> str:
-    """Spreadsheets capitalize what is typed, and systems differ in how they store an accent."""
+    """Return one spelling of a name. Spreadsheets capitalize, and systems store an accent in two ways."""
     return unicodedata.normalize("NFC", tenant or NO_NAME).casefold()
 
 
-def _parse(text: str) -> list[Budget]:
+def _parse(text: str) -> tuple[list[Budget], list[str]]:
+    """Return a file's budgets, and the columns that were not read."""
     budgets: dict[str, Budget] = {}
-    for line, (tenant, cell) in read_columns(text, ("tenant", "budget")):
-        budget = Budget(tenant, _parse_dollars(cell, f"line {line}: the budget {cell!r:.40}"))
+    table = read_columns(text, ("tenant", "budget"))
+    for line, (tenant, cell) in table.rows:
+        budget = Budget(tenant, parse_dollars(cell, f"line {line}: the budget {cell!r:.40}"))
         if budgets.setdefault(_fold(tenant), budget).dollars != budget.dollars:
             raise ValueError(f"line {line}: an earlier line gives {tenant:.40} another budget")
-    # A spreadsheet's last row may be the sum of the others.
-    if (total := budgets.get("total")) and 2 * total.dollars == sum(one.dollars for one in budgets.values()):
-        del budgets["total"]
-    return list(budgets.values())
-
-
-def _parse_dollars(cell: str, subject: str) -> Decimal:
-    text = _DECORATION.sub("", cell)
-    if _COMMA_GROUPS.fullmatch(text):
-        text = text.replace(",", "")
-    elif _POINT_GROUPS.fullmatch(text):
-        if text.count(".") == 1 and "," not in text:
-            remedy = f"write {text.replace('.', '')} for thousands, or cents as 1.50"
-            raise ValueError(f"{subject} can be read in two ways; {remedy}")
-        text = text.replace(".", "")
-    if not _PLAIN.fullmatch(text := text.replace(",", ".")):
-        raise ValueError(f"{subject} is not an amount of dollars, such as 1500 or 99.50")
-    return round(Decimal(text), 6)  # a spreadsheet's formula can leave 17 digits
+    if total := budgets.get("total"):
+        total.may_be_sum = 2 * total.dollars == sum(one.dollars for one in budgets.values())
+    return list(budgets.values()), table.unknown_columns

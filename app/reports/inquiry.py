@@ -3,22 +3,25 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 
 from ..config.printable import make_printable
-from ..config.report import InquirySettings
+from ..config.report import InquirySettings, PricingSettings
 from ..ledger.database import Database
 from ..ledger.opening import open_database
+from ..ledger.records import find_first_start
 from ..prices.book import PriceBook
 from ..prices.own_prices import Heading
 from ..prices.price_file import read_prices
-from ..prices.price_list import BUNDLED, fetch_price_list
+from ..prices.price_list import BUNDLED, PriceList, fetch_price_list
 from ..prices.timeline import REACH
 from ..shapes.file import load_shapes
 from .evidence import Evidence
 from .period import Period, choose_period, explain_emptiness
 from .priced import PricedRequest
 from .pricing import Pricer, ShowProgress, widen_to_utc_days
+
+PRICE_LIST_LIFETIME = timedelta(days=30)  # after this, the report asks for a newer list
 
 
 @dataclass
@@ -28,6 +31,7 @@ class Basis:
     period: Period
     price_sources: list[str]
     prices_as_of: date
+    ledger_start: datetime | None = None  # when its first request began
     notices: list[str] = field(default_factory=list)
 
 
@@ -68,8 +72,9 @@ class Inquiry:
 
     def _describe_prices(self, matched: set[Heading]) -> Iterator[str]:
         period = self.basis.period
-        if (as_of := self.basis.prices_as_of) < min(period.last_day, datetime.now(period.zone).date()):
-            yield f"The price list is from about {as_of}, before the period's end; --update-prices renews it."
+        as_of = self.basis.prices_as_of
+        if as_of + PRICE_LIST_LIFETIME < min(period.last_day, period.today):
+            yield f"The price list is from about {as_of}, so it may lack newer prices. Add --update-prices."
         empty, unused = [], []
         for heading, entries in self.book.own.entries.items():
             if all(entry.is_empty for entry in entries):
@@ -82,12 +87,29 @@ class Inquiry:
             yield f"No request matched these entries of --prices: {', '.join(unused)}."
 
 
+def choose_price_list(settings: PricingSettings) -> PriceList:
+    return fetch_price_list() if settings.update_prices else BUNDLED
+
+
+def load_pricer(settings: PricingSettings, price_list: PriceList) -> Pricer:
+    """Read --prices and --shapes."""
+    own_prices = read_prices(settings.prices, price_list) if settings.prices else None
+    on_file = load_shapes(settings.shapes) if settings.shapes else []
+    return Pricer(PriceBook(own_prices, price_list), [*on_file])
+
+
+def make_basis(
+    period: Period, settings: PricingSettings, price_list: PriceList, ledger_start: datetime | None
+) -> Basis:
+    own_source = [make_printable(settings.prices.name)] if settings.prices else []
+    return Basis(period, [*own_source, price_list.source], price_list.as_of, ledger_start)
+
+
 @contextmanager
 def open_inquiry(settings: InquirySettings, show_progress: ShowProgress | None = None) -> Iterator[Inquiry]:
-    price_list = fetch_price_list() if settings.update_prices else BUNDLED
-    book = PriceBook(read_prices(settings.prices, price_list) if settings.prices else None, price_list)
-    on_file = load_shapes(settings.shapes) if settings.shapes else []
-    sources = [*([make_printable(settings.prices.name)] if settings.prices else []), price_list.source]
+    price_list = choose_price_list(settings)
+    pricer = load_pricer(settings, price_list)
     with open_database(settings.locate_ledger(), "read") as database:
-        basis = Basis(choose_period(settings, database), sources, price_list.as_of)
-        yield Inquiry(basis, Pricer(book, [*on_file]), database, show_progress)
+        ledger_start = find_first_start(database)
+        basis = make_basis(choose_period(settings, ledger_start), settings, price_list, ledger_start)
+        yield Inquiry(basis, pricer, database, show_progress)

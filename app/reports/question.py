@@ -1,16 +1,18 @@
 """A question about a period's line items: whose they are, and how they are grouped."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import cached_property
+from itertools import chain
+from typing import Protocol
 
 from msgspec import json
 
 from ..config.printable import NO_NAME, make_printable
 from ..config.report import GroupedSettings
-from ..config.tenants import may_be_rounded, read_tenants
+from ..config.tenants import KeyOwners, may_be_rounded, read_tenants
 from ..ledger.sqlite import SqliteDatabase
 from ..prices.book import PriceBook
 from ..prices.sources import Source
@@ -21,6 +23,7 @@ from .inquiry import Basis, open_inquiry
 from .line_items.files import connect, make_folder
 from .line_items.making import LineItemMaker
 from .line_items.sums import LineItems
+from .period import Period
 from .pricing import ShowProgress
 
 QUERY_MEMORY_MB = 200
@@ -30,14 +33,24 @@ QUERY_MEMORY_MB = 200
 class Question:
     basis: Basis
     book: PriceBook
-    all_items: LineItems  # of the period, whatever `where` leaves out
+    priced: LineItems  # of any day that was priced, whatever `where` leaves out
     by: tuple[str, ...]
     where: Mapping[str, list[str]] = field(default_factory=dict)  # each name must have one of its values
     top: int | None = None
 
     @cached_property
+    def all_items(self) -> LineItems:
+        """The period's line items, whatever `where` leaves out."""
+        return self.priced.during(self.basis.period)
+
+    @cached_property
     def items(self) -> LineItems:
-        items = self.all_items
+        """The line items that the question is about."""
+        return self.select(self.basis.period)
+
+    def select(self, period: Period) -> LineItems:
+        """Return the line items of any period that `where` allows."""
+        items = self.priced.during(period)
         for name, values in self.where.items():
             items = items.where(name, values)
         return items
@@ -47,6 +60,7 @@ class Question:
             yield self.book.find_tariff(*json.decode(source, type=Source))
 
     def describe_scope(self) -> Iterator[str]:
+        """Yield a sentence on what `where` selects, if it leaves anything out."""
         conditions = [
             f"{name} is {' or '.join(value or NO_NAME for value in values)}"
             for name, values in self.where.items()
@@ -54,43 +68,75 @@ class Question:
         if conditions:
             yield make_printable(f"This covers only the requests whose {', and whose '.join(conditions)}.")
 
+    def describe_unmatched(self) -> Iterator[str]:
+        """Yield a sentence for each value of `where` that no request has, with the nearest that one has."""
+        for name, values in self.where.items():
+            for value in values:
+                if any(self.all_items.where(name, [value]).sum_columns([], ["cost"])):
+                    continue
+                sentence = f'No request in {self.basis.period.title} has the {name} "{value or NO_NAME}".'
+                if nearest := self.all_items.find_nearest(name, value):
+                    sentence += f' Did you mean "{nearest}"?'
+                yield make_printable(sentence)
+
+
+class ListPeriods(Protocol):
+    def __call__(self, period: Period, /) -> Sequence[Period]:
+        """Return the other periods that a question about this one needs."""
+
 
 @contextmanager
 def ask(
-    settings: GroupedSettings, show_progress: ShowProgress | None = None, *, finds_misses: bool = False
+    settings: GroupedSettings,
+    show_progress: ShowProgress | None = None,
+    *,
+    also_price: ListPeriods = lambda _: (),
+    finds_misses: bool = False,
+    splits_costs: bool = False,
 ) -> Iterator[Question]:
-    """Prices the period afresh into temporary files, which last as long as this block."""
-    tenants = read_tenants(settings.tenants) if settings.tenants else {}
+    """Price the period afresh into temporary files, which last as long as this block."""
+    owners = read_tenants(settings.tenants, settings.zone)
     with open_inquiry(settings, show_progress) as inquiry, make_folder() as folder:
-        database, basis, period = inquiry.database, inquiry.basis, inquiry.basis.period
+        database = inquiry.database
+        basis = inquiry.basis
+        period = basis.period
         # The ledger of an earlier release has been copied and upgraded, and that is done only once.
         ledger = database.path if isinstance(database, SqliteDatabase) else settings.locate_ledger()
-        maker = LineItemMaker(ledger, inquiry.pricer, settings.zone, tenants, folder, finds_misses)
-        made = maker.make(database, period.start, period.end, settings.processes, show_progress)
+        maker = LineItemMaker(
+            ledger, inquiry.pricer, settings.zone, owners, folder, finds_misses, splits_costs
+        )
+        start = min(one.start for one in (period, *also_price(period)))
+        made = maker.make(database, start, period.end, settings.processes, show_progress)
         if show_progress:
             show_progress(1)
         with connect(folder, settings.processes, QUERY_MEMORY_MB) as connection:
-            items = LineItems(connection, made.files).during(period)
-            question = Question(basis, inquiry.book, items, settings.groupings, settings.wanted, settings.top)
-            is_empty = not items.add_up_all()
+            priced = LineItems(connection, [*chain.from_iterable(made.files.values())])
+            question = Question(
+                basis, inquiry.book, priced, settings.groupings, settings.wanted, settings.top
+            )
+            items = question.all_items
+            is_empty = not any(items.sum_columns([], ["cost"]))
             tariffs = question.list_tariffs(items) if inquiry.book.own.entries else ()
             inquiry.add_notices(is_empty, (one for tariff in tariffs for one in tariff.matched_headings))
-            if not is_empty and not settings.where:
-                basis.notices += _describe_rounded_keys(items, tenants)
+            basis.notices += owners.notices
+            if not is_empty:
+                basis.notices += (
+                    question.describe_unmatched() if settings.where else _describe_rounded_keys(items, owners)
+                )
             if made.shortest_memory < LOOK_BACK:
                 basis.notices.append(
-                    "There were too many requests to remember: a miss after a pause of over"
+                    "There were too many requests to compare them all. A cache miss after a pause of over"
                     f" {count_things(made.shortest_memory // timedelta(minutes=1), 'minute')} may be missing."
                 )
             yield question
 
 
-def _describe_rounded_keys(items: LineItems, tenants: Mapping[str, str]) -> Iterator[str]:
-    suspects = [*filter(may_be_rounded, tenants)]
+def _describe_rounded_keys(items: LineItems, owners: KeyOwners) -> Iterator[str]:
+    suspects = [*filter(may_be_rounded, owners.by_key)]
     seen = {*items.where("key", suspects).list_values("key")} if suspects else set()
     for key_hash in suspects:
         if key_hash not in seen:
             yield (
-                f"No request had the hash {key_hash} of --tenants."
-                " A spreadsheet may have made a number of it."
+                f"No request had the hash {key_hash} of --tenants. A spreadsheet may have turned it into a"
+                " number; format the column as text, and enter the hash again."
             )

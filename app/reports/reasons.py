@@ -133,6 +133,16 @@ class Reason(NamedTuple):
         return _ADVICE[self.cause].sentence if self.cause else ""
 
     @property
+    def explanation(self) -> str:
+        """What people are told. Programs get `sentence`, which stays as it was released."""
+        return self.sentence[:1].upper() + self.sentence[1:] + "."
+
+    @property
+    def advice(self) -> str:
+        """What people are told to do. Programs get `remedy`."""
+        return self.remedy[:1].upper() + self.remedy[1:] + "."
+
+    @property
     def remedy(self) -> str:
         return _ADVICE[self.cause].remedy if self.cause else _VENDORS_BILL
 

@@ -32,8 +32,9 @@ class SpendCounter:
     def __init__(self, settings: Settings) -> None:
         self._book = PriceBook(read_prices(settings.prices) if settings.prices else None)
         self._priced = 0
-        self._tenants = read_tenants(settings.tenants) if settings.tenants else {}
-        self._tenant_labels = _Labels(TENANT_LIMIT, [NO_NAME, *self._tenants.values()])
+        self._owners = read_tenants(settings.tenants)
+        listed = (owner.tenant for owners in self._owners.by_key.values() for owner in owners)
+        self._tenant_labels = _Labels(TENANT_LIMIT, [NO_NAME, *listed])
         self._model_labels = _Labels(MODEL_LIMIT)
         self._dollars: dict[tuple[str, str], float] = defaultdict(float)
 
@@ -50,7 +51,8 @@ class SpendCounter:
             self._book = PriceBook(self._book.own)
         for cost in self._book.price(record):
             if cost.amount:
-                tenant = self._tenant_labels.choose(find_tenant(record, self._tenants) or NO_NAME)
+                owner = self._owners.find(record.key_hash, record.started_at)
+                tenant = self._tenant_labels.choose(find_tenant(record, owner) or NO_NAME)
                 labels = tenant, self._model_labels.choose(cost.tariff.name or NO_NAME)
                 has_room = labels in self._dollars or len(self._dollars) < SERIES_LIMIT
                 self._dollars[labels if has_room else (OTHERS, OTHERS)] += float(cost.amount)

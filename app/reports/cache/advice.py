@@ -1,5 +1,8 @@
 """What to change for each cause, and what to say of the requests that were left out."""
 
+from decimal import Decimal
+from typing import NamedTuple
+
 from ..formats.text import count_things, format_money
 from .causes import Detail, MissCause
 from .misses import Omission
@@ -54,6 +57,28 @@ OMISSIONS = {
     Omission.NO_FINGERPRINTS: "Not checked for misses, because they had no API key or no readable prompt",
     Omission.SEVERAL_CALLS: "Not checked for misses, because each made several calls, as for a web search",
 }
+
+
+class Waste(NamedTuple):
+    """What one cause of cache misses lost."""
+
+    cause: str
+    cost: Decimal
+    requests: int
+    advice: str
+
+
+def list_waste(row: CacheRow) -> list[Waste]:
+    """Return each cause of a row's cache misses with what to change, dearest first."""
+    return [
+        Waste(
+            cause.replace("_", " ").capitalize(),
+            row.losses[cause].lost_cost,
+            row.losses[cause].requests,
+            advise(row, cause),
+        )
+        for cause in row.list_causes()
+    ]
 
 
 def advise(row: CacheRow, cause: MissCause, scope: str = "in all") -> str:

@@ -3,17 +3,20 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from decimal import Decimal
-from typing import NamedTuple
+from typing import NamedTuple, TextIO
+
+from typing_extensions import override
 
 from ...config.cache import CacheSettings
-from ...config.report import RowKey
+from ...config.questions import RowKey
 from ..formats.data import Figures
 from ..formats.grid import Line
 from ..formats.sheet import Headline, Repeatable, Sheet
+from ..formats.templates import render_page
 from ..formats.text import count_things, format_decimal, format_money, format_share
 from ..pricing import ShowProgress
 from ..question import Question, ask
-from .advice import OMISSIONS, advise, warn_of_low_hit_rate
+from .advice import OMISSIONS, advise, list_waste, warn_of_low_hit_rate
 from .causes import MissCause
 from .misses import Omission
 from .sums import NOTHING, CacheRow, add_up_cache, list_cache_rows
@@ -25,20 +28,36 @@ def open_sheet(settings: CacheSettings, show_progress: ShowProgress | None = Non
         question.basis.notices += question.describe_scope()
         if settings.top:
             question.basis.notices.append("--top keeps the rows that lost most. The total has every row.")
-        yield make_sheet(question)
+        yield CacheSheet(question)
 
 
-def make_sheet(question: Question) -> Sheet:
-    total = add_up_cache(question.items)
-    return Sheet(
-        "Prompt cache",
-        question.basis,
-        Line(question.by, ("requests", "hit rate", "cost", "lost"), "why, and what to change"),
-        Repeatable(lambda: map(ShownRow, list_cache_rows(question.items, question.by, question.top))),
-        ShownRow(total),
-        _make_headlines(total),
-        [*_list_notes(total)],
-    )
+class CacheSheet(Sheet):
+    def __init__(self, question: Question) -> None:
+        self.sums = total = add_up_cache(question.items)
+        super().__init__(
+            "Prompt cache",
+            question.basis,
+            Line(question.by, ("requests", "hit rate", "cost", "lost"), "why, and what to change"),
+            Repeatable(lambda: map(ShownRow, list_cache_rows(question.items, question.by, question.top))),
+            ShownRow(total),
+            _make_headlines(total),
+            [*_describe_causes(total), *_describe_omissions(total)],
+        )
+
+    @override
+    def write_page(self, out: TextIO) -> None:
+        render_page("cache.html", self.title, self.basis, out, **self.describe_page())
+
+    def describe_page(self) -> dict[str, object]:
+        """Return what `waste.html` shows."""
+        return {
+            "sheet": self,
+            "lead": _summarize(self.sums),
+            "waste": list_waste(self.sums),
+            "low_hit_rate": warn_of_low_hit_rate(self.sums),
+            "omissions": [*_describe_omissions(self.sums)],
+            "lines": ((line, None) for line in self.list_lines()),
+        }
 
 
 class ShownRow(NamedTuple):
@@ -119,16 +138,32 @@ def _make_headlines(total: CacheRow) -> list[Headline]:
     ]
 
 
-def _list_notes(total: CacheRow) -> Iterator[str]:
+def _summarize(total: CacheRow) -> str:
+    if not total.counted.requests:
+        return "No request could be checked for cache misses."
+    if not total.losses:
+        return "No cache miss was found."
+    cause = total.list_causes()[0]
+    lost = f"Cache misses lost {format_money(total.lost_cost)} of {format_money(total.counted.cost)}."
+    return f"{lost} {advise(total, cause)}"
+
+
+def _describe_causes(total: CacheRow) -> Iterator[str]:
     for cause in total.list_causes():
         loss, advice = total.losses[cause], advise(total, cause, "over all rows")
         yield f"{cause}: {format_money(loss.lost_cost)} in {count_things(loss.requests, 'request')}. {advice}"
     if warning := warn_of_low_hit_rate(total):
         yield warning
+
+
+def _describe_omissions(total: CacheRow) -> Iterator[str]:
     for text, requests in (
         *((OMISSIONS[omission], total.omissions.get(omission)) for omission in Omission),
-        ("Missed at $0, since they have no price or ran under a plan", total.unpriced_misses),
-        ("Missed at an estimated price (the report says why)", total.estimated_misses),
+        (
+            "Misses that count as $0, because the model has no price or a subscription paid",
+            total.unpriced_misses,
+        ),
+        ("Misses whose price is an estimate (`report` says why)", total.estimated_misses),
     ):
         if requests:
             yield f"{text}: {count_things(requests, 'request')}."

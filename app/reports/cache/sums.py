@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from decimal import Decimal
 from typing import NamedTuple
 
-from ...config.report import RowKey
+from ...config.questions import RowKey
 from ...prices.rates import ZERO
-from ..line_items.sums import Breakdown, LineItems, Sums
+from ..line_items.sql import Breakdown, Ranking
+from ..line_items.sums import LineItems, Sums
 from .causes import DETAILS, Detail, MissCause
 from .labels import COULD_LAST_LONGER, COUNTED, ESTIMATED_MISS, LONG_PROMPT, UNPRICED_MISS
 from .misses import Omission
@@ -73,7 +74,7 @@ class CacheRow:
 def list_cache_rows(items: LineItems, by: tuple[str, ...], top: int | None = None) -> Iterator[CacheRow]:
     """Yields the rows that lost most first."""
     examined = items.having("cache_labels")
-    return map(CacheRow, examined.add_up(by, _SUMMED, breakdown=_BY_LABEL, highest="lost_cost", top=top))
+    return map(CacheRow, examined.add_up(by, _SUMMED, _BY_LABEL, Ranking("lost_cost", top=top)))
 
 
 def add_up_cache(items: LineItems) -> CacheRow:

@@ -2,22 +2,27 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from decimal import Decimal
 from itertools import chain, groupby
 from typing import NamedTuple, TextIO
 
-from ...config.report import RowKey
+from ...config.questions import RowKey
+from ...prices.rates import ZERO
 from ...usage.buckets import COUNTS
 from ..bill import BillReport, BillRow
-from . import bill_text
-from .budgets import BUDGET_COLUMNS, BUDGET_HEADING, format_budget, format_budget_grid, name_budget_figures
-from .charts import plan_charts
-from .data import Figures, defuse
+from ..changes import Change
+from . import bill_text, sentences
+from .budgets import BUDGET_COLUMNS, describe_budget_period, format_budget_grid, name_budget_figures
+from .data import Figures, defuse, describe_period, flatten
 from .grid import Line, wrap_text
+from .overview import Overview
 from .sheet import Repeatable, Row, Sheet
-from .templates import render_page
-from .text import format_decimal, format_money
+from .templates import Link, render_page
+from .text import format_decimal, format_difference, format_money, shorten_value
 
 _HEADINGS = ("requests", "input", "cache write", "cache read", "output", "cost")
+_COMPARED_HEADINGS = ("requests", "cost", "before", "change")
 # A CSV's columns have their places, and the other figures come after those that every row repeats.
 _FIRST_COLUMNS = (
     "requests",
@@ -32,59 +37,57 @@ _FIRST_COLUMNS = (
 
 class ShownRow(NamedTuple):
     sums: BillRow
+    change: Change | None = None
 
     @property
     def key(self) -> RowKey:
         return self.sums.key
 
     @property
+    def cost(self) -> str:
+        """The cost for people. A row whose cost is not known must not read as costing nothing."""
+        if self.sums.is_unpriced:
+            return "unpriced"
+        if self.sums.unknown_requests and not self.sums.cost:
+            return "unknown"
+        return format_money(self.sums.cost)
+
+    @property
     def line(self) -> Line:
         row = self.sums
-        if row.is_unpriced:
-            cost = "unpriced"
-        elif row.unknown_requests and not row.cost:
-            cost = "unknown"
-        else:
-            cost = format_money(row.cost)
+        if change := self.change:
+            amounts = (self.cost, format_money(change.previous_cost), format_difference(change.amount))
+            return Line(row.key, [f"{row.requests:,}", *amounts], sentences.name_main_cause(change))
         counts = (f"{count:,}" for count in (row.requests, *row.counts))
-        return Line(row.key, [*counts, cost], _summarize_reasons(row) if row.not_exact else "")
+        return Line(row.key, [*counts, self.cost], _summarize_reasons(row) if row.not_exact else "")
 
     @property
     def figures(self) -> Figures:
-        return _name_figures(self.sums) | {
-            "not_exact": {str(reason): requests for reason, requests in self.sums.list_reasons()}
-        }
+        not_exact = {str(reason): requests for reason, requests in self.sums.list_reasons()}
+        return _name_figures(self.sums) | {"not_exact": not_exact} | _name_change(self.change)
 
 
 class BillSheet(Sheet):
     def __init__(self, report: BillReport) -> None:
         self.report = report
-        heading = Line(report.question.by, _HEADINGS, "not exact" if report.total.not_exact else "")
-        rows = Repeatable(lambda: map(ShownRow, report.list_rows()))
-        super().__init__("LLM costs", report.basis, heading, rows, ShownRow(report.total))
+        super().__init__(
+            "LLM costs",
+            replace(report.basis, notices=[*report.basis.notices, *sentences.list_notices(report)]),
+            make_heading(report),
+            Repeatable(lambda: (ShownRow(row, report.changes.get(row.key)) for row in report.list_rows())),
+            ShownRow(report.total, report.total_change if report.previous_period else None),
+        )
 
     def write_json(self, out: TextIO) -> None:
-        self.extras = _describe_report(self.report)
+        self.extras = {**_describe_report(self.report), **self.extras}
         super().write_json(out)
 
     def write_page(self, out: TextIO) -> None:
-        report = self.report
-        render_page(
-            "bill.html",
-            self.title,
-            self.basis,
-            out,
-            sheet=self,
-            report=report,
-            total=report.total,
-            lines=self._add_subtotals(),
-            measuring=bill_text.describe_measuring(report),
-            budget_heading=BUDGET_HEADING,
-            budget_line=format_budget,
-            charts=plan_charts(report) if report.total.cost else None,
-            unpriced_shown=bill_text.UNPRICED_SHOWN,
-            suggestions_shown=bill_text.SUGGESTIONS_SHOWN,
-        )
+        self.write_overview(Overview(self.report), out)
+
+    def write_overview(self, overview: Overview, out: TextIO, link: Link | None = None) -> None:
+        values = {"sheet": self, "overview": overview, "lines": self._add_subtotals(), "link": link}
+        render_page("bill.html", overview.title, self.basis, out, **values)
 
     def list_cells(self, row: Row, common: Mapping[str, str]) -> dict[str, object]:
         figures = dict(row.figures)
@@ -93,7 +96,7 @@ class BillSheet(Sheet):
         figures["not_exact"] = defuse(
             " | ".join(f"{n} {reason}" for reason, n in figures["not_exact"].items())
         )
-        cells = {name: figures.pop(name) for name in _FIRST_COLUMNS} | dict(common) | figures
+        cells = {name: figures.pop(name) for name in _FIRST_COLUMNS} | dict(common) | dict(flatten(figures))
         if (budgets := self.report.budgets) is not None:
             budget = budgets.find(row.key[self.heading.names.index("tenant")]) if row.key else None
             cells |= name_budget_figures(budget) if budget else dict.fromkeys(BUDGET_COLUMNS, "")
@@ -101,30 +104,41 @@ class BillSheet(Sheet):
 
     def format_text(self) -> Iterator[str]:
         report = self.report
-        if not report.total.requests:
+        if not report.total.requests and not report.changes:
             return
-        yield from chain.from_iterable(map(wrap_text, [f"Cost from {self.basis.period}", *report.scope, ""]))
+        top = [f"Cost from {self.basis.period}", *sentences.describe_scope(report)]
+        if report.previous_period:
+            top.append(sentences.describe_total(report))
+        yield from chain.from_iterable(map(wrap_text, [*top, ""]))
         yield from self.format_table()
+        if report.previous_period:
+            yield from bill_text.format_causes(report.total_change)
         if report.budgets:
-            yield from ("", *format_budget_grid(report.budgets))
+            yield from ("", *wrap_text(f"{describe_budget_period(self.basis.period)}:"))
+            yield from format_budget_grid(report.budgets)
         yield from bill_text.format_notes(report)
 
-    def _add_subtotals(self) -> Iterator[tuple[Line, str | None]]:
-        """Yields each row. The last of several rows with the same first name comes with their cost."""
+    def _add_subtotals(self) -> Iterator[tuple[Line, Decimal | None]]:
+        """Yield each row. The last of several rows with the same first name comes with their cost."""
         question = self.report.question
         # The dearest rows are not in order of their names, and a sum of some would pass for that of all.
-        if question.top or len(question.by) == 1:
-            yield from ((row.line, None) for row in self.rows)
+        if question.top or len(question.by) == 1 or "request" in question.by:
+            yield from ((line, None) for line in self.list_lines())
             return
-        subtotals = map(ShownRow, self.report.list_rows(question.by[:1]))
-        for (_, rows), subtotal in zip(groupby(self.rows, lambda row: row.key[0]), subtotals, strict=True):
-            previous = next(rows)
-            is_alone = True
-            for row in rows:
-                yield previous.line, None
-                previous = row
-                is_alone = False
-            yield previous.line, None if is_alone else subtotal.line.figures[-1]
+        subtotals = {
+            shorten_value(question.by[0], name): cost
+            for (name,), cost in self.report.sum_costs(question.by[0])
+        }
+        for name, group in groupby(self.list_lines(), lambda line: line.names[0]):
+            *others, last = group
+            yield from ((line, None) for line in others)
+            yield last, subtotals.get(name) if others else None
+
+
+def make_heading(report: BillReport) -> Line:
+    if report.previous_period:
+        return Line(report.question.by, _COMPARED_HEADINGS, "main cause")
+    return Line(report.question.by, _HEADINGS, "not exact" if report.total.not_exact else "")
 
 
 def _summarize_reasons(row: BillRow) -> str:
@@ -152,24 +166,40 @@ def _name_figures(row: BillRow) -> dict[str, object]:
     }
 
 
+def _name_change(change: Change | None) -> dict[str, object]:
+    if not change:
+        return {}
+    return {
+        "previous_cost": format_decimal(change.previous_cost),
+        "change": format_decimal(change.amount),
+        "change_causes": {cause.value: format_decimal(amount) for cause, amount in change.causes.items()},
+    }
+
+
 def _describe_report(report: BillReport) -> Figures:
     """Returns the members of the JSON beside its rows."""
-    question, savings = report.question, report.savings
+    question = report.question
+    totals = report.totals
+    previous = report.previous_period
     return {
+        **({"previous_period": describe_period(previous)} if previous else {}),
         "where": {name: [value or None for value in values] for name, values in question.where.items()},
         "top": question.top,
         "rows_left_out": report.rows_left_out,
         "total": _name_figures(report.total)
         | {
-            "cache_savings": format_decimal(savings.cache_savings),
-            "double_counted_tokens": savings.double_counted_tokens,
-            "double_counted_cost": format_decimal(savings.double_counted_cost),
-            "settled_requests": report.settled_requests,
+            "cache_savings": format_decimal(totals.cache_savings),
+            "double_counted_tokens": totals.double_counted_tokens,
+            "double_counted_cost": format_decimal(totals.double_counted_cost),
+            "settled_requests": report.count_requests("is_settled"),
             "measuring_cost": format_decimal(report.measuring_cost),
-        },
+            "unlisted_cost": format_decimal(sum(report.unlisted_keys.values(), ZERO)),
+        }
+        | _name_change(report.total_change if previous else None),
         "budgets": [
             {"tenant": one.tenant, "cost": format_decimal(one.cost), "incomplete": one.is_incomplete}
             | name_budget_figures(one)
+            | {"projected_cost": None if one.projected_cost is None else format_decimal(one.projected_cost)}
             for one in report.budgets or ()
         ],
         "not_exact": [
@@ -178,7 +208,7 @@ def _describe_report(report: BillReport) -> Figures:
                 "requests": one.requests,
                 "cost": None if one.cost is None else format_decimal(one.cost),
                 "remedy": one.reason.remedy,
-                "suggestions": one.suggestions,
+                "suggestions": report.suggest(one.reason),
             }
             for one in report.not_exact
         ],

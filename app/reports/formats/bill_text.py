@@ -1,27 +1,45 @@
-"""The sentences that stand below the bill's table."""
+"""The lines that stand below the bill's table in a terminal."""
 
 from collections.abc import Iterator
 from itertools import chain
 
 from ...config.printable import make_printable
-from ...records.record import PROBES_TENANT
 from ..bill import BillReport
+from ..changes import Change
+from . import sentences
 from .grid import wrap_text
-from .text import count_things, format_money, format_share
+from .text import CENT, count_things, format_difference, format_money, format_share
 
-UNPRICED_SHOWN, SUGGESTIONS_SHOWN = 20, 5
+UNPRICED_SHOWN = 20
+SUGGESTIONS_SHOWN = 5
+
+
+def format_causes(change: Change) -> Iterator[str]:
+    causes = [one for one in sentences.list_causes(change) if abs(one[1]) >= CENT / 2]
+    if causes:
+        yield from ("", "Why the total changed:")
+        width = max(len(format_difference(amount)) for _, amount in causes)
+        yield from (f"  {format_difference(amount):>{width}}  {cause}" for cause, amount in causes)
 
 
 def format_notes(report: BillReport) -> Iterator[str]:
-    """Yields the lines for a terminal."""
-    yield from chain.from_iterable(map(wrap_text, _describe_total(report)))
-    if report.total.not_exact:
+    total = report.total
+    notes = [""]
+    if total.cost:
+        share = format_share(total.exact_cost, total.cost)
+        notes.append(f"Exact: {format_money(total.exact_cost)}, which is {share} of the cost.")
+    notes += sentences.describe_missing_costs(report)
+    notes += sentences.describe_extras(report)
+    notes += sentences.describe_prices(report)
+    yield from chain.from_iterable(map(wrap_text, notes))
+    if total.not_exact:
         yield from ("", "Not exact:", *_format_reasons(report))
     if report.unpriced:
         yield from ("", *describe_unpriced(report))
 
 
 def describe_unpriced(report: BillReport) -> Iterator[str]:
+    """Yield the lines for --prices that the models with no price need."""
     if not report.unpriced:
         return
     yield f"The cost leaves out {count_things(len(report.unpriced), 'model')} with no price."
@@ -33,46 +51,16 @@ def describe_unpriced(report: BillReport) -> Iterator[str]:
         yield "\n# --format json lists the other models."
 
 
-def describe_measuring(report: BillReport) -> str:
-    spend, measuring = (
-        format_money(report.total.cost - report.measuring_cost),
-        format_money(report.measuring_cost),
-    )
-    return f"The tenants spent {spend}. Measuring cost {measuring}, under the name {PROBES_TENANT}."
-
-
-def _describe_total(report: BillReport) -> Iterator[str]:
-    total, savings = report.total, report.savings.cache_savings
-    yield ""
-    if report.measuring_cost:
-        yield describe_measuring(report)
-    if total.cost:
-        share = format_share(total.exact_cost, total.cost)
-        yield f"Exact: {format_money(total.exact_cost)}, which is {share} of the cost."
-        if total.unpriced_requests or total.unknown_requests:
-            yield "The cost is incomplete: it leaves out the unpriced and unknown requests below."
-    if total.unreported_cost:
-        yield f"Answers that were cut before their counts add roughly {format_money(total.unreported_cost)}."
-    if total.subscription_value:
-        yield f"Subscriptions paid for requests worth {format_money(total.subscription_value)}."
-    if report.settled_requests:
-        yield f"Later measurements settled {count_things(report.settled_requests, 'unverified request')}."
-    if savings:
-        yield f"Caching {'saved' if savings > 0 else 'added'} {format_money(abs(savings))}."
-    if report.savings.double_counted_tokens:
-        tokens = count_things(report.savings.double_counted_tokens, "token")
-        cost = format_money(report.savings.double_counted_cost)
-        yield f"Double counting would have added {cost} ({tokens})."
-    yield f"Prices: {', then '.join(report.basis.price_sources)}, at the rates of each request's date."
-
-
 def _format_reasons(report: BillReport) -> Iterator[str]:
-    for reason, requests, cost, suggestions in report.not_exact:
+    for reason, requests, cost in report.not_exact:
         amount = "not in the cost" if cost is None else format_money(cost)
-        yield from wrap_text(f"  {reason} ({count_things(requests, 'request')}, {amount})")
-        yield from wrap_text(f"      {reason.remedy[0].upper()}{reason.remedy[1:]}.")
+        yield from wrap_text(
+            f"  {count_things(requests, f'{reason.kind} request')}, {amount}. {reason.explanation}"
+        )
+        yield from wrap_text(f"      {reason.advice}")
+        suggestions = report.suggest(reason)
         # These are to be copied, and so are not wrapped.
-        for line in "\n".join(suggestions[:SUGGESTIONS_SHOWN]).split("\n") if suggestions else ():
+        for line in chain.from_iterable(lines.split("\n") for lines in suggestions[:SUGGESTIONS_SHOWN]):
             yield f"        {make_printable(line)}"
         if len(suggestions) > SUGGESTIONS_SHOWN:
             yield "        # --format json lists the others."

@@ -4,32 +4,61 @@ from collections.abc import Iterator
 from decimal import ROUND_DOWN, Decimal
 
 from ...config.printable import make_printable
-from ..budgets import Budget, Budgets
+from ...prices.rates import ZERO
+from ..budgets import SHORTEST_MONTH_DAYS, Budget, Budgets, choose_budget_period
+from ..period import Period
 from .grid import Line, format_grid
 from .text import format_decimal, format_money, format_share
 
-BUDGET_HEADING = Line(["tenant"], ["budget", "cost", "used"])
 BUDGET_COLUMNS = ("budget", "budget_used", "over_budget")
 _FINEST_SHARE = Decimal("1e-4")
 
 
-def format_budget(budget: Budget) -> Line:
-    notes = [f"over by {format_money(budget.cost - budget.dollars)}"] if budget.is_over else []
+def describe_budget_period(period: Period) -> str:
+    """Say which requests count against the budgets of a report on this period."""
+    counted = choose_budget_period(period)
+    if counted.is_running_month:
+        return f"Budgets for {counted.first_day:%B %Y}, and what has been spent so far"
+    if counted.day_count < SHORTEST_MONTH_DAYS:
+        return f"Budgets for {counted.first_day:%B %Y}, and what was spent on {counted.title}"
+    return f"Budgets for {counted.title}"
+
+
+def describe_budget(budget: Budget) -> str:
+    """Return what stands beside a budget's figures, if anything."""
+    notes = []
+    if budget.is_over:
+        notes.append(f"over by {format_money(budget.cost - budget.dollars)}")
+    if budget.projected_cost:
+        pace = f"this pace would end the month at {format_money(budget.projected_cost)}"
+        notes.append(f"{pace}, over the budget" if budget.is_heading_over and not budget.is_over else pace)
     if budget.is_incomplete:
-        notes.append("leaves out unpriced or unknown requests")
+        notes.append("some requests have no known cost")
+    return "; ".join(notes)
+
+
+def add_up_budgets(budgets: Budgets) -> Budget:
+    total = Budget("", ZERO)
+    for one in budgets:
+        total.dollars += one.dollars
+        total.cost += one.cost
+    return total
+
+
+def format_budget_grid(budgets: Budgets) -> Iterator[str]:
+    heading = Line(["tenant"], ["budget", "cost", "used"])
+    return format_grid(
+        heading, lambda: map(_format_line, budgets), _format_line(add_up_budgets(budgets)).figures
+    )
+
+
+def _format_line(budget: Budget) -> Line:
     figures = (
         format_money(budget.dollars),
         format_money(budget.cost),
         format_share(budget.cost, budget.dollars),
     )
-    return Line([budget.tenant], figures, "; ".join(notes))
-
-
-def format_budget_grid(budgets: Budgets) -> Iterator[str]:
-    total = Budget(
-        "", Decimal(sum(one.dollars for one in budgets)), Decimal(sum(one.cost for one in budgets))
-    )
-    return format_grid(BUDGET_HEADING, lambda: map(format_budget, budgets), format_budget(total).figures)
+    return Line([budget.tenant], figures, describe_budget(budget))
 
 
 def describe_overruns(budgets: Budgets | None) -> Iterator[str]:
@@ -40,7 +69,7 @@ def describe_overruns(budgets: Budgets | None) -> Iterator[str]:
 
 
 def name_budget_figures(budget: Budget) -> dict[str, str | bool | None]:
-    """For programs. The share is 1 if all is used."""
+    """Return a budget's figures for programs. The share is 1 if all is used."""
     share = budget.share_used
     used = None if share is None else format_decimal(share.quantize(_FINEST_SHARE, ROUND_DOWN))
     return dict(zip(BUDGET_COLUMNS, (format_decimal(budget.dollars), used, budget.is_over), strict=True))

@@ -3,31 +3,26 @@
 import csv
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TextIO, TypeAlias
 
 from ...config.printable import make_printable
-from ...config.report import RowKey
+from ...config.questions import RowKey
 from ..inquiry import Basis
+from ..period import Period
 
 Figures: TypeAlias = Mapping[str, Any]  # money is a string with every digit, so that rows add up to the total
 
 # Where a spreadsheet could take text for a formula. In many countries it splits cells at a semicolon.
 _FORMULA = re.compile(r"(^|;)(?=[\s\"]*[-=+@\uff0d\uff1d\uff0b\uff20])")
+_is_number = re.compile(r"-?[\d.]+").fullmatch
 
 
 def write_json_rows(
     basis: Basis, by: Sequence[str], head: Figures, rows: Iterable[tuple[RowKey, Figures]], out: TextIO
 ) -> None:
-    period = basis.period
     common = {
-        "period": {
-            "since": str(period.first_day),
-            "until": str(period.last_day),
-            "timezone": str(period.zone),
-            "start": period.start.isoformat(),
-            "end": period.end.isoformat(),
-        },
+        "period": describe_period(basis.period),
         "by": by,
         "currency": "USD",
         "prices": basis.price_sources,
@@ -44,22 +39,44 @@ def write_json_rows(
     out.write("\n  ]\n}\n")
 
 
+def describe_period(period: Period) -> Figures:
+    return {
+        "since": str(period.first_day),
+        "until": str(period.last_day),
+        "timezone": str(period.zone),
+        "start": period.start.isoformat(),
+        "end": period.end.isoformat(),
+    }
+
+
 def write_csv_rows(
     by: Sequence[str], columns: Iterable[str], rows: Iterable[tuple[RowKey, Iterable[object]]], out: TextIO
 ) -> None:
-    """One plain table with no total. Only the names are defused here."""
+    """Write one plain table with no total. Only the names are defused here."""
     writer = csv.writer(out)
     writer.writerow((*map(defuse, by), *columns))
     writer.writerows((*map(defuse, key), *cells) for key, cells in rows)
 
 
 def describe_for_csv(basis: Basis) -> dict[str, str]:
-    """Each row repeats these."""
+    """Return the cells that each row repeats."""
     period, prices = basis.period, defuse(", ".join(basis.price_sources))
     days = {"since": str(period.first_day), "until": str(period.last_day)}
     return days | {"timezone": str(period.zone), "prices": prices}
 
 
+def flatten(figures: Figures, prefix: str = "") -> Iterator[tuple[str, object]]:
+    """Yield a CSV's cells by their columns. Nested names are joined with "_"."""
+    for name, value in figures.items():
+        if isinstance(value, dict):
+            yield from flatten(value, f"{prefix}{name}_")
+        elif isinstance(value, str) and not _is_number(value):
+            yield prefix + name, defuse(value)
+        else:
+            yield prefix + name, value
+
+
 def defuse(text: str) -> str:
+    """Return text that no spreadsheet takes for a formula."""
     text = make_printable(text)
     return _FORMULA.sub(r"\1'", text) if ";" in text or not text[:1].isalnum() else text

@@ -1,25 +1,24 @@
 """An answer that is one table with a few headlines and notes, and its four formats."""
 
-import re
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Generic, NamedTuple, Protocol, TextIO, TypeVar
 
 from ...config.printable import make_printable
-from ...config.report import RowKey
+from ...config.questions import RowKey
 from ..inquiry import Basis
-from .data import Figures, defuse, describe_for_csv, write_csv_rows, write_json_rows
+from .data import Figures, describe_for_csv, flatten, write_csv_rows, write_json_rows
 from .grid import Line, format_grid, wrap_text
-from .templates import render_page
-
-_is_number = re.compile(r"-?[\d.]+").fullmatch
+from .text import shorten_value
 
 
 class Headline(NamedTuple):
     label: str
     figure: str
     detail: str
+    is_warning: bool = False
 
 
 class Row(Protocol):
@@ -65,7 +64,7 @@ class Repeatable(Generic[SomeRow]):
 
 
 @dataclass
-class Sheet:
+class Sheet(ABC):
     title: str
     basis: Basis
     heading: Line  # its names are the keys of a row's names in CSV and JSON
@@ -91,15 +90,15 @@ class Sheet:
         rows = ((row.key, map(self.list_cells(row, common).get, columns)) for row in self.rows)
         write_csv_rows(self.heading.names, columns, rows, out)
 
-    def write_page(self, out: TextIO) -> None:
-        render_page("sheet.html", self.title, self.basis, out, sheet=self)
+    @abstractmethod
+    def write_page(self, out: TextIO) -> None: ...
 
     def write_text(self, out: TextIO) -> None:
         out.writelines(f"{line}\n" for line in self.format_text())
 
     def list_cells(self, row: Row, common: Mapping[str, str]) -> dict[str, object]:
         """Returns a row's cells in a CSV, by their columns. Every row repeats the `common` ones."""
-        return {**dict(_flatten(row.figures)), **common}
+        return {**dict(flatten(row.figures)), **common}
 
     def format_text(self) -> Iterator[str]:
         yield from (f"{self.title} from {self.basis.period}", "")
@@ -113,12 +112,10 @@ class Sheet:
                 yield from wrap_text(make_printable(text))
 
     def format_table(self) -> Iterator[str]:
-        return format_grid(self.heading, lambda: (row.line for row in self.rows), self.total.line.figures)
+        return format_grid(self.heading, self.list_lines, self.total.line.figures)
 
-
-def _flatten(figures: Figures, prefix: str = "") -> Iterator[tuple[str, object]]:
-    for name, value in figures.items():
-        if isinstance(value, dict):
-            yield from _flatten(value, f"{prefix}{name}_")
-        else:
-            yield prefix + name, defuse(value) if isinstance(value, str) and not _is_number(value) else value
+    def list_lines(self) -> Iterator[Line]:
+        """Yield the rows as people are shown them."""
+        for row in self.rows:
+            line = row.line
+            yield line._replace(names=[*map(shorten_value, self.heading.names, line.names)])

@@ -1,33 +1,61 @@
 """Renders an HTML page, which has no script and nothing to fetch."""
 
+from collections.abc import Callable
 from datetime import datetime
+from functools import cache
 from importlib.metadata import version
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO, TypeAlias
 
 from ...config.printable import make_printable
 from ..inquiry import Basis
-from .text import count_things, format_money, format_share, show_name
+from . import bill_text, budgets, sentences, text
+
+if TYPE_CHECKING:
+    import jinja2
+
+Link: TypeAlias = Callable[[str, str], str | None]  # from a name and its value to the address of its page
 
 
 def render_page(template: str, title: str, basis: Basis, out: TextIO, **values: object) -> None:
-    """The template extends layout.html."""
+    """Write a template that extends layout.html."""
+    page = load_templates().get_template(template)
+    out.writelines(page.generate(title=title, basis=basis, now=datetime.now(basis.period.zone), **values))
+
+
+@cache
+def load_templates(*more_packages: str) -> "jinja2.Environment":
+    """Return the templates of this package, and those of any others."""
     import jinja2  # the other formats start sooner without it
 
     templates = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "."),
+        loader=jinja2.ChoiceLoader(
+            [jinja2.PackageLoader(name, ".") for name in (__package__, *more_packages)]
+        ),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
+        auto_reload=False,
     )
     templates.filters |= {
-        "money": format_money,
-        "share": format_share,
-        "things": count_things,
-        "name": show_name,
+        "money": text.format_money,
+        "difference": text.format_difference,
+        "share": text.format_share,
+        "things": text.count_things,
+        "name": text.show_name,
+        "heading": text.format_heading,
+        "in_words": text.join_words,
         "printable": make_printable,
         "percent": "{:.2f}%".format,
+        "count": "{:,}".format,
     }
-    now, release = datetime.now(basis.period.zone), version("usage-gateway")
-    page = templates.get_template(template)
-    out.writelines(page.generate(title=title, basis=basis, now=now, version=release, **values))
+    templates.globals |= {
+        "link": None,  # a page that has links overrides it
+        "version": version("usage-gateway"),
+        "sentences": sentences,
+        "describe_budget": budgets.describe_budget,
+        "describe_budget_period": budgets.describe_budget_period,
+        "unpriced_shown": bill_text.UNPRICED_SHOWN,
+        "suggestions_shown": bill_text.SUGGESTIONS_SHOWN,
+    }
+    return templates

@@ -1,7 +1,10 @@
 """How figures and users' text are written for people."""
 
+import re
+from collections.abc import Sequence
 from decimal import ROUND_DOWN, ROUND_HALF_UP, Decimal
 
+from ...config.fields import SHORT_ID_LENGTH
 from ...config.printable import NO_NAME, make_printable
 
 CENT = Decimal("0.01")
@@ -11,6 +14,18 @@ def show_name(name: str) -> str:
     return make_printable(name) if name else NO_NAME
 
 
+def shorten_value(name: str, value: str) -> str:
+    """Return a value of --by as people are shown it. LiteLLM's long id for a deployment is cut short."""
+    if name == "deployment" and re.fullmatch("[0-9a-f]{64}", value):
+        return value[:SHORT_ID_LENGTH]
+    return value
+
+
+def format_heading(name: str) -> str:
+    """Return a column's heading on a page. A tag keeps its spelling."""
+    return name if ":" in name else name.replace("_", " ").capitalize()
+
+
 def format_money(amount: Decimal) -> str:
     cents = amount.quantize(CENT, ROUND_HALF_UP)
     if amount > 0 and not cents:
@@ -18,13 +33,19 @@ def format_money(amount: Decimal) -> str:
     return f"{'-' if cents < 0 else ''}${abs(cents):,}"
 
 
+def format_difference(amount: Decimal) -> str:
+    """Return an amount with its sign, such as +$1.50."""
+    cents = amount.quantize(CENT, ROUND_HALF_UP)
+    return f"+{format_money(cents)}" if cents > 0 else format_money(cents)
+
+
 def format_decimal(amount: Decimal) -> str:
-    """Every digit, and never an exponent."""
+    """Return an amount with every digit, and never an exponent."""
     return f"{amount.normalize():f}" if amount else "0"
 
 
 def format_share(part: Decimal, whole: Decimal) -> str:
-    """It rounds down, so that 100% means all."""
+    """Return a percentage. It is rounded down, so that 100% means all."""
     if not whole:
         return "-"
     return "100%" if part == whole else f"{(100 * part / whole).quantize(Decimal('0.1'), ROUND_DOWN)}%"
@@ -32,3 +53,8 @@ def format_share(part: Decimal, whole: Decimal) -> str:
 
 def count_things(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def join_words(words: Sequence[str]) -> str:
+    """Return a list as it stands in a sentence, such as "a, b and c"."""
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))

@@ -10,14 +10,15 @@ import duckdb
 
 from ...config.errors import SetupError
 from ...config.printable import make_printable
-from ...config.report import GROUPINGS, TAG
+from ...config.questions import GROUPINGS, TAG
 from ..formats.data import defuse
 from ..formats.text import format_decimal
 from ..reasons import Reason
 from .files import describe_io_error
-from .sums import LineItems, quote_text, read_column
+from .sql import quote_text, read_column
+from .sums import LineItems
 
-_NAMES = (*(name for name in GROUPINGS if name != "request"), "requested_model", "request_id", "priced_as")
+_NAMES = (*(name for name in GROUPINGS if name != "request"), "priced_as")
 _FIGURES = (
     "input_tokens",
     "cache_creation_input_tokens",
@@ -60,7 +61,7 @@ def _write_csv(items: LineItems, path: Path) -> None:
 
 def _list_columns(items: LineItems) -> dict[str, str]:
     """Returns the SQL for each column of the file."""
-    tags = [TAG + name for name in items.list_labels("map_keys(tags)")]
+    tags = [TAG + name for name in items.list_tags()]
     codes = items.list_labels("reasons")
     sentences = ", ".join(f"{quote_text(code)}: {quote_text(str(Reason.from_code(code)))}" for code in codes)
     explained = f"list_transform(reasons, lambda code: (MAP {{{sentences}}})[code]::VARCHAR)"

@@ -12,7 +12,7 @@ import duckdb
 from msgspec import json, structs
 
 from ...config.errors import SetupError
-from .item import LineItem
+from .item import LineItem, Rough
 
 _ITEMS_FOR_A_ROW_GROUP = 8192  # DuckDB's default takes 60 MB more in each process
 ITEMS_FOR_A_FILE = 3 * _ITEMS_FOR_A_ROW_GROUP  # they wait as JSON, which takes twenty times the room
@@ -25,6 +25,7 @@ _SQL_TYPES: dict[object, str] = {
     bool: "BOOLEAN",
     Decimal: "DECIMAL(38, 18)",
     Decimal | None: "DECIMAL(38, 18)",
+    Rough | None: "DOUBLE",
     datetime: "TIMESTAMP",
     tuple[str, ...]: "VARCHAR[]",
     dict[str, str] | None: "MAP(VARCHAR, VARCHAR)",

@@ -1,23 +1,26 @@
 """A line item, and how a priced request becomes one for each of its calls."""
 
-from collections.abc import Mapping
 from datetime import datetime, tzinfo
 from decimal import Decimal
 from functools import lru_cache
+from typing import NewType
 
 from msgspec import Struct, json
 
 from ...config.printable import make_printable
+from ...config.tenants import KeyOwners
 from ...prices.cost import Cost
 from ...prices.doubts import Doubt
 from ...prices.rates import ZERO
 from ...prices.tariffs import Tariff
-from ...records.record import Record
+from ...records.record import PROBES_TENANT, Record
 from ...records.tenants import find_tenant
 from ...usage.charges import Caveat, Certainty
 from ..cache.labels import list_cache_labels
 from ..priced import PricedRequest
 from ..reasons import list_reasons
+
+Rough = NewType("Rough", Decimal)  # dollars that are on no bill, and are stored as floating point
 
 
 class LineItem(Struct, omit_defaults=True, gc=False):
@@ -29,6 +32,7 @@ class LineItem(Struct, omit_defaults=True, gc=False):
     day: str
     month: str
     tenant: str | None = None
+    user: str | None = None
     model: str | None = None
     seller: str | None = None
     deployment: str | None = None
@@ -67,6 +71,15 @@ class LineItem(Struct, omit_defaults=True, gc=False):
     is_incomplete: bool = False  # its usage or its price is missing, so the cost may be too low
     is_settled: bool = False  # it was stored as unverified, and a later measurement made it exact
     has_siblings: bool = False  # its request has other line items too
+    has_unlisted_key: bool = False  # --tenants was given, and does not say whose its key is
+
+    # These are filled only if periods are compared. The rest of the cost is fees.
+    billed_calls: int = 0  # 1 if it has tokens or a cost
+    input_cost: Rough | None = None
+    write_cost: Rough | None = None
+    long_write_cost: Rough | None = None
+    read_cost: Rough | None = None
+    output_cost: Rough | None = None
 
     # These are filled only if cache misses are looked for.
     cache_labels: tuple[str, ...] = ()
@@ -75,12 +88,19 @@ class LineItem(Struct, omit_defaults=True, gc=False):
     long_lifetime_saving: Decimal = ZERO
 
 
-def make_line_items(request: PricedRequest, zone: tzinfo, tenants: Mapping[str, str]) -> list[LineItem]:
-    """`tenants` are by key hash."""
-    record, costs = request.record, request.costs
+def make_line_items(
+    request: PricedRequest, zone: tzinfo, owners: KeyOwners, *, splits_costs: bool = False
+) -> list[LineItem]:
+    """Return a line item for each call of a request."""
+    record = request.record
+    costs = request.costs
     local_time = json.encode(record.started_at.astimezone(zone))[1:20].decode()  # quicker than `isoformat`
-    tenant = find_tenant(record, tenants)
-    items = [_make_line_item(record, cost, local_time, tenant) for cost in costs]
+    items = [_make_line_item(record, cost, local_time) for cost in costs]
+    if owners.by_key:
+        _add_owner(record, owners, items)
+    if splits_costs:
+        for item, cost in zip(items, costs, strict=True):
+            _split_cost(item, cost)
     if len(items) > 1:
         for item in items:
             item.has_siblings = True
@@ -98,7 +118,7 @@ def make_line_items(request: PricedRequest, zone: tzinfo, tenants: Mapping[str, 
     return items
 
 
-def _make_line_item(record: Record, cost: Cost, local_time: str, tenant: str | None) -> LineItem:
+def _make_line_item(record: Record, cost: Cost, local_time: str) -> LineItem:
     call, tariff = cost.call, cost.tariff
     source, priced_as = _describe_tariff(tariff)
     item = LineItem(
@@ -107,7 +127,8 @@ def _make_line_item(record: Record, cost: Cost, local_time: str, tenant: str | N
         local_time=local_time.replace("T", " "),
         day=local_time[:10],
         month=local_time[:7],
-        tenant=tenant,
+        tenant=record.tenant,
+        user=record.key_hash,
         model=tariff.name or None,
         seller=tariff.seller or None,
         deployment=record.deployment,
@@ -140,6 +161,38 @@ def _make_line_item(record: Record, cost: Cost, local_time: str, tenant: str | N
     if record.settling_facts and record.certainty is Certainty.EXACT:
         item.is_settled = True
     return item
+
+
+def _add_owner(record: Record, owners: KeyOwners, items: list[LineItem]) -> None:
+    owner = owners.find(record.key_hash, record.started_at)
+    for item in items:
+        item.tenant = find_tenant(record, owner)
+        if item.tenant == PROBES_TENANT:
+            continue
+        if not owner:
+            item.has_unlisted_key = bool(record.key_hash)
+        elif owner.user:
+            item.user = owner.user
+
+
+def _split_cost(item: LineItem, cost: Cost) -> None:
+    """Add what each kind of token cost."""
+    call, rates, scale = cost.call, cost.rates, cost.scale
+    if cost.amount or call.input_tokens or call.output_tokens or call.prompt_tokens:
+        item.billed_calls = 1
+    if not rates:
+        return
+    item.input_cost = Rough(call.input_tokens * rates.input * scale)
+    item.output_cost = Rough(cost.for_output)
+    if call.cache_read_input_tokens:
+        item.read_cost = Rough(call.cache_read_input_tokens * rates.read * scale)
+    short_writes = call.cache_creation_input_tokens
+    if call.cache_write_1h_tokens or call.cache_write_12h_tokens:
+        short_writes -= call.cache_write_1h_tokens + call.cache_write_12h_tokens
+        listed = call.cache_write_1h_tokens * rates.write_1h + call.cache_write_12h_tokens * rates.write_12h
+        item.long_write_cost = Rough(listed * scale)
+    if short_writes:
+        item.write_cost = Rough(short_writes * rates.write * scale)
 
 
 @lru_cache(maxsize=1024)

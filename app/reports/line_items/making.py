@@ -3,15 +3,16 @@
 The evidence is gathered first, since a request is also judged by what happened after it.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from datetime import datetime, timedelta, tzinfo
+from datetime import date, datetime, timedelta, tzinfo
 from functools import partial
-from itertools import pairwise
+from itertools import groupby, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 from ...config.ledger import Location
+from ...config.tenants import KeyOwners
 from ...ledger.database import Database
 from ...ledger.opening import open_database
 from ...ledger.records import find_first_start, step_back
@@ -20,9 +21,10 @@ from ..cache.misses import MissFinder
 from ..cache.turns import LOOK_BACK
 from ..evidence import Evidence
 from ..period import DAY
+from ..priced import PricedRequest
 from ..pricing import Pricer, ShowProgress, widen_to_utc_days
 from .files import write_files
-from .item import make_line_items
+from .item import LineItem, make_line_items
 from .processes import Task, run_here, start_processes
 
 FEW_REQUESTS = 50_000  # these are priced sooner than other processes would start
@@ -37,7 +39,7 @@ class Stretch(NamedTuple):
 
 
 class MadeItems(NamedTuple):
-    files: list[Path]
+    files: dict[date, list[Path]]  # by their first day in UTC
     # The age of the youngest request that the search for cache misses had to forget.
     shortest_memory: timedelta
 
@@ -49,9 +51,11 @@ class LineItemMaker:
     ledger: Location
     pricer: Pricer
     zone: tzinfo
-    tenants: Mapping[str, str]  # by key hash
+    owners: KeyOwners
     folder: Path
     finds_misses: bool = False
+    splits_costs: bool = False  # by the kind of token, for comparing periods
+    keeps_days_apart: bool = False  # in files of their own, so that one day can be replaced
 
     def make(
         self, database: Database, start: datetime, end: datetime, processes: int, show: ShowProgress | None
@@ -70,7 +74,7 @@ class LineItemMaker:
                 evidence.extend(one)
             tasks: list[Task[MadeItems]] = [partial(self._make, one, evidence) for one in stretches]
             made = run(tasks, show)
-        files = [file for one in made for file in one.files]
+        files = {day: paths for one in made for day, paths in one.files.items()}
         return MadeItems(files, min(one.shortest_memory for one in made))
 
     def _gather(self, stretch: Stretch, _: ShowProgress | None) -> Evidence:
@@ -81,9 +85,15 @@ class LineItemMaker:
         finder = MissFinder() if self.finds_misses else None
         with open_database(self.ledger, "read") as database:
             requests = self.pricer.price_days(database, *stretch, evidence, show, finder)
-            items = (item for one in requests for item in make_line_items(one, self.zone, self.tenants))
-            files = write_files(items, self.folder, f"{stretch.start:%Y-%m-%d}")
+            days: Iterable[tuple[date, Iterator[PricedRequest]]] = [(stretch.start.date(), requests)]
+            if self.keeps_days_apart:
+                days = groupby(requests, lambda request: request.record.started_at.date())
+            files = {day: write_files(self._list_items(own), self.folder, str(day)) for day, own in days}
         return MadeItems(files, finder.turns.shortest_memory if finder else timedelta.max)
+
+    def _list_items(self, requests: Iterable[PricedRequest]) -> Iterator[LineItem]:
+        for request in requests:
+            yield from make_line_items(request, self.zone, self.owners, splits_costs=self.splits_costs)
 
 
 def _cut_into_stretches(database: Database, start: datetime, end: datetime, processes: int) -> list[Stretch]:

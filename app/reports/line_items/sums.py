@@ -1,156 +1,177 @@
-"""Filters, groups and adds up line items. This is all the SQL that reports have, and it knows no rule."""
+"""Filters, groups and adds up line items. With `sql.py`, this is all the SQL of reports. It knows no rule."""
 
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 from duckdb import DuckDBPyConnection
 
-from ...config.report import TAG, RowKey
+from ...config.fields import SHORT_ID_LENGTH
+from ...config.questions import RowKey
 from ..period import Period
-from .files import COLUMN_TYPES
+from . import sql
+from .sql import Breakdown, Ranking
 
-Figures: TypeAlias = tuple[Any, ...]  # a count of requests, and then the sum of each column
+Figures: TypeAlias = tuple[Any, ...]
 
 _FETCHED_ROWS = 2048
-
-
-class Breakdown(NamedTuple):
-    """Asks for a row's figures once more for each label in a column that lists labels."""
-
-    labels: str | None
-    columns: Sequence[str] = ()
-
-
 _NO_BREAKDOWN = Breakdown(None)
+_BY_NAME = Ranking()
 
 
 class Sums(NamedTuple):
     key: RowKey
-    figures: Figures
+    figures: Figures  # a count of requests, and then the sum of each column
     by_label: dict[str, Figures]
 
 
 @dataclass(frozen=True)
 class LineItems:
-    """A selection of line items. A name is one that --by takes, or another text column."""
+    """A selection of line items. A name is one that --by takes, or another column."""
 
     connection: DuckDBPyConnection
     files: Sequence[Path]
     conditions: tuple[str, ...] = ("true",)
-    parameters: tuple[object, ...] = ()
+    parameters: tuple[str, ...] = ()
 
-    def during(self, period: Period) -> "LineItems":
+    def during(self, period: Period) -> Self:
         return self._filter("day BETWEEN ? AND ?", str(period.first_day), str(period.last_day))
 
-    def where(self, name: str, values: Collection[str]) -> "LineItems":
-        return self._filter(f"{_read_name(name)} IN (SELECT unnest(?::VARCHAR[]))", [*values])
+    def where(self, name: str, values: Collection[str]) -> Self:
+        """Select the items in which a name has one of these values. A deployment's short id matches too."""
+        column = sql.read_name(name)
+        marks = ", ".join("?" * len(values))
+        if name == "deployment":
+            condition = f"({column} IN ({marks}) OR left({column}, {SHORT_ID_LENGTH}) IN ({marks}))"
+            return self._filter(condition, *values, *values)
+        return self._filter(f"{column} IN ({marks})", *values)
 
-    def having(self, column: str) -> "LineItems":
-        """Selects the items in which a column was set."""
-        return self._filter(f'"{column}" IS NOT NULL')
+    def having(self, column: str) -> Self:
+        """Select the items in which a column was set."""
+        return self._filter(f"{sql.read_column(column)} IS NOT NULL")
 
     def add_up(
         self,
         by: Sequence[str],
         columns: Sequence[str] = (),
-        *,
         breakdown: Breakdown = _NO_BREAKDOWN,
-        highest: str | None = None,
-        top: int | None = None,
+        ranking: Ranking = _BY_NAME,
     ) -> Iterator[Sums]:
-        """Yields a row for each value of the names in `by`, in their order or by the `highest` column.
+        """Yield a row for each value of the names in `by`. A request counts once in each row that it adds to.
 
-        A request counts once in each row that it adds to. The rows are not held in memory.
+        The rows are not held in memory.
         """
-        sums = ["count(*)", *(f"coalesce(sum({name}), 0)" for name in columns)]
-        parts = []  # each label, and where its figures are in a row
-        for label in self.list_labels(breakdown.labels) if breakdown.labels else ():
-            only = f"FILTER (list_contains(labels, {quote_text(label)}))"
-            own = [f"count(*) {only}", *(f"coalesce(sum({name}) {only}, 0)" for name in breakdown.columns)]
-            parts.append((label, slice(len(by) + len(sums), len(by) + len(sums) + len(own))))
-            sums += own
-        keys = [f"key_{number}" for number in range(len(by))]
-        order = [f"coalesce(sum({highest}), 0) DESC"] if highest else []
-        statement = (
-            f"SELECT {', '.join([*keys, *sums])} FROM ({_join_siblings(by, columns, breakdown)})"
-            f" GROUP BY ALL HAVING count(*) > 0 ORDER BY {', '.join([*order, *keys]) or 1}"
-        )
-        for row in self.query(f"{statement} LIMIT {top}" if top else statement):
-            by_label = {label: row[part] for label, part in parts if row[part.start]}
-            yield Sums(row[: len(by)], row[len(by) : len(by) + 1 + len(columns)], by_label)
+        labels = self.list_labels(breakdown.labels) if breakdown.labels else []
+        first_label = len(by) + 1 + len(columns)
+        width = 1 + len(breakdown.columns)
+        places = {label: first_label + number * width for number, label in enumerate(labels)}
+        for row in self.query(sql.count_and_sum(by, columns, breakdown, labels, ranking)):
+            by_label = {label: row[at : at + width] for label, at in places.items() if row[at]}
+            yield Sums(row[: len(by)], row[len(by) : first_label], by_label)
 
-    def add_up_all(self, columns: Sequence[str] = (), *, breakdown: Breakdown = _NO_BREAKDOWN) -> Sums | None:
-        """Returns the total, or None if no item is selected."""
-        return next(self.add_up((), columns, breakdown=breakdown), None)
+    def add_up_all(self, columns: Sequence[str] = (), breakdown: Breakdown = _NO_BREAKDOWN) -> Sums | None:
+        """Return the total, or None if no item is selected."""
+        return next(self.add_up((), columns, breakdown), None)
+
+    def sum_columns(self, by: Sequence[str], columns: Sequence[str]) -> Iterator[tuple[RowKey, Figures]]:
+        """Yield each row's key and sums, in order of the keys. It is quicker than counting requests too."""
+        return ((row[: len(by)], row[len(by) :]) for row in self.query(sql.sum_columns(by, columns)))
 
     def list_values(self, name: str) -> Iterator[str]:
-        """Yields the values that a name has, in order."""
-        return (value for (value,) in self.query(f"SELECT DISTINCT {_read_name(name)} FROM items ORDER BY 1"))
+        """Yield the values that a name has, in order."""
+        return (value for (value,), _ in self.sum_columns([name], ()))
 
     def list_labels(self, column: str) -> list[str]:
-        """Returns every label that is in a column of lists."""
+        """Return every label that is in a column of lists."""
         return [label for (label,) in self.query(f"SELECT DISTINCT unnest({column}) FROM items ORDER BY 1")]
 
-    def count_rows(self, by: Sequence[str]) -> int:
-        [(count,)] = self.query(
-            f"SELECT count(*) FROM (SELECT DISTINCT {', '.join(map(_read_name, by))} FROM items)"
+    def list_tags(self) -> list[str]:
+        return self.list_labels("map_keys(tags)")
+
+    def find_nearest(self, name: str, value: str) -> str | None:
+        """Return the value of a name that is spelled most like this one."""
+        statement = (
+            f"SELECT value FROM (SELECT DISTINCT {sql.read_name(name)} AS value FROM items) WHERE value != ''"
+            " ORDER BY jaro_winkler_similarity(lower(value), lower(?)) DESC, value LIMIT 1"
         )
+        return next((nearest for (nearest,) in self.query(statement, value)), None)
+
+    def count_rows(self, by: Sequence[str]) -> int:
+        [(count,)] = self.query(f"SELECT count(*) FROM ({sql.list_keys(by)})")
         return int(count)
 
-    def query(self, statement: str) -> Iterator[tuple[Any, ...]]:
-        """Yields the rows of a statement that reads the selection as the table `items`."""
-        with self._execute(self._add_selection(statement)) as cursor:
+    def query(self, statement: str, *parameters: str) -> Iterator[tuple[Any, ...]]:
+        """Yield the rows of a statement that reads the selection as the table `items`."""
+        with self._execute(self._add_selection(statement), *parameters) as cursor:
             while rows := cursor.fetchmany(_FETCHED_ROWS):
                 yield from rows
 
     def copy_to_parquet(self, statement: str, path: Path) -> None:
         options = "FORMAT parquet, COMPRESSION zstd, ROW_GROUP_SIZE 25000"
-        self._execute(
-            f"COPY ({self._add_selection(statement)}) TO {quote_text(str(path))} ({options})"
-        ).close()
+        target = sql.quote_text(str(path))
+        self._execute(f"COPY ({self._add_selection(statement)}) TO {target} ({options})").close()
 
     def _add_selection(self, statement: str) -> str:
         selection = f"FROM read_parquet(?) WHERE {' AND '.join(self.conditions)}"
-        return f"WITH items AS NOT MATERIALIZED ({selection}) FROM ({statement})"
+        return f"WITH items AS NOT MATERIALIZED ({selection}) {statement}"
 
-    def _execute(self, statement: str) -> DuckDBPyConnection:
-        """Runs a statement on a cursor of its own, so that several results can be read side by side."""
-        return self.connection.cursor().execute(statement, [[*map(str, self.files)], *self.parameters])
+    def _execute(self, statement: str, *parameters: str) -> DuckDBPyConnection:
+        """Run a statement on a cursor of its own, so that several results can be read side by side."""
+        files = [*map(str, self.files)]
+        return self.connection.cursor().execute(statement, [files, *self.parameters, *parameters])
 
-    def _filter(self, condition: str, *parameters: object) -> "LineItems":
+    def _filter(self, condition: str, *parameters: str) -> Self:
         return replace(
             self, conditions=(*self.conditions, condition), parameters=(*self.parameters, *parameters)
         )
 
 
-def read_column(name: str) -> str:
-    """Returns the SQL for a column, or for the value of one tag."""
-    if name.startswith(TAG):
-        return f"tags[{quote_text(name.removeprefix(TAG))}]"
-    if name not in COLUMN_TYPES:
-        raise KeyError(name)
-    return f'"{name}"'
+@dataclass(frozen=True, kw_only=True)
+class TenantItems(LineItems):
+    """One tenant's line items, for when each tenant will be asked the same questions.
 
+    A sum is made for all tenants at once and is kept, since 500 queries take 500 times as long as one.
+    """
 
-def quote_text(text: str) -> str:
-    return "'" + text.replace("'", "''") + "'"
+    tenant: str
+    everyones: LineItems
+    kept: dict[object, dict[str, list[Any]]] = field(default_factory=dict)  # by question, and then by tenant
 
+    @classmethod
+    def split(cls, items: LineItems, tenants: Iterable[str]) -> Iterator[Self]:
+        kept: dict[object, dict[str, list[Any]]] = {}
+        for tenant in tenants:
+            yield cls(**vars(items.where("tenant", [tenant])), tenant=tenant, everyones=items, kept=kept)
 
-def _read_name(name: str) -> str:
-    column = "local_time" if name == "started_at" else name
-    return f"coalesce({read_column(column)}, '')"
+    def add_up(
+        self,
+        by: Sequence[str],
+        columns: Sequence[str] = (),
+        breakdown: Breakdown = _NO_BREAKDOWN,
+        ranking: Ranking = _BY_NAME,
+    ) -> Iterator[Sums]:
+        unlimited = ranking._replace(top=None)
+        rows = self._get_rows(
+            (tuple(by), tuple(columns), breakdown, unlimited),
+            lambda: self.everyones.add_up(["tenant", *by], columns, breakdown, unlimited),
+        )
+        return islice(map(Sums._make, rows), ranking.top)
 
+    def sum_columns(self, by: Sequence[str], columns: Sequence[str]) -> Iterator[tuple[RowKey, Figures]]:
+        question = (tuple(by), tuple(columns))
+        return iter(self._get_rows(question, lambda: self.everyones.sum_columns(["tenant", *by], columns)))
 
-def _join_siblings(by: Sequence[str], columns: Sequence[str], breakdown: Breakdown) -> str:
-    """Returns the SQL for one line for each request in each row, so that requests can simply be counted."""
-    keys = [f"{_read_name(name)} AS key_{number}" for number, name in enumerate(by)]
-    summed = [*map(read_column, dict.fromkeys([*columns, *breakdown.columns]))]
-    labels = read_column(breakdown.labels) if breakdown.labels else "[]"
-    alone = ", ".join(["request", *keys, *summed, f"{labels} AS labels"])
-    joined = ", ".join(["request", *keys, *(f"sum({name})" for name in summed), f"flatten(list({labels}))"])
-    return (
-        f"SELECT {alone} FROM items WHERE has_siblings IS NULL"
-        f" UNION ALL SELECT {joined} FROM items WHERE has_siblings GROUP BY ALL"
-    )
+    def _get_rows(self, question: object, ask_everyone: Callable[[], Iterable[Figures]]) -> list[Any]:
+        question = (question, self.everyones.conditions, self.everyones.parameters)
+        if question not in self.kept:
+            by_tenant = self.kept[question] = defaultdict(list)
+            for key, *figures in ask_everyone():
+                by_tenant[key[0]].append((key[1:], *figures))
+        return self.kept[question][self.tenant]
+
+    def _filter(self, condition: str, *parameters: str) -> Self:
+        narrowed = super()._filter(condition, *parameters)
+        return replace(narrowed, everyones=self.everyones._filter(condition, *parameters))

@@ -9,9 +9,10 @@ from typing import Any
 
 import msgspec
 
+from ...config.user_cells import read_local_days
 from ...config.user_tables import find_table
 from ..period import DAY
-from .rows import ReportRow, read_local_days
+from .rows import ReportRow
 from .vendor import BilledItem, Report, Vendor
 
 _is_summary = re.compile(r"#|(grand.|sub)?total", re.IGNORECASE).match

@@ -1,12 +1,12 @@
 """A result of an API's page, or a line of a console's CSV: cells by name, read as people save them."""
 
 import re
-from collections.abc import Collection, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any, NamedTuple
 
+from ...config.user_cells import parse_moment
 from ...prices.rates import ZERO
 
 _EMPTY = ("", "-", "--")
@@ -16,7 +16,6 @@ _DECIMAL_COMMA = re.compile(r"-?([1-9]\d{0,2}(\.\d{3})+|\d+),\d+(e[-+]?\d{1,4})?
 _GROUPED_BY_POINTS = re.compile(r"[1-9]\d{0,2}(\.\d{3})+")
 _DECORATION = re.compile(r"[\s$'\u2019]|usd")
 _LARGEST = 10**15
-_LOCAL_DAYS = ("%m/%d/", "%d/%m/", "%d.%m.", "%d-%m-", "%d %b ", "%d-%b-")  # each before its year
 
 
 class ReportRow(NamedTuple):
@@ -59,15 +58,11 @@ class ReportRow(NamedTuple):
         return int(number)
 
     def moment(self, name: str) -> datetime:
-        text = self.text(name).removesuffix(" UTC")
-        with suppress(ValueError, OverflowError):
-            if re.fullmatch(r"\d{10}", seconds := re.sub(r"[.,]0{1,2}$|[\s,.'\u2019]", "", text)):
-                return datetime.fromtimestamp(int(seconds), UTC)
-            if day := re.match(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)", text):
-                text = "{}-{:0>2}-{:0>2}".format(*day.groups()) + text[day.end() :]
-            moment = datetime.fromisoformat(text)
-            if 2000 <= moment.year < 3000:
-                return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+        text = self.text(name)
+        if re.fullmatch(r"\d{10}", seconds := re.sub(r"[.,]0{1,2}$|[\s,.'\u2019]", "", text)):
+            return datetime.fromtimestamp(int(seconds), UTC)
+        if (moment := parse_moment(text)) and moment.year >= 2000:
+            return moment
         raise self._refuse(name, "which is neither a date as YYYY-MM-DD nor a time in Unix seconds")
 
     def check_dollars(self, name: str) -> None:
@@ -88,12 +83,3 @@ class ReportRow(NamedTuple):
 
     def _refuse(self, name: str, why: str) -> ValueError:
         return ValueError(f"{name} is {self.text(name)[:40]!r}, {why}")
-
-
-def read_local_days(cells: Collection[str]) -> dict[str, datetime]:
-    """Read days as a spreadsheet writes them. Return none if that is ambiguous, as 01/02/2027 alone is."""
-    readings = []
-    for form in (day + year for day in _LOCAL_DAYS for year in ("%Y", "%y")):
-        with suppress(ValueError):
-            readings.append({cell: datetime.strptime(cell, form).replace(tzinfo=UTC) for cell in cells})
-    return readings[0] if readings and readings[0] == readings[-1] else {}

@@ -1,0 +1,42 @@
+"""`usage-gateway close`."""
+
+from ..config.errors import SetupError
+from ..config.printable import make_printable
+from ..config.report import CloseSettings
+from .printing import loading_prices, print_answer, show_progress
+
+
+def run(settings: CloseSettings) -> int:
+    with loading_prices():
+        from ..prices.rates import ZERO
+        from ..reports.bill import open_report
+        from ..reports.chargeback import share_invoices
+        from ..reports.formats.bill import BillSheet
+        from ..reports.formats.budgets import describe_overruns
+        from ..reports.formats.text import count_things, format_money
+        from ..reports.line_items.export import export_line_items
+        from ..reports.papers import CHARGEBACK, COMPANY_PAGE, check_folder, write_papers
+
+    [folder] = settings.folders
+    check_folder(folder)
+    with show_progress() as progress, open_report(settings, progress, for_pages=True) as report:
+        period = report.basis.period
+        if not report.total.requests:
+            raise SetupError(" ".join(["there is nothing to close.", *report.basis.notices]))
+        charges = share_invoices(report.sum_costs("tenant", "seller"), settings.invoice, settings.yes)
+        if settings.line_items:
+            export_line_items(report.items, settings.line_items)
+        write_papers(report, charges, bool(settings.invoice), folder)
+        sheet = BillSheet(report)
+        notices = [*sheet.basis.notices, *describe_overruns(report.budgets)]
+        if period.last_day >= period.today:
+            notices.append(f"{period.title} has not ended, so these papers have only a part of it.")
+        charged = format_money(sum((one.amount for one in charges), ZERO))
+        notices.append(
+            make_printable(
+                f"Wrote the papers for {period.title}. {folder / CHARGEBACK} charges {charged} to"
+                f" {count_things(len(charges), 'tenant')}. {folder / COMPANY_PAGE} links to their pages."
+            )
+        )
+        print_answer(settings.format, sheet.write, notices)
+    return 0

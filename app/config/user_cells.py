@@ -1,0 +1,65 @@
+"""Reads amounts and dates as people and spreadsheets write them."""
+
+import re
+from collections.abc import Collection
+from contextlib import suppress
+from datetime import UTC, datetime, tzinfo
+from decimal import Decimal
+from itertools import product
+
+_DECORATION = re.compile(r"us\$|usd|[$\s'\u2019]", re.IGNORECASE)
+_COMMA_GROUPS = re.compile(r"[1-9]\d{0,2}(,\d{2,3})*,\d{3}(\.\d*)?")
+_POINT_GROUPS = re.compile(r"[1-9]\d{0,2}(\.\d{3})+(,\d*)?")
+_PLAIN = re.compile(r"\+?(\d{1,12}\.?|\d{0,12}\.\d{1,20})(e[+-]?0?\d)?", re.IGNORECASE)
+_LOCAL_DAYS = (
+    "%m/%d/",
+    "%d/%m/",
+    "%d.%m.",
+    "%d-%m-",
+    "%m-%d-",
+    "%d-%b-",
+    "%d %b ",
+    "%d %B ",
+    "%b %d, ",
+    "%B %d, ",
+)
+
+
+def parse_dollars(cell: str, subject: str) -> Decimal:
+    """Read an amount such as $1,500 or 99,50. An error's message begins with `subject`."""
+    text = _DECORATION.sub("", cell)
+    if _COMMA_GROUPS.fullmatch(text):
+        text = text.replace(",", "")
+    elif _POINT_GROUPS.fullmatch(text):
+        if text.count(".") == 1 and "," not in text:
+            remedy = f"write {text.replace('.', '')} for thousands, or cents as 1.50"
+            raise ValueError(f"{subject} can be read in two ways; {remedy}")
+        text = text.replace(".", "")
+    text = text.replace(",", ".")
+    if not _PLAIN.fullmatch(text):
+        raise ValueError(f"{subject} is not an amount of dollars, such as 1500 or 99.50")
+    return round(Decimal(text), 6)  # a spreadsheet's formula can leave 17 digits
+
+
+def parse_moment(text: str, zone: tzinfo = UTC) -> datetime | None:
+    """Read a day or a time that starts with its year, as UTC. With no offset it is in `zone`."""
+    if day := re.match(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)", text):
+        text = "{}-{:0>2}-{:0>2}".format(*day.groups()) + text[day.end() :]
+    with suppress(ValueError, OverflowError):
+        moment = datetime.fromisoformat(text.replace(" UTC", "Z"))
+        if 1970 <= moment.year < 3000:
+            return moment.replace(tzinfo=moment.tzinfo or zone).astimezone(UTC)
+    return None
+
+
+def read_local_days(cells: Collection[str], zone: tzinfo = UTC) -> dict[str, datetime]:
+    """Read days as a spreadsheet writes them. Return none if that is ambiguous, as 01/02/2027 alone is."""
+    readings = []
+    for day, year in product(_LOCAL_DAYS, ("%Y", "%y")):
+        with suppress(ValueError):
+            readings.append(
+                {cell: datetime.strptime(cell, day + year).replace(tzinfo=zone) for cell in cells}
+            )
+    if readings and readings[0] == readings[-1]:
+        return readings[0]
+    return {}

@@ -1,0 +1,213 @@
+"""Says how a row's cost changed from one period to the next, and splits the change into its causes.
+
+Each tenant's earlier traffic is turned into its later traffic in steps, and is priced at the earlier rates
+after each. What a step adds is its cause's part of the change:
+
+1. `model`: where one model lost requests and another gained some, they move, with their size and caching.
+2. `requests`: each model gets its later number of requests.
+3. `request_size`: its prompts and answers get their later size.
+4. `caching`: its prompts get their later shares of cache reads and writes.
+5. `price`: all that is left, which is the same tokens at the later rates.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from decimal import Decimal
+from enum import StrEnum, auto
+from heapq import merge
+from itertools import groupby
+from operator import itemgetter, mul
+from typing import NamedTuple, TypeAlias
+
+from ..config.questions import RowKey
+from ..prices.rates import ZERO
+from ..usage.buckets import COUNTS
+from .line_items.sums import Figures, LineItems
+
+# A quantity or a rate for each kind: fresh input, short writes, long writes, reads, output, and then fees.
+ByKind: TypeAlias = Sequence[float]
+_PROMPT_KINDS = 4
+_OUTPUT = 4
+_FEES = 5
+_NOTHING = (0.0,) * 6
+_COSTS_BY_KIND = ("input_cost", "write_cost", "long_write_cost", "read_cost", "output_cost")
+_COLUMNS = (
+    "cost",
+    "billed_calls",
+    *COUNTS,
+    "cache_write_1h_tokens",
+    "cache_write_12h_tokens",
+    *_COSTS_BY_KIND,
+)
+
+
+class ChangeCause(StrEnum):
+    REQUESTS = auto()
+    REQUEST_SIZE = auto()
+    MODEL = auto()
+    CACHING = auto()
+    PRICE = auto()
+
+
+@dataclass(slots=True)
+class Change:
+    """How the cost of one row changed."""
+
+    previous_cost: Decimal = ZERO
+    cost: Decimal = ZERO
+    has_gone: bool = True  # the later period has no request in this row
+    parts: Sequence[float] = (0.0,) * len(ChangeCause)  # each cause's dollars, before rounding
+    moved_to: dict[str, float] = field(default_factory=dict)  # the requests that moved to each model
+
+    @property
+    def amount(self) -> Decimal:
+        return self.cost - self.previous_cost
+
+    @property
+    def causes(self) -> dict[ChangeCause, Decimal]:
+        """Each cause's dollars. They add up to `amount`, since the largest takes what rounding leaves."""
+        causes = {cause: Decimal(f"{part:.6f}") for cause, part in zip(ChangeCause, self.parts, strict=True)}
+        largest = max(causes, key=lambda cause: abs(causes[cause]))
+        causes[largest] += self.amount - sum(causes.values())
+        return causes
+
+    def add(self, other: "Change") -> None:
+        self.previous_cost += other.previous_cost
+        self.cost += other.cost
+        self.has_gone &= other.has_gone
+        self.parts = [own + more for own, more in zip(self.parts, other.parts, strict=True)]
+        for model, requests in other.moved_to.items():
+            self.moved_to[model] = self.moved_to.get(model, 0) + requests
+
+
+class Traffic(NamedTuple):
+    """What one tenant sent to one model in one period."""
+
+    cost: Decimal = ZERO
+    calls: int = 0  # without the free ones, since a flood of errors explains no cost
+    quantities: ByKind = _NOTHING  # tokens; fees have no count, so their dollars stand for one
+    costs: ByKind = _NOTHING  # of the tokens
+
+    @classmethod
+    def from_sums(cls, figures: Figures) -> "Traffic":
+        cost, calls, fresh, written, read, output, written_1h, written_12h, *costs = figures
+        long_writes = written_1h + written_12h
+        fees = round(float(cost) - sum(costs), 9)
+        return cls(cost, calls, (fresh, written - long_writes, long_writes, read, output, fees), costs)
+
+
+_NO_TRAFFIC = Traffic()
+
+
+def compare(previous: LineItems, current: LineItems, by: Sequence[str]) -> dict[RowKey, Change]:
+    """Return the change of each row that either period has."""
+    # Requests move between the models of one tenant, and never between tenants.
+    names = [*(name for name in dict.fromkeys([*by, "tenant"]) if name != "model"), "model"]
+    return regroup(_list_changes(previous, current, names), [names.index(name) for name in by])
+
+
+def regroup(changes: Iterable[tuple[RowKey, Change]], places: Sequence[int]) -> dict[RowKey, Change]:
+    """Add up changes by the parts of their keys that stand at these places."""
+    totals: dict[RowKey, Change] = defaultdict(Change)
+    for key, change in changes:
+        totals[tuple(key[place] for place in places)].add(change)
+    return dict(totals)
+
+
+def _list_changes(
+    previous: LineItems, current: LineItems, names: Sequence[str]
+) -> Iterator[tuple[RowKey, Change]]:
+    """Yield the change for each value of `names`, of which the last is the model."""
+    both = merge(
+        ((key[:-1], key[-1], False, sums) for key, sums in previous.sum_columns(names, _COLUMNS)),
+        ((key[:-1], key[-1], True, sums) for key, sums in current.sum_columns(names, _COLUMNS)),
+    )
+    for group, rows in groupby(both, itemgetter(0)):
+        before: dict[str, Traffic] = {}
+        after: dict[str, Traffic] = {}
+        for _, model, is_current, sums in rows:
+            (after if is_current else before)[model] = Traffic.from_sums(sums)
+        for model, change in _compare_models(before, after):
+            yield (*group, model), change
+
+
+def _compare_models(before: dict[str, Traffic], after: dict[str, Traffic]) -> Iterator[tuple[str, Change]]:
+    pairs = {
+        model: (before.get(model, _NO_TRAFFIC), after.get(model, _NO_TRAFFIC)) for model in before | after
+    }
+    moves = _find_moves(pairs)
+    moved_request = _average_moved_request(before, moves)
+    for model, (old, new) in pairs.items():
+        moved = moves.get(model, 0)
+        if moved > 0:
+            after_move = [own + moved * more for own, more in zip(old.quantities, moved_request, strict=True)]
+        elif moved < 0:
+            after_move = _scale(old.quantities, 1 + moved / old.calls)
+        else:
+            after_move = [*old.quantities]
+        parts = _split_change(old, new, after_move, old.calls + moved)
+        yield (
+            model,
+            Change(old.cost, new.cost, model not in after, parts, {model: moved} if moved > 0 else {}),
+        )
+
+
+def _find_moves(pairs: dict[str, tuple[Traffic, Traffic]]) -> dict[str, float]:
+    """Return how many requests moved to each model, or away from it. None move to an embedding model."""
+    gains = {
+        model: new.calls - old.calls
+        for model, (old, new) in pairs.items()
+        if old.quantities[_OUTPUT] or new.quantities[_OUTPUT]
+    }
+    gained = sum(gain for gain in gains.values() if gain > 0)
+    lost = -sum(gain for gain in gains.values() if gain < 0)
+    moved = min(gained, lost)
+    if not moved:
+        return {}
+    return {model: gain * moved / (gained if gain > 0 else lost) for model, gain in gains.items()}
+
+
+def _average_moved_request(before: dict[str, Traffic], moves: dict[str, float]) -> ByKind:
+    left = {model: -moved for model, moved in moves.items() if moved < 0}
+    total = sum(left.values())
+    shares = [
+        _scale(before[model].quantities, count / total / before[model].calls) for model, count in left.items()
+    ]
+    return [sum(kind) for kind in zip(*shares, strict=True)]
+
+
+def _split_change(old: Traffic, new: Traffic, after_move: ByKind, calls_after_move: float) -> list[float]:
+    """Return each cause's part of one model's change, in the order of `ChangeCause`."""
+    rates = _find_rates(old, new)
+    after_count = _scale(after_move, new.calls / calls_after_move) if calls_after_move else new.quantities
+    prompt_tokens = sum(after_count[:_PROMPT_KINDS])
+    after_size = new.quantities
+    if prompt_tokens:
+        growth = sum(new.quantities[:_PROMPT_KINDS]) / prompt_tokens
+        after_size = [*_scale(after_count[:_PROMPT_KINDS], growth), *new.quantities[_PROMPT_KINDS:]]
+    moved, counted, sized, cached = (
+        sum(map(mul, quantities, rates))
+        for quantities in (after_move, after_count, after_size, new.quantities)
+    )
+    return [
+        counted - moved,
+        sized - counted,
+        moved - float(old.cost),
+        cached - sized,
+        float(new.cost) - cached,
+    ]
+
+
+def _find_rates(old: Traffic, new: Traffic) -> ByKind:
+    """Return the earlier rates. A kind with none gets its later rate, or else that of other prompt tokens."""
+    known: list[float | None] = []
+    for kind in range(_FEES):
+        source = old if old.quantities[kind] else new
+        known.append(source.costs[kind] / source.quantities[kind] if source.quantities[kind] else None)
+    prompt_rate = next((rate for rate in known[:_PROMPT_KINDS] if rate is not None), 0)
+    return [*(prompt_rate if rate is None else rate for rate in known), 1]
+
+
+def _scale(quantities: ByKind, factor: float) -> list[float]:
+    return [quantity * factor for quantity in quantities]

@@ -1,0 +1,154 @@
+"""What a bill says in words, in a terminal and on a page alike."""
+
+from collections.abc import Iterator
+from decimal import Decimal
+
+from ...config.printable import make_printable
+from ...prices.rates import ZERO
+from ...records.record import PROBES_TENANT
+from ..bill import BillReport
+from ..changes import Change, ChangeCause
+from ..period import DAY
+from .text import CENT, count_things, format_decimal, format_money, join_words, show_name
+
+KEYS_NAMED = 3
+# Each cause, where it added to the cost and where it took from it.
+_CAUSES = {
+    ChangeCause.REQUESTS: ("more requests", "fewer requests"),
+    ChangeCause.REQUEST_SIZE: ("larger requests", "smaller requests"),
+    ChangeCause.MODEL: ("a move to other models", "a move to other models"),
+    ChangeCause.CACHING: ("worse caching", "better caching"),
+    ChangeCause.PRICE: ("higher prices", "lower prices"),
+}
+
+
+def describe_total(report: BillReport) -> str:
+    """Return one sentence with the total, its change and the main cause."""
+    period = report.basis.period
+    subject = f"{show_name(report.tenant)} spent" if report.tenant else "The total is"
+    so_far = " so far" if period.first_day <= period.today <= period.last_day else ""
+    total = f"{subject} {format_money(report.totals.cost)}{so_far}"
+    if not report.previous_period:
+        return f"{total}."
+    change = report.total_change
+    before = report.previous_period.title
+    if not change.previous_cost:
+        return f"{total}. Nothing was spent before it, in {before}."
+    if abs(change.amount) < CENT:
+        return f"{total}, the same as in {before}."
+    direction = "up" if change.amount > 0 else "down"
+    start = f"{total}, {direction} {format_money(abs(change.amount))} from {before}"
+    cause, amount = list_causes(change)[0]
+    excess = abs(amount) - abs(change.amount)
+    if abs(excess) < CENT:
+        return f"{start}, all of it from {cause}."
+    if excess < 0:
+        return f"{start}, of which {format_money(abs(amount))} comes from {cause}."
+    return f"{start}: {format_money(abs(amount))} comes from {cause}, and other changes offset part of that."
+
+
+def list_causes(change: Change) -> list[tuple[str, Decimal]]:
+    """Return the causes in words with their dollars. The first did most to move the cost the way it went."""
+    causes = sorted(change.causes.items(), key=lambda one: one[1], reverse=change.amount > 0)
+    named = [(_name_cause(change, cause, amount), amount) for cause, amount in causes]
+    return [*named[:1], *(one for one in named[1:] if abs(one[1]) >= CENT / 2)]
+
+
+def name_main_cause(change: Change) -> str:
+    if abs(change.amount) < CENT / 2:
+        return ""
+    return list_causes(change)[0][0]
+
+
+def describe_scope(report: BillReport) -> Iterator[str]:
+    """Yield the sentences on what --where and --top leave out."""
+    question = report.question
+    yield from question.describe_scope()
+    if report.budgets and question.where.keys() - {"tenant"}:
+        yield "A budget counts all of its tenant's requests, also those that are not shown here."
+    if question.top and report.rows_left_out:
+        count = question.top + report.rows_left_out
+        yield f"The rows are the dearest {question.top:,} of {count:,}. The total covers them all."
+
+
+def list_notices(report: BillReport) -> Iterator[str]:
+    """Yield what whoever made the report should know."""
+    yield from describe_scope(report)
+    yield from describe_late_start(report)
+    yield from describe_unlisted_keys(report)
+    if report.budgets is not None:
+        yield from report.budgets.list_notices()
+
+
+def describe_late_start(report: BillReport) -> Iterator[str]:
+    """Yield a warning if the ledger has only a part of the period that is compared with."""
+    previous = report.previous_period
+    start = report.basis.ledger_start
+    if previous and start and previous.start + 3 * DAY < start < previous.end:  # a weekend may be idle
+        day = start.astimezone(previous.zone)
+        yield f"The ledger begins on {day.day} {day:%B %Y}, so it has only a part of {previous.title}."
+
+
+def describe_unlisted_keys(report: BillReport) -> Iterator[str]:
+    if keys := report.unlisted_keys:
+        named = [f"{key} ({format_money(cost)})" for key, cost in [*keys.items()][:KEYS_NAMED]]
+        if len(keys) > KEYS_NAMED:
+            named.append(count_things(len(keys) - KEYS_NAMED, "other"))
+        yield make_printable(
+            f"{format_money(sum(keys.values(), ZERO))} was spent by {count_things(len(keys), 'key')} that"
+            f" --tenants does not list: {join_words(named)}. To bill the right team, add each to a --tenants"
+            " file, or also give an earlier list of keys."
+        )
+
+
+def describe_missing_costs(report: BillReport) -> Iterator[str]:
+    """Yield a sentence for each kind of cost that is not in the total."""
+    total = report.total
+    missing = []
+    if total.unknown_requests:
+        missing.append(f"{count_things(total.unknown_requests, 'request')} with no reported usage")
+    if total.unpriced_requests:
+        missing.append(f"{count_things(total.unpriced_requests, 'request')} to models with no price")
+    if missing:
+        yield f"The true cost may be higher. The total leaves out {join_words(missing)}."
+    if total.unreported_cost:
+        count = count_things(report.count_requests("unreported_cost"), "answer")
+        cost = format_money(total.unreported_cost)
+        yield f"{count} broke off with usage unreported. That is about {cost}, which is not in the total."
+    if total.subscription_value:
+        value = format_money(total.subscription_value)
+        yield f"Subscriptions paid for requests worth {value}, which are not in the total."
+
+
+def describe_extras(report: BillReport) -> Iterator[str]:
+    """Yield a sentence each on measuring, settling, caching and double counting, if there was any."""
+    totals = report.totals
+    if report.measuring_cost:
+        spent = format_money(totals.cost - report.measuring_cost)
+        measuring = format_money(report.measuring_cost)
+        yield f"The tenants spent {spent}. Measuring cost {measuring}, under the name {PROBES_TENANT}."
+    if settled := report.count_requests("is_settled"):
+        yield f"{count_things(settled, 'request')} became exact when the model was measured later."
+    if abs(totals.cache_savings) >= CENT / 2:
+        verb = "saved" if totals.cache_savings > 0 else "added"
+        yield f"Caching {verb} {format_money(abs(totals.cache_savings))}."
+    if totals.double_counted_tokens:
+        tokens = count_things(totals.double_counted_tokens, "token")
+        yield f"Double counting would have added {format_money(totals.double_counted_cost)} ({tokens})."
+
+
+def describe_prices(report: BillReport) -> Iterator[str]:
+    """Yield a sentence for each discount that was applied, and one on where the prices are from."""
+    for seller, multiplier, cost in report.discounts:
+        percent = format_decimal(abs(1 - multiplier) * 100)
+        kind = "discount" if multiplier < 1 else "surcharge"
+        whose = f"{show_name(seller)}'s" if seller else "the"
+        yield f"A {kind} of {percent}% on {whose} list prices is already in {format_money(cost)} of the cost."
+    yield f"Prices are from {', then '.join(report.basis.price_sources)}, as of each request's date."
+
+
+def _name_cause(change: Change, cause: ChangeCause, amount: Decimal) -> str:
+    if cause is ChangeCause.MODEL and change.moved_to:
+        return f"a move to {show_name(max(change.moved_to, key=change.moved_to.__getitem__))}"
+    added, removed = _CAUSES[cause]
+    return added if amount > 0 else removed
