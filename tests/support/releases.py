@@ -13,7 +13,7 @@ import pytest
 
 from .process import clean_environment
 
-COMMITS = {"0.2.0": "1b589eb", "0.3.0": "30ed4db"}
+COMMITS = {"0.2.0": "1b589eb", "0.3.0": "30ed4db", "0.5.0": "40769af"}
 _FOLDER = tempfile.TemporaryDirectory(prefix="usage-gateway-releases-")
 
 
