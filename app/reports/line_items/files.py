@@ -14,8 +14,7 @@ from msgspec import json, structs
 from ...config.errors import SetupError
 from .item import LineItem, Rough
 
-_ITEMS_FOR_A_ROW_GROUP = 8192  # DuckDB's default takes 60 MB more in each process
-ITEMS_FOR_A_FILE = 3 * _ITEMS_FOR_A_ROW_GROUP  # they wait as JSON, which takes twenty times the room
+ITEMS_FOR_A_FILE = 8192  # DuckDB holds a whole file in memory, and its items first wait on disk as JSON
 _ITEMS_FOR_A_WRITE = 1000
 
 _SQL_TYPES: dict[object, str] = {
@@ -98,7 +97,7 @@ def write_files(items: Iterable[LineItem], folder: Path, name: str) -> list[Path
             connection.execute(
                 "COPY (FROM read_json($pending, format = 'newline_delimited', columns = $columns,"
                 " maximum_object_size = 2_000_000))"
-                f" TO $file (FORMAT parquet, ROW_GROUP_SIZE {_ITEMS_FOR_A_ROW_GROUP})",
+                f" TO $file (FORMAT parquet, ROW_GROUP_SIZE {ITEMS_FOR_A_FILE})",
                 {"pending": str(pending), "columns": COLUMN_TYPES, "file": str(files[-1])},
             )
         pending.unlink()

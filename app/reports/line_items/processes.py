@@ -23,6 +23,7 @@ from ..pricing import ShowProgress
 
 MOST_TASKS = 1024
 _PROGRESS_SECONDS = 0.2
+_OBJECTS_FOR_A_COLLECTION = 20_000  # by default, each page of records would start several
 
 Result = TypeVar("Result")
 Task: TypeAlias = Callable[[ShowProgress | None], Result]
@@ -92,6 +93,7 @@ def _end_with_parent() -> None:
 
 def _run_task(task: Task[Result], number: int) -> Result:
     gc.freeze()  # the price list is large, and the collector would search it again and again
+    gc.set_threshold(_OBJECTS_FOR_A_COLLECTION)
     try:
         return task(partial(_shares.__setitem__, number))
     except SetupError as error:
