@@ -11,6 +11,7 @@ from enum import Enum, auto
 
 from msgspec import Struct
 
+from ...records.clock import EPOCH
 from ...usage.fingerprints import Fingerprints
 
 LOOK_BACK = timedelta(days=1)
@@ -55,8 +56,8 @@ class Link(Struct, frozen=True, gc=False):
 class RecentTurns:
     """Recalls turns of the last day that are among the latest `REQUESTS_KEPT` requests.
 
-    Turns are held in two generations. When the newer one is full, the older one is dropped. Where a
-    generation begins depends on where the search began, so it never decides what is recalled.
+    Turns are held in two generations. When the newer one is full or a day old, the older one is dropped.
+    Where a generation begins depends on where the search began, so it never decides what is recalled.
     """
 
     def __init__(self) -> None:
@@ -64,15 +65,18 @@ class RecentTurns:
         # By the keys' hashes, which take less room.
         self._newer: dict[int, Turn] = {}
         self._older: dict[int, Turn] = {}
-        self._requests = 0
+        self._requests = 0  # in the newer generation
+        self._newer_until = EPOCH
         self._start_times: deque[datetime] = deque(maxlen=REQUESTS_KEPT)
         self._forgotten_until = datetime.min
 
     def advance(self, now: datetime) -> None:
         """Count a request that started at `now`. Call this before anything is recalled for it."""
-        if self._requests % REQUESTS_KEPT == 0:
+        if self._requests == REQUESTS_KEPT or now > self._newer_until:
             self._older = self._newer
             self._newer = {}
+            self._requests = 0
+            self._newer_until = now + LOOK_BACK
         self._requests += 1
         self._forgotten_until = now - LOOK_BACK
         if len(self._start_times) == REQUESTS_KEPT and self._start_times[0] > self._forgotten_until:
