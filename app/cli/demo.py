@@ -3,18 +3,25 @@
 import asyncio
 import json
 import os
+import secrets
+import tempfile
 import threading
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
 
 import httpx
 
+from ..config.dashboard import DashboardSettings
 from ..config.demo import DemoSettings
 from ..config.settings import Settings
-from ..demo.background import run_app, run_server
+from ..demo import months
 from ..demo.simulator import Simulator
+from ..ledger.opening import open_database
+from ..ledger.records import store_records
 from ..measuring.probes.driver import Job, list_routes, run_job
 from ..measuring.probes.sender import ProbeSender
 from ..proxy.apis import CHAT, MESSAGES, RESPONSES
@@ -26,8 +33,10 @@ from ..shapes.model import Shape
 from ..shapes.registry import Registry
 from ..usage.buckets import COUNTS, INPUT, MARKER_KEY, TOTAL, Usage, format_inputs
 from ..usage.sse import Framer, read_event
+from ..wire.background import run_app, run_server
 from ..wire.server import Server
 from ..wire.transport import UpstreamTransport
+from .dashboard import serve_dashboard
 from .demo_money import show_money
 from .terminal import format_table, say
 
@@ -43,11 +52,13 @@ class _Recorder:
 
     records: SimpleQueue[Record] = field(default_factory=SimpleQueue)
     kept: list[Record] = field(default_factory=list)  # for the report
-    is_printing: bool = False
+    ledger: Path | None = None  # the dashboard's, once the user makes the requests
 
     def take(self, record: Record) -> None:
-        if self.is_printing:
+        if self.ledger:
             say(format_line(record).decode().rstrip())
+            with open_database(self.ledger) as database:
+                store_records(database, [record])
         else:
             self.kept.append(record)
             self.records.put(record)
@@ -73,10 +84,10 @@ def run(settings: DemoSettings) -> int:
             _talk_with_a_clock(client, recorder)
         show_money(recorder.kept, MODEL)
         if settings.keep:
-            recorder.is_printing = True
+            recorder.ledger = _start_dashboard(stack)
             _wait_for_user(url, upstream)
         else:
-            say("To try it with curl or an SDK, run it again with --keep.")
+            say("To see the dashboard, and to try the gateway with curl or an SDK, run it again with --keep.")
     return 0
 
 
@@ -155,6 +166,27 @@ def _add_up(usage: Usage) -> int:
     return sum(usage.get(key, 0) for key in COUNTS)
 
 
+def _start_dashboard(stack: ExitStack) -> Path:
+    """Serve the dashboard over a made-up company's ledger, and return that ledger."""
+    folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+    ledger, tenants, budgets, prices = (
+        folder / name for name in ("ledger.db", "tenants.csv", "budgets.csv", "prices.toml")
+    )
+    with open_database(ledger, "create") as database:
+        store_records(database, [*months.invent_records(datetime.now(UTC))])
+    months.write_files(tenants, budgets, prices)
+    settings = DashboardSettings.model_construct(
+        ledger=str(ledger), tenants=[tenants], budgets=budgets, prices=prices, dashboard_port=0
+    )
+    key = secrets.token_urlsafe(24)
+    url = stack.enter_context(serve_dashboard(settings, key))
+    engineers_key = months.make_key(months.TEAMS[0], 1)
+    say("The dashboard has two months of a made-up company. Open it as the operator:\n")
+    say(f"{url}/sign-in?key={key}\n")
+    say(f"To see what one engineer sees, sign out, and sign in with the key {engineers_key}\n")
+    return ledger
+
+
 def _wait_for_user(url: str, upstream: str) -> None:
     messages = '[{"role": "user", "content": "Hello"}]'
     with suppress(KeyboardInterrupt):
@@ -172,6 +204,6 @@ import openai
 client = openai.OpenAI(base_url="{url}/v1", api_key="none")
 print(client.chat.completions.create(model="{MODEL}", messages={messages}).usage)
 
-Each request's log line appears below. Ctrl-C stops both.""",
+Each request's log line appears below, and its cost on the dashboard. Ctrl-C stops everything.""",
         )
         threading.Event().wait()

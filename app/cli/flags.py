@@ -9,6 +9,7 @@ from typing import TypeVar, get_origin
 from pydantic import ValidationError
 from pydantic_settings import BaseSettings, SettingsError
 
+from ..config.dashboard import DASHBOARD_KEY
 from ..config.errors import SetupError
 from ..config.ledger import POSITIONAL
 from ..config.reconcile import ADMIN_KEY
@@ -89,7 +90,11 @@ def read_settings(settings: type[SomeSettings], flags: dict[str, object]) -> Som
 
 def describe_unknown_variables(all_settings: Iterable[type[BaseSettings]]) -> Iterator[str]:
     fields = (item for settings in all_settings for item in settings.model_fields.items())
-    known = {_name_variable(field.alias or name) for name, field in fields} | {MEASURE_KEY, ADMIN_KEY}
+    known = {_name_variable(field.alias or name) for name, field in fields} | {
+        MEASURE_KEY,
+        ADMIN_KEY,
+        DASHBOARD_KEY,
+    }
     for name in sorted(os.environ):
         if name.upper().startswith("UGW_") and name.upper() not in known:
             guess = "".join(f"; did you mean {one}?" for one in get_close_matches(name, known, n=1))

@@ -11,6 +11,7 @@ from importlib.metadata import version
 from typing import NamedTuple, NoReturn
 
 from ..config.cache import CacheSettings
+from ..config.dashboard import DASHBOARD_KEY, DashboardSettings
 from ..config.demo import DemoSettings
 from ..config.errors import SetupError
 from ..config.fields import EnvironmentSettings
@@ -40,6 +41,7 @@ COMMANDS = (
     Command("reconcile", "check the ledger against a seller's own reports", ReconcileSettings),
     Command("cache", "say what prompt-cache misses cost, and why", CacheSettings),
     Command("close", "write a month's pages for each team, and a chargeback file", CloseSettings),
+    Command("dashboard", "serve a web page on which everyone sees their own spend", DashboardSettings),
     Command("demo", "see it work, with no key", DemoSettings),
     Command("ledger backup", "copy a SQLite ledger, also while it is in use", BackupSettings),
     Command("ledger export", "print the records as JSON lines", ExportSettings),
@@ -47,7 +49,11 @@ COMMANDS = (
     Command("ledger prune", "delete old records", PruneSettings),
 )
 GROUPS = {"ledger": "back up, export, import or prune the ledger's records"}
-_KEY_FLAGS = {"--measure-key": f"{MEASURE_KEY} for `serve`", "--admin-key": f"{ADMIN_KEY} for `reconcile`"}
+_KEY_FLAGS = {
+    "--measure-key": f"{MEASURE_KEY} for `serve`",
+    "--admin-key": f"{ADMIN_KEY} for `reconcile`",
+    "--dashboard-key": f"{DASHBOARD_KEY} for `dashboard`",
+}
 
 
 class _ArgumentParser(argparse.ArgumentParser):

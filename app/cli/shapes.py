@@ -16,11 +16,11 @@ from ..measuring.budget import read_limit
 from ..measuring.ledger_store import MeasuringTables
 from ..measuring.notices import describe_amount
 from ..measuring.probes.fit import Declaration
-from ..measuring.queue import build_queue
-from ..measuring.status import RouteState, list_states
+from ..measuring.route_states import read_route_states
+from ..measuring.status import RouteState
 from ..records.clock import read_clock
 from ..shapes.file import load_shapes, save_shapes
-from ..shapes.model import SETTLING_US, Shape
+from ..shapes.model import Shape
 from .terminal import format_table, say
 
 LISTED_ROUTES = 200
@@ -76,15 +76,6 @@ def _collect_shapes(
     return shapes
 
 
-def _read_states(settings: ShapesSettings, database: Database, tables: MeasuringTables) -> list[RouteState]:
-    demand, traffic = tables.read_demand(database), tables.traffic.read_traffic(database)
-    if not _is_narrowed(settings):
-        in_use = {one.route for one in traffic if one.last_us >= demand.now_us - SETTLING_US}
-        traffic = [one for one in traffic if one.route in in_use]
-    queue = build_queue(demand, read_limit(settings))
-    return list_states(traffic, tables.read_known(database), queue, demand)
-
-
 def _is_narrowed(settings: ShapesSettings) -> bool:
     return bool(settings.model or settings.anthropic_upstream or settings.upstream)
 
@@ -96,7 +87,9 @@ def _has_seen(database: Database, tables: MeasuringTables, model: str) -> bool:
 def _show(settings: ShapesSettings, database: Database, all_tables: Sequence[MeasuringTables]) -> None:
     routes: list[dict[str, Any]] = []
     for tables in all_tables:
-        states = _read_states(settings, database, tables)
+        states = read_route_states(
+            database, tables, read_limit(settings), only_recent=not _is_narrowed(settings)
+        )
         total = sum(state.requests for state in states)
         states = [state for state in states if not settings.model or state.route.model in settings.model]
         routes += [_build_route(tables.upstream, state, total) for state in states]

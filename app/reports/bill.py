@@ -139,6 +139,11 @@ class BillReport:
     def items(self) -> LineItems:
         return self.question.items
 
+    @cached_property
+    def has_requests(self) -> bool:
+        """Whether there is anything to show, in this period or in the one that it is compared with."""
+        return bool(self.previous_period and self.compare()) or self.items.has_any()
+
     def list_rows(self) -> Iterator[BillRow]:
         """Yield the rows in order of their names, or with --top the dearest first. Gone rows are empty."""
         top = self.question.top

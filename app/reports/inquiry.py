@@ -91,13 +91,6 @@ def choose_price_list(settings: PricingSettings) -> PriceList:
     return fetch_price_list() if settings.update_prices else BUNDLED
 
 
-def load_pricer(settings: PricingSettings, price_list: PriceList) -> Pricer:
-    """Read --prices and --shapes."""
-    own_prices = read_prices(settings.prices, price_list) if settings.prices else None
-    on_file = load_shapes(settings.shapes) if settings.shapes else []
-    return Pricer(PriceBook(own_prices, price_list), [*on_file])
-
-
 def make_basis(
     period: Period, settings: PricingSettings, price_list: PriceList, ledger_start: datetime | None
 ) -> Basis:
@@ -108,7 +101,10 @@ def make_basis(
 @contextmanager
 def open_inquiry(settings: InquirySettings, show_progress: ShowProgress | None = None) -> Iterator[Inquiry]:
     price_list = choose_price_list(settings)
-    pricer = load_pricer(settings, price_list)
+    own_prices = read_prices(settings.prices, price_list) if settings.prices else None
+    pricer = Pricer(
+        PriceBook(own_prices, price_list), load_shapes(settings.shapes) if settings.shapes else []
+    )
     with open_database(settings.locate_ledger(), "read") as database:
         ledger_start = find_first_start(database)
         basis = make_basis(choose_period(settings, ledger_start), settings, price_list, ledger_start)

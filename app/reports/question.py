@@ -72,7 +72,7 @@ class Question:
         """Yield a sentence for each value of `where` that no request has, with the nearest that one has."""
         for name, values in self.where.items():
             for value in values:
-                if any(self.all_items.where(name, [value]).sum_columns([], ["cost"])):
+                if self.all_items.where(name, [value]).has_any():
                     continue
                 sentence = f'No request in {self.basis.period.title} has the {name} "{value or NO_NAME}".'
                 if nearest := self.all_items.find_nearest(name, value):
@@ -115,7 +115,7 @@ def ask(
                 basis, inquiry.book, priced, settings.groupings, settings.wanted, settings.top
             )
             items = question.all_items
-            is_empty = not any(items.sum_columns([], ["cost"]))
+            is_empty = not items.has_any()
             tariffs = question.list_tariffs(items) if inquiry.book.own.entries else ()
             inquiry.add_notices(is_empty, (one for tariff in tariffs for one in tariff.matched_headings))
             basis.notices += owners.notices

@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 from tests.support import wire
-from usage_gateway.demo.background import run_app
 from usage_gateway.demo.simulator import Simulator
+from usage_gateway.wire.background import run_app
 
 from .chart import UPSTREAM
 

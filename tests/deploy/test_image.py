@@ -13,7 +13,7 @@ import pytest
 from tests.support import wire
 from tests.support.installs import find_tool
 from tests.support.process import wait_until
-from usage_gateway.demo.background import run_app
+from usage_gateway.wire.background import run_app
 
 from .image import CHROOT, CONTAINER, DEBIAN, PYTHON, USER_ID, Image, is_up
 from .tools import DEPLOY, ROOT, STATE, run, tool

@@ -9,8 +9,8 @@ from tests.support import wire
 from tests.support.core import load_registry
 from tests.support.sockets import chunk, head
 from usage_gateway.config.settings import Settings
-from usage_gateway.demo.background import run_server
 from usage_gateway.server.app import create_app, create_gateway
+from usage_gateway.wire.background import run_server
 from usage_gateway.wire.server import Server
 
 

@@ -33,9 +33,9 @@ from tests.support.process import COMMAND
 from tests.support.products import Ollama, Vllm
 from tests.support.wire import COUNTS, CREATION, INPUT, MARKER_KEY, MODEL, OUTPUT, READ
 from usage_gateway.cli.main import main
-from usage_gateway.demo.background import run_app
 from usage_gateway.demo.cache import PrefixCache
 from usage_gateway.demo.simulator import Simulator, fold, refuse
+from usage_gateway.wire.background import run_app
 from usage_gateway.wire.transport import UpstreamTransport
 
 STREAMS = {route for route in ROUTES if route[0] == "stream"}

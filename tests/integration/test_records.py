@@ -14,9 +14,9 @@ from tests.support.mocked import UPSTREAM, MockedGateway
 from tests.support.sockets import CHAT, MEDIA_TYPES, MESSAGES, RESPONSES
 from tests.support.wire import MODEL, usage
 from usage_gateway.demo import answers
-from usage_gateway.demo.background import run_app
 from usage_gateway.server.litellm import follow_deployments
 from usage_gateway.usage.charges import Charge
+from usage_gateway.wire.background import run_app
 
 pytestmark = pytest.mark.anyio
 modes = pytest.mark.parametrize("mode", ["json", "stream"])

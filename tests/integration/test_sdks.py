@@ -13,8 +13,8 @@ from tests.support import wire
 from tests.support.process import serve
 from tests.support.sockets import hang_up, response
 from tests.support.wire import MARKER, MARKER_KEY, MODEL
-from usage_gateway.demo.background import run_app
 from usage_gateway.demo.simulator import Simulator
+from usage_gateway.wire.background import run_app
 
 ROOT = Path(__file__).parents[2]
 TURNS = [{"role": "user", "content": "What is this text about?"}]

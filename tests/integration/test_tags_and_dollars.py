@@ -9,9 +9,9 @@ from tests.support.ledgers import fill_ledger
 from tests.support.process import run_command, serve, wait_until
 from tests.support.records import build_record
 from tests.support.reports import pick, read_report
-from usage_gateway.demo.background import run_app
 from usage_gateway.demo.simulator import Simulator
 from usage_gateway.records.record import clip
+from usage_gateway.wire.background import run_app
 
 SAY_IF_PRICES_ARE_LOADED = """
 import signal, sys

@@ -24,8 +24,8 @@ from tests.support.websockets import (
     socket_upstream,
 )
 from usage_gateway.config.settings import Settings
-from usage_gateway.demo.background import run_server
 from usage_gateway.server.app import create_app, create_gateway
+from usage_gateway.wire.background import run_server
 from usage_gateway.wire.server import Server
 
 REALTIME = "/v1/realtime?model=gpt-realtime"

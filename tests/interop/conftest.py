@@ -3,7 +3,7 @@ import functools
 
 import pytest
 
-from usage_gateway.demo.background import run_app
+from usage_gateway.wire.background import run_app
 
 pytest.register_assert_rewrite("tests.interop.documented", "tests.interop.expect", "tests.interop.user")
 

@@ -11,8 +11,8 @@ from msgspec import structs
 from tests.support.ledgers import fill_ledger
 from tests.support.process import run_command, serve
 from tests.support.wire import both_modes
-from usage_gateway.demo.background import run_app
 from usage_gateway.records.log import parse_line
+from usage_gateway.wire.background import run_app
 
 from .bills import RATES, compute_cost
 from .caching_vendor import CLAUDE_SECONDS, GPT_SECONDS, CachingVendor

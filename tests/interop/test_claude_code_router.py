@@ -7,7 +7,7 @@ import pytest
 from tests.support.installs import find_tool
 from tests.support.process import find_free_port
 from tests.support.wire import MODEL
-from usage_gateway.demo.background import run_app
+from usage_gateway.wire.background import run_app
 
 from .backend import Backend
 from .expect import assert_marked, assert_unmarked

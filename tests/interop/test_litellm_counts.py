@@ -8,7 +8,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse
 
 from tests.support.process import serve, wait_until
-from usage_gateway.demo.background import run_app
+from usage_gateway.wire.background import run_app
 
 from .bills import run_report
 from .month import CHAT, COMPACT, MESSAGES, RESPONSES, Team, run_litellm

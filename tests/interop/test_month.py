@@ -5,7 +5,7 @@ from decimal import Decimal
 import pytest
 
 from tests.support.process import serve, wait_until
-from usage_gateway.demo.background import run_app
+from usage_gateway.wire.background import run_app
 
 from .bills import run_report
 from .month import CHAT, FAULTS, HARD, MESSAGES, ORDINARY, RESPONSES, Team, run_litellm

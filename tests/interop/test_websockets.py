@@ -11,7 +11,7 @@ from tests.integration.test_tls import AUTHORITY, build_server_context
 from tests.support.process import serve
 from tests.support.websockets import run_socket_server
 from tests.support.wire import read_events
-from usage_gateway.demo.background import run_app
+from usage_gateway.wire.background import run_app
 
 from .backend import Backend
 from .bills import RATES, compute_cost, read_bill, run_report, sum_counts

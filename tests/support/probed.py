@@ -6,8 +6,8 @@ from contextlib import contextmanager
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
-from usage_gateway.demo.background import run_app
 from usage_gateway.demo.simulator import Simulator
+from usage_gateway.wire.background import run_app
 
 from . import wire
 from .measuring import Front, build_block

@@ -11,11 +11,11 @@ from starlette.responses import JSONResponse
 from starlette.routing import Route
 
 from usage_gateway.config.reconcile import ReconcileSettings
-from usage_gateway.demo.background import run_app
 from usage_gateway.demo.vendor_report import TrueCall, simulate_reports
 from usage_gateway.reports.reconcile.build import reconcile
 from usage_gateway.reports.reconcile.sheet import make_sheet
 from usage_gateway.usage.charges import Charge
+from usage_gateway.wire.background import run_app
 
 from .ledgers import fill_ledger
 from .records import build_record

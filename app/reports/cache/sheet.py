@@ -19,7 +19,7 @@ from ..question import Question, ask
 from .advice import OMISSIONS, advise, list_waste, warn_of_low_hit_rate
 from .causes import MissCause
 from .misses import Omission
-from .sums import NOTHING, CacheRow, add_up_cache, list_cache_rows
+from .sums import MOST_LOST_FIRST, NOTHING, CacheRow, add_up_cache, list_cache_rows
 
 
 @contextmanager
@@ -34,11 +34,12 @@ def open_sheet(settings: CacheSettings, show_progress: ShowProgress | None = Non
 class CacheSheet(Sheet):
     def __init__(self, question: Question) -> None:
         self.sums = total = add_up_cache(question.items)
+        ranking = MOST_LOST_FIRST._replace(top=question.top)
         super().__init__(
             "Prompt cache",
             question.basis,
             Line(question.by, ("requests", "hit rate", "cost", "lost"), "why, and what to change"),
-            Repeatable(lambda: map(ShownRow, list_cache_rows(question.items, question.by, question.top))),
+            Repeatable(lambda: map(ShownRow, list_cache_rows(question.items, question.by, ranking))),
             ShownRow(total),
             _make_headlines(total),
             [*_describe_causes(total), *_describe_omissions(total)],
@@ -46,7 +47,8 @@ class CacheSheet(Sheet):
 
     @override
     def write_page(self, out: TextIO) -> None:
-        render_page("cache.html", self.title, self.basis, out, **self.describe_page())
+        lines = ((line, None) for line in self.list_lines())
+        render_page("cache.html", self.title, self.basis, out, lines=lines, **self.describe_page())
 
     def describe_page(self) -> dict[str, object]:
         """Return what `waste.html` shows."""
@@ -56,7 +58,6 @@ class CacheSheet(Sheet):
             "waste": list_waste(self.sums),
             "low_hit_rate": warn_of_low_hit_rate(self.sums),
             "omissions": [*_describe_omissions(self.sums)],
-            "lines": ((line, None) for line in self.list_lines()),
         }
 
 

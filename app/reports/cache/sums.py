@@ -12,7 +12,8 @@ from .causes import DETAILS, Detail, MissCause
 from .labels import COULD_LAST_LONGER, COUNTED, ESTIMATED_MISS, LONG_PROMPT, UNPRICED_MISS
 from .misses import Omission
 
-_SUMMED = ("lost_cost", "long_lifetime_saving")
+MOST_LOST_FIRST = Ranking("lost_cost")
+_SUMMED = ("lost_cost", "long_lifetime_saving", "cost")
 _FEW_HITS, _EXPLAINED = 0.1, 0.25  # shares of the long prompts' tokens
 
 
@@ -71,10 +72,11 @@ class CacheRow:
         return sorted(losses, key=lambda cause: (-losses[cause].lost_cost, -losses[cause].lost_tokens))
 
 
-def list_cache_rows(items: LineItems, by: tuple[str, ...], top: int | None = None) -> Iterator[CacheRow]:
-    """Yields the rows that lost most first."""
+def list_cache_rows(
+    items: LineItems, by: tuple[str, ...], ranking: Ranking = MOST_LOST_FIRST
+) -> Iterator[CacheRow]:
     examined = items.having("cache_labels")
-    return map(CacheRow, examined.add_up(by, _SUMMED, _BY_LABEL, Ranking("lost_cost", top=top)))
+    return map(CacheRow, examined.add_up(by, _SUMMED, _BY_LABEL, ranking))
 
 
 def add_up_cache(items: LineItems) -> CacheRow:

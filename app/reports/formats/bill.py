@@ -104,7 +104,7 @@ class BillSheet(Sheet):
 
     def format_text(self) -> Iterator[str]:
         report = self.report
-        if not report.total.requests and not report.changes:
+        if not report.has_requests:
             return
         top = [f"Cost from {self.basis.period}", *sentences.describe_scope(report)]
         if report.previous_period:

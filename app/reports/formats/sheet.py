@@ -116,6 +116,11 @@ class Sheet(ABC):
 
     def list_lines(self) -> Iterator[Line]:
         """Yield the rows as people are shown them."""
-        for row in self.rows:
-            line = row.line
-            yield line._replace(names=[*map(shorten_value, self.heading.names, line.names)])
+        return (shorten_line(self.heading, row.line) for row in self.rows)
+
+
+def shorten_line(heading: Line, line: Line) -> Line:
+    """Return a row with its long ids cut short."""
+    if "deployment" not in heading.names:
+        return line
+    return line._replace(names=[*map(shorten_value, heading.names, line.names)])

@@ -40,6 +40,7 @@ def load_templates(*more_packages: str) -> "jinja2.Environment":
     templates.filters |= {
         "money": text.format_money,
         "difference": text.format_difference,
+        "decimal": text.format_decimal,
         "share": text.format_share,
         "things": text.count_things,
         "name": text.show_name,

@@ -46,6 +46,15 @@ def export_line_items(items: LineItems, path: Path) -> None:
         raise SetupError(make_printable(f"can't write {path}: {describe_io_error(error)}")) from None
 
 
+def list_line_items(items: LineItems, most: int) -> list[dict[str, object]]:
+    """Return the first line items, with the columns that a file of them has."""
+    columns = _list_columns(items)
+    return [
+        dict(zip(columns, row, strict=True))
+        for row in items.query(f"{_format_query(columns)} LIMIT {most:d}")
+    ]
+
+
 def _write_parquet(items: LineItems, path: Path) -> None:
     columns = _list_columns(items) | {"started_at": "started_at AT TIME ZONE 'UTC'"}
     items.copy_to_parquet(_format_query(columns), path)

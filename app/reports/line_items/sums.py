@@ -80,6 +80,9 @@ class LineItems:
         """Yield each row's key and sums, in order of the keys. It is quicker than counting requests too."""
         return ((row[: len(by)], row[len(by) :]) for row in self.query(sql.sum_columns(by, columns)))
 
+    def has_any(self) -> bool:
+        return any(self.query("SELECT true FROM items LIMIT 1"))
+
     def list_values(self, name: str) -> Iterator[str]:
         """Yield the values that a name has, in order."""
         return (value for (value,), _ in self.sum_columns([name], ()))

@@ -10,9 +10,9 @@ from tests.support.records import build_record
 from tests.support.reports import read_report
 from usage_gateway.config.errors import SetupError
 from usage_gateway.config.report import ReportSettings
-from usage_gateway.demo.background import run_app
 from usage_gateway.prices.price_list import BUNDLED
 from usage_gateway.usage.charges import Charge
+from usage_gateway.wire.background import run_app
 
 NEW_MODEL = {"id": "claude-new", "match": {"equals": "claude-new"}, "prices": {"input_mtok": 7}}
 NEW_LIST = [

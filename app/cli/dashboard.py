@@ -1,0 +1,43 @@
+"""`usage-gateway dashboard`."""
+
+import logging
+import secrets
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from threading import Event
+
+from ..config.dashboard import DASHBOARD_KEY, DashboardSettings, read_operator_key
+from ..wire.background import run_app
+from ..wire.server import listen
+from .printing import loading_prices
+from .terminal import say
+
+
+def run(settings: DashboardSettings) -> int:
+    own_key = read_operator_key()
+    key = own_key or secrets.token_urlsafe(24)
+    with suppress(KeyboardInterrupt), serve_dashboard(settings, key) as url:
+        say(f"usage-gateway: the dashboard is listening on {url}", sys.stderr)
+        if not own_key:
+            say(f"usage-gateway: sign in as the operator at {url}/sign-in?key={key}", sys.stderr)
+            say(
+                f"usage-gateway: to keep this and the teams' links across restarts, set {DASHBOARD_KEY}",
+                sys.stderr,
+            )
+        Event().wait()
+    return 0
+
+
+@contextmanager
+def serve_dashboard(settings: DashboardSettings, operator_key: str) -> Iterator[str]:
+    """Serve the dashboard until this block ends, and give its address."""
+    with loading_prices():
+        from ..dashboard.app import open_dashboard
+
+    logging.getLogger("usage_gateway.ledger.opening").setLevel(
+        logging.WARNING
+    )  # it is opened every few seconds
+    listener = listen(settings.dashboard_host, settings.dashboard_port)
+    with open_dashboard(settings, operator_key) as app, run_app(app, listener) as url:
+        yield url

@@ -1,0 +1,119 @@
+"""Opens a report for a viewer. Every figure on the dashboard comes through here, and so does all scope."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from pathlib import Path
+
+from ..config.dashboard import DashboardSettings, Query
+from ..reports.bill import BillReport, list_other_periods, make_report
+from ..reports.budgets import Budgets
+from ..reports.inquiry import make_basis
+from ..reports.line_items.files import connect, write_files
+from ..reports.line_items.sums import LineItems
+from ..reports.period import Period, choose_period
+from ..reports.question import Question
+from .files import OperatorFiles
+from .store import Snapshot, Store
+from .viewers import Viewer
+
+QUERY_THREADS = 2
+QUERY_MEMORY_MB = 300
+
+
+@dataclass
+class NotPriced(Exception):
+    """Some of the days that an answer needs are not priced yet."""
+
+    progress: float
+    problem: str | None  # why no more can be priced just now
+
+
+@dataclass
+class Answer:
+    report: BillReport
+    snapshot: Snapshot  # the report's files last as long as this does
+    is_waiting: bool  # for the days that its comparison and its budgets need
+
+    @property
+    def read_at(self) -> datetime:
+        return self.snapshot.read_at.astimezone(self.report.basis.period.zone)
+
+
+class Answers:
+    def __init__(self, settings: DashboardSettings, files: OperatorFiles, store: Store, folder: Path) -> None:
+        self._settings = settings
+        self._files = files
+        self._store = store
+        self._connection = connect(folder, QUERY_THREADS, QUERY_MEMORY_MB)
+        self._empty_files = write_files((), folder, "empty")  # they give an empty period its columns
+
+    def open(
+        self, viewer: Viewer, query: Query, *, has_budgets: bool = True, may_wait: bool = False
+    ) -> Answer:
+        """Return the report within the viewer's scope, or raise NotPriced.
+
+        With `may_wait`, a report whose own period is priced comes without what needs other days.
+        """
+        store = self._store
+        ledger_start = store.ledger.start if store.ledger else None
+        period = choose_period(query, ledger_start)
+        budgets = self._choose_budgets(viewer) if has_budgets else None
+        compares = query.compare
+        periods: Sequence[Period] = [period, *list_other_periods(period, compares, budgets)]
+        snapshot = store.take_snapshot(periods)
+        is_waiting = not snapshot
+        if not snapshot and may_wait:
+            periods = [period]
+            snapshot = store.take_snapshot(periods)
+            compares = False
+            budgets = None
+        if not snapshot:
+            raise NotPriced(store.measure_progress(periods), store.problem)
+
+        book = snapshot.edition.pricer.book
+        basis = make_basis(period, self._settings, book.price_list, ledger_start)
+        question = Question(
+            basis, book, self._select(viewer, snapshot), query.groupings, query.wanted, query.top
+        )
+        basis.notices += [*self._list_notices(viewer, snapshot), *question.describe_unmatched()]
+        report = make_report(question, compares, budgets)
+        if viewer.tenant is not None:
+            report = replace(report, tenant=viewer.tenant)
+        return Answer(report, snapshot, is_waiting)
+
+    def _select(self, viewer: Viewer, snapshot: Snapshot) -> LineItems:
+        """Return the line items that a viewer may see. A question can only narrow them."""
+        files = [file for day in snapshot.days for file in day.files]
+        items = LineItems(self._connection, files or self._empty_files)
+        if viewer.tenant is not None:
+            return items.where("tenant", [viewer.tenant])
+        if viewer.key_hash is not None:
+            return items.where("key", [viewer.key_hash])
+        return items
+
+    def _choose_budgets(self, viewer: Viewer) -> Budgets | None:
+        """Return the budgets that a viewer may see. A caller gets none: a header can name any tenant."""
+        budgets = self._files.budgets.contents
+        if viewer.is_operator:
+            return budgets
+        if budgets and viewer.tenant is not None and (own := budgets.find(viewer.tenant)):
+            return Budgets([own])
+        return None
+
+    def _list_notices(self, viewer: Viewer, snapshot: Snapshot) -> list[str]:
+        """Say what is wrong with the ledger or the files. Only the operator is told their names and text."""
+        notices = []
+        if problem := self._store.problem:
+            cause = problem if viewer.is_operator else "Tell whoever runs the gateway."
+            notices.append(
+                f"The ledger can't be read just now, so the latest requests may be missing. {cause}"
+            )
+        if snapshot.edition is not self._store.edition:
+            notices.append("The prices or the list of keys have changed. These figures are from before that.")
+        problems = self._files.list_problems()
+        if viewer.is_operator:
+            notices += [*problems, *snapshot.edition.owners.notices]
+        elif problems:
+            notices.append("One of the operator's files is broken, so its last good version is in use.")
+        return notices

@@ -1,0 +1,82 @@
+"""Says whose a key is, and slows down whoever guesses."""
+
+import asyncio
+import hmac
+import threading
+import time
+from datetime import UTC, datetime
+from hashlib import sha256
+from weakref import WeakValueDictionary
+
+from fastapi import HTTPException
+
+from ..config.dashboard import SHORTEST_KEY
+from ..config.fields import KEY_HASH_LENGTH
+from ..config.ledger import Location
+from ..ledger.days import read_key_hashes
+from ..ledger.opening import open_database
+from ..ledger.records import START_OF_TIME
+from ..reports.period import DAY
+from .viewers import OPERATOR, Tokens, Viewer, encode
+
+WRONG_KEY_SECONDS = 0.5  # an address gets two guesses a second
+QUEUE_SECONDS = 10
+REST_AFTER_SEARCH = 20  # times as long as it took, so that guesses can't keep the ledger busy
+
+
+class Gate:
+    def __init__(self, operator_key: str, ledger: Location) -> None:
+        self.tokens = Tokens(operator_key)
+        self._operator_key = encode(operator_key)
+        self._callers = _Callers(ledger)
+        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()  # by address
+
+    async def admit(self, key: str, address: str, *, allows_api_key: bool = True) -> Viewer | None:
+        """Return whose a key or a team's token is. An address's attempts wait for its wrong ones."""
+        turn = self._turns.setdefault(address, asyncio.Lock())
+        try:
+            await asyncio.wait_for(turn.acquire(), QUEUE_SECONDS)
+        except TimeoutError:
+            message = "Too many wrong keys came from your address. Try again in a minute."
+            raise HTTPException(429, message, {"Retry-After": "60"}) from None
+        try:
+            viewer = await self._identify(key, allows_api_key)
+            if not viewer:
+                await asyncio.sleep(WRONG_KEY_SECONDS)
+            return viewer
+        finally:
+            turn.release()
+
+    async def _identify(self, key: str, allows_api_key: bool) -> Viewer | None:
+        if hmac.compare_digest(encode(key), self._operator_key):
+            return OPERATOR
+        if team := self.tokens.read_link(key):
+            return team
+        # Many people send a placeholder such as "none" to an upstream that needs no key.
+        if allows_api_key and len(key) >= SHORTEST_KEY:
+            key_hash = sha256(encode(key)).hexdigest()[:KEY_HASH_LENGTH]
+            if key_hash in self._callers.known or await asyncio.to_thread(self._callers.search, key_hash):
+                return Viewer(key_hash=key_hash)
+        return None
+
+
+class _Callers:
+    """The hashes of the keys that the ledger has. It has no index of them, so a search reads many rows."""
+
+    def __init__(self, ledger: Location) -> None:
+        self.known: set[str] = set()
+        self._ledger = ledger
+        self._next_search = {True: 0.0, False: 0.0}  # of the recent days, and of all
+        self._lock = threading.Lock()
+
+    def search(self, key_hash: str) -> bool:
+        with self._lock:
+            for is_recent in (True, False):
+                began = time.monotonic()
+                if key_hash not in self.known and began > self._next_search[is_recent]:
+                    with open_database(self._ledger, "read") as database:
+                        self.known |= read_key_hashes(
+                            database, datetime.now(UTC) - DAY if is_recent else START_OF_TIME
+                        )
+                    self._next_search[is_recent] = began + REST_AFTER_SEARCH * (time.monotonic() - began)
+            return key_hash in self.known

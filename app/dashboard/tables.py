@@ -1,0 +1,132 @@
+"""One page of a long table, in the order that its viewer chose."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import cached_property
+
+from fastapi import HTTPException
+
+from ..reports.bill import BillReport
+from ..reports.cache.sheet import CacheSheet
+from ..reports.cache.sheet import ShownRow as ShownCacheRow
+from ..reports.cache.sums import list_cache_rows
+from ..reports.formats.bill import ShownRow, make_heading
+from ..reports.formats.grid import Line
+from ..reports.formats.sheet import Row, shorten_line
+from ..reports.line_items.sql import Ranking
+from ..usage.buckets import COUNTS
+from .views import Choice, View
+
+PAGE_ROWS = 50
+LAST_PAGE = 2000  # the rows before a page must be sorted too
+_TIMES = ("hour", "day", "week", "month")
+# The column that each heading sorts by.
+_BILL_COLUMNS = {"requests": "requests", "cost": "cost"} | dict(
+    zip(("input", "cache write", "cache read", "output"), COUNTS, strict=True)
+)
+_CACHE_COLUMNS = {"requests": "requests", "cost": "cost", "lost": "lost_cost"}
+_COMPARED: dict[str, Callable[[ShownRow], Decimal | int]] = {
+    "requests": lambda row: row.sums.requests,
+    "cost": lambda row: row.sums.cost,
+    "before": lambda row: row.change.previous_cost if row.change else 0,
+    "change": lambda row: row.change.amount if row.change else 0,
+}
+
+
+@dataclass
+class Table:
+    view: View
+    heading: Line
+    total: Line
+    columns: Mapping[str, str]  # for each heading of a figure that can be sorted by
+    usual_order: str  # a heading, after a minus if the highest comes first
+    list_rows: Callable[[Ranking], Iterable[Row]]
+
+    @property
+    def lines(self) -> list[tuple[Line, None]]:
+        return [(shorten_line(self.heading, row.line), None) for row in self._rows[:PAGE_ROWS]]
+
+    def find_sorting(self, heading: str) -> tuple[str, str | None] | None:
+        """Return the address that sorts by a heading, and the direction if the table is sorted by it now."""
+        if heading not in (*self.heading.names, *self.columns):
+            return None
+        current = {heading: "ascending", f"-{heading}": "descending"}.get(self._order)
+        is_descending_next = current == "ascending" if current else heading in self.columns
+        return str(self.view.set(sort=f"-{heading}" if is_descending_next else heading)), current
+
+    def list_pages(self) -> list[Choice]:
+        pages = []
+        if self._number > 1:
+            pages.append(Choice("Previous", str(self.view.set(page=self._number - 1))))
+        if len(self._rows) > PAGE_ROWS and self._number < LAST_PAGE:
+            pages.append(Choice("Next", str(self.view.set(page=self._number + 1))))
+        return pages
+
+    def describe_rows(self) -> str:
+        skipped = (self._number - 1) * PAGE_ROWS
+        return (
+            f"Rows {skipped + 1:,} to {skipped + min(len(self._rows), PAGE_ROWS):,}"
+            if self._rows
+            else "No rows"
+        )
+
+    @property
+    def _order(self) -> str:
+        return self.view.get("sort") or self.usual_order
+
+    @property
+    def _number(self) -> int:
+        text = self.view.get("page", "1")
+        if text not in map(str, range(1, LAST_PAGE + 1)):
+            raise HTTPException(400, f"page: expected a number from 1 to {LAST_PAGE}")
+        return int(text)
+
+    @cached_property
+    def _rows(self) -> Sequence[Row]:
+        """The page's rows, and one more if there is a next page."""
+        heading = self._order.removeprefix("-")
+        column = heading if heading in self.heading.names else self.columns.get(heading)
+        if not column:
+            raise HTTPException(
+                400, f"sort: expected one of {', '.join([*self.heading.names, *self.columns])}"
+            )
+        skipped = (self._number - 1) * PAGE_ROWS
+        return [*self.list_rows(Ranking(column, self._order.startswith("-"), PAGE_ROWS + 1, skipped))]
+
+
+def make_bill_table(view: View, report: BillReport) -> Table:
+    by = report.question.by
+    order = by[0] if by[0] in _TIMES else "-cost"
+    if not report.previous_period:
+        total = ShownRow(report.total).line
+        return Table(
+            view,
+            make_heading(report),
+            total,
+            _BILL_COLUMNS,
+            order,
+            lambda ranking: map(ShownRow, report.rank_rows(by, ranking)),
+        )
+
+    def list_compared_rows(ranking: Ranking) -> list[ShownRow]:
+        """Sort the rows here, since their changes are not worked out in SQL."""
+        rows = [ShownRow(row, report.changes.get(row.key)) for row in report.list_rows()]
+        column = ranking.column or ""
+        if column in by:
+            rows.sort(key=lambda row: row.key[by.index(column)], reverse=ranking.is_descending)
+        else:
+            rows.sort(key=_COMPARED[column], reverse=ranking.is_descending)
+        return rows[ranking.skipped :][: ranking.top]
+
+    total = ShownRow(report.total, report.total_change).line
+    return Table(
+        view, make_heading(report), total, {name: name for name in _COMPARED}, order, list_compared_rows
+    )
+
+
+def make_cache_table(view: View, report: BillReport, sheet: CacheSheet) -> Table:
+    def list_rows(ranking: Ranking) -> Iterable[Row]:
+        return map(ShownCacheRow, list_cache_rows(report.items, report.question.by, ranking))
+
+    return Table(view, sheet.heading, sheet.total.line, _CACHE_COLUMNS, "-lost", list_rows)
