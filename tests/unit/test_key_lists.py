@@ -22,10 +22,11 @@ TEAMS = [{"team_id": "t1", "team_alias": "search", "keys": [A]}, {"team_id": "t2
 
 @pytest.fixture
 def read(tmp_path):
-    def read(*answers, encoding="utf-8"):
+    def read(*answers, encoding="utf-8", field="tenant"):
         texts = (one if isinstance(one, str) else json.dumps(one, ensure_ascii=False) for one in answers)
         (tmp_path / "keys").write_text("".join(texts), encoding=encoding)
-        return read_tenants(tmp_path / "keys")
+        owners = read_tenants([tmp_path / "keys"]).by_key
+        return {key_hash: getattr(owner, field) for key_hash, [owner] in owners.items()}
 
     return read
 

@@ -51,9 +51,13 @@ def test_an_amount_is_read_as_people_write_it(save, cell, dollars):
     assert (budget.tenant, budget.dollars) == ("a", Decimal(dollars))
 
 
-@pytest.mark.parametrize(("last", "tenants"), [("3", ["a", "b"]), ("4", ["Total", "a", "b"])])
-def test_a_row_of_sums_is_no_tenant(save, last, tenants):
-    assert [one.tenant for one in read_budgets(save(f"a,1\nb,2\nTotal,{last}"))] == tenants
+@pytest.mark.parametrize(
+    ("last", "spender", "is_kept"), [("3", "a", False), ("4", "a", True), ("3", "Total", True)]
+)
+def test_a_row_of_sums_is_no_tenant_unless_it_has_requests(tmp_path, save, last, spender, is_kept):
+    fill_ledger(tmp_path / "ledger", [spend(1, spender)])
+    report = read_report(tmp_path / "ledger", budgets=save(f"a,1\nb,2\nTotal,{last}"))
+    assert {one["tenant"] for one in report["budgets"]} == {"a", "b", *["Total"] * is_kept}
 
 
 @pytest.mark.parametrize(
@@ -76,7 +80,8 @@ def test_a_bad_file_is_explained(save, rows, cause):
 def test_every_format_shows_the_share_used(ledger, save):
     budgets = save("Cafe\u0301,20\nads,10\n<b>free,0\ntypo,5")
     report = read_report(ledger, budgets=budgets, by="model", top=1)
-    assert [[*one.values()] for one in report["budgets"]] == [
+    fields = ("tenant", "cost", "incomplete", "budget", "budget_used", "over_budget")
+    assert [[one[name] for name in fields] for one in report["budgets"]] == [
         ["ads", "12", False, "10", "1.2", True],
         ["<b>free", "1", False, "0", None, True],
         ["Cafe\u0301", "5", True, "20", "0.25", False],
@@ -89,7 +94,7 @@ def test_every_format_shows_the_share_used(ledger, save):
     assert (last["ads"], last["unlisted"]) == (["10", "1.2", "True"], ["", "", ""])
     table, page = (render_report(ledger, format, budgets=budgets) for format in ("table", "html"))
     assert "ads $10.00 $12.00 120.0% over by $2.00" in " ".join(table.split())
-    assert "120.0%" in page and "over by $2.00" in page and "<b>" not in page
+    assert "120.0%" in page and "Over by $2.00" in page and "<b>" not in page
 
 
 def test_a_filter_chooses_whose_budget_is_shown_but_not_what_counts_against_it(ledger, save):

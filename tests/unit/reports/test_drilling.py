@@ -54,7 +54,7 @@ def test_where_takes_any_value_of_one_name_and_all_of_several_names(ledger, wher
     report = read_report(ledger, where=where)
     assert report["total"]["cost"] == cost
     assert any("covers only" in notice for notice in report["notices"])
-    assert any("has none" in notice for notice in report["notices"]) == (cost == "0")
+    assert any("No request in" in notice for notice in report["notices"]) == (cost == "0")
 
 
 def test_a_filtered_row_is_the_row_of_the_whole_report(ledger):

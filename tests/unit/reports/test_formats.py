@@ -45,7 +45,7 @@ def test_the_table_lines_up_and_shows_no_zero_for_an_unpriced_model(ledger):
     lines = {line.split()[0]: line for line in text.splitlines() if line}
     assert lines["cut"].split() == ["cut", "1", "246,913,000", "0", "0", "0", "$1,234.57", "1", "partial"]
     assert lines["lab"].split()[-3:] == ["unpriced", "1", "unpriced"]
-    assert "of the cost.\nThe cost is incomplete" in text
+    assert "of the cost.\nThe true cost may be higher." in text
     assert (
         len(lines["研究"]) + 2 == len(lines["@a"]) == len(lines["total"])
     )  # each of the two takes two cells
@@ -68,14 +68,18 @@ def test_the_page_has_charts_and_nothing_that_runs_or_loads(ledger):
     tags, texts, parser = [], [], HTMLParser()
     parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))
     parser.handle_data = texts.append
-    parser.feed(page := render_report(ledger, "html"))
+    parser.feed(page := render_report(ledger, "html", since="2026-10-01", until="2027-01-31"))
     assert not {"script", "img", "iframe", "a"} & {tag for tag, _ in tags}
     assert [one[key] for _, one in tags for key in ("src", "href") if key in one] == ["data:,"]
     assert "url(" not in page
     assert any(text.startswith('"></bdi><script src=//x.test>') for text in texts)
-    # $1,234.57 on 15 January, on an axis that ends at $1,500.
-    assert [one["height"] for tag, one in tags if tag == "rect" and "y" in one] == ["82.30%"]
-    assert "2027-01-15: $1,234.57" in texts
+    # Less than a cent in October, and $1,234.57 in January, on an axis that ends at $1,500.
+    assert [one["height"] for tag, one in tags if tag == "rect" and "y" in one] == ["0.00%", "82.30%"]
+    assert "2027-01: $1,234.57" in texts
+
+
+def test_a_chart_with_one_column_is_left_out(ledger):
+    assert "Cost by day" not in render_report(ledger, "html")
 
 
 def test_the_page_adds_up_the_rows_of_each_first_name(ledger):

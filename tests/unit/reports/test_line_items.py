@@ -11,7 +11,7 @@ from tests.support.ledgers import fill_ledger
 from tests.support.records import build_record
 from tests.support.tangled import PRICES, SONNET, fill_tangled_ledger
 from usage_gateway.cli.main import main
-from usage_gateway.config.report import GROUPINGS
+from usage_gateway.config.questions import GROUPINGS
 from usage_gateway.records.record import clip
 from usage_gateway.reports import question
 from usage_gateway.reports.line_items.files import connect

@@ -52,8 +52,8 @@ def test_prices_are_fetched_only_with_the_flag(ledger, publisher):
         read_report(ledger, month="2026-06", update_prices=True)
 
 
-@pytest.mark.parametrize(("as_of", "is_old"), [(date(2026, 6, 29), True), (date(2026, 6, 30), False)])
-def test_a_list_from_before_the_periods_end_is_noticed(ledger, monkeypatch, as_of, is_old):
+@pytest.mark.parametrize(("as_of", "is_old"), [(date(2026, 5, 30), True), (date(2026, 5, 31), False)])
+def test_a_list_from_over_30_days_before_the_periods_end_is_noticed(ledger, monkeypatch, as_of, is_old):
     monkeypatch.setattr(BUNDLED, "as_of", as_of)
     assert ("--update-prices" in str(read_report(ledger, month="2026-06")["notices"])) == is_old
 

@@ -127,7 +127,8 @@ def test_the_suggested_lines_name_the_model_and_price_nothing_until_filled_in(tm
     ],
 )
 def test_a_tenants_file_is_read_as_people_save_it(save, content):
-    assert read_tenants(save(content)) == {"0012345678ab": "Café, Inc"}
+    [(key_hash, [owner])] = read_tenants([save(content)]).by_key.items()
+    assert (key_hash, owner.tenant) == ("0012345678ab", "Café, Inc")
 
 
 @pytest.mark.parametrize(
@@ -146,7 +147,7 @@ def test_a_tenants_file_is_read_as_people_save_it(save, content):
 )
 def test_a_bad_tenants_file_is_explained(save, rows, cause):
     with pytest.raises(SetupError, match=f"^--tenants .*mine: .*{cause}"):
-        read_tenants(save("key_hash,tenant\n" + rows))
+        read_tenants([save("key_hash,tenant\n" + rows)])
 
 
 def test_the_tenants_file_wins_over_the_header_and_a_rounded_hash_is_noticed(tmp_path, save):
