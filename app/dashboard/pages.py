@@ -76,7 +76,7 @@ class Pages:
 
     def show_table(self, visit: Visit) -> Response:
         view = self._choose_grouping(visit)
-        answer = self.answers.open(visit.viewer, self._read_query(view.drop("top")), has_budgets=False)
+        answer = self._open_table(visit.viewer, view)
         report = answer.report
         if report.previous_period:
             _check_size(report)
@@ -89,9 +89,7 @@ class Pages:
 
     def show_waste(self, visit: Visit) -> Response:
         view = self._choose_grouping(visit)
-        answer = self.answers.open(
-            visit.viewer, self._read_query(view.drop("top", "compare")), has_budgets=False
-        )
+        answer = self._open_table(visit.viewer, view.drop("compare"))
         report = answer.report
         sheet = CacheSheet(report.question)
         table = make_cache_table(view, report, sheet)
@@ -157,6 +155,13 @@ class Pages:
     def _open_plainly(self, visit: Visit) -> Answer:
         """Return the answer for a view's period and filters, with no comparison and no budgets."""
         return self.answers.open(visit.viewer, self._read_query(visit.view.go_to("")), has_budgets=False)
+
+    def _open_table(self, viewer: Viewer, view: View) -> Answer:
+        answer = self.answers.open(viewer, self._read_query(view.drop("top")), has_budgets=False)
+        question = answer.report.question
+        if "request" in question.by:  # a request's own page has the rest
+            question.by = ("started_at", "user", "requested_model", "request")
+        return answer
 
     def _choose_grouping(self, visit: Visit) -> View:
         """Give a view that has no grouping the widest one that its scope and its filters leave open."""

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from fastapi import HTTPException
 
-from ..reports.bill import BillReport
+from ..reports.bill import BillReport, BillRow
 from ..reports.cache.sheet import CacheSheet
 from ..reports.cache.sheet import ShownRow as ShownCacheRow
 from ..reports.cache.sums import list_cache_rows
@@ -99,7 +99,7 @@ def make_bill_table(view: View, report: BillReport) -> Table:
     by = report.question.by
     order = by[0] if by[0] in _TIMES else "-cost"
     if not report.previous_period:
-        total = ShownRow(report.total).line
+        total = ShownRow(next(report.rank_rows((), Ranking()), BillRow())).line
         return Table(
             view,
             make_heading(report),

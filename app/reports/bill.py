@@ -1,6 +1,6 @@
 """The bill: what a period's requests cost, as sums of their line items."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from decimal import Decimal
@@ -44,10 +44,10 @@ class BillRow(Struct, gc=False):
     cache_creation_input_tokens: int = 0
     cache_read_input_tokens: int = 0
     output_tokens: int = 0
+    cost: Decimal = ZERO
     cache_write_1h_tokens: int = 0  # this and the next are parts of cache_creation_input_tokens
     cache_write_12h_tokens: int = 0
     web_search_requests: int = 0
-    cost: Decimal = ZERO
     exact_cost: Decimal = ZERO
     unreported_cost: Decimal = ZERO  # this and the next are beside the cost, and not in it
     subscription_value: Decimal = ZERO
@@ -89,6 +89,7 @@ class BillRow(Struct, gc=False):
 
 
 _SUMMED = BillRow.__struct_fields__[3:]
+_SHOWN = _SUMMED[: _SUMMED.index("cost") + 1]
 _BY_REASON = Breakdown("reasons")
 
 
@@ -147,14 +148,17 @@ class BillReport:
     def list_rows(self) -> Iterator[BillRow]:
         """Yield the rows in order of their names, or with --top the dearest first. Gone rows are empty."""
         top = self.question.top
-        rows = self.rank_rows(self.question.by, Ranking("cost" if top else None, top=top))
+        rows = self.rank_rows(self.question.by, Ranking("cost" if top else None, top=top), _SUMMED)
         gone = [BillRow(key) for key in sorted(self.changes) if self.changes[key].has_gone]
         if top:
             return islice(chain(rows, gone), top)
         return merge(rows, gone, key=attrgetter("key"))
 
-    def rank_rows(self, by: tuple[str, ...], ranking: Ranking) -> Iterator[BillRow]:
-        return map(BillRow.from_sums, self.items.add_up(by, _SUMMED, _BY_REASON, ranking))
+    def rank_rows(
+        self, by: tuple[str, ...], ranking: Ranking, columns: Sequence[str] = _SHOWN
+    ) -> Iterator[BillRow]:
+        """Yield rows in any order. By default they have only the figures that a table shows."""
+        return map(BillRow.from_sums, self.items.add_up(by, columns, _BY_REASON, ranking))
 
     def sum_costs(self, *by: str) -> Iterator[tuple[RowKey, Decimal]]:
         return ((key, cost) for key, (cost,) in self.items.sum_columns(by, ["cost"]))
@@ -264,10 +268,11 @@ class BillReport:
         if reason.cause is Caveat.BATCH_NOT_FETCHED:
             batches = self.items.having("settling_request").add_up(["request", "settling_request"])
             return [one.key[1] for one in islice(batches, LISTED_BATCHES)]
-        if not reason.suggest:
+        suggest = reason.explanation.suggest
+        if not suggest:
             return []
         tariffs = self.question.list_tariffs(self.items.where("costed_reason", [reason.code]))
-        return sorted({reason.suggest(self._suggestions, tariff) for tariff in tariffs})
+        return sorted({suggest(self._suggestions, tariff) for tariff in tariffs})
 
 
 def list_other_periods(period: Period, compares: bool, budgets: Budgets | None) -> list[Period]:

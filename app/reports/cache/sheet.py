@@ -144,9 +144,8 @@ def _summarize(total: CacheRow) -> str:
         return "No request could be checked for cache misses."
     if not total.losses:
         return "No cache miss was found."
-    cause = total.list_causes()[0]
-    lost = f"Cache misses lost {format_money(total.lost_cost)} of {format_money(total.counted.cost)}."
-    return f"{lost} {advise(total, cause)}"
+    lost = format_money(total.lost_cost)
+    return f"Cache misses lost {lost} of the {format_money(total.counted.cost)} that could be checked."
 
 
 def _describe_causes(total: CacheRow) -> Iterator[str]:

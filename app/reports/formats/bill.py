@@ -138,7 +138,9 @@ class BillSheet(Sheet):
 def make_heading(report: BillReport) -> Line:
     if report.previous_period:
         return Line(report.question.by, _COMPARED_HEADINGS, "main cause")
-    return Line(report.question.by, _HEADINGS, "not exact" if report.total.not_exact else "")
+    return Line(
+        report.question.by, _HEADINGS, "not exact" if report.items.having("reasons").has_any() else ""
+    )
 
 
 def _summarize_reasons(row: BillRow) -> str:
@@ -207,7 +209,7 @@ def _describe_report(report: BillReport) -> Figures:
                 "reason": str(one.reason),
                 "requests": one.requests,
                 "cost": None if one.cost is None else format_decimal(one.cost),
-                "remedy": one.reason.remedy,
+                "remedy": one.reason.explanation.remedy,
                 "suggestions": report.suggest(one.reason),
             }
             for one in report.not_exact

@@ -55,9 +55,9 @@ def _format_reasons(report: BillReport) -> Iterator[str]:
     for reason, requests, cost in report.not_exact:
         amount = "not in the cost" if cost is None else format_money(cost)
         yield from wrap_text(
-            f"  {count_things(requests, f'{reason.kind} request')}, {amount}. {reason.explanation}"
+            f"  {count_things(requests, f'{reason.kind} request')}, {amount}. {reason.explanation.text}"
         )
-        yield from wrap_text(f"      {reason.advice}")
+        yield from wrap_text(f"      {reason.explanation.remedy}")
         suggestions = report.suggest(reason)
         # These are to be copied, and so are not wrapped.
         for line in chain.from_iterable(lines.split("\n") for lines in suggestions[:SUGGESTIONS_SHOWN]):

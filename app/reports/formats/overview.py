@@ -99,7 +99,7 @@ class Overview:
             yield Headline(
                 "Exact",
                 format_share(totals.exact_cost, totals.cost),
-                "of the total has sure counts and prices",
+                "has known token counts and prices",
             )
 
     def rank(self, name: str) -> Leaders:

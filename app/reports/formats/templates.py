@@ -1,5 +1,6 @@
 """Renders an HTML page, which has no script and nothing to fetch."""
 
+import re
 from collections.abc import Callable
 from datetime import datetime
 from functools import cache
@@ -12,6 +13,7 @@ from . import bill_text, budgets, sentences, text
 
 if TYPE_CHECKING:
     import jinja2
+    from markupsafe import Markup
 
 Link: TypeAlias = Callable[[str, str], str | None]  # from a name and its value to the address of its page
 
@@ -47,6 +49,7 @@ def load_templates(*more_packages: str) -> "jinja2.Environment":
         "heading": text.format_heading,
         "in_words": text.join_words,
         "printable": make_printable,
+        "with_code": _mark_code,
         "percent": "{:.2f}%".format,
         "count": "{:,}".format,
     }
@@ -60,3 +63,10 @@ def load_templates(*more_packages: str) -> "jinja2.Environment":
         "suggestions_shown": bill_text.SUGGESTIONS_SHOWN,
     }
     return templates
+
+
+def _mark_code(sentence: str) -> "Markup":
+    """Return a sentence as HTML, in which what stood between backticks is code."""
+    from markupsafe import Markup, escape
+
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(sentence))))

@@ -73,12 +73,13 @@ def _list_columns(items: LineItems) -> dict[str, str]:
     tags = [TAG + name for name in items.list_tags()]
     codes = items.list_labels("reasons")
     sentences = ", ".join(f"{quote_text(code)}: {quote_text(str(Reason.from_code(code)))}" for code in codes)
-    explained = f"list_transform(reasons, lambda code: (MAP {{{sentences}}})[code]::VARCHAR)"
+    reasons = "string_split(trim(reasons), ' ')"
+    explained = f"list_transform({reasons}, lambda code: (MAP {{{sentences}}})[code]::VARCHAR)"
     return {
         **{name: read_column(name) for name in ("request", "started_at", *_NAMES, *tags)},
         **{name: f"coalesce({name}, 0)" for name in _FIGURES},
         "multiplier": "multiplier",
-        "not_exact": "array_to_string(reasons, ' | ')",
+        "not_exact": f"array_to_string({reasons}, ' | ')",
         "why_not_exact": f"array_to_string({explained}, ' | ')",
     }
 

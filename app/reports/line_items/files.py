@@ -26,7 +26,6 @@ _SQL_TYPES: dict[object, str] = {
     Decimal | None: "DECIMAL(38, 18)",
     Rough | None: "DOUBLE",
     datetime: "TIMESTAMP",
-    tuple[str, ...]: "VARCHAR[]",
     dict[str, str] | None: "MAP(VARCHAR, VARCHAR)",
 }
 COLUMN_TYPES = {field.name: _SQL_TYPES[field.type] for field in structs.fields(LineItem)}

@@ -1,5 +1,6 @@
 """A line item, and how a priced request becomes one for each of its calls."""
 
+from collections.abc import Sequence
 from datetime import datetime, tzinfo
 from decimal import Decimal
 from functools import lru_cache
@@ -64,7 +65,7 @@ class LineItem(Struct, omit_defaults=True, gc=False):
     double_counted_tokens: int = 0
     double_counted_cost: Decimal = ZERO
 
-    reasons: tuple[str, ...] = ()  # the codes of why it is not exact
+    reasons: str | None = None  # as labels: the codes of why it is not exact
     costed_reason: str | None = None  # the one that its cost stands under, if it has a cost
     unpriced_model: str | None = None  # as the record names it
     settling_request: str | None = None  # what would fetch a batch's results
@@ -82,7 +83,7 @@ class LineItem(Struct, omit_defaults=True, gc=False):
     output_cost: Rough | None = None
 
     # These are filled only if cache misses are looked for.
-    cache_labels: tuple[str, ...] = ()
+    cache_labels: str | None = None
     lost_tokens: int = 0
     lost_cost: Decimal = ZERO
     long_lifetime_saving: Decimal = ZERO
@@ -110,7 +111,7 @@ def make_line_items(
         _add_double_counting(record, costs, items)
     if finding := request.finding:
         for item, cost in zip(items, costs, strict=True):
-            item.cache_labels = list_cache_labels(finding, cost)
+            item.cache_labels = _join_labels(list_cache_labels(finding, cost))
         if finding.miss:
             items[-1].lost_tokens = finding.miss.tokens
             items[-1].lost_cost = finding.miss.cost
@@ -154,13 +155,19 @@ def _make_line_item(record: Record, cost: Cost, local_time: str) -> LineItem:
         multiplier=cost.multiplier,
     )
     if reasons := list_reasons(record, cost):
-        item.reasons = tuple(reason.code for reason in reasons)
-        _explain(item, record, cost)
+        codes = [reason.code for reason in reasons]
+        item.reasons = _join_labels(codes)
+        _explain(item, record, cost, codes[0])
     else:
         item.exact_cost = cost.amount
     if record.settling_facts and record.certainty is Certainty.EXACT:
         item.is_settled = True
     return item
+
+
+def _join_labels(labels: Sequence[str]) -> str:
+    """Return labels as one text, with a space on both sides of each. DuckDB reads that faster than a list."""
+    return f" {' '.join(labels)} "
 
 
 def _add_owner(record: Record, owners: KeyOwners, items: list[LineItem]) -> None:
@@ -200,7 +207,7 @@ def _describe_tariff(tariff: Tariff) -> tuple[str, str | None]:
     return json.encode(tariff.source).decode(), tariff.priced_as
 
 
-def _explain(item: LineItem, record: Record, cost: Cost) -> None:
+def _explain(item: LineItem, record: Record, cost: Cost, main_reason: str) -> None:
     """Adds what a report says about a cost that is not exact."""
     item.is_incomplete = record.certainty is Certainty.UNKNOWN or cost.doubt is Doubt.NO_PRICE
     if cost.doubt is Doubt.SUBSCRIPTION:
@@ -208,7 +215,7 @@ def _explain(item: LineItem, record: Record, cost: Cost) -> None:
     elif cost.doubt is Doubt.NO_PRICE:
         item.unpriced_model = cost.tariff.source.model
     elif cost.rates or cost.amount:
-        item.costed_reason = item.reasons[0]
+        item.costed_reason = main_reason
     if record.caveat is Caveat.BATCH_NOT_FETCHED:
         item.settling_request = _format_settling_request(record)
 

@@ -14,7 +14,7 @@ _RESPELLED = {
 
 
 class Breakdown(NamedTuple):
-    """Asks for a row's figures once more for each label in a column that lists labels."""
+    """Asks for a row's figures once more for each label in a column of labels."""
 
     labels: str | None
     columns: tuple[str, ...] = ()
@@ -43,12 +43,12 @@ def count_and_sum(
     selected = [*(f"key_{number}" for number in range(len(by))), *sums.values()]
     order = selected[: len(by)]
     for label in labels:
-        has_label = f"list_contains(labels, {quote_text(label)})"
-        selected.append(add(f"{has_label}::INT"))
+        has_label = f"contains(labels, {quote_text(f' {label} ')})"
+        selected.append(add(f"requests * {has_label}::INT"))
         selected += (add(name, f"FILTER ({has_label})") for name in breakdown.columns)
     if ranking.column:
         order.insert(0, f"{(keys | sums)[ranking.column]} {'DESC' if ranking.is_descending else 'ASC'}")
-    statement = f"SELECT {', '.join(selected)} FROM ({_join_siblings(by, columns, breakdown)})"
+    statement = f"SELECT {', '.join(selected)} FROM ({_count_requests(by, columns, breakdown)})"
     if not is_by_request:
         statement += " GROUP BY ALL HAVING count(*) > 0"
     statement += f" ORDER BY {', '.join(order) or 1}"
@@ -63,7 +63,7 @@ def sum_columns(by: Sequence[str], columns: Sequence[str]) -> str:
 def list_keys(by: Sequence[str]) -> str:
     """Return the SQL for one line for each row."""
     if "request" in by:
-        return _join_siblings(by, (), Breakdown(None))
+        return _count_requests(by, (), Breakdown(None))
     return f"SELECT DISTINCT {', '.join(map(read_name, by))} FROM items"
 
 
@@ -86,14 +86,24 @@ def quote_text(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 
-def _join_siblings(by: Sequence[str], columns: Sequence[str], breakdown: Breakdown) -> str:
-    """Return the SQL for one line for each request in each row, so that requests can simply be counted."""
-    keys = ["request", "1 AS requests", *(f"{read_name(name)} AS key_{at}" for at, name in enumerate(by))]
-    summed = [*map(read_column, dict.fromkeys([*columns, *breakdown.columns]))]
-    labels = read_column(breakdown.labels) if breakdown.labels else "[]"
-    alone = ", ".join([*keys, *summed, f"{labels} AS labels"])
-    joined = ", ".join([*keys, *(f"sum({name})" for name in summed), f"flatten(list({labels}))"])
+def _count_requests(by: Sequence[str], columns: Sequence[str], breakdown: Breakdown) -> str:
+    """Return the SQL for lines with a key, labels, a count of requests and sums, to be added up by key.
+
+    A request's several line items are joined into one line for each key, so that it counts once there.
+    """
+    keys = [f"{read_name(name)} AS key_{number}" for number, name in enumerate(by)]
+    names = dict.fromkeys([*columns, *breakdown.columns])
+    sums = [f"sum({read_column(name)}) AS {name}" for name in names]
+    labels = read_column(breakdown.labels) if breakdown.labels else "''"
+    if "request" in by:
+        alone = ", ".join([*keys, f"{labels} AS labels", "1 AS requests", *names])
+        grouping = ""
+    else:
+        alone = ", ".join([*keys, f"{labels} AS labels", "count(*) AS requests", *sums])
+        grouping = "GROUP BY ALL HAVING count(*) > 0"
+    joined = ", ".join(["request", *keys, f"string_agg({labels}, '')", "1", *sums])
     return (
-        f"SELECT {alone} FROM items WHERE has_siblings IS NULL"
-        f" UNION ALL SELECT {joined} FROM items WHERE has_siblings GROUP BY ALL"
+        f"SELECT {alone} FROM items WHERE has_siblings IS NULL {grouping}"
+        f" UNION ALL SELECT * EXCLUDE (request)"
+        f" FROM (SELECT {joined} FROM items WHERE has_siblings GROUP BY ALL)"
     )

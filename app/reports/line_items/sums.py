@@ -88,11 +88,14 @@ class LineItems:
         return (value for (value,), _ in self.sum_columns([name], ()))
 
     def list_labels(self, column: str) -> list[str]:
-        """Return every label that is in a column of lists."""
-        return [label for (label,) in self.query(f"SELECT DISTINCT unnest({column}) FROM items ORDER BY 1")]
+        """Return every label that is in a column of labels."""
+        return sorted({label for labels in self.list_values(column) for label in labels.split()})
 
     def list_tags(self) -> list[str]:
-        return self.list_labels("map_keys(tags)")
+        """Return the name of every tag that is in use."""
+        return [
+            name for (name,) in self.query("SELECT DISTINCT unnest(map_keys(tags)) FROM items ORDER BY 1")
+        ]
 
     def find_nearest(self, name: str, value: str) -> str | None:
         """Return the value of a name that is spelled most like this one."""

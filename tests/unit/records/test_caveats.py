@@ -8,5 +8,5 @@ from usage_gateway.usage.charges import Caveat
 @pytest.mark.parametrize("caveat", Caveat)
 def test_each_caveat_has_a_remedy_and_a_sentence_by_which_a_log_is_read_back(caveat):
     reason = Reason("unverified", caveat)
-    assert BY_SENTENCE[reason.sentence] is caveat
-    assert reason.remedy
+    assert BY_SENTENCE[str(reason).partition(": ")[2]] is caveat
+    assert reason.explanation.text.endswith(".") and reason.explanation.remedy.endswith(".")
