@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..config.ledger import Location, PostgresUrl
-from ..records.readings import Combine, Readers
+from ..records.metric_samples import Combine, Readers
 from .checkpoints import Checkpointer, FileWatch, Flag, check_not_lost
 from .database import Database, LedgerError, Unreachable
 from .opening import open_database, open_file

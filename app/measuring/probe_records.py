@@ -10,7 +10,7 @@ from ..proxy.failures import Failure, GatewayError
 from ..proxy.filtering import choose_filter
 from ..proxy.headers import index
 from ..proxy.recording import record_answer, record_failure
-from ..proxy.upstream import Answer, Upstream
+from ..proxy.upstream import ResponseHead, Upstream
 from ..records.record import PROBES_TENANT, Record
 from ..shapes.model import Route
 from ..usage.documents import fits_size_limit
@@ -56,11 +56,11 @@ class ProbeRecorder:
         headers = index([(name.lower(), value) for name, value in exchange.headers.raw])
         headers.pop(b"content-encoding", None)  # httpx has inflated the body
         mode = read_mode(headers.get(b"content-type", b""))
-        answer = Answer(self.upstream, exchange.status, mode, headers)
+        answer = ResponseHead(self.upstream, exchange.status, mode, headers)
         return record_answer(arrival, answer, _read(arrival, answer, exchange), None, self._replays)
 
 
-def _read(arrival: Arrival, answer: Answer, exchange: ProbeExchange) -> Reading:
+def _read(arrival: Arrival, answer: ResponseHead, exchange: ProbeExchange) -> Reading:
     def filter_messages(mode: Mode) -> BodyFilter:
         return (MessageFilter if mode == "json" else StreamFilter)(lambda *_: _UNDER_NO_SHAPE)
 

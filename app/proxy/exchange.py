@@ -40,7 +40,7 @@ from .relay import Relay
 from .reply import Reply, Stage
 from .socket_records import SocketRecords
 from .upload import Upload
-from .upstream import BASE_URL_HINT, Answer, Upstream, check_path
+from .upstream import BASE_URL_HINT, ResponseHead, Upstream, check_path
 
 
 class Proxy:
@@ -162,7 +162,7 @@ class Exchange:
         from .websocket import SocketRelay  # it loads `websockets`, which would slow every start
 
         received = get_headers(response)
-        answer = Answer(upstream, 101, None, headers.index(received))
+        answer = ResponseHead(upstream, 101, None, headers.index(received))
         if not headers.names_websocket(answer.headers):
             raise GatewayError(Failure.UPSTREAM_FAILED, "it switched to a protocol other than WebSocket")
         operation = self._find_socket_operation()
@@ -179,7 +179,7 @@ class Exchange:
         if b"location" in by_name:
             head = [(name, upstream.map_location(to) if name == b"location" else to) for name, to in head]
         self.reply.prepare(status, head)
-        answer = Answer(upstream, status, read_mode(by_name.get(b"content-type", b"")), by_name)
+        answer = ResponseHead(upstream, status, read_mode(by_name.get(b"content-type", b"")), by_name)
         hides_usage = self.upload.has_added_stream_usage
         return Relay(self.gateway, self.arrival, self.watchdog, answer, self.reply, hides_usage)
 

@@ -13,14 +13,14 @@ from ..usage.openai import OpenAIJsonFilter, OpenAIStreamFilter
 from ..usage.verdicts import Mode, Outcome, Verdict
 from .apis import COSTS_NOTHING, UNREAD_ANSWERS, RequestKind, choose_outcome, read_stored_id
 from .arrival import Arrival
-from .upstream import Answer
+from .upstream import ResponseHead
 
 _NO_OUTCOME = (*UNREAD_ANSWERS, RequestKind.UNKNOWN_PATH)
 
 
 def choose_filter(
     arrival: Arrival,
-    answer: Answer,
+    answer: ResponseHead,
     has_room: Room,
     filter_messages: Callable[[Mode], BodyFilter],
     *,
@@ -50,7 +50,7 @@ def choose_filter(
     return chosen if is_plain or type(chosen) is Unread else compressed.Inflating(chosen)
 
 
-def _may_be_known_api(answer: Answer) -> bool:
+def _may_be_known_api(answer: ResponseHead) -> bool:
     has_other_type = answer.mode is None and b"content-type" in answer.headers
     return answer.status == 200 and not has_other_type
 

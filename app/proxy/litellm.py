@@ -10,13 +10,13 @@ from msgspec import structs
 
 from ..records.record import clip
 from ..usage import litellm
-from ..usage.charges import FREE, Bill, Caveat, Certainty, Charge, sum_by_model
+from ..usage.charges import FREE, Caveat, Certainty, Charge, MeteredUsage, sum_by_model
 from ..usage.errors import MAY_HAVE_WORKED
 from ..usage.filters import Reading
 from ..usage.request import Requested
 from .apis import COSTS_NOTHING, RequestKind
 from .headers import decode, make_getter
-from .upstream import Answer
+from .upstream import ResponseHead
 
 # The proxy keeps headers as bytes.
 VERSION, DEPLOYMENT = litellm.VERSION_HEADER.encode(), litellm.DEPLOYMENT_HEADER.encode()
@@ -28,7 +28,7 @@ _INNER_VERSION = litellm.VENDORS_PREFIX.encode() + VERSION  # of a LiteLLM behin
 _match_decoded_id = re.compile(rb"litellm:custom_llm_provider:[^;]*;model_id:([^;]*);").match
 
 
-def is_litellm(answer: Answer) -> bool:
+def is_litellm(answer: ResponseHead) -> bool:
     return VERSION in answer.headers
 
 
@@ -46,33 +46,37 @@ def infer_headers(response_id: str | None) -> dict[bytes, bytes]:
     return headers
 
 
-def correct_bill(
-    reading: Reading, kind: RequestKind, requested: Requested, answer: Answer, is_repeat: Callable[[], bool]
-) -> Bill:
+def correct_metering(
+    reading: Reading,
+    kind: RequestKind,
+    requested: Requested,
+    answer: ResponseHead,
+    is_repeat: Callable[[], bool],
+) -> MeteredUsage:
     """The body's own bill, as LiteLLM's headers and habits change it."""
-    bill, headers = reading.bill, answer.headers
+    metered, headers = reading.metered, answer.headers
     if headers.get(CACHE_HIT):
         return FREE
     if kind in COSTS_NOTHING:
-        return bill
-    if bill is FREE:
+        return metered
+    if metered is FREE:
         is_blocked = answer.status == 400 and headers.get(GUARDRAILS)
         was_retried = _counts_any(answer, RETRIES)
-        return MAY_HAVE_WORKED if is_blocked or was_retried or read_stated_cost(reading, answer) else bill
-    if not is_litellm(answer) or not bill.calls:
-        return bill
+        return MAY_HAVE_WORKED if is_blocked or was_retried or read_stated_cost(reading, answer) else metered
+    if not is_litellm(answer) or not metered.calls:
+        return metered
     if is_repeat():
-        return Bill(Certainty.UNVERIFIED, Caveat.MAYBE_REPLAYED, bill.calls)
+        return MeteredUsage(Certainty.UNVERIFIED, Caveat.MAYBE_REPLAYED, metered.calls)
     if answer.mode == "stream" and _may_be_estimate(reading, answer):
-        return Bill(Certainty.UNVERIFIED, Caveat.MAYBE_ESTIMATED, bill.calls)
-    if bill.certainty is Certainty.EXACT and (caveat := _find_caveat(reading, kind, requested, answer)):
-        return Bill(Certainty.UNVERIFIED, caveat, bill.calls)
-    if bill.certainty is Certainty.EXACT and had_other_attempts(reading, requested, answer):
-        return Bill(Certainty.PARTIAL, Caveat.OTHER_ATTEMPTS, bill.calls)
-    return bill
+        return MeteredUsage(Certainty.UNVERIFIED, Caveat.MAYBE_ESTIMATED, metered.calls)
+    if metered.certainty is Certainty.EXACT and (caveat := _find_caveat(reading, kind, requested, answer)):
+        return MeteredUsage(Certainty.UNVERIFIED, caveat, metered.calls)
+    if metered.certainty is Certainty.EXACT and had_other_attempts(reading, requested, answer):
+        return MeteredUsage(Certainty.PARTIAL, Caveat.OTHER_ATTEMPTS, metered.calls)
+    return metered
 
 
-def had_other_attempts(reading: Reading, requested: Requested, answer: Answer) -> bool:
+def had_other_attempts(reading: Reading, requested: Requested, answer: ResponseHead) -> bool:
     """An attempt that timed out or broke off may have been billed too."""
     if _counts_any(answer, RETRIES) or _counts_any(answer, FALLBACKS):
         return True
@@ -81,14 +85,14 @@ def had_other_attempts(reading: Reading, requested: Requested, answer: Answer) -
     return FALLBACKS not in answer.headers and _find_fallback(requested.model, answer) is not None
 
 
-def read_stated_cost(reading: Reading, answer: Answer) -> float | None:
+def read_stated_cost(reading: Reading, answer: ResponseHead) -> float | None:
     if COST in answer.headers:
         return litellm.read_cost(decode(answer.headers, COST))
     usage = reading.reported.usage
     return litellm.read_cost(usage.get("cost")) if usage and is_litellm(answer) else None
 
 
-def read_api_base(answer: Answer) -> str | None:
+def read_api_base(answer: ResponseHead) -> str | None:
     """Where LiteLLM sent the request. Only the host is kept, since the rest may hold a key."""
     deployment = _look_up(answer)
     if url := decode(answer.headers, API_BASE) or (deployment and deployment.api_base):
@@ -98,7 +102,7 @@ def read_api_base(answer: Answer) -> str | None:
     return None
 
 
-def find_real_model(answer: Answer) -> str | None:
+def find_real_model(answer: ResponseHead) -> str | None:
     """With its provider's prefix. Older releases send no header for it, but list their deployments."""
     if MODEL in answer.headers:
         return decode(answer.headers, MODEL)
@@ -106,11 +110,11 @@ def find_real_model(answer: Answer) -> str | None:
 
 
 def name_charges(
-    bill: Bill, requested_model: str | None, served_model: str | None, answer: Answer
+    metered: MeteredUsage, requested_model: str | None, served_model: str | None, answer: ResponseHead
 ) -> tuple[Charge, ...]:
     """One charge for each model. A call that names none was made by the model that answered."""
     model, alias = served_model or requested_model, None
-    if len(bill.calls) > 1 and bill.calls[-1].model == served_model:
+    if len(metered.calls) > 1 and metered.calls[-1].model == served_model:
         # The response names the fallback that answered, and the unnamed calls came before that one.
         model = requested_model or served_model
     if DEPLOYMENT in answer.headers or GROUP in answer.headers or MODEL in answer.headers:
@@ -120,20 +124,20 @@ def name_charges(
             model, alias = real_name, model
     named = [
         structs.replace(call, model=clip(call.model or model), alias=None if call.model else clip(alias))
-        for call in bill.calls
+        for call in metered.calls
     ]
     return sum_by_model(named)
 
 
-def _counts_any(answer: Answer, header: bytes) -> bool:
+def _counts_any(answer: ResponseHead, header: bytes) -> bool:
     return answer.headers.get(header, b"0") != b"0"
 
 
-def _look_up(answer: Answer) -> litellm.ListedDeployment | None:
+def _look_up(answer: ResponseHead) -> litellm.ListedDeployment | None:
     return answer.upstream.deployments.by_id.get(answer.headers.get(DEPLOYMENT, b""))
 
 
-def _find_fallback(requested_model: str | None, answer: Answer) -> str | None:
+def _find_fallback(requested_model: str | None, answer: ResponseHead) -> str | None:
     """The model that answered in place of the requested one, which the response itself may still name."""
     deployment, groups = _look_up(answer), answer.upstream.deployments.groups
     if deployment and requested_model in groups and FALLBACKS not in answer.headers:
@@ -141,17 +145,19 @@ def _find_fallback(requested_model: str | None, answer: Answer) -> str | None:
     return answer.upstream.shapes.catalog.find_fallback_model(requested_model, make_getter(answer.headers))
 
 
-def _may_be_estimate(reading: Reading, answer: Answer) -> bool:
+def _may_be_estimate(reading: Reading, answer: ResponseHead) -> bool:
     """False for a bill that is unverified for another reason, unless measuring could make it exact."""
-    bill = reading.bill
-    if bill.certainty is Certainty.UNVERIFIED and bill.caveat is not Caveat.NOT_MEASURED:
+    metered = reading.metered
+    if metered.certainty is Certainty.UNVERIFIED and metered.caveat is not Caveat.NOT_MEASURED:
         return False
     if answer.upstream.deployments.is_counter_off and _INNER_VERSION not in answer.headers:
         return False
     return litellm.may_be_estimate(reading.reported)
 
 
-def _find_caveat(reading: Reading, kind: RequestKind, requested: Requested, answer: Answer) -> Caveat | None:
+def _find_caveat(
+    reading: Reading, kind: RequestKind, requested: Requested, answer: ResponseHead
+) -> Caveat | None:
     usage = reading.reported.usage or {}
     # Its tool loops report only their last call.
     if any(feature.startswith(("mcp", "advisor")) for feature in requested.special_features):
@@ -164,4 +170,4 @@ def _find_caveat(reading: Reading, kind: RequestKind, requested: Requested, answ
         return Caveat.MAYBE_REPLAYED
     # If its backend reported only the input, it ends an OpenAI-style stream with an output count of zero.
     is_openai_stream = answer.mode == "stream" and reading.reported.start_usage is None
-    return Caveat.DOUBTED if is_openai_stream and not reading.bill.calls[0].output_tokens else None
+    return Caveat.DOUBTED if is_openai_stream and not reading.metered.calls[0].output_tokens else None

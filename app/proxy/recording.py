@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec import structs
 
 from ..records.record import TEXT_LIMIT, Record, SettlingFacts, clip, clip_usage
-from ..usage.charges import Bill, Caveat, Certainty
+from ..usage.charges import Caveat, Certainty, MeteredUsage
 from ..usage.dialects import lacks_claudes_writes, list_unknown_counts
 from ..usage.documents import shorten_id
 from ..usage.filters import Reading
@@ -20,7 +20,7 @@ from .apis import FETCHES, MESSAGES, RESPONSES, RequestKind, read_stored_id
 from .arrival import Arrival, find_text
 from .failures import GatewayError
 from .headers import decode
-from .upstream import Answer
+from .upstream import ResponseHead
 
 _REQUEST_ID_HEADERS = (b"request-id", b"x-request-id", CALL_ID_HEADER.encode())
 # Claude's and Codex's plans have limits of their own. LiteLLM passes a vendor's headers on under a prefix.
@@ -50,11 +50,15 @@ def record_failure(arrival: Arrival, error: GatewayError, *, may_have_cost: bool
 
 
 def record_answer(
-    arrival: Arrival, answer: Answer, reading: Reading, first_byte_at: float | None, replays: ReplayDetector
+    arrival: Arrival,
+    answer: ResponseHead,
+    reading: Reading,
+    first_byte_at: float | None,
+    replays: ReplayDetector,
 ) -> Record:
     requested, headers = arrival.requested, answer.headers
     verdict, reported = reading.verdict, reading.reported
-    bill = _correct_bill(arrival, answer, reading, replays)
+    metered = _correct_metering(arrival, answer, reading, replays)
     now = monotonic()
     is_litellm = litellm.is_litellm(answer)
     served_model = find_answering_model(reported.usage) or reported.model
@@ -82,15 +86,15 @@ def record_answer(
         reason=clip(verdict.reason, 2 * TEXT_LIMIT),
         complete=reading.is_whole,
         stop_reason=clip(reported.stop_reason),
-        certainty=bill.certainty,
-        caveat=bill.caveat,
-        charges=litellm.name_charges(bill, requested.model, served_model, answer),
+        certainty=metered.certainty,
+        caveat=metered.caveat,
+        charges=litellm.name_charges(metered, requested.model, served_model, answer),
         is_fetch=arrival.kind in FETCHES,
         usage=verdict.buckets.as_usage() if verdict.buckets else None,
         double_counted_tokens=count_removed(reported, verdict),
         stated_cost=litellm.read_stated_cost(reading, answer),
         api_host=litellm.read_api_base(answer) if is_litellm or litellm.API_BASE in headers else None,
-        routed_model=clip(litellm.find_real_model(answer)) if is_litellm and not bill.calls else None,
+        routed_model=clip(litellm.find_real_model(answer)) if is_litellm and not metered.calls else None,
         subscription=_find_subscription(headers),
         unpriced_parts=tuple(
             clip(part) or "" for part in (*reported.unpriced_parts, *list_unknown_counts(reported.usage))
@@ -100,39 +104,49 @@ def record_answer(
         provider=reported.provider and clip(reported.provider),
         upstream_usage=clip_usage(reported.usage),
         settling_facts=_collect_settling_facts(requested, reading, answer)
-        if reading.bill.caveat is Caveat.NOT_MEASURED and bill.caveat in _MEASURABLE
+        if reading.metered.caveat is Caveat.NOT_MEASURED and metered.caveat in _MEASURABLE
         else None,
     )
 
 
-def _correct_bill(arrival: Arrival, answer: Answer, reading: Reading, replays: ReplayDetector) -> Bill:
+def _correct_metering(
+    arrival: Arrival, answer: ResponseHead, reading: Reading, replays: ReplayDetector
+) -> MeteredUsage:
     """The body's own bill, made less certain by what the request and the response's headers show."""
     requested, reported = arrival.requested, reading.reported
-    bill = litellm.correct_bill(
+    metered = litellm.correct_metering(
         reading,
         arrival.kind,
         requested,
         answer,
         lambda: replays.is_replay(arrival.record.id, reported.id, reported.usage),
     )
-    if bill.caveat is Caveat.NO_USAGE and not reading.is_whole:
-        return Bill(Certainty.UNKNOWN, Caveat.CUT_BEFORE_COUNTS)
+    if metered.caveat is Caveat.NO_USAGE and not reading.is_whole:
+        return MeteredUsage(Certainty.UNKNOWN, Caveat.CUT_BEFORE_COUNTS)
     # The body's own bill has this caveat only in a Messages answer that no shape could judge.
-    if bill is reading.bill and bill.caveat is Caveat.HIDDEN_CALLS and arrival.record.path != MESSAGES:
-        return structs.replace(bill, caveat=Caveat.OTHER_PATH)
+    if (
+        metered is reading.metered
+        and metered.caveat is Caveat.HIDDEN_CALLS
+        and arrival.record.path != MESSAGES
+    ):
+        return structs.replace(metered, caveat=Caveat.OTHER_PATH)
     if (
         requested.cacheable_bytes
-        and bill.certainty is Certainty.EXACT
+        and metered.certainty is Certainty.EXACT
         and _lacks_writes(arrival, answer, reading)
     ):
-        return Bill(Certainty.UNVERIFIED, Caveat.NO_CACHE_COUNTS, bill.calls)
+        return MeteredUsage(Certainty.UNVERIFIED, Caveat.NO_CACHE_COUNTS, metered.calls)
     asks_for_searches = "web_search_options" in requested.special_features
-    if asks_for_searches and bill.certainty is Certainty.EXACT and not bill.calls[0].web_search_requests:
-        return Bill(Certainty.PARTIAL, Caveat.UNCOUNTED_PART, bill.calls)
-    return bill
+    if (
+        asks_for_searches
+        and metered.certainty is Certainty.EXACT
+        and not metered.calls[0].web_search_requests
+    ):
+        return MeteredUsage(Certainty.PARTIAL, Caveat.UNCOUNTED_PART, metered.calls)
+    return metered
 
 
-def _lacks_writes(arrival: Arrival, answer: Answer, reading: Reading) -> bool:
+def _lacks_writes(arrival: Arrival, answer: ResponseHead, reading: Reading) -> bool:
     """Whether an OpenAI-style answer of Claude's leaves out the cache writes that the request asked for."""
     if arrival.record.endpoint in (MESSAGES, RESPONSES):  # measuring and pricing look after those
         return False
@@ -140,7 +154,7 @@ def _lacks_writes(arrival: Arrival, answer: Answer, reading: Reading) -> bool:
     model = litellm.find_real_model(answer) or reported.model or requested.model or ""
     share = requested.cacheable_bytes / requested.body_bytes
     return "claude" in model.lower() and lacks_claudes_writes(
-        reported.usage or {}, reading.bill.calls[0], share
+        reported.usage or {}, reading.metered.calls[0], share
     )
 
 
@@ -151,7 +165,9 @@ def _find_subscription(headers: dict[bytes, bytes]) -> Literal["plan", "overage"
     return "overage" if any(headers.get(name) == b"true" for name in _OVERAGE_HEADERS) else "plan"
 
 
-def _collect_settling_facts(requested: Requested, reading: Reading, answer: Answer) -> SettlingFacts | None:
+def _collect_settling_facts(
+    requested: Requested, reading: Reading, answer: ResponseHead
+) -> SettlingFacts | None:
     """Only for a record that keeps all that a shape would have been held against."""
     reported, headers = reading.reported, answer.headers
     if (

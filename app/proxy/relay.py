@@ -26,7 +26,7 @@ from .gateway import Gateway
 from .memory import Lease
 from .recording import record_answer
 from .reply import Reply, Stage
-from .upstream import Answer
+from .upstream import ResponseHead
 from .watchdog import Awaited, Watchdog
 
 
@@ -36,7 +36,7 @@ class Relay:
         gateway: Gateway,
         arrival: Arrival,
         watchdog: Watchdog,
-        answer: Answer,
+        answer: ResponseHead,
         reply: Reply,
         hides_usage: bool,
     ) -> None:

@@ -14,7 +14,7 @@ from .failures import Failure, GatewayError
 from .filtering import filter_uncounted
 from .gateway import Gateway
 from .recording import record_answer, record_failure
-from .upstream import Answer
+from .upstream import ResponseHead
 
 OPEN_RESPONSES_LIMIT = 1000
 
@@ -26,7 +26,11 @@ class _Row(Struct, gc=False):
 
 class SocketRecords:
     def __init__(
-        self, gateway: Gateway, operation: Operation, request_headers: dict[bytes, bytes], answer: Answer
+        self,
+        gateway: Gateway,
+        operation: Operation,
+        request_headers: dict[bytes, bytes],
+        answer: ResponseHead,
     ) -> None:
         """`request_headers` and `answer` are the handshake's."""
         self._gateway, self._operation, self._request_headers = gateway, operation, request_headers

@@ -51,7 +51,7 @@ class Upstream:
             raise GatewayError(Failure.BAD_REQUEST, "its target is not a valid URL") from None
 
 
-class Answer(Struct, frozen=True, gc=False):
+class ResponseHead(Struct, frozen=True, gc=False):
     """The head of an upstream's response."""
 
     upstream: Upstream

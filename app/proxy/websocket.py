@@ -13,7 +13,7 @@ import httpx
 from msgspec import structs
 from starlette.types import Scope
 
-from ..usage.charges import FREE, UNCOUNTED, Bill
+from ..usage.charges import FREE, UNCOUNTED, MeteredUsage
 from ..usage.filters import Reading
 from ..usage.openai import may_matter
 from ..usage.verdicts import Outcome, Verdict
@@ -25,7 +25,7 @@ from .gateway import Gateway
 from .memory import Lease
 from .recording import record_answer
 from .socket_records import SocketRecords
-from .upstream import Answer
+from .upstream import ResponseHead
 from .watchdog import STALLED_UPLOAD_SECONDS, Awaited, Watchdog
 
 GOING_AWAY, INTERNAL_ERROR = 1001, 1011
@@ -55,7 +55,7 @@ class SocketRelay:
         gateway: Gateway,
         handshake: Arrival,
         watchdog: Watchdog,
-        answer: Answer,
+        answer: ResponseHead,
         records: SocketRecords | None,
     ) -> None:
         self._gateway, self._handshake, self._watchdog = gateway, handshake, watchdog
@@ -168,7 +168,7 @@ class SocketRelay:
             self._client.end()
             self._upstream.end()
 
-    def _record_handshake(self, bill: Bill, error: GatewayError | None = None) -> None:
-        reading = Reading(Verdict(Outcome.PASSTHROUGH), bill, is_whole=error is None)
+    def _record_handshake(self, metered: MeteredUsage, error: GatewayError | None = None) -> None:
+        reading = Reading(Verdict(Outcome.PASSTHROUGH), metered, is_whole=error is None)
         record = record_answer(self._handshake, self._answer, reading, self._opened_at, self._gateway.replays)
         self._gateway.close_row(structs.replace(record, reason=str(error)) if error else record)

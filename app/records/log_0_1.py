@@ -8,9 +8,18 @@ from typing import Annotated, TypeAlias
 from msgspec import Meta, Struct, json, structs
 
 from ..usage.buckets import COUNTS, INPUT, Usage
-from ..usage.charges import FREE, NOTHING_REPORTED, Bill, Caveat, Certainty, Charge, make_charge, sum_by_model
-from ..usage.dialects import bill_usage
-from ..usage.message_bill import bill_message
+from ..usage.charges import (
+    FREE,
+    NOTHING_REPORTED,
+    Caveat,
+    Certainty,
+    Charge,
+    MeteredUsage,
+    make_charge,
+    sum_by_model,
+)
+from ..usage.dialects import meter_usage
+from ..usage.message_metering import meter_message
 from ..usage.verdicts import Mode, Outcome, Reported, Verdict
 from .clock import to_microseconds
 from .record import Record, clip
@@ -51,7 +60,7 @@ class OldLine(Struct, frozen=True):
 
 
 def convert(line: OldLine, record_id: str, can_cost: CanCost) -> Record:
-    bill, model = _bill(line, can_cost), clip(line.model)
+    metered, model = _meter(line, can_cost), clip(line.model)
     removed = 0
     if line.outcome is Outcome.NORMALIZED and line.usage and line.upstream_usage:
         removed = line.upstream_usage[INPUT] - line.usage[INPUT]
@@ -59,30 +68,34 @@ def convert(line: OldLine, record_id: str, can_cost: CanCost) -> Record:
         **structs.asdict(structs.replace(line, tenant=clip(line.tenant))),
         id=record_id,
         started_at=line.started_at,
-        certainty=bill.certainty,
-        caveat=bill.caveat,
-        charges=sum_by_model([structs.replace(call, model=call.model or model) for call in bill.calls]),
+        certainty=metered.certainty,
+        caveat=metered.caveat,
+        charges=sum_by_model([structs.replace(call, model=call.model or model) for call in metered.calls]),
         double_counted_tokens=removed,
     )
 
 
-def _bill(line: OldLine, can_cost: CanCost) -> Bill:
+def _meter(line: OldLine, can_cost: CanCost) -> MeteredUsage:
     # No line is exact. A fallback to another model, a free replay and an estimate all look like any other.
     if calls := _find_calls(line):
-        return Bill(Certainty.UNVERIFIED, Caveat.OLD_LOG, calls)
+        return MeteredUsage(Certainty.UNVERIFIED, Caveat.OLD_LOG, calls)
     is_answered = line.status is not None and line.status < 300
     if not can_cost(line.method, line.path) or (line.complete and not is_answered):
         return FREE
     if not is_answered:
-        return Bill(Certainty.UNKNOWN, Caveat.NO_ANSWER)
-    return Bill(Certainty.UNKNOWN, Caveat.UNREAD_ENDPOINT) if line.endpoint == "other" else NOTHING_REPORTED
+        return MeteredUsage(Certainty.UNKNOWN, Caveat.NO_ANSWER)
+    return (
+        MeteredUsage(Certainty.UNKNOWN, Caveat.UNREAD_ENDPOINT)
+        if line.endpoint == "other"
+        else NOTHING_REPORTED
+    )
 
 
 def _find_calls(line: OldLine) -> tuple[Charge, ...]:
     """What the upstream said is read again, for the facts that set a price and for newly known dialects."""
     if line.endpoint == "/v1/messages":
-        calls = bill_message(Reported(line.upstream_usage), Verdict(line.outcome), is_whole=True).calls
-    elif calls := bill_usage(line.upstream_usage or {}, {})[0].calls:
+        calls = meter_message(Reported(line.upstream_usage), Verdict(line.outcome), is_whole=True).calls
+    elif calls := meter_usage(line.upstream_usage or {}, {})[0].calls:
         return calls
     if not line.usage or len(calls) > 1:
         return calls

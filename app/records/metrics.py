@@ -15,8 +15,8 @@ from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily, M
 from prometheus_client.utils import floatToGoString
 
 from ..usage.verdicts import Outcome
+from .metric_samples import PREFIX, Readers, WorkerSamples, combine_samples
 from .new_series import NewSeries
-from .readings import PREFIX, Readers, WorkerReadings, combine_readings
 from .record import Record
 
 # Callers choose model names, so those that no shape covers get a share of their own.
@@ -57,7 +57,7 @@ class Metrics:
         self.billing_consumers: list[Callable[[Record], None]] = []
         self._labelled_counters: list[Callable[[], Metric]] = []
         self._first_ids: dict[int, str | None] = {}  # by the hash of each other id of a stored response
-        self.readers, self.workers = Readers(), WorkerReadings()
+        self.readers, self.workers = Readers(), WorkerSamples()
         self.registry = CollectorRegistry()
         self.registry.register(self)
         self._new_series = NewSeries()
@@ -104,11 +104,11 @@ class Metrics:
 
     def collect(self) -> Iterator[Metric]:
         yield from self._collect_labelled()
-        yield from self._collect_readings()
+        yield from self._collect_samples()
 
     def _collect_for_scraper(self) -> Iterator[Metric]:
         yield from self._new_series.hold_at_zero(self._collect_labelled())
-        yield from self._collect_readings()
+        yield from self._collect_samples()
 
     def _collect_labelled(self) -> Iterator[Metric]:
         """The counters and histograms whose series appear with their first use."""
@@ -124,8 +124,8 @@ class Metrics:
         )
         yield from (read() for read in self._labelled_counters)
 
-    def _collect_readings(self) -> Iterator[Metric]:
-        return combine_readings([*self.readers.read(), *self.workers.list_all()])
+    def _collect_samples(self) -> Iterator[Metric]:
+        return combine_samples([*self.readers.read(), *self.workers.list_all()])
 
     def _label(self, model: str, is_marked: bool) -> str:
         if model not in self._tokens:

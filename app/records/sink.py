@@ -16,7 +16,7 @@ from contextlib import contextmanager, suppress
 BUFFER_BYTES = 16 * 1024 * 1024
 BATCH_BYTES = 64 * 1024
 GATHER_SECONDS = 0.02  # waking the thread for each line would cost more than the line
-EXIT_PATIENCE_SECONDS = 10
+EXIT_TIMEOUT_SECONDS = 10
 TURN_LINES, TURN_PAUSE_SECONDS = 200, 0.001  # so that processes which share a slow reader take turns
 
 
@@ -49,14 +49,14 @@ class LineSink:
         if not self._wanted.is_set():
             self._wanted.set()
 
-    def close(self, patience: float = EXIT_PATIENCE_SECONDS) -> None:
+    def close(self, timeout: float = EXIT_TIMEOUT_SECONDS) -> None:
         """Flush for as long as the reader makes progress."""
         self._closing.set()
         self._wanted.set()
         waiting = None
         while self._thread.is_alive() and waiting != self._waiting_lines:
             waiting = self._waiting_lines
-            self._thread.join(patience)
+            self._thread.join(timeout)
         self.dropped += self._waiting_lines
 
     def _drain(self) -> None:

@@ -25,7 +25,7 @@ from ..shapes.traits import list_differences
 from ..usage.buckets import has_prompt, keep_counts
 from ..usage.charges import Certainty, Charge, list_calls, sum_by_model
 from ..usage.litellm import DEPLOYMENT_HEADER, VERSION_HEADER, has_unsplit_iterations
-from ..usage.message_bill import bill_message
+from ..usage.message_metering import meter_message
 from ..usage.request import Requested
 from ..usage.verdicts import Outcome, Verdict, apply_treatment, assess, count_removed
 
@@ -138,12 +138,12 @@ def _judge(record: Record, shape: ShapeInForce) -> list[Verdict]:
 def _recount(record: Record, shape: ShapeInForce) -> Record:
     *on_start, verdict = _judge(record, shape)
     reported = record.recall_reported()
-    bill = bill_message(reported, verdict, is_whole=True)
+    metered = meter_message(reported, verdict, is_whole=True)
     if (
-        bill.certainty is not Certainty.EXACT
+        metered.certainty is not Certainty.EXACT
         or not all(one.buckets for one in on_start)
         or (record.is_from_litellm and has_unsplit_iterations(reported.usage or {}))
-        or not (charges := _correct_inputs(record, bill.calls))
+        or not (charges := _correct_inputs(record, metered.calls))
     ):
         return record
     removed = count_removed(reported, verdict)
@@ -160,7 +160,7 @@ def _correct_inputs(record: Record, true_calls: Sequence[Charge]) -> tuple[Charg
     stored = list_calls(record.charges)
     if len(stored) == len(true_calls) == 1:
         return (structs.replace(stored[0], input_tokens=true_calls[0].input_tokens),)
-    unverified = bill_message(record.recall_reported(), Verdict(Outcome.NO_SHAPE), is_whole=True).calls
+    unverified = meter_message(record.recall_reported(), Verdict(Outcome.NO_SHAPE), is_whole=True).calls
     pairs = list(zip(unverified, true_calls, strict=False))
     calls = []
     for call in stored:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from ..config.settings import Settings
 from ..proxy.gateway import Gateway
 from ..records.log import UsageLog
-from ..records.readings import Combine, Readers
+from ..records.metric_samples import Combine, Readers
 from ..records.sink import LineSink
 from ..shapes.registry import Registry
 from ..wire.server import Server

@@ -38,7 +38,7 @@ def send_notices_to_stderr(prefix: str = "") -> Iterator[None]:
     try:
         yield
     finally:
-        sink.close(patience=1)
+        sink.close(timeout=1)
 
 
 class UnmarkedRoutes:

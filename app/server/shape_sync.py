@@ -32,7 +32,7 @@ BUSY_SECONDS = 60  # after the last response that met a shape
 MARKED_TRAFFIC_SECONDS = 3  # it is in no hurry, and each write can make a request's commit wait
 FAULT_PAUSE_SECONDS = 10
 RECENT_US = 3_600_000_000
-PATIENCE_SECONDS = 3  # at the start and at the end
+SYNC_TIMEOUT_SECONDS = 3  # at the start and at the end
 
 logger = logging.getLogger(__name__)
 
@@ -96,7 +96,7 @@ class ShapeSync:
 
     async def _sync_briefly(self) -> None:
         with suppress(TimeoutError):
-            async with asyncio.timeout(PATIENCE_SECONDS):
+            async with asyncio.timeout(SYNC_TIMEOUT_SECONDS):
                 await self._sync()
 
     async def _keep_syncing(self) -> None:

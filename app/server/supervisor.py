@@ -98,8 +98,8 @@ class Supervisor:
                     worker.reap()
 
     def _handle_events(self, signals: socket.socket) -> None:
-        patience = min(self._starts_due.values()) - monotonic() if self._starts_due else None
-        ready = wait([signals, *(worker.pipe for worker in self._workers)], patience)
+        timeout = min(self._starts_due.values()) - monotonic() if self._starts_due else None
+        ready = wait([signals, *(worker.pipe for worker in self._workers)], timeout)
         if signals in ready:
             for number in signals.recv(READ_BYTES):
                 self._take_signal(number)
@@ -141,7 +141,7 @@ class Supervisor:
             worker.failure = status.failure
             return
         if self._metrics:
-            self._metrics.workers.update(worker.pid, status.readings)
+            self._metrics.workers.update(worker.pid, status.samples)
         worker.has_started = True
         if not (self._has_started or self._is_stopping) and all(one.has_started for one in self._workers):
             self._has_started = True

@@ -22,7 +22,7 @@ from msgspec import Struct, json
 from ..config.errors import SetupError
 from ..config.settings import Settings
 from ..ledger.serving import add_writer_metrics, join_ledger
-from ..records.readings import Readers, Reading
+from ..records.metric_samples import MetricSample, Readers
 from ..records.record import Record
 from ..records.repeating import repeat_in_thread
 from ..records.sink import LineSink
@@ -63,7 +63,7 @@ class Assignment(NamedTuple):
 
 
 class Status(Struct, array_like=True):
-    readings: Sequence[Reading] = ()
+    samples: Sequence[MetricSample] = ()
     is_draining: bool = False
     about_shapes: Sequence[str] = ()  # in the first one
     failure: str | None = None  # why it could not start
@@ -128,8 +128,8 @@ def _keep_reporting(
     has_warned = False
 
     def report(about_shapes: Sequence[str] = ()) -> None:
-        readings = readers.read() if readers else ()
-        sink.write(_encode(Status(readings, server.should_exit, about_shapes)) + b"\n")
+        samples = readers.read() if readers else ()
+        sink.write(_encode(Status(samples, server.should_exit, about_shapes)) + b"\n")
 
     def report_and_warn() -> None:
         nonlocal has_warned

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from ..usage.buckets import INPUT, Counts, format_inputs, has_cache_activity, keep_counts
 from ..usage.litellm import VERSION_HEADER, GetHeader, may_be_estimate
-from ..usage.message_bill import list_entries
+from ..usage.message_metering import list_entries
 from ..usage.request import Requested
 from ..usage.verdicts import Outcome, Reported, Verdict, apply_treatment
 from .catalog import BUILT_IN, SHORTEST_DOUBTED_BYTES, Catalog, ShapeInForce

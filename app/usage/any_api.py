@@ -87,8 +87,8 @@ class AnyApiFilter:
             self._chosen.feed(bytes(body))
 
     def _correct(self, reading: Reading) -> Reading:
-        bill = reading.bill
+        metered = reading.metered
         if self._path.endswith(f"/completions/{reading.reported.id}"):
-            bill = FREE  # the request changed a stored completion's metadata, and got its old usage back
+            metered = FREE  # the request changed a stored completion's metadata, and got its old usage back
         verdict = structs.replace(reading.verdict, outcome=Outcome.PASSTHROUGH)
-        return structs.replace(reading, verdict=verdict, bill=bill)
+        return structs.replace(reading, verdict=verdict, metered=metered)

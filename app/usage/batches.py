@@ -6,12 +6,12 @@ import msgspec
 from msgspec import Raw, structs
 
 from .buckets import EXCLUSIVE, OUTPUT, Unreadable
-from .charges import AMOUNTS, FREE, Bill, Caveat, Certainty, Charge, add_calls
+from .charges import AMOUNTS, FREE, Caveat, Certainty, Charge, MeteredUsage, add_calls
 from .dialects import list_unknown_counts
 from .documents import ABSENT, Room, is_set, read_fields, read_object, read_string, read_value, shorten_id
 from .filters import BodyCopy, Ending, LastStep, Reading, Step
-from .message_bill import bill_message
 from .message_fields import CODE_RESULT, describe_message, read_message
+from .message_metering import meter_message
 from .openai import read_whole_answer
 from .verdicts import Outcome, Reported, Verdict, apply_treatment, assess
 
@@ -20,7 +20,7 @@ BAND_TOKENS = 4000
 GROUPS_LIMIT = 5000
 _ENDED = ("completed", "failed", "expired", "cancelled")
 _find_container = re.compile(rb'"container"\s*:\s*\{').search  # an uploaded file costs its time, with no call
-_UNREAD = Bill(Certainty.UNVERIFIED, Caveat.BAD_COUNTS)
+_UNREAD = MeteredUsage(Certainty.UNVERIFIED, Caveat.BAD_COUNTS)
 _NO_AMOUNTS = dict.fromkeys(AMOUNTS, 0)
 _PASSED = Verdict(Outcome.PASSTHROUGH)
 
@@ -70,12 +70,14 @@ class BatchFilter:
             batch = _Batch()
         pairs = ((read_string(one.output_file_id), read_string(one.id)) for one in batch.data or [batch])
         files = {shorten_id(file): shorten_id(batch_id) for file, batch_id in pairs if file and batch_id}
-        bill = Bill(Certainty.UNKNOWN, Caveat.BATCH_NOT_FETCHED) if self._is_creation else FREE
+        metered = MeteredUsage(Certainty.UNKNOWN, Caveat.BATCH_NOT_FETCHED) if self._is_creation else FREE
         has_no_result = not files and read_object(batch.request_counts).get("completed") == 0
         if not self._is_creation and has_no_result and read_string(batch.status) in _ENDED:
-            bill = Bill(Certainty.EXACT)  # it ended with no result, so this is all that there is to fetch
+            metered = MeteredUsage(
+                Certainty.EXACT
+            )  # it ended with no result, so this is all that there is to fetch
         reported = Reported(id=read_string(batch.id), batch_files=files or None)
-        return LastStep(b"", Reading(_PASSED, bill, ending is Ending.CLEAN, reported))
+        return LastStep(b"", Reading(_PASSED, metered, ending is Ending.CLEAN, reported))
 
 
 class BatchResultsFilter:
@@ -86,7 +88,7 @@ class BatchResultsFilter:
         self._line = BodyCopy(has_room)
         self._is_batch: bool | None = None
         self._groups: dict[Charge, Charge] = {}  # by the terms and the band
-        self._worst = Bill(Certainty.EXACT)
+        self._worst = MeteredUsage(Certainty.EXACT)
         self._unpriced: set[str] = set()
 
     def can_skip(self, chunk: bytes) -> bool:
@@ -108,24 +110,30 @@ class BatchResultsFilter:
             self._end_line()
         if not self._is_batch:
             return LastStep(b"", Reading(_PASSED, FREE, is_whole))
-        worst = self._worst if is_whole or self._worst.caveat else Bill(Certainty.PARTIAL, Caveat.CUT_SHORT)
-        bill = structs.replace(worst, calls=tuple(self._groups.values()))
+        worst = (
+            self._worst
+            if is_whole or self._worst.caveat
+            else MeteredUsage(Certainty.PARTIAL, Caveat.CUT_SHORT)
+        )
+        metered = structs.replace(worst, calls=tuple(self._groups.values()))
         reported = Reported(id=self._id, unpriced_parts=tuple(sorted(self._unpriced)))
-        return LastStep(b"", Reading(_PASSED, bill, is_whole, reported))
+        return LastStep(b"", Reading(_PASSED, metered, is_whole, reported))
 
     def _end_line(self) -> None:
         line, self._line = self._line.take(), BodyCopy(self._has_room)
         if self._is_batch is False or not line or line.isspace():
             return
-        bill, reported = _bill_line(line)
+        metered, reported = _meter_line(line)
         if self._is_batch is None:
             self._is_batch = reported is not None
-        if bill.caveat and self._worst.certainty is not Certainty.UNVERIFIED:
-            is_partial = bill.certainty is Certainty.PARTIAL
-            self._worst = Bill(Certainty.PARTIAL if is_partial else Certainty.UNVERIFIED, bill.caveat)
+        if metered.caveat and self._worst.certainty is not Certainty.UNVERIFIED:
+            is_partial = metered.certainty is Certainty.PARTIAL
+            self._worst = MeteredUsage(
+                Certainty.PARTIAL if is_partial else Certainty.UNVERIFIED, metered.caveat
+            )
         if reported and len(self._unpriced) < GROUPS_LIMIT:
             self._unpriced.update(reported.unpriced_parts, list_unknown_counts(reported.usage))
-            for call in bill.calls:
+            for call in metered.calls:
                 self._add(structs.replace(call, model=call.model or reported.model, service_tier="batch"))
 
     def _add(self, call: Charge) -> None:
@@ -138,10 +146,10 @@ class BatchResultsFilter:
         elif len(self._groups) < GROUPS_LIMIT:
             self._groups[key] = call
         else:
-            self._worst = Bill(Certainty.UNVERIFIED, Caveat.TOO_LARGE)
+            self._worst = MeteredUsage(Certainty.UNVERIFIED, Caveat.TOO_LARGE)
 
 
-def _bill_line(text: bytearray) -> tuple[Bill, Reported | None]:
+def _meter_line(text: bytearray) -> tuple[MeteredUsage, Reported | None]:
     """What the line reports is None if it is no result."""
     try:
         line = read_fields(_LINE, text, "the line")
@@ -152,7 +160,7 @@ def _bill_line(text: bytearray) -> tuple[Bill, Reported | None]:
     try:
         if line.response and read_value(line.response.status_code) == 200:
             reading = read_whole_answer(line.response.body)
-            return reading.bill, reading.reported
+            return reading.metered, reading.reported
         if not line.result or read_string(line.result.type) != "succeeded":
             return FREE, Reported()
         message = read_message(line.result.message, "the message")
@@ -161,4 +169,4 @@ def _bill_line(text: bytearray) -> tuple[Bill, Reported | None]:
         return _UNREAD, Reported()
     # Only Anthropic's own API writes such lines, and layers pass them on as they are.
     verdict = assess(reported, lambda _, counts: apply_treatment(counts, EXCLUSIVE, "a batch"))
-    return bill_message(reported, verdict, is_whole=True), reported
+    return meter_message(reported, verdict, is_whole=True), reported

@@ -101,15 +101,15 @@ def make_charge(model: str | None, tokens: Buckets = NO_TOKENS, **terms: Any) ->
     return Charge(model, *tokens, **terms)  # only here does the order of the fields matter
 
 
-class Bill(Struct, frozen=True, gc=False):
+class MeteredUsage(Struct, frozen=True, gc=False):
     certainty: Certainty
     caveat: Caveat | None = None
     calls: tuple[Charge, ...] = ()  # a call that names no model was made by the response's
 
 
-FREE = Bill(Certainty.FREE)
-NOTHING_REPORTED = Bill(Certainty.UNKNOWN, Caveat.NO_USAGE)
-UNCOUNTED = Bill(Certainty.UNKNOWN, Caveat.UNREAD_ENDPOINT)
+FREE = MeteredUsage(Certainty.FREE)
+NOTHING_REPORTED = MeteredUsage(Certainty.UNKNOWN, Caveat.NO_USAGE)
+UNCOUNTED = MeteredUsage(Certainty.UNKNOWN, Caveat.UNREAD_ENDPOINT)
 
 # The fields of a charge that add up. The others are its terms.
 AMOUNTS = (*COUNTS, "cache_write_1h_tokens", "cache_write_12h_tokens", "web_search_requests")

@@ -4,7 +4,7 @@ import zlib
 
 from msgspec import structs
 
-from .charges import Bill, Caveat, Certainty
+from .charges import Caveat, Certainty, MeteredUsage
 from .documents import SIZE_LIMIT
 from .filters import BodyFilter, Ending, LastStep, Reading, Step
 from .verdicts import Outcome, Verdict
@@ -42,9 +42,9 @@ class Inflating:
 
     def close(self, ending: Ending) -> LastStep:
         reading = self._inner.close(Ending.BROKEN if self._has_given_up else ending).reading
-        if reading.bill.certainty is Certainty.EXACT and ending is Ending.CLEAN and not self._inflater.eof:
+        if reading.metered.certainty is Certainty.EXACT and ending is Ending.CLEAN and not self._inflater.eof:
             reading = structs.replace(
-                reading, bill=Bill(Certainty.PARTIAL, Caveat.CUT_SHORT, reading.bill.calls)
+                reading, metered=MeteredUsage(Certainty.PARTIAL, Caveat.CUT_SHORT, reading.metered.calls)
             )
         is_whole = reading.is_whole or (self._has_given_up and ending is Ending.CLEAN)
         return LastStep(self._unsent, structs.replace(self._leave_unmarked(reading), is_whole=is_whole))

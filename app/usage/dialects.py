@@ -22,7 +22,7 @@ from .buckets import (
     has_side_iterations,
     make_exclusive,
 )
-from .charges import NOTHING_REPORTED, Bill, Caveat, Certainty, Charge, make_charge
+from .charges import NOTHING_REPORTED, Caveat, Certainty, Charge, MeteredUsage, make_charge
 from .documents import get_text
 
 
@@ -141,7 +141,7 @@ class _Figures:
                 self.distrust(f"{path[:80]} is an unknown cache count", Caveat.UNKNOWN_DIALECT)
 
 
-def bill_usage(usage: Usage, beside: Usage, *, has_output: bool = True) -> tuple[Bill, str | None]:
+def meter_usage(usage: Usage, beside: Usage, *, has_output: bool = True) -> tuple[MeteredUsage, str | None]:
     """The bill for a whole answer, and the reason if its counts are not vouched for.
 
     `beside` holds the members of the response that are billed though they stand outside its usage.
@@ -165,10 +165,10 @@ def bill_usage(usage: Usage, beside: Usage, *, has_output: bool = True) -> tuple
     )
     if figures.faults:
         caveat, reason = figures.faults[0]
-        return Bill(Certainty.UNVERIFIED, caveat, (call,)), reason
+        return MeteredUsage(Certainty.UNVERIFIED, caveat, (call,)), reason
     if counts.get(Meaning.UNPRICED) or has_side_iterations(usage):
-        return Bill(Certainty.PARTIAL, Caveat.UNCOUNTED_PART, (call,)), None
-    return Bill(Certainty.EXACT, None, (call,)), None
+        return MeteredUsage(Certainty.PARTIAL, Caveat.UNCOUNTED_PART, (call,)), None
+    return MeteredUsage(Certainty.EXACT, None, (call,)), None
 
 
 def _split(counts: dict[Meaning, int], figures: _Figures) -> Buckets:

@@ -2,13 +2,13 @@
 
 import re
 
-from .charges import FREE, Bill, Caveat, Certainty
+from .charges import FREE, Caveat, Certainty, MeteredUsage
 from .filters import Ending, LastStep, Reading, Step
 from .verdicts import Verdict
 
 # Someone on the way gave up waiting, or lost the answer. 529 is the vendor's own refusal.
 LOST_ANSWER_STATUSES = frozenset({408, 499, 502, 504, *range(520, 529)})
-MAY_HAVE_WORKED = Bill(Certainty.UNKNOWN, Caveat.MAY_HAVE_WORKED)
+MAY_HAVE_WORKED = MeteredUsage(Certainty.UNKNOWN, Caveat.MAY_HAVE_WORKED)
 READ_BYTES = 16 * 1024
 
 # A guardrail may have judged the model's answer, and Azure and xAI bill what their filters block.
@@ -31,5 +31,5 @@ class BadRequestFilter:
         return Step(chunk)
 
     def close(self, ending: Ending) -> LastStep:
-        bill = MAY_HAVE_WORKED if _names_a_guardrail(self._start) else FREE
-        return LastStep(b"", Reading(self._verdict, bill, ending is Ending.CLEAN))
+        metered = MAY_HAVE_WORKED if _names_a_guardrail(self._start) else FREE
+        return LastStep(b"", Reading(self._verdict, metered, ending is Ending.CLEAN))

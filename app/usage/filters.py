@@ -9,7 +9,7 @@ from typing import Protocol
 from msgspec import Struct
 
 from .buckets import Usage
-from .charges import Bill, Caveat, Certainty
+from .charges import Caveat, Certainty, MeteredUsage
 from .documents import Room
 from .verdicts import Mode, Outcome, Reported, Verdict
 
@@ -25,7 +25,7 @@ class Ending(Enum):
 
 class Reading(Struct, frozen=True, gc=False):
     verdict: Verdict
-    bill: Bill
+    metered: MeteredUsage
     is_whole: bool
     reported: Reported = Reported()
 
@@ -57,8 +57,8 @@ class BodyFilter(Protocol):
 class Unread:
     """Forwards a body whose verdict and bill are known from its head."""
 
-    def __init__(self, verdict: Verdict, bill: Bill) -> None:
-        self._verdict, self._bill = verdict, bill
+    def __init__(self, verdict: Verdict, metered: MeteredUsage) -> None:
+        self._verdict, self._metered = verdict, metered
 
     def can_skip(self, chunk: bytes) -> bool:
         return True
@@ -67,7 +67,7 @@ class Unread:
         return Step(chunk)
 
     def close(self, ending: Ending) -> LastStep:
-        return LastStep(b"", Reading(self._verdict, self._bill, ending is Ending.CLEAN))
+        return LastStep(b"", Reading(self._verdict, self._metered, ending is Ending.CLEAN))
 
 
 class Untyped:
@@ -126,7 +126,7 @@ def find_last_usage(tail: bytearray) -> Usage | None:
 
 def distrust_tail(reading: Reading, outcome: Outcome) -> Reading:
     """What `find_last_usage` finds may be a part of the content, so it is never exact."""
-    calls = reading.bill.calls
-    bill = Bill(Certainty.UNVERIFIED if calls else Certainty.UNKNOWN, Caveat.TOO_LARGE, calls)
+    calls = reading.metered.calls
+    metered = MeteredUsage(Certainty.UNVERIFIED if calls else Certainty.UNKNOWN, Caveat.TOO_LARGE, calls)
     verdict = Verdict(outcome, "the body is over the size limit or --buffer-mib")
-    return Reading(verdict, bill, reading.is_whole, reading.reported)
+    return Reading(verdict, metered, reading.is_whole, reading.reported)

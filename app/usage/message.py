@@ -14,8 +14,8 @@ from .documents import (
     replace_usage,
 )
 from .filters import BodyCopy, Ending, LastStep, Reading, Step, distrust_tail, find_last_usage
-from .message_bill import bill_message
 from .message_fields import CODE_RESULT, describe_message, read_message
+from .message_metering import meter_message
 from .verdicts import SIDE_ITERATIONS, Judge, Outcome, Reported, Verdict, assess
 
 
@@ -52,7 +52,7 @@ class MessageFilter:
             output = _mark(message, verdict.buckets) if verdict.buckets else None
         except Unreadable as error:
             reported, verdict, output = Reported(), Verdict(Outcome.UNREADABLE, str(error)), None
-        reading = Reading(verdict, bill_message(reported, verdict, is_whole=is_whole), is_whole, reported)
+        reading = Reading(verdict, meter_message(reported, verdict, is_whole=is_whole), is_whole, reported)
         if output:
             return LastStep(output, reading, is_verbatim=False)
         return LastStep(bytes(body) if self._may_mark else b"", reading)
@@ -74,5 +74,5 @@ def _mark(message: Members, buckets: Buckets) -> bytes:
 def _read_tail(tail: bytearray, is_whole: bool) -> Reading:
     reported = Reported(find_last_usage(tail))
     verdict = Verdict(Outcome.UNREADABLE)
-    reading = Reading(verdict, bill_message(reported, verdict, is_whole=is_whole), is_whole, reported)
+    reading = Reading(verdict, meter_message(reported, verdict, is_whole=is_whole), is_whole, reported)
     return distrust_tail(reading, Outcome.UNREADABLE)

@@ -6,8 +6,8 @@ import msgspec
 from msgspec import Raw, structs
 
 from .buckets import Unreadable, Usage
-from .charges import FREE, NOTHING_REPORTED, Bill, Caveat, Certainty
-from .dialects import bill_usage
+from .charges import FREE, NOTHING_REPORTED, Caveat, Certainty, MeteredUsage
+from .dialects import meter_usage
 from .documents import (
     ABSENT,
     Document,
@@ -149,27 +149,27 @@ class _Facts:
 
     def read(self, *, is_whole: bool, fault: str | None = None) -> Reading:
         is_whole = is_whole and not self.has_failed
-        bill, reason = self._bill()
+        metered, reason = self._meter()
         has_no_end = self.needs_stop_reason and not self.reported.stop_reason
-        if has_no_end and is_whole and bill.certainty is Certainty.EXACT:
+        if has_no_end and is_whole and metered.certainty is Certainty.EXACT:
             # A relay whose backend broke off adds its own count of the text that it saw.
-            bill = Bill(Certainty.UNVERIFIED, Caveat.DOUBTED, bill.calls)
+            metered = MeteredUsage(Certainty.UNVERIFIED, Caveat.DOUBTED, metered.calls)
             reason = "no choice has a finish_reason"
-        is_vouched_for = bill.certainty in (Certainty.EXACT, Certainty.PARTIAL)
-        if bill.certainty is Certainty.EXACT and not is_whole:
-            bill = Bill(Certainty.PARTIAL, Caveat.CUT_SHORT, bill.calls)
-        buckets = bill.calls[0].buckets if is_vouched_for else None
+        is_vouched_for = metered.certainty in (Certainty.EXACT, Certainty.PARTIAL)
+        if metered.certainty is Certainty.EXACT and not is_whole:
+            metered = MeteredUsage(Certainty.PARTIAL, Caveat.CUT_SHORT, metered.calls)
+        buckets = metered.calls[0].buckets if is_vouched_for else None
         reported = self.reported
         if unknown_calls := self._calls and self._calls - _UNCOUNTED_CALLS - {_SEARCH_CALL}:
             reported = structs.replace(reported, unpriced_parts=tuple(sorted(unknown_calls))[:8])
-        return Reading(Verdict(Outcome.PASSTHROUGH, fault or reason, buckets), bill, is_whole, reported)
+        return Reading(Verdict(Outcome.PASSTHROUGH, fault or reason, buckets), metered, is_whole, reported)
 
-    def _bill(self) -> tuple[Bill, str | None]:
+    def _meter(self) -> tuple[MeteredUsage, str | None]:
         usage, is_running = self.reported.usage, self.reported.stop_reason in _UNFINISHED
         if self._is_fetched and (self._is_background is False or is_running or not usage):
             return FREE, None  # the request that created the response stands for its cost
         if is_running and self._is_background:
-            return Bill(Certainty.UNKNOWN, Caveat.IN_BACKGROUND), None
+            return MeteredUsage(Certainty.UNKNOWN, Caveat.IN_BACKGROUND), None
         if not usage:
             return NOTHING_REPORTED, "the upstream reported no usage"
         beside = self._beside
@@ -177,11 +177,11 @@ class _Facts:
         if self._searches and not tools.get("web_search"):  # layers leave that out, and keep the items
             searches = {"web_search": {"num_requests": sum(self._searches.values())}}
             beside = beside | {"tool_usage": tools | searches}
-        bill, reason = bill_usage(usage, beside, has_output=self._has_output)
-        if bill.certainty is Certainty.EXACT and (self._calls & _UNCOUNTED_CALLS or is_running):
+        metered, reason = meter_usage(usage, beside, has_output=self._has_output)
+        if metered.certainty is Certainty.EXACT and (self._calls & _UNCOUNTED_CALLS or is_running):
             caveat = Caveat.CUT_SHORT if is_running else Caveat.UNCOUNTED_PART
-            return Bill(Certainty.PARTIAL, caveat, bill.calls), None
-        return bill, reason
+            return MeteredUsage(Certainty.PARTIAL, caveat, metered.calls), None
+        return metered, reason
 
 
 class OpenAIJsonFilter:

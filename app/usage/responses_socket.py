@@ -13,7 +13,7 @@ from msgspec import Raw, structs
 
 from . import litellm
 from .buckets import Unreadable
-from .charges import FREE, Bill, Caveat, Certainty
+from .charges import FREE, Caveat, Certainty, MeteredUsage
 from .documents import ABSENT, Document, contains, is_set, read_fields, read_string, read_value
 from .errors import READ_BYTES
 from .filters import Ending, Reading
@@ -62,13 +62,15 @@ class SocketResponse:
 
     def read(self) -> Reading:
         reading = self.reader.close(Ending.BROKEN).reading  # only its last event makes a response whole
-        bill = reading.bill
+        metered = reading.metered
         if not self._is_warm_up:
             return reading
         if reading.is_whole and (reading.reported.id or "").startswith(litellm.WARM_UP_ID_PREFIX):
             return Reading(Verdict(Outcome.PASSTHROUGH), FREE, True, reading.reported)
-        if bill.certainty in (Certainty.EXACT, Certainty.PARTIAL):
-            return structs.replace(reading, bill=Bill(Certainty.UNVERIFIED, Caveat.WARM_UP, bill.calls))
+        if metered.certainty in (Certainty.EXACT, Certainty.PARTIAL):
+            return structs.replace(
+                reading, metered=MeteredUsage(Certainty.UNVERIFIED, Caveat.WARM_UP, metered.calls)
+            )
         return reading
 
 

@@ -32,7 +32,7 @@ from .charges import Caveat
 from .documents import ABSENT, Members, Room, encode, fits_size_limit, read_members, replace_usage
 from .events import BLOCK_START, DELTA, ERROR, START, STOP, guess_kind, identify, may_matter
 from .filters import Ending, LastStep, Reading, Step
-from .message_bill import bill_message
+from .message_metering import meter_message
 from .sse import Framer, Piece, format_event, replace_data
 from .transcript import StreamStage, Transcript
 from .verdicts import SIDE_ITERATIONS, Judge, Outcome, Verdict, assess
@@ -255,9 +255,9 @@ class StreamFilter:
             verdict = structs.replace(verdict, treatment=self._assess().treatment)
         is_whole = progress is StreamStage.STOPPED or (progress is StreamStage.FINAL_DELTA and ended_cleanly)
         is_whole = is_whole and not isinstance(self._state, Aborted)
-        bill = bill_message(reported, verdict, is_whole=is_whole)
-        if self._said.gap and bill.caveat is Caveat.NOT_MEASURED:  # no shape could settle it later
-            bill = structs.replace(bill, caveat=Caveat.BAD_COUNTS)
+        metered = meter_message(reported, verdict, is_whole=is_whole)
+        if self._said.gap and metered.caveat is Caveat.NOT_MEASURED:  # no shape could settle it later
+            metered = structs.replace(metered, caveat=Caveat.BAD_COUNTS)
         match self._state:
             case Retracted() if verdict.outcome is not Outcome.UPSTREAM_CHANGED:
                 verdict = structs.replace(verdict, outcome=Outcome.RETRACTED)
@@ -267,7 +267,7 @@ class StreamFilter:
                 pass
             case Marked() | Aborted():
                 verdict = Verdict(Outcome.INCOMPLETE, _CUT_SHORT)
-        return Reading(verdict, bill, is_whole, reported)
+        return Reading(verdict, metered, is_whole, reported)
 
 
 def _may_hold_usage(head: bytes) -> bool:

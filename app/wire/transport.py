@@ -112,12 +112,12 @@ class ResponseBody(httpx.AsyncByteStream):
         pool: UpstreamTransport,
         connection: UpstreamConnection,
         retires_at: float,
-        patience: float | None,
+        timeout: float | None,
     ) -> None:
         self.connection = connection
         self._pool: UpstreamTransport | None = pool
         self._retires_at = retires_at
-        self._patience = patience
+        self._read_timeout = timeout
         self._sender: asyncio.Task[bool] | None = None
 
     def send(self, head: bytes, request: httpx.Request) -> None:
@@ -130,7 +130,7 @@ class ResponseBody(httpx.AsyncByteStream):
             self._sender = asyncio.create_task(self._send_body(request))
 
     def wait(self, reading: Awaitable[Result]) -> Awaitable[Result]:
-        return reading if self._patience is None else self._wait_patiently(reading)
+        return reading if self._read_timeout is None else self._wait_with_timeout(reading)
 
     @override
     def __aiter__(self) -> Self:
@@ -151,9 +151,9 @@ class ResponseBody(httpx.AsyncByteStream):
         elif self.connection.release():
             pool.keep(self.connection, self._retires_at)
 
-    async def _wait_patiently(self, reading: Awaitable[Result]) -> Result:
+    async def _wait_with_timeout(self, reading: Awaitable[Result]) -> Result:
         try:
-            return await asyncio.wait_for(reading, self._patience)
+            return await asyncio.wait_for(reading, self._read_timeout)
         except TimeoutError:
             raise httpx.ReadTimeout("the upstream was silent for too long") from None
 

@@ -9,7 +9,7 @@ from tests.support.wire import COUNTS, MARKER, MARKER_KEY
 from usage_gateway.proxy.apis import find_operation
 from usage_gateway.proxy.arrival import Arrival
 from usage_gateway.proxy.recording import record_answer
-from usage_gateway.proxy.upstream import Answer, Upstream
+from usage_gateway.proxy.upstream import ResponseHead, Upstream
 from usage_gateway.records.log import format_line, parse_line
 from usage_gateway.shapes.registry import Registry
 from usage_gateway.usage.filters import Reading
@@ -47,15 +47,15 @@ def _check_request(body):
 def _check_openai(body, result):
     assert result.output == body
     _check_storable(result)
-    if result.bill.certainty == "exact":
-        usage, [call] = result.reported.usage, result.bill.calls
+    if result.metered.certainty == "exact":
+        usage, [call] = result.reported.usage, result.metered.calls
         assert call.buckets.prompt_tokens in (usage.get("prompt_tokens"), usage.get("input_tokens"))
         assert usage.get("total_tokens") in (None, sum(call.buckets))
 
 
 def _check_storable(result):
-    reading = Reading(result.verdict, result.bill, result.is_whole, result.reported)
-    answer = Answer(_UPSTREAM, 200, "stream", {b"x-litellm-version": b"1"})
+    reading = Reading(result.verdict, result.metered, result.is_whole, result.reported)
+    answer = ResponseHead(_UPSTREAM, 200, "stream", {b"x-litellm-version": b"1"})
     record = record_answer(_ARRIVAL, answer, reading, None, ReplayDetector())
     assert all(type(count) is int and count >= 0 for charge in record.charges for count in charge.buckets)
     assert parse_line(format_line(record)).charges == record.charges
@@ -84,7 +84,7 @@ def _check_stream(body, chunks, treatment, limit):
         return
     events = _read_events(output)
     if result.verdict.outcome == "retracted":
-        assert result.bill.certainty != "exact"
+        assert result.metered.certainty != "exact"
         assert re.findall(rb'"%s":(null|"%s")' % (MARKER_KEY.encode(), MARKER.encode()), output).count(
             b"null"
         )

@@ -42,7 +42,7 @@ def feed(body_filter, chunks, ending=Ending.CLEAN):
         output=output + last.output,
         must_abort=last.must_abort,
         verdict=reading.verdict,
-        bill=reading.bill,
+        metered=reading.metered,
         is_whole=reading.is_whole,
         reported=reading.reported,
     )

@@ -11,7 +11,7 @@ from usage_gateway.proxy.apis import find_operation
 from usage_gateway.proxy.arrival import Arrival
 from usage_gateway.proxy.headers import make_getter
 from usage_gateway.proxy.recording import record_answer
-from usage_gateway.proxy.upstream import Answer, Upstream
+from usage_gateway.proxy.upstream import ResponseHead, Upstream
 from usage_gateway.shapes.catalog import Catalog
 from usage_gateway.shapes.registry import Registry
 from usage_gateway.usage.litellm import DeploymentList, ReplayDetector
@@ -48,5 +48,7 @@ def record_response(
     reading = replay(body, mode, upstream.shapes.match(requested, mode, make_getter(headers)).judge)
     arrival = Arrival(find_operation("POST", "/v1/messages"), {}, upstream)
     arrival.note_request(requested)
-    record = record_answer(arrival, Answer(upstream, 200, mode, headers), reading, None, ReplayDetector())
+    record = record_answer(
+        arrival, ResponseHead(upstream, 200, mode, headers), reading, None, ReplayDetector()
+    )
     return structs.replace(record, **{"started_at": at} | fields)

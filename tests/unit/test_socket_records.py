@@ -12,7 +12,7 @@ from tests.support.websockets import create, created, delta, ended, error, event
 from usage_gateway.proxy.apis import Api, find_operation
 from usage_gateway.proxy.failures import Failure, GatewayError
 from usage_gateway.proxy.socket_records import OPEN_RESPONSES_LIMIT, SocketRecords
-from usage_gateway.proxy.upstream import Answer
+from usage_gateway.proxy.upstream import ResponseHead
 
 pytestmark = pytest.mark.anyio
 
@@ -27,7 +27,7 @@ class Socket:
         self.mocked, self.rows, self._is_writable = MockedGateway(), {}, is_writable
         self.gateway = self.mocked.gateway
         self.gateway.ledger = self
-        answer = Answer(self.gateway.upstreams[Api.OPENAI], 101, None, {})
+        answer = ResponseHead(self.gateway.upstreams[Api.OPENAI], 101, None, {})
         self.records = SocketRecords(self.gateway, find_operation("POST", RESPONSES), {}, answer)
 
     def update(self, record):

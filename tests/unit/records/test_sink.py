@@ -33,7 +33,7 @@ def test_a_reader_that_never_returns_does_not_hold_up_the_exit():
     sink = LineSink(destination)
     for line in LINES:
         sink.write(line)
-    sink.close(patience=0.1)
+    sink.close(timeout=0.1)
     assert 0 < sink.dropped <= len(LINES)
     os.close(source)
 

@@ -112,7 +112,10 @@ def test_a_body_over_the_limit_is_released_as_it_comes():
     assert (outputs[49], outputs[50], outputs[51]) == (b"", body[:51], body[51:52])
     assert b"".join(outputs) + last.output == body
     assert last.reading.verdict.outcome == "unreadable"
-    assert (last.reading.bill.certainty, last.reading.bill.calls[0].buckets) == ("unverified", (4, 5, 0, 2))
+    assert (last.reading.metered.certainty, last.reading.metered.calls[0].buckets) == (
+        "unverified",
+        (4, 5, 0, 2),
+    )
 
 
 @pytest.mark.parametrize(

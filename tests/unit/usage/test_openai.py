@@ -3,7 +3,7 @@ import pytest
 from tests.support.core import byte_by_byte, feed, whole
 from tests.support.wire import event
 from usage_gateway.demo.answers import stream_completion, stream_response
-from usage_gateway.usage.dialects import bill_usage
+from usage_gateway.usage.dialects import meter_usage
 from usage_gateway.usage.filters import Ending
 from usage_gateway.usage.openai import OpenAIStreamFilter
 
@@ -29,8 +29,8 @@ RESPONSES = {"input_tokens": 100, "output_tokens": 7, "input_tokens_details": {"
     ],
 )
 def test_exclusive_counts(usage, expected):
-    bill, reason = bill_usage(usage, {})
-    assert (bill.certainty, bill.calls[0].buckets, reason) == ("exact", expected, None)
+    metered, reason = meter_usage(usage, {})
+    assert (metered.certainty, metered.calls[0].buckets, reason) == ("exact", expected, None)
 
 
 @pytest.mark.parametrize(
@@ -49,8 +49,8 @@ def test_exclusive_counts(usage, expected):
     ],
 )
 def test_figures_that_disagree_are_not_vouched_for(usage):
-    bill, reason = bill_usage(usage, {})
-    assert bill.certainty == ("unverified" if usage["prompt_tokens"] else "unknown")
+    metered, reason = meter_usage(usage, {})
+    assert metered.certainty == ("unverified" if usage["prompt_tokens"] else "unknown")
     assert reason
 
 
@@ -74,16 +74,16 @@ def test_streams_are_read_and_left_alone(split, events, buckets, is_whole):
     body = b"".join(events)
     result = feed(OpenAIStreamFilter(), split(body))
     assert (result.output, result.verdict.buckets, result.is_whole) == (body, buckets, is_whole)
-    assert result.bill.certainty == ("unknown" if not buckets else "exact" if is_whole else "partial")
+    assert result.metered.certainty == ("unknown" if not buckets else "exact" if is_whole else "partial")
 
 
 @pytest.mark.parametrize(("ending", "certainty"), [(Ending.CLEAN, "exact"), (Ending.BROKEN, "partial")])
 def test_without_done_only_a_clean_end_shows_that_every_choice_has_finished(ending, certainty):
     chunk = event("chunk", choices=[{"finish_reason": "stop"}], usage=CHAT)
-    assert feed(OpenAIStreamFilter(), [chunk], ending).bill.certainty == certainty
+    assert feed(OpenAIStreamFilter(), [chunk], ending).metered.certainty == certainty
 
 
 def test_a_paid_tool_that_only_an_item_event_shows():
     first, *_, last = stream_response("m", RESPONSES)
     item = event("response.output_item.done", item={"type": "file_search_call"})
-    assert feed(OpenAIStreamFilter(), [first, item, last]).bill.certainty == "partial"
+    assert feed(OpenAIStreamFilter(), [first, item, last]).metered.certainty == "partial"

@@ -216,7 +216,7 @@ def test_counts_that_cannot_be_vouched_for_lose_the_marker_and_nothing_else(read
     shapes = measured()
     output, result = read(start(ZERO) + middle + ending, shapes)
     assert (result.verdict.outcome, result.must_abort, shapes.count_withdrawn()) == ("retracted", False, 0)
-    assert result.bill.certainty != "exact"
+    assert result.metered.certainty != "exact"
     assert output.rpartition(MARKER_KEY.encode())[2].startswith(b'":null')
     assert output.endswith(ending)
     assert b"error" not in output
@@ -225,7 +225,7 @@ def test_counts_that_cannot_be_vouched_for_lose_the_marker_and_nothing_else(read
 def test_a_retraction_gives_the_client_the_upstreams_own_counts_back(read):
     output, result = read(stream(COLD, None))
     assert get_last_usage(output) == COLD | {MARKER_KEY: None}
-    assert (result.bill.certainty, result.bill.calls[0].buckets) == ("partial", (8, 19349, 0, 2))
+    assert (result.metered.certainty, result.metered.calls[0].buckets) == ("partial", (8, 19349, 0, 2))
 
 
 @pytest.mark.parametrize("first", [ZERO, COLD])
@@ -250,8 +250,8 @@ def test_a_later_delta_with_good_counts_brings_the_marker_back(read, early):
 def test_zeros_with_iterations_are_valid(read):
     output, result = read(stream(ZERO, ZERO | {"iterations": [usage("900/0/0", 50, type="compaction")]}))
     assert (MARKER_KEY in get_last_usage(output), output.endswith(STOP)) == (False, True)
-    assert (result.verdict.outcome, result.bill.certainty) == ("normalized", "exact")
-    assert [call.buckets for call in result.bill.calls] == [(900, 0, 0, 50)]
+    assert (result.verdict.outcome, result.metered.certainty) == ("normalized", "exact")
+    assert [call.buckets for call in result.metered.calls] == [(900, 0, 0, 50)]
 
 
 def test_half_an_emoji_in_a_delta_is_read_and_kept(read):
@@ -271,7 +271,7 @@ def test_a_stream_that_is_cut_after_an_interim_delta_is_incomplete(read, ending)
     interim = start(ZERO) + event("message_delta", delta={"stop_reason": None}, usage=COLD) + text("more")
     _, result = read(interim, ending=ending)
     assert (result.must_abort, result.verdict.outcome, result.verdict.buckets) == (True, "incomplete", None)
-    assert result.bill.certainty == "partial"
+    assert result.metered.certainty == "partial"
     assert not read(interim + delta(COLD))[1].must_abort
 
 
@@ -324,18 +324,18 @@ def test_usage_over_the_limit_passes_and_is_never_left_marked(read):
 
 def test_a_stop_after_an_error_event_does_not_make_the_answer_whole(read):
     _, result = read(start(COLD) + OVERLOADED + delta(COLD) + STOP)
-    assert (result.is_whole, result.bill.certainty) == (False, "partial")
+    assert (result.is_whole, result.metered.certainty) == (False, "partial")
 
 
 @pytest.mark.parametrize("zeros", ["0/-/-", "0/0/0", "-/0/0"])
 def test_zeros_in_place_of_the_starts_counts_are_not_believed(read, zeros):
     output, result = read(stream(usage("800/0/19349"), usage(zeros)), measured("excluded"))
     assert (merge(output)[MARKER_KEY], output.endswith(STOP)) == (None, True)
-    assert (result.bill.certainty, result.bill.calls[0].buckets[:3]) == ("unverified", (800, 0, 19349))
+    assert (result.metered.certainty, result.metered.calls[0].buckets[:3]) == ("unverified", (800, 0, 19349))
 
 
 def test_a_stream_of_two_messages_is_not_the_whole_bill(read):
     _, result = read(
         stream(COLD, OUTPUT_ONLY) + stream(usage("70/0/0"), OUTPUT_ONLY).replace(b"msg_1", b"msg_2")
     )
-    assert result.bill.certainty == "partial"
+    assert result.metered.certainty == "partial"

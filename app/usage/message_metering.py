@@ -23,7 +23,7 @@ from .buckets import (
     make_exclusive,
     read_counts,
 )
-from .charges import NOTHING_REPORTED, Bill, Caveat, Certainty, Charge, make_charge
+from .charges import NOTHING_REPORTED, Caveat, Certainty, Charge, MeteredUsage, make_charge
 from .documents import get_text
 from .verdicts import Outcome, Reported, Verdict
 
@@ -39,11 +39,11 @@ _CAVEATS = {
 }
 
 
-def bill_message(reported: Reported, verdict: Verdict, *, is_whole: bool) -> Bill:
+def meter_message(reported: Reported, verdict: Verdict, *, is_whole: bool) -> MeteredUsage:
     usage = reported.usage or {}
     doubt = None if reported.start_usage is None else _doubt_stream(reported, reported.start_usage, usage)
     if verdict.buckets and is_whole and reported.is_final and not doubt and _is_plain(reported, usage):
-        return Bill(Certainty.EXACT, None, (_describe_call(usage, verdict.buckets, usage),))
+        return MeteredUsage(Certainty.EXACT, None, (_describe_call(usage, verdict.buckets, usage),))
     entries = list_entries(usage)
     if not any(has_prompt(keep_counts(entry)) for entry in entries):
         return NOTHING_REPORTED
@@ -52,15 +52,15 @@ def bill_message(reported: Reported, verdict: Verdict, *, is_whole: bool) -> Bil
     counted = [_count(entry, treatment) if treatment else None for entry in entries]
     calls = _describe_calls(reported, entries, counted)
     if None in counted:
-        return Bill(Certainty.UNVERIFIED, _CAVEATS.get(verdict.outcome, Caveat.NOT_MEASURED), calls)
+        return MeteredUsage(Certainty.UNVERIFIED, _CAVEATS.get(verdict.outcome, Caveat.NOT_MEASURED), calls)
     if doubt:
-        return Bill(Certainty.UNVERIFIED, doubt, calls)
+        return MeteredUsage(Certainty.UNVERIFIED, doubt, calls)
     if not (is_whole and reported.is_final):
-        return Bill(Certainty.PARTIAL, Caveat.CUT_SHORT, calls)
+        return MeteredUsage(Certainty.PARTIAL, Caveat.CUT_SHORT, calls)
     tools = keep_counts(usage.get("server_tool_use"))
     if reported.has_uncounted_work or any(n for name, n in tools.items() if name not in _COUNTED_TOOLS):
-        return Bill(Certainty.PARTIAL, Caveat.UNCOUNTED_PART, calls)
-    return Bill(Certainty.EXACT, None, calls)
+        return MeteredUsage(Certainty.PARTIAL, Caveat.UNCOUNTED_PART, calls)
+    return MeteredUsage(Certainty.EXACT, None, calls)
 
 
 def _is_plain(reported: Reported, usage: Usage) -> bool:

@@ -30,7 +30,7 @@ _PROCESS_METRICS = {
 }
 
 
-class Reading(Struct, frozen=True, array_like=True):
+class MetricSample(Struct, frozen=True, array_like=True):
     name: str
     meaning: str
     combine: Combine
@@ -42,64 +42,64 @@ class Readers:
     """Those of this process. Each `read` is called from another thread."""
 
     def __init__(self) -> None:
-        self._readers: list[Callable[[], Reading]] = []
+        self._readers: list[Callable[[], MetricSample]] = []
         self._process = ProcessCollector(registry=None)
 
     def add_gauge(self, name: str, meaning: str, read: Callable[[], float], combine: Combine) -> None:
-        self._readers.append(lambda: Reading(PREFIX + name, meaning, combine, float(read())))
+        self._readers.append(lambda: MetricSample(PREFIX + name, meaning, combine, float(read())))
 
     def add_counter(self, name: str, meaning: str, read: Callable[[], float]) -> None:
         self.add_gauge(name, meaning, read, Combine.COUNTER)
 
     def add_distinct(self, name: str, meaning: str, read: Callable[[], Collection[str]]) -> None:
-        self._readers.append(lambda: Reading(PREFIX + name, meaning, Combine.DISTINCT, names=[*read()]))
+        self._readers.append(lambda: MetricSample(PREFIX + name, meaning, Combine.DISTINCT, names=[*read()]))
 
-    def read(self) -> list[Reading]:
+    def read(self) -> list[MetricSample]:
         standard = [
-            Reading(family.name, family.documentation, combine, family.samples[0].value)
+            MetricSample(family.name, family.documentation, combine, family.samples[0].value)
             for family in self._process.collect()
             if (combine := _PROCESS_METRICS.get(family.name))
         ]
         return [*(read() for read in self._readers), *standard]
 
 
-class WorkerReadings:
+class WorkerSamples:
     """One thread updates them, and another may collect them meanwhile."""
 
     def __init__(self) -> None:
-        self._living: dict[int, dict[str, Reading]] = {}  # by the process's id
-        self._counters: dict[str, Reading] = {}
-        self._latest_gauges: dict[str, Reading] = {}
+        self._living: dict[int, dict[str, MetricSample]] = {}  # by the process's id
+        self._counters: dict[str, MetricSample] = {}
+        self._latest_gauges: dict[str, MetricSample] = {}
 
-    def update(self, pid: int, readings: Sequence[Reading]) -> None:
+    def update(self, pid: int, samples: Sequence[MetricSample]) -> None:
         before = self._living.setdefault(pid, {})
-        for reading in readings:
-            name = reading.name
-            if reading.combine is Combine.COUNTER:
+        for sample in samples:
+            name = sample.name
+            if sample.combine is Combine.COUNTER:
                 # A total only ever takes steps up, so not even rounding can make it step back.
-                step = reading.value - (before[name].value if name in before else 0)
+                step = sample.value - (before[name].value if name in before else 0)
                 total = self._counters[name].value if name in self._counters else 0
-                self._counters[name] = structs.replace(reading, value=total + step)
+                self._counters[name] = structs.replace(sample, value=total + step)
             else:
-                self._latest_gauges[name] = reading
-            before[name] = reading
+                self._latest_gauges[name] = sample
+            before[name] = sample
 
     def retire(self, pid: int) -> None:
         self._living.pop(pid, None)
 
-    def list_all(self) -> list[Reading]:
-        readings, living = [*self._counters.copy().values()], self._living.copy().values()
+    def list_all(self) -> list[MetricSample]:
+        samples, living = [*self._counters.copy().values()], self._living.copy().values()
         for name, latest in self._latest_gauges.copy().items():
             # While no worker lives, nothing is open or held, and the other gauges stay as they were.
             vacant = structs.replace(latest, value=0) if latest.combine is Combine.SUM else latest
-            readings += [one[name] for one in living if name in one] or [vacant]
-        return readings
+            samples += [one[name] for one in living if name in one] or [vacant]
+        return samples
 
 
-def combine_readings(readings: Sequence[Reading]) -> Iterator[Metric]:
-    by_name: dict[str, list[Reading]] = {}
-    for reading in readings:
-        by_name.setdefault(reading.name, []).append(reading)
+def combine_samples(samples: Sequence[MetricSample]) -> Iterator[Metric]:
+    by_name: dict[str, list[MetricSample]] = {}
+    for sample in samples:
+        by_name.setdefault(sample.name, []).append(sample)
     for name, same in by_name.items():
         meaning, values = same[0].meaning, [one.value for one in same]
         match same[0].combine:
