@@ -40,7 +40,8 @@ from .dashboard import serve_dashboard
 from .demo_money import show_money
 from .terminal import format_table, say
 
-MODEL, UNMEASURED_MODEL = "claude-opus-4-8", "unmeasured-model"
+MODEL = "claude-opus-4-8"
+UNMEASURED_MODEL = "unmeasured-model"
 PREFIX_TOKENS = 19349
 QUESTION = "What is this text about?"
 UNMARKED = "none: passed as it came"
@@ -121,7 +122,8 @@ def _show_messages(client: httpx.Client, recorder: _Recorder) -> None:
         response = client.post(MESSAGES, json=request).raise_for_status()
         got = _merge_stream(response.content) if stream else response.json()["usage"]
         said = recorder.records.get().upstream_usage or {}
-        total, marker = got.get(TOTAL, _add_up(got)), got.get(MARKER_KEY, UNMARKED)
+        total = got.get(TOTAL, _add_up(got))
+        marker = got.get(MARKER_KEY, UNMARKED)
         rows.append((label, format_inputs(said), str(_add_up(said)), format_inputs(got), str(total), marker))
     say(format_table(rows, "   "))
     say("\n   Both totals include the output. On a cold request the upstream counts the prefix twice.\n")

@@ -67,6 +67,7 @@ def show_money(records: Collection[Record], model: str) -> None:
         causes = ", ".join(
             f"{cause} {format_money(amount)}" for cause, amount in row.causes.items() if amount
         )
-        billed, recorded = format_money(row.billed), format_money(row.recorded)
+        billed = format_money(row.billed)
+        recorded = format_money(row.recorded)
         say(f"   {row.model}: billed {billed}, recorded {recorded}; {causes or 'no difference'}")
     say("")

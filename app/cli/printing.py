@@ -12,7 +12,7 @@ from .terminal import say
 
 @contextmanager
 def loading_prices() -> Iterator[None]:
-    """The list is large. The collector would search it again and again, while it loads and afterwards."""
+    """Keep the garbage collector from searching the large price list, which loads in this block."""
     gc.disable()
     yield
     gc.freeze()
@@ -21,7 +21,7 @@ def loading_prices() -> Iterator[None]:
 
 @contextmanager
 def show_progress() -> Iterator[Callable[[float], None] | None]:
-    """Gives a function that moves a progress bar in a terminal. The bar goes when it is told 1."""
+    """Give a function that moves a progress bar in a terminal. The bar goes when it is told 1."""
     if not sys.stderr.isatty():
         yield None
         return

@@ -19,7 +19,7 @@ _find_text = re.compile(r"\S").search
 def read_user_file(
     flag: str, path: Path, parse: Callable[[str], Parsed], limit_mb: int = FILE_LIMIT_MB
 ) -> Parsed:
-    """Reads a text file and parses it. Any failure becomes a message that names the flag and the file."""
+    """Read a text file and parses it. Any failure becomes a message that names the flag and the file."""
     from bs4 import UnicodeDammit  # a gateway with no such file saves its memory
 
     try:
@@ -39,7 +39,7 @@ def read_user_file(
 
 
 def list_json_documents(text: str) -> Iterator[Any]:
-    """Yields an API's saved answers. They may follow one another, as `curl >>` leaves them, or be a list."""
+    """Yield an API's saved answers. They may follow one another, as `curl >>` leaves them, or be a list."""
     decoder = json.JSONDecoder(parse_float=Decimal)
     position = 0
     while start := _find_text(text, position):

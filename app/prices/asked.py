@@ -25,7 +25,7 @@ _is_shown_in_answer = re.compile(
 
 
 def fill_in_terms(call: Charge, asked: Asked, record: Record) -> tuple[Charge, bool]:
-    """Returns the call with the terms that were asked for and not answered, and whether there were any."""
+    """Return the call with the terms that were asked for and not answered, and whether there were any."""
     terms: dict[str, object] = {
         name: wish
         for name in ("service_tier", "speed", "inference_geo")
@@ -38,7 +38,7 @@ def fill_in_terms(call: Charge, asked: Asked, record: Record) -> tuple[Charge, b
 
 
 def adjust_rates(rates: Rates, asked: Asked, record: Record, listing: Listing | None) -> Rates:
-    """Adjusts rates for what no answer repeats: a completion window, a payer, or a tool with no trace."""
+    """Adjust rates for what no answer repeats: a completion window, a payer, or a tool with no trace."""
     if asked.bill_to in _OTHER_PAYERS:
         rates = rates.scale_all(Decimal(0))
     elif asked.completion_window and asked.completion_window not in STANDARD_TERMS:
@@ -65,7 +65,7 @@ def may_hide_writes(call: Charge, rates: Rates, record: Record, listing: Listing
 
 
 def price_hidden_writes(call: Charge, rates: Rates, asked: Asked | None) -> Decimal:
-    """Returns what hidden writes add. If a long lifetime was asked for, all fresh input counts as written."""
+    """Return what hidden writes add. If a long lifetime was asked for, all fresh input counts as written."""
     if not (asked and asked.cache_ttl):
         return ZERO
     return call.input_tokens * (

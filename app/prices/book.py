@@ -35,7 +35,7 @@ class PriceBook:
         return PriceBook, (self.own, self.price_list)  # another process finds its own tariffs
 
     def price(self, record: Record, figures: Timelines = _NO_FIGURES) -> list[Cost]:
-        """Returns the cost of each call of a record. `figures` are gathered by `add_figure`.
+        """Return the cost of each call of a record. `figures` are gathered by `add_figure`.
 
         The first source that has a price gives it: a plan, the seller's stated charge, the operator's entry,
         a layer's figure, and the list. Only the operator's entry and the list take a multiplier.
@@ -64,11 +64,12 @@ class PriceBook:
         return costs
 
     def add_figure(self, record: Record, figures: Timelines) -> None:
-        """Notes in `figures` whether the cost that a deployment stated for a record agrees with the list."""
+        """Note in `figures` whether the cost that a deployment stated for a record agrees with the list."""
         if not record.deployment or not record.charges or not (figure := read_layers_figure(record)):
             return
         costs = self._price_at_rates(record)
-        last, agrees = costs[-1], agrees_with_list(figure, costs)
+        last = costs[-1]
+        agrees = agrees_with_list(figure, costs)
         # Where our own cost is in doubt, a difference says nothing about the rates.
         if agrees or (record.certainty is Certainty.EXACT and not any(cost.doubt for cost in costs)):
             figures.add(last.tariff.deployed_model, record.started_at, agrees)
@@ -76,7 +77,7 @@ class PriceBook:
             figures.add((_CHOSE_TERMS, last.tariff.deployed_model), record.started_at, True)
 
     def find_rates(self, upstream: str, call: Charge, moment: datetime) -> Rates | None:
-        """Returns the rates for a model, where there is no record to say more about it."""
+        """Return the rates for a model, where there is no record to say more about it."""
         source = Source(upstream, call.model or "", prices_since=self.own.find_last_change(moment))
         return self.find_tariff(*source).get_rates(call, moment)
 
@@ -102,7 +103,7 @@ class PriceBook:
         )
 
     def _make_tariff(self, *source: object) -> Tariff:
-        """Takes the fields of a `Source`, which would cost time to build for each look-up."""
+        """Return the tariff for the fields of a `Source`, which would take time to build for each look-up."""
         return Tariff(Source._make(source), self.own, self.price_list)
 
 
@@ -117,8 +118,9 @@ def _charge_to_plan(costs: list[Cost]) -> list[Cost]:
 
 
 def _take_sellers_charge(record: Record, costs: list[Cost]) -> bool:
-    """Makes the seller's stated charge the cost, and returns whether the record has one."""
-    read_charge, usage = costs[-1].tariff.read_stated_cost, record.upstream_usage
+    """Make the seller's stated charge the cost, and return whether the record has one."""
+    read_charge = costs[-1].tariff.read_stated_cost
+    usage = record.upstream_usage
     if not (read_charge and usage and record.charges) or (charge := read_charge(usage)) is None:
         return False
     # OpenRouter does not bill what a vendor charges on the caller's own key, and only reckons it.
@@ -135,8 +137,9 @@ def _is_all_tokens(record: Record) -> bool:
 
 
 def _doubt_list_price(cost: Cost, moment: datetime, figures: Timelines) -> Doubt | None:
-    """Judges the list price of a call that states no cost, by its deployment's nearest stated figures."""
-    call, tariff = cost.call, cost.tariff
+    """Judge the list price of a call that states no cost, by its deployment's nearest stated figures."""
+    call = cost.call
+    tariff = cost.tariff
     agreements = figures.find_nearest(tariff.deployed_model, moment)
     if False in agreements:
         return Doubt.DEPLOYMENT_DIFFERS

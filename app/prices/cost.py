@@ -41,7 +41,7 @@ class Cost(Struct, gc=False):
 
 
 def price_call(record: Record, call: Charge, tariff: Tariff) -> Cost:
-    """Prices one call of a record at the tariff's rates, before any multiplier."""
+    """Price one call of a record at the tariff's rates, before any multiplier."""
     asked = record.asked
     is_as_asked = False
     if asked:

@@ -36,7 +36,7 @@ _RANKS = {doubt: rank for rank, doubt in enumerate(Doubt)}
 
 
 def choose_doubt(one: Doubt | None, other: Doubt | None) -> Doubt | None:
-    """Returns the one of two doubts that is reported."""
+    """Return the one of two doubts that is reported."""
     if one and other:
         return min(one, other, key=_RANKS.__getitem__)
     return one or other

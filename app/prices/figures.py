@@ -11,12 +11,13 @@ from .doubts import Doubt
 from .rates import ZERO
 from .sellers import read_dollars
 
-_ROUNDING_SHARE, _ROUNDING_DOLLARS = Decimal("1e-4"), Decimal("1e-9")
+_ROUNDING_SHARE = Decimal("1e-4")
+_ROUNDING_DOLLARS = Decimal("1e-9")
 _FINEST_SCALE = Decimal("1e-8")
 
 
 def read_layers_figure(record: Record) -> Decimal | None:
-    """Returns what a layer such as LiteLLM says that the request cost."""
+    """Return what a layer such as LiteLLM says that the request cost."""
     # LiteLLM prices an advisor's and a fallback's calls as the requested model's.
     if record.certainty is Certainty.FREE or len(record.charges) > 1:
         return None
@@ -43,7 +44,8 @@ def agrees_with_list(figure: Decimal, costs: list[Cost]) -> bool:
 
     searches = writes = cached_as_input = ZERO
     for cost in costs:
-        call, rates = cost.call, cost.rates
+        call = cost.call
+        rates = cost.rates
         assert rates
         searches += call.web_search_requests * rates.search
         only_writes = structs.replace(
@@ -60,7 +62,7 @@ def agrees_with_list(figure: Decimal, costs: list[Cost]) -> bool:
 
 
 def take_figure(costs: list[Cost], figure: Decimal, doubt: Doubt | None) -> None:
-    """Makes a stated figure the cost of these calls, and shares it among them as the list would."""
+    """Make a stated figure the cost of these calls, and share it among them as the list would."""
     listed = sum(cost.amount for cost in costs)
     for cost in costs:
         cost.rescale((figure / listed).quantize(_FINEST_SCALE) if listed else ZERO)

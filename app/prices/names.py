@@ -26,12 +26,12 @@ def clean_name(name: str) -> str:
 
 
 def find_maker(name: str) -> str | None:
-    """Returns who makes a closed model. The name must be clean, and have no provider's prefix."""
+    """Return who makes a closed model. The name must be clean, and have no provider's prefix."""
     return next((maker for maker, pattern in _CLOSED_MODELS.items() if re.match(pattern, name)), None)
 
 
 def find_common_name(name: str) -> str:
-    """Returns the one spelling of a model: without its route, its region and its date."""
+    """Return the one spelling of a model: without its route, its region and its date."""
     bare = _CLOUD_PREFIX.sub("", clean_name(name).rpartition("/")[2])
     if bare.startswith("ft:"):
         return bare

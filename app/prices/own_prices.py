@@ -44,7 +44,7 @@ class Entry:
         return not (self.like or self.rates or self.seller) and self.multiplier is None
 
     def as_listing(self) -> Listing:
-        """Lists a model that the price list lacks. With no cache rate, its whole prompt has one rate."""
+        """List a model that the price list lacks. With no cache rate, its whole prompt has one rate."""
         cache = ("write", "write_1h", "read")
         rates = self.rates
         if rates.keys().isdisjoint(cache):
@@ -57,12 +57,12 @@ class Entry:
 
 class OwnPrices:
     def __init__(self, entries: Mapping[Heading, Sequence[Entry]] | None = None) -> None:
-        """Each heading's entries are in the order in which they take over."""
+        """Keep the entries. Those of one heading must be in the order in which they take over."""
         self.entries = entries or {}
         self._changes = sorted({EPOCH, *(one.since for own in self.entries.values() for one in own)})
 
     def find_last_change(self, moment: datetime) -> datetime:
-        """Returns when the entries that are in force at `moment` last changed."""
+        """Return when the entries that are in force at `moment` last changed."""
         return self._changes[bisect_right(self._changes, moment, 1) - 1]
 
     def get(self, section: str, name: str | None, moment: datetime) -> Entry | None:
@@ -77,7 +77,7 @@ class OwnPrices:
     def find_model_entry(
         self, model: str, alias: str | None, listing: Listing | None, moment: datetime
     ) -> Entry | None:
-        """Finds a model's entry under any of its names. `listing` is the one that it has without an entry."""
+        """Find a model's entry under any of its names. `listing` is the one that it has without an entry."""
         if entry := self.get("models", model, moment):
             return entry
         for name in (find_common_name(model), alias):

@@ -36,7 +36,8 @@ _HOW_TO_BEGIN = (
     'begin each entry with [models."NAME"], or with deployments, upstreams or sellers in place of models'
 )
 # No price for a million tokens is this low, and every price for one token is.
-_LOWEST_RATE, _HIGHEST_RATE = Decimal("0.001"), 1_000_000
+_LOWEST_RATE = Decimal("0.001")
+_HIGHEST_RATE = 1_000_000
 _HIGHEST_MULTIPLIER = 10  # more is probably a percentage
 
 Table: TypeAlias = dict[str, Any]
@@ -89,7 +90,7 @@ def _read_schedules(text: str, price_list: PriceList) -> dict[Heading, Schedule]
 
 
 def _list_sections(text: str) -> Iterator[tuple[str, Any]]:
-    """Yields the file's top-level names with their values, one heading at a time.
+    """Yield the file's top-level names with their values, one heading at a time.
 
     TOML refuses a heading that comes twice. But a report may suggest the same one for two reasons, and people
     add a new contract below the old one.
@@ -107,7 +108,7 @@ def _list_sections(text: str) -> Iterator[tuple[str, Any]]:
 
 
 def _read_name(section: str, name: str, price_list: PriceList) -> str:
-    """Returns the name as records spell it, so that [sellers.bedrock] and [sellers.aws] are one heading."""
+    """Return the name as records spell it, so that [sellers.bedrock] and [sellers.aws] are one heading."""
     if section == "upstreams":
         return clean_root_url(name)
     if section == "sellers":
@@ -116,7 +117,7 @@ def _read_name(section: str, name: str, price_list: PriceList) -> str:
 
 
 def _list_tables(tables: Table, prefix: str = "") -> Iterator[tuple[str, Table]]:
-    """Yields each entry with its name. TOML reads [models.gpt-4.1] as nested tables, so those are joined."""
+    """Yield each entry with its name. TOML reads [models.gpt-4.1] as nested tables, so those are joined."""
     for name, value in tables.items():
         if not _is_entry(value):
             raise ValueError(f"{name!r:.80} is not a table; {_HOW_TO_BEGIN}")
@@ -135,7 +136,7 @@ def _is_entry(value: object) -> bool:
 
 
 def _find_table(schedule: Schedule, moment: datetime) -> Table:
-    """Returns the table that is in force at `moment`, or an empty one."""
+    """Return the table that is in force at `moment`, or an empty one."""
     begun = [since for since in schedule if since <= moment]
     return schedule[max(begun)] if begun else {}
 
@@ -168,7 +169,7 @@ def _check_keys(section: str, table: Table) -> None:
 
 
 def _fill(entry: Entry, table: Table, models: dict[str, Schedule], price_list: PriceList) -> None:
-    """Sets an entry's fields from its table. `models` are the entries that its `like` may name."""
+    """Set an entry's fields from its table. `models` are the entries that its `like` may name."""
     if entry.section == "models":
         entry.named = _find_chosen(entry.name, price_list)
     entry.seller = _read_seller(table["seller"], price_list) if "seller" in table else None
@@ -193,15 +194,16 @@ def _fill(entry: Entry, table: Table, models: dict[str, Schedule], price_list: P
 
 
 def _find_chosen(name: str, price_list: PriceList, seller_id: str | None = None) -> Listing | None:
-    """Returns the listing that the operator means by a name. Without a seller, it is the maker's."""
+    """Return the listing that the operator means by a name. Without a seller, it is the maker's."""
     prefix, _, rest = name.lower().partition("/")
     seller, _ = split_prefix(f"{prefix}/-", price_list)
-    by_prefix = price_list.search(seller.id if seller else prefix, rest) if rest else None
+    provider = seller.id if seller else prefix
+    by_prefix = price_list.search(provider, rest) if rest else None
     return by_prefix or price_list.search(seller_id, name) or price_list.search_any_maker(name.lower())
 
 
 def _read_seller(name: str, price_list: PriceList) -> str:
-    """Returns the price list's id for a seller. LiteLLM's names, such as bedrock, work too."""
+    """Return the price list's id for a seller. LiteLLM's names, such as bedrock, work too."""
     name = name.strip().lower()
     seller, _ = split_prefix(f"{name}/-", price_list)
     if not seller and name not in price_list.providers:

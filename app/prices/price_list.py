@@ -49,7 +49,7 @@ class PriceList:
             return self._obtained_on
 
     def find_provider(self, url: str) -> str | None:
-        """Returns the provider whose own API is at this URL."""
+        """Return the provider whose own API is at this URL."""
         for provider in self.providers.values():
             found = re.match(provider.api_pattern, url)
             # Some patterns would also take api.openai.com.example.org.
@@ -72,11 +72,11 @@ class PriceList:
         return None
 
     def search_maker(self, name: str) -> Listing | None:
-        """Returns the listing of a model that nobody but its maker can run."""
+        """Return the listing of a model that nobody but its maker can run."""
         return self.search(find_maker(clean_name(name)), name)
 
     def search_any_maker(self, name: str) -> Listing | None:
-        """Returns the maker's listing for a name that the operator has chosen, even for an open model."""
+        """Return the maker's listing for a name that the operator has chosen, even for an open model."""
         makers = (
             one.id for one in self.providers.values() if one.model_match and one.model_match.is_match(name)
         )
@@ -85,7 +85,7 @@ class PriceList:
         )
 
     def guess(self, name: str) -> Listing | None:
-        """Returns what the library would take the name for. That will do for a suggestion, not a price."""
+        """Return what the library would take the name for. That will do for a suggestion, not a price."""
         try:
             found = genai_prices.calc_price(genai_prices.Usage(), name.rpartition("/")[2])
         except LookupError:
@@ -101,7 +101,7 @@ BUNDLED = PriceList(
 
 
 def fetch_price_list() -> PriceList:
-    """Downloads the current price list. Nothing else in this package uses the network."""
+    """Download the current price list. Nothing else in this package uses the network."""
     try:
         snapshot = genai_prices.UpdatePrices().fetch()
     except Exception as error:  # the library passes on whatever its HTTP client or its parser raises

@@ -55,7 +55,8 @@ class Rates(Struct, frozen=True, gc=False):
     gaps: tuple[tuple[str, Doubt], ...] = ()
 
     def apply(self, call: Charge) -> CallCost:
-        written, read = call.cache_creation_input_tokens, call.cache_read_input_tokens
+        written = call.cache_creation_input_tokens
+        read = call.cache_read_input_tokens
         for_cache = written * self.write + read * self.read
         if call.cache_write_1h_tokens:
             for_cache += call.cache_write_1h_tokens * (self.write_1h - self.write)
@@ -84,7 +85,7 @@ WAIVED = Rates(ZERO, ZERO, ZERO, ZERO, ZERO, ZERO, ZERO)
 
 
 def find_rates(listing: Listing, call: Charge, moment: datetime, prompt_tokens: int) -> Rates | None:
-    """Returns a call's listed rates, or None if its model is not priced by the token. `moment` is in UTC."""
+    """Return a call's listed rates, or None if its model is not priced by the token. `moment` is in UTC."""
     context = _describe_context(call)
     prices = listing.model.get_prices(moment, context)
     doubt = Doubt.LEFT_OUT if any(getattr(prices, unit, None) for unit in _UNCOUNTED_UNITS) else None
@@ -128,7 +129,7 @@ def find_rates(listing: Listing, call: Charge, moment: datetime, prompt_tokens: 
 
 
 def waive_refusal(call: Charge, listing: Listing | None) -> Rates | None:
-    """Returns rates of zero for a refused call, or None if it is billed like any other."""
+    """Return rates of zero for a refused call, or None if it is billed like any other."""
     if call.output_tokens or call.refusal in BILLED_REFUSALS:
         return None
     if call.refusal in FREE_REFUSALS:
@@ -145,7 +146,7 @@ def has_standard_terms(call: Charge) -> bool:
 
 
 def _describe_context(call: Charge) -> dict[str, str]:
-    """Returns what sets the call apart from a standard one, in the price list's words."""
+    """Return what sets the call apart from a standard one, in the price list's words."""
     context = {}
     if call.service_tier == "batch":
         context["processing"] = "batch"

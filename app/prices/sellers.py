@@ -61,7 +61,7 @@ _OPEN_MODEL_PREFIXES = ("google/", "moonshotai/", "openai/gpt-oss")
 
 
 def _read_openrouter_cost(usage: Usage) -> Decimal | None:
-    """Returns OpenRouter's charge. With the caller's own key, `cost` is a fee on top of the vendor's."""
+    """Return OpenRouter's charge. With the caller's own key, `cost` is a fee on top of the vendor's."""
     fee = read_dollars(usage, "cost")
     if fee is None or not usage.get("is_byok"):
         return fee
@@ -97,7 +97,7 @@ def find_seller_at(url: str, price_list: PriceList) -> Seller | None:
 
 
 def split_prefix(name: str, price_list: PriceList) -> tuple[Seller | None, str]:
-    """Returns the seller that a name such as `bedrock/…` begins with, and the rest of the name."""
+    """Return the seller that a name such as `bedrock/…` begins with, and the rest of the name."""
     prefix, slash, rest = name.lower().partition("/")
     seller = _BY_LITELLM_PREFIX.get(prefix, prefix)
     if not slash or name.lower().startswith(_OPEN_MODEL_PREFIXES):
@@ -108,7 +108,7 @@ def split_prefix(name: str, price_list: PriceList) -> tuple[Seller | None, str]:
 
 
 def read_dollars(value: Any, *path: str, scale: int = 0) -> Decimal | None:
-    """Returns the amount at a path of keys, or None if it is missing or can't be one request's cost."""
+    """Return the amount at a path of keys, or None if it is missing or can't be one request's cost."""
     for key in path:
         value = value.get(key) if isinstance(value, dict) else None
     if type(value) not in (int, float) or not 0 <= value < 10 ** (6 - scale):

@@ -45,7 +45,7 @@ def find_offer(source: Source, own: OwnPrices, price_list: PriceList) -> Offer:
 
 
 def _find_seller(source: Source, own: OwnPrices, price_list: PriceList) -> tuple[Seller | None, str, bool]:
-    """Returns the seller, the model's name at that seller, and whether the seller is evident."""
+    """Return the seller, the model's name at that seller, and whether the seller is evident."""
     seller = find_seller_at(source.upstream, price_list)
     name = source.model
     is_evident = True

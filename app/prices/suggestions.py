@@ -16,7 +16,7 @@ _OR_RATES = ("or, in dollars for a million tokens:", "input =", "output =")
 
 class Suggestions:
     def __init__(self, own: OwnPrices, tariffs: Iterable[Tariff]) -> None:
-        """`tariffs` are all of the period's, since an entry also reaches those that a report leaves out."""
+        """Note which names price what. Give all of the period's tariffs, also those that are filtered out."""
         self._own = own
         self._sellers: dict[str, set[str]] = defaultdict(set)  # and makers, by upstream
         self._reached: dict[Heading, list[Tariff]] = defaultdict(list)  # the priced ones, by each name
@@ -31,7 +31,7 @@ class Suggestions:
                     self._reached["models", name].append(tariff)
 
     def confirm_list_price(self, tariff: Tariff) -> str:
-        """Suggests saying that a model's listing is what its seller charges."""
+        """Suggest saying that a model's listing is what its seller charges."""
         source = tariff.source
         if not tariff.listing:
             return self.give_rates(tariff)
@@ -42,7 +42,7 @@ class Suggestions:
         return self._suggest_listing(tariff, tariff.listing.name)
 
     def give_rates(self, tariff: Tariff) -> str:
-        """Suggests pricing a model as a listed one, or at rates of its own."""
+        """Suggest pricing a model as a listed one, or at rates of its own."""
         model = tariff.source.model
         if not model:
             return "# These requests name no model, so no entry can price them."
@@ -53,7 +53,7 @@ class Suggestions:
         return self._suggest_listing(tariff, listing.name if listing else "provider/model", *_OR_RATES)
 
     def _suggest_listing(self, tariff: Tariff, listing: str, *other_settings: str) -> str:
-        """Suggests an entry for the model, or else for its deployment, if it would reprice nothing else."""
+        """Suggest an entry for the model, or else for its deployment, if it would reprice nothing else."""
         source = tariff.source
         like = f"like = {quote_toml(listing)}"
         if not self._would_reprice(("models", source.model), listing):

@@ -64,7 +64,7 @@ class Tariff:
         return self.listing.name if self.listing else None
 
     def get_rates(self, call: Charge, moment: datetime) -> Rates | None:
-        """Returns a call's rates before any multiplier, or None if it is unpriced. `moment` is in UTC."""
+        """Return a call's rates before any multiplier, or None if it is unpriced. `moment` is in UTC."""
         if call.refusal and (waived := waive_refusal(call, self.listing)):
             return waived
         size = (call.prompts_up_to or call.prompt_tokens) if self._prompt_sizes else 0
@@ -112,7 +112,7 @@ def _distrust_listing(name: str, listing: Listing) -> Doubt | None:
 
 
 def _keep_in_proportion(entry: Entry, listed: Rates, standard: Rates) -> Rates:
-    """Returns the entry's rates, with the listing's other rates and thresholds in proportion to them."""
+    """Return the entry's rates, with the listing's other rates and thresholds in proportion to them."""
     rates = {}
     gaps = []
     ratio = entry.rates["input"] / standard.input
@@ -126,8 +126,10 @@ def _keep_in_proportion(entry: Entry, listed: Rates, standard: Rates) -> Rates:
 
 
 def _list_steps(listing: Listing | None) -> tuple[list[int], list[datetime], list[time]]:
-    """Returns the prompt sizes, the moments and the times of day in UTC at which a model's rates change."""
-    sizes, moments, times_of_day = set[int](), set[datetime](), set[time]()
+    """Return the prompt sizes, the moments and the times of day in UTC at which a model's rates change."""
+    sizes = set[int]()
+    moments = set[datetime]()
+    times_of_day = set[time]()
     prices = listing.model.prices if listing else []
     standard = prices if isinstance(prices, list) else [ConditionalPrice(prices=prices)]
     for one in (*standard, *((listing and listing.model.price_variants) or ())):

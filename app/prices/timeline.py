@@ -31,7 +31,7 @@ class Timelines:
                 self.add(subject, moment, answer)
 
     def find_nearest(self, subject: Hashable, moment: datetime) -> tuple[bool | None, bool | None]:
-        """Returns the last answer up to `moment`, and the first after it. None means none within reach."""
+        """Return the last answer up to `moment`, and the first after it. None means none within reach."""
         if subject not in self._by_subject:
             return None, None
         moments, answers = self._by_subject[subject]

@@ -125,7 +125,10 @@ class Unpriced(NamedTuple):
 
 @dataclass
 class BillReport:
-    """Each figure is added up when it is first asked for, so use it while its question is open."""
+    """The figures of a bill.
+
+    Each is added up when it is first asked for, so use the report while its question is open.
+    """
 
     question: Question
     budgets: Budgets | None = None  # with their spending

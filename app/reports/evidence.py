@@ -44,7 +44,7 @@ class Evidence:
 
     @classmethod
     def gather(cls, database: Database, book: PriceBook, start: datetime, end: datetime) -> "Evidence":
-        """Reads the evidence that arose from `start` until just before `end`."""
+        """Read the evidence that arose from `start` until just before `end`."""
         evidence = cls()
         confirmations = list_confirmations(database, to_microseconds(start), to_microseconds(end + REACH))
         measured = {shape.id: [*map(from_microseconds, times_us)] for shape, times_us in confirmations}
@@ -57,7 +57,7 @@ class Evidence:
         return evidence
 
     def extend(self, later: "Evidence") -> None:
-        """Adds the evidence of the time that follows."""
+        """Add the evidence of the time that follows."""
         self.figures.extend(later.figures)
         self._reads_outside_prompt.extend(later._reads_outside_prompt)
         for shape_id, spans in later._contradicted.items():
@@ -65,7 +65,7 @@ class Evidence:
                 self._add_span(shape_id, span)
 
     def find_caveat(self, record: Record) -> Caveat | None:
-        """Returns why counts that their own gateway trusted are in doubt after all."""
+        """Return why counts that their own gateway trusted are in doubt after all."""
         # A worker or a replica goes on marking until it hears of another's contradiction.
         if spans := self._contradicted.get(record.shape_id or ""):
             begun = bisect_right(spans, record.time, key=attrgetter("start"))
@@ -85,7 +85,7 @@ class Evidence:
 
 
 def _find_span(contradiction: Record, measurements: list[datetime]) -> _Span:
-    """Returns the time from a contradicting request's start until its shape was next measured, or a week."""
+    """Return the time from a contradicting request's start until its shape was next measured, or a week."""
     later = [moment for moment in measurements if moment > contradiction.time]
     return _Span(contradiction.started_at, min([*later, contradiction.started_at + REACH]))
 

@@ -17,7 +17,7 @@ _ANSWER = ("certainty", "caveat", "charges", "upstream_usage", "unpriced_parts",
 
 
 def charge_fetches_once(stored: StoredResponses, page: list[Record]) -> list[Record]:
-    """Returns the page with each stored response's charges moved to the one request that bears them."""
+    """Return the page with each stored response's charges moved to the one request that bears them."""
     undecided = {
         one.id: one
         for one in page
@@ -40,7 +40,7 @@ def _has_cut_id(record: Record, related: list[Record]) -> bool:
 
 
 def _charge_unmatched(record: Record, related: list[Record]) -> Record:
-    """Leaves a fetch whose id was cut its own charges, unless they may repeat an earlier request's."""
+    """Leave a fetch whose id was cut its own charges, unless they may repeat an earlier request's."""
     if not record.is_fetch:
         return record
     if not record.charges:
@@ -57,7 +57,7 @@ def _has_answer(fetch: Record) -> bool:
 
 
 def _charge(record: Record, related: list[Record]) -> Record:
-    """Returns the record as it is billed. `related` are all requests about its response, oldest first."""
+    """Return the record as it is billed. `related` are all requests about its response, oldest first."""
     if _has_cut_id(record, related):
         return _charge_unmatched(record, related)
     creations = [one for one in related if not one.is_fetch and one.certainty is not Certainty.FREE]

@@ -47,9 +47,10 @@ class Inquiry:
         return self.pricer.book
 
     def price_requests(self) -> Iterator[PricedRequest]:
-        """Yields the period's requests, day by day, and then adds the notices about their prices."""
+        """Yield the period's requests, day by day, and then add the notices about their prices."""
         period = self.basis.period
-        first, last = period.start, period.end
+        first = period.start
+        last = period.end
         start, end = widen_to_utc_days(first, last)
         evidence = Evidence.gather(self.database, self.book, start - REACH, end + REACH)
         matched: set[Heading] = set()
@@ -63,7 +64,7 @@ class Inquiry:
         self.add_notices(is_empty, matched)
 
     def add_notices(self, is_empty: bool, matched: Iterable[Heading]) -> None:
-        """Explains an empty period, or else its prices. `matched` are the entries that its requests met."""
+        """Explain an empty period, or else its prices. `matched` are the entries that its requests met."""
         basis = self.basis
         if is_empty:
             basis.notices.append(explain_emptiness(self.database, basis.period))
@@ -75,7 +76,8 @@ class Inquiry:
         as_of = self.basis.prices_as_of
         if as_of + PRICE_LIST_LIFETIME < min(period.last_day, period.today):
             yield f"The price list is from about {as_of}, so it may lack newer prices. Add --update-prices."
-        empty, unused = [], []
+        empty = []
+        unused = []
         for heading, entries in self.book.own.entries.items():
             if all(entry.is_empty for entry in entries):
                 empty.append(make_printable(str(entries[0])))

@@ -36,7 +36,7 @@ class Pricer:
         show_progress: ShowProgress | None = None,
         finder: MissFinder | None = None,
     ) -> Iterator[PricedRequest]:
-        """Yields the requests between two midnights in UTC, day by day. `finder` adds their cache misses."""
+        """Yield the requests between two midnights in UTC, day by day. `finder` adds their cache misses."""
 
         def price_in_order() -> Iterator[PricedRequest]:
             first = start - LOOK_BACK if finder else start

@@ -1,12 +1,11 @@
 """A question about a period's line items: whose they are, and how they are grouped."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import cached_property
 from itertools import chain
-from typing import Protocol
 
 from msgspec import json
 
@@ -80,21 +79,19 @@ class Question:
                 yield make_printable(sentence)
 
 
-class ListPeriods(Protocol):
-    def __call__(self, period: Period, /) -> Sequence[Period]:
-        """Return the other periods that a question about this one needs."""
-
-
 @contextmanager
 def ask(
     settings: GroupedSettings,
     show_progress: ShowProgress | None = None,
     *,
-    also_price: ListPeriods = lambda _: (),
+    also_price: Callable[[Period], Sequence[Period]] = lambda _: (),
     finds_misses: bool = False,
     splits_costs: bool = False,
 ) -> Iterator[Question]:
-    """Price the period afresh into temporary files, which last as long as this block."""
+    """Price the period afresh into temporary files, which last as long as this block.
+
+    `also_price` returns the earlier periods that a question about this one needs too.
+    """
     owners = read_tenants(settings.tenants, settings.zone)
     with open_inquiry(settings, show_progress) as inquiry, make_folder() as folder:
         database = inquiry.database
@@ -119,10 +116,10 @@ def ask(
             tariffs = question.list_tariffs(items) if inquiry.book.own.entries else ()
             inquiry.add_notices(is_empty, (one for tariff in tariffs for one in tariff.matched_headings))
             basis.notices += owners.notices
-            if not is_empty:
-                basis.notices += (
-                    question.describe_unmatched() if settings.where else _describe_rounded_keys(items, owners)
-                )
+            if not is_empty and settings.where:
+                basis.notices += question.describe_unmatched()
+            elif not is_empty:
+                basis.notices += _describe_rounded_keys(items, owners)
             if made.shortest_memory < LOOK_BACK:
                 basis.notices.append(
                     "There were too many requests to compare them all. A cache miss after a pause of over"

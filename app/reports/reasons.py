@@ -53,7 +53,7 @@ class Reason(NamedTuple):
 
     @property
     def code(self) -> str:
-        """Its name in line items, such as `estimated:seller_unknown`."""
+        """The reason's name in line items, such as `estimated:seller_unknown`."""
         return f"{self.kind}:{self.cause or ''}"
 
     @classmethod

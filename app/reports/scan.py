@@ -28,7 +28,7 @@ _TRUSTED = (Certainty.EXACT, Certainty.PARTIAL)
 def scan(
     database: Database, start: datetime, end: datetime, evidence: Evidence, on_file: Sequence[Shape] = ()
 ) -> Iterator[Record]:
-    """Yields the records of the requests that began from `start` until just before `end`."""
+    """Yield the records of the requests that began from `start` until just before `end`."""
     replays = _ReplayWindow()
     settler = Settler(database, start, end, on_file)
     stored = StoredResponses(database)
@@ -61,7 +61,7 @@ class _ReplayWindow:
         self._older: dict[int, int] = {}
 
     def take(self, record: Record) -> bool:
-        """Takes every record in order, and returns whether it repeats an earlier answer."""
+        """Take every record in order, and return whether it repeats an earlier answer."""
         self._position += 1
         if not self._position % REPLAY_WINDOW:
             self._older = self._newer

@@ -65,7 +65,7 @@ class Settler:
             own.sort(key=_get_moment)
 
     def settle(self, record: Record) -> Record:
-        """Returns the record with exact counts, or else as it is. Records must come in order of time."""
+        """Return the record with exact counts, or else as it is. Records must come in order of time."""
         if not (confirmation := self._find_confirmation(record)):
             return record
         self._look_for_contradictions(record.started_at, confirmation.moment + PROPAGATION_TIME)
@@ -84,7 +84,7 @@ class Settler:
         return next((one for one in candidates if _has_pins_and_traits(record, one.shape)), None)
 
     def _look_for_contradictions(self, start: datetime, end: datetime) -> None:
-        """Reads ahead of the scan, and notes when each confirmed shape was last contradicted."""
+        """Read ahead of the scan, and note when each confirmed shape was last contradicted."""
         if end < self._checked_until:
             return
         start = max(start, self._checked_until)
@@ -123,8 +123,9 @@ def _contradicts(record: Record, shape: ShapeInForce) -> bool:
 
 
 def _judge(record: Record, shape: ShapeInForce) -> list[Verdict]:
-    """Returns the shape's verdict on a stream's start, if there is one, and that on the final counts."""
-    facts, route = record.settling_facts, record.route
+    """Return the shape's verdict on a stream's start, if there is one, and that on the final counts."""
+    facts = record.settling_facts
+    route = record.route
     reported = record.recall_reported()
     assert facts and route
     requested = Requested(route.model, route.thinking, (), facts.prompt_bytes, facts.cacheable_bytes)
@@ -153,7 +154,7 @@ def _recount(record: Record, shape: ShapeInForce) -> Record:
 
 
 def _correct_inputs(record: Record, true_calls: Sequence[Charge]) -> tuple[Charge, ...]:
-    """Returns the stored charges with their true input counts, or nothing if they can't be matched.
+    """Return the stored charges with their true input counts, or nothing if they can't be matched.
 
     Only the stored charges name the models, and they are in another order than `true_calls`.
     """

@@ -24,13 +24,14 @@ class _WholeAnswers:
 
 
 def add_unreported_costs(requests: Iterable[PricedRequest]) -> Iterator[PricedRequest]:
-    """Passes requests on. The cut ones follow the rest of their day, since their estimates need all of it."""
+    """Pass requests on. The cut ones follow the rest of their day, since their estimates need all of it."""
     for _, days_requests in groupby(requests, lambda request: request.record.started_at.date()):
         # By the model that was asked for, since a cut answer may name no other.
         whole: dict[str | None, _WholeAnswers] = defaultdict(_WholeAnswers)
         cut = []
         for request in days_requests:
-            record, cost = request.record, request.costs[-1]
+            record = request.record
+            cost = request.costs[-1]
             if record.request_bytes and not cost.is_under_plan:
                 if record.caveat in CUT:
                     cut.append(request)
@@ -48,8 +49,9 @@ def add_unreported_costs(requests: Iterable[PricedRequest]) -> Iterator[PricedRe
 
 
 def _estimate(request: PricedRequest, whole: _WholeAnswers | None) -> Decimal:
-    """Returns the cost of a prompt that was not counted, and of the rest of a usual answer."""
-    record, cost = request.record, request.costs[-1]
+    """Return the cost of a prompt that was not counted, and of the rest of a usual answer."""
+    record = request.record
+    cost = request.costs[-1]
     uncounted_bytes = 0 if record.charges else record.request_bytes or 0
     if whole:
         for_prompt = (whole.cost - whole.for_output) * uncounted_bytes / whole.request_bytes

@@ -46,7 +46,8 @@ DIAGNOSES = {
 def find_change(link: Link, turn: Turn, rules: CacheRules) -> tuple[MissCause | None, Detail | None]:
     """Return the first change between the two requests that loses a cache, if there is one."""
     previous = link.previous
-    before, after = previous.prints, turn.prints
+    before = previous.prints
+    after = turn.prints
     is_comparable = before.is_old == after.is_old  # release 0.5.0 took other fingerprints
     has_moved = previous.provider and turn.provider and previous.provider != turn.provider
     if turn.model != previous.model:

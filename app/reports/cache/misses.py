@@ -178,7 +178,8 @@ def _find_miss(
     record: Record, link: Link, turn: Turn, cost: Cost, rules: CacheRules, is_explicit: bool
 ) -> Miss | None:
     """Return what the request could have read from the linked one's cache and did not, with the cause."""
-    previous, call = link.previous, cost.call
+    previous = link.previous
+    call = cost.call
     read = call.cache_read_input_tokens
     size = turn.start if link.relation is Relation.SHARES_START else turn.reusable
     tokens = min(previous.reusable, size) - read
@@ -214,11 +215,9 @@ def _explain_without_change(link: Link, turn: Turn, read: int, is_explicit: bool
         and START_BREAKPOINT not in previous.prints.flags
     ):
         return MissCause.NOT_REQUESTED  # the cache holds the start only together with another question
-    return (
-        MissCause.EXPIRED
-        if turn.started_at - previous.started_at > previous.lifetime
-        else MissCause.UNEXPLAINED
-    )
+    if turn.started_at - previous.started_at > previous.lifetime:
+        return MissCause.EXPIRED
+    return MissCause.UNEXPLAINED
 
 
 def _is_avoidable(record: Record, link: Link, turn: Turn, cause: MissCause, read: int) -> bool:

@@ -34,7 +34,8 @@ OPENAI_EXTENDED = CacheRules(False, timedelta(hours=24), None)  # at most, so no
 
 def find_rules(record: Record, cost: Cost) -> tuple[CacheRules, int]:
     """Return the rules of the model's cache, and the fewest tokens that it caches."""
-    listing, rates = cost.tariff.listing, cost.rates
+    listing = cost.tariff.listing
+    rates = cost.rates
     maker, minimum, may_last_a_day = _look_up(listing.model.id if listing else cost.tariff.name)
     bills_writes = rates is not None and rates.write > rates.input
     if maker == "anthropic" or (not maker and bills_writes and record.endpoint == "/v1/messages"):

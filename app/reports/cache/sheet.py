@@ -70,16 +70,19 @@ class ShownRow(NamedTuple):
 
     @property
     def line(self) -> Line:
-        row, counted = self.sums, self.sums.counted
+        row = self.sums
+        counted = self.sums.counted
         amounts = (format_money(one) if counted.requests else "-" for one in (counted.cost, row.lost_cost))
         return Line(row.key, (f"{counted.requests:,}", _format_hit_rate(row), *amounts), _explain(row))
 
     @property
     def figures(self) -> Figures:
-        row, counted = self.sums, self.sums.counted
+        row = self.sums
+        counted = self.sums.counted
         saving = row.long_lifetime_saving
         advice = [*(advise(row, cause) for cause in row.list_causes()[:1]), warn_of_low_hit_rate(row)]
-        prompt, read = counted.prompt_tokens, counted.cache_read_input_tokens
+        prompt = counted.prompt_tokens
+        read = counted.cache_read_input_tokens
         losses = ((cause, row.losses.get(cause, NOTHING)) for cause in MissCause)
         return {
             "requests": counted.requests,
@@ -150,7 +153,8 @@ def _summarize(total: CacheRow) -> str:
 
 def _describe_causes(total: CacheRow) -> Iterator[str]:
     for cause in total.list_causes():
-        loss, advice = total.losses[cause], advise(total, cause, "over all rows")
+        loss = total.losses[cause]
+        advice = advise(total, cause, "over all rows")
         yield f"{cause}: {format_money(loss.lost_cost)} in {count_things(loss.requests, 'request')}. {advice}"
     if warning := warn_of_low_hit_rate(total):
         yield warning

@@ -14,7 +14,9 @@ from .misses import Omission
 
 MOST_LOST_FIRST = Ranking("lost_cost")
 _SUMMED = ("lost_cost", "long_lifetime_saving", "cost")
-_FEW_HITS, _EXPLAINED = 0.1, 0.25  # shares of the long prompts' tokens
+# shares of the long prompts' tokens
+_FEW_HITS = 0.1
+_EXPLAINED = 0.25
 
 
 class LabelSums(NamedTuple):
@@ -60,14 +62,14 @@ class CacheRow:
         return has_few_hits and long.lost_tokens < _EXPLAINED * long.prompt_tokens
 
     def find_detail(self, cause: MissCause) -> Detail | None:
-        """Returns the detail of a cause, if at least half of the cause's tokens have it."""
+        """Return the detail of a cause, if at least half of the cause's tokens have it."""
         detail = DETAILS.get(cause)
         if detail not in self._by_label:
             return None
         return detail if 2 * self._by_label[detail].lost_tokens >= self.losses[cause].lost_tokens else None
 
     def list_causes(self) -> list[MissCause]:
-        """Returns the causes of its misses, dearest first."""
+        """Return the causes of its misses, dearest first."""
         losses = self.losses
         return sorted(losses, key=lambda cause: (-losses[cause].lost_cost, -losses[cause].lost_tokens))
 

@@ -144,7 +144,7 @@ def make_heading(report: BillReport) -> Line:
 
 
 def _summarize_reasons(row: BillRow) -> str:
-    """Counts a row's requests by the kind of their reasons, as in "3 partial, 1 unknown"."""
+    """Count a row's requests by the kind of their reasons, as in "3 partial, 1 unknown"."""
     kinds = Counter[str]()
     for reason, requests in row.not_exact.items():
         kinds[reason.kind] += requests
@@ -179,7 +179,7 @@ def _name_change(change: Change | None) -> dict[str, object]:
 
 
 def _describe_report(report: BillReport) -> Figures:
-    """Returns the members of the JSON beside its rows."""
+    """Return the members of the JSON beside its rows."""
     question = report.question
     totals = report.totals
     previous = report.previous_period

@@ -60,7 +60,8 @@ def write_csv_rows(
 
 def describe_for_csv(basis: Basis) -> dict[str, str]:
     """Return the cells that each row repeats."""
-    period, prices = basis.period, defuse(", ".join(basis.price_sources))
+    period = basis.period
+    prices = defuse(", ".join(basis.price_sources))
     days = {"since": str(period.first_day), "until": str(period.last_day)}
     return days | {"timezone": str(period.zone), "prices": prices}
 

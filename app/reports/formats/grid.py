@@ -29,13 +29,14 @@ class Line(NamedTuple):
 def format_grid(
     heading: Line, list_lines: Callable[[], Iterable[Line]], total: Sequence[str]
 ) -> Iterator[str]:
-    """Yields a table's text. The lines are asked for twice, first for their widths, and are never held."""
+    """Yield a table's text. The lines are asked for twice, first for their widths, and are never held."""
     name_widths = [max(len(name), len("total")) for name in heading.names]
     widths = [max(map(len, pair)) for pair in zip(heading.figures, total, strict=True)]
     note_width = len(heading.note)
     for line in list_lines():
         shown = (min(cell_len(show_name(name)), _WIDEST_NAME) for name in line.names)
-        name_widths, widths = [*map(max, name_widths, shown)], [*map(max, widths, map(len, line.figures))]
+        name_widths = [*map(max, name_widths, shown)]
+        widths = [*map(max, widths, map(len, line.figures))]
         note_width = max(note_width, cell_len(make_printable(line.note)))
     room = _find_room()
     columns_width = sum(name_widths) + sum(widths) + len(_GAP) * (len(name_widths) + len(widths) - 1)
@@ -43,7 +44,8 @@ def format_grid(
 
     def format_line(names: Sequence[str], figures: Sequence[str], note: str = "") -> Iterator[str]:
         left = [name + " " * (width - cell_len(name)) for name, width in zip(names, name_widths, strict=True)]
-        right, note = [*map(str.rjust, figures, widths)], make_printable(note)
+        right = [*map(str.rjust, figures, widths)]
+        note = make_printable(note)
         whole = _GAP.join([*left, *right, note if are_notes_beside else ""]).rstrip()
         fits = room == sys.maxsize or max(cell_len(whole), columns_width) <= room
         if fits:
@@ -63,7 +65,7 @@ def format_grid(
 
 
 def wrap_text(text: str) -> Iterator[str]:
-    """A sentence, on as many lines as the terminal needs. Each keeps its indent."""
+    """Yield a sentence on as many lines as the terminal needs, each with the same indent."""
     if cell_len(text) <= (room := _find_room()):
         yield text
         return

@@ -97,7 +97,7 @@ class Sheet(ABC):
         out.writelines(f"{line}\n" for line in self.format_text())
 
     def list_cells(self, row: Row, common: Mapping[str, str]) -> dict[str, object]:
-        """Returns a row's cells in a CSV, by their columns. Every row repeats the `common` ones."""
+        """Return a row's cells in a CSV, by their columns. Every row repeats the `common` ones."""
         return {**dict(flatten(row.figures)), **common}
 
     def format_text(self) -> Iterator[str]:

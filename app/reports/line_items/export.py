@@ -36,7 +36,7 @@ _FIGURES = (
 
 
 def export_line_items(items: LineItems, path: Path) -> None:
-    """Writes the file in the format that its suffix names. It appears only when it is whole."""
+    """Write the file in the format that its suffix names. It appears only when it is whole."""
     try:
         with tempfile.TemporaryDirectory(prefix=f".{path.name}-", dir=path.absolute().parent) as folder:
             unfinished = Path(folder, path.name)
@@ -69,7 +69,7 @@ def _write_csv(items: LineItems, path: Path) -> None:
 
 
 def _list_columns(items: LineItems) -> dict[str, str]:
-    """Returns the SQL for each column of the file."""
+    """Return the SQL for each column of the file."""
     tags = [TAG + name for name in items.list_tags()]
     codes = items.list_labels("reasons")
     sentences = ", ".join(f"{quote_text(code)}: {quote_text(str(Reason.from_code(code)))}" for code in codes)

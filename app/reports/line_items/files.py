@@ -33,14 +33,14 @@ COLUMN_TYPES = {field.name: _SQL_TYPES[field.type] for field in structs.fields(L
 
 @contextmanager
 def make_folder() -> Iterator[Path]:
-    """Gives a folder that only this user can read, and deletes it afterwards."""
+    """Give a folder that only this user can read, and delete it afterwards."""
     with explain_failures(), tempfile.TemporaryDirectory(prefix="usage-gateway-") as name:
         yield Path(name)
 
 
 @contextmanager
 def explain_failures() -> Iterator[None]:
-    """Turns a lack of disk or memory into a message, and gives back the Ctrl-C that DuckDB wraps."""
+    """Turn a lack of disk or memory into a message, and give back the Ctrl-C that DuckDB wraps."""
     try:
         yield
     except RuntimeError as error:
@@ -59,14 +59,14 @@ def explain_failures() -> Iterator[None]:
 
 
 def describe_io_error(error: OSError | duckdb.IOException) -> str:
-    """Returns the system's own words, such as "No space left on device"."""
+    """Return the system's own words, such as "No space left on device"."""
     if isinstance(error, OSError):
         return error.strerror or str(error)
     return str(error).rpartition(": ")[2].partition('"')[0]  # DuckDB's message may be a string in JSON
 
 
 def connect(folder: Path, threads: int, memory_mb: int) -> duckdb.DuckDBPyConnection:
-    """Starts DuckDB. What does not fit in its memory goes into `folder`, and it downloads nothing."""
+    """Start DuckDB. What does not fit in its memory goes into `folder`, and it downloads nothing."""
     connection = duckdb.connect(
         config={
             "threads": threads,
@@ -81,7 +81,7 @@ def connect(folder: Path, threads: int, memory_mb: int) -> duckdb.DuckDBPyConnec
 
 
 def write_files(items: Iterable[LineItem], folder: Path, name: str) -> list[Path]:
-    """Writes the items into as many files as they need, and at least one. Returns the files."""
+    """Write the items into as many files as they need, and at least one. Return the files."""
     items = iter(items)
     encoder = json.Encoder()
     pending = folder / f"{name}.jsonl"

@@ -120,7 +120,8 @@ def make_line_items(
 
 
 def _make_line_item(record: Record, cost: Cost, local_time: str) -> LineItem:
-    call, tariff = cost.call, cost.tariff
+    call = cost.call
+    tariff = cost.tariff
     source, priced_as = _describe_tariff(tariff)
     item = LineItem(
         request=record.id,
@@ -184,7 +185,9 @@ def _add_owner(record: Record, owners: KeyOwners, items: list[LineItem]) -> None
 
 def _split_cost(item: LineItem, cost: Cost) -> None:
     """Add what each kind of token cost."""
-    call, rates, scale = cost.call, cost.rates, cost.scale
+    call = cost.call
+    rates = cost.rates
+    scale = cost.scale
     if cost.amount or call.input_tokens or call.output_tokens or call.prompt_tokens:
         item.billed_calls = 1
     if not rates:
@@ -208,7 +211,7 @@ def _describe_tariff(tariff: Tariff) -> tuple[str, str | None]:
 
 
 def _explain(item: LineItem, record: Record, cost: Cost, main_reason: str) -> None:
-    """Adds what a report says about a cost that is not exact."""
+    """Add what a report says about a cost that is not exact."""
     item.is_incomplete = record.certainty is Certainty.UNKNOWN or cost.doubt is Doubt.NO_PRICE
     if cost.doubt is Doubt.SUBSCRIPTION:
         item.subscription_value = cost.subscription_value
@@ -221,7 +224,7 @@ def _explain(item: LineItem, record: Record, cost: Cost, main_reason: str) -> No
 
 
 def _format_settling_request(batch: Record) -> str:
-    """Says what to fetch for a batch. Anthropic's SDK would follow `results_url`, past the gateway."""
+    """Say what to fetch for a batch. Anthropic's SDK would follow `results_url`, past the gateway."""
     own = make_printable(f"GET {batch.path}/{batch.response_id or 'ID'}")
     if "/messages/" in batch.path:
         return f"{own}/results"
@@ -229,12 +232,13 @@ def _format_settling_request(batch: Record) -> str:
 
 
 def _add_double_counting(record: Record, costs: list[Cost], items: list[LineItem]) -> None:
-    """Prices the tokens that were taken out of input_tokens, as fresh input of the requested model."""
+    """Price the tokens that were taken out of input_tokens, as fresh input of the requested model."""
     index = 0
     if len(costs) > 1:
         own = (at for at, one in enumerate(costs) if record.model in (one.call.model, one.call.alias))
         index = next(own, 0)
-    item, cost = items[index], costs[index]
+    item = items[index]
+    cost = costs[index]
     item.double_counted_tokens = record.double_counted_tokens
     if cost.rates and cost.amount:
         item.double_counted_cost = record.double_counted_tokens * cost.rates.input * cost.scale

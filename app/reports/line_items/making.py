@@ -60,7 +60,7 @@ class LineItemMaker:
     def make(
         self, database: Database, start: datetime, end: datetime, processes: int, show: ShowProgress | None
     ) -> MadeItems:
-        """Makes the items of every UTC day that has a part between `start` and `end`."""
+        """Make the items of every UTC day that has a part between `start` and `end`."""
         start, end = widen_to_utc_days(start, end)
         if step_back(database, end, FEW_REQUESTS) < start:
             processes = 1
@@ -97,10 +97,11 @@ class LineItemMaker:
 
 
 def _cut_into_stretches(database: Database, start: datetime, end: datetime, processes: int) -> list[Stretch]:
-    """Shares out the days from the first request to the last."""
+    """Share out the days from the first request to the last."""
     if processes == 1:
         return [Stretch(start, end)]
-    first, last = find_first_start(database, start) or start, step_back(database, end, 0)
+    first = find_first_start(database, start) or start
+    last = step_back(database, end, 0)
     start, end = widen_to_utc_days(first, last + timedelta.resolution)
     days = (end - start).days
     count = min(days, processes * STRETCHES_FOR_A_PROCESS)

@@ -33,7 +33,7 @@ _shares: MutableSequence[float]  # in a child: how far each task has got, in mem
 
 class Run(Protocol):
     def __call__(self, tasks: Sequence[Task[Result]], show: ShowProgress | None) -> list[Result]:
-        """Returns the tasks' results in their order."""
+        """Return the tasks' results in their order."""
 
 
 @contextmanager
@@ -46,7 +46,7 @@ def run_here() -> Iterator[Run]:
 
 @contextmanager
 def start_processes(count: int) -> Iterator[Run]:
-    """Gives a function that runs tasks in new processes, which end with this block however it ends."""
+    """Give a function that runs tasks in new processes, which end with this block however it ends."""
     context = multiprocessing.get_context("spawn")  # a fork would share the ledger's connection
     shares = context.RawArray("d", MOST_TASKS)
 

@@ -17,7 +17,9 @@ from ..period import DAY, Period
 from .pages import Page, fill_from_json
 from .vendor import Query, Vendor
 
-RETRIES, LONGEST_WAIT_SECONDS, TIMEOUT_SECONDS = 5, 120, 60
+RETRIES = 5
+LONGEST_WAIT_SECONDS = 120
+TIMEOUT_SECONDS = 60
 MOST_PAGES = 1000  # of one report
 _TEMPORARY_FAILURES = (429, 500, 502, 503, 504, 529)
 

@@ -107,7 +107,8 @@ def _explain_tokens(
     row: Difference, theirs: BilledLine, ours: RecordedLine, find_rates: Callable[[str | None], Rates | None]
 ) -> None:
     """Fill in the row's causes that concern tokens: `unrecorded`, `excess` and `rate`."""
-    their_tokens, our_tokens = theirs.tokens, ours.tokens
+    their_tokens = theirs.tokens
+    our_tokens = ours.tokens
     if (row.billed and not their_tokens) or (ours.token_dollars and not our_tokens):
         return  # dollars for something that one side does not count in tokens, such as images
     weights = {kind: get_rate(find_rates(kind.tier), kind) for kind in their_tokens - our_tokens}

@@ -163,7 +163,8 @@ def _add_evidence(finding: BillFinding, result: Reconciliation) -> None:
 
 def _name_bypassers(result: Reconciliation) -> list[str]:
     """Say whose use equals what the ledger lacks, in tokens or else in dollars."""
-    tokens, dollars = {}, {}
+    tokens = {}
+    dollars = {}
     for row in result.rows:
         tokens[row.day, row.model] = float(row.unrecorded_tokens)
         # A key's dollars include its fees.

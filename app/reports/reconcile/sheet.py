@@ -14,7 +14,7 @@ from ..formats.data import Figures
 from ..formats.grid import Line, wrap_text
 from ..formats.sheet import Headline, Sheet, SheetRow
 from ..formats.templates import render_page
-from ..formats.text import CENT, format_decimal, format_money
+from ..formats.text import CENT, format_decimal, format_difference, format_money
 from .build import Reconciliation, format_days
 from .compare import CAUSES, Difference
 from .findings import BillFinding, list_findings
@@ -115,9 +115,7 @@ def _make_row(names: Sequence[str], rows: Sequence[Difference], gaps: Counter[st
 
 def _format_change(dollars: Decimal) -> str:
     """Write dollars with their sign, or a dash for less than half a cent."""
-    if abs(dollars) < CENT / 2:
-        return "-"
-    return f"+{format_money(dollars)}" if dollars > 0 else format_money(dollars)
+    return "-" if abs(dollars) < CENT / 2 else format_difference(dollars)
 
 
 def _list_headlines(result: Reconciliation) -> list[Headline]:
