@@ -12,7 +12,7 @@ def run(settings: CloseSettings) -> int:
         from ..reports.bill import open_report
         from ..reports.chargeback import share_invoices
         from ..reports.formats.bill import BillSheet
-        from ..reports.formats.budgets import describe_overruns
+        from ..reports.formats.bill_text import list_terminal_notices
         from ..reports.formats.text import count_things, format_money
         from ..reports.line_items.export import export_line_items
         from ..reports.papers import CHARGEBACK, COMPANY_PAGE, check_folder, write_papers
@@ -28,7 +28,7 @@ def run(settings: CloseSettings) -> int:
             export_line_items(report.items, settings.line_items)
         write_papers(report, charges, bool(settings.invoice), folder)
         sheet = BillSheet(report)
-        notices = [*sheet.basis.notices, *describe_overruns(report.budgets)]
+        notices = list_terminal_notices(report, sheet.basis.notices, settings.format)
         if period.last_day >= period.today:
             notices.append(f"{period.title} has not ended, so these papers have only a part of it.")
         charged = format_money(sum((one.amount for one in charges), ZERO))

@@ -208,4 +208,5 @@ class CloseSettings(ReportSettings):
         if not (self.month or self.since or self.until):
             self.month = "last"
         self.by = self.by or ["tenant"]
+        self.compare = True  # whatever UGW_COMPARE says for `report`
         return self

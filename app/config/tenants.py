@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 
 from .fields import KEY_HASH_LENGTH
 from .litellm import is_key_list, list_owners
-from .user_cells import parse_moment, read_local_days
+from .user_cells import is_local_day, parse_moment, read_local_days
 from .user_files import read_user_file
 from .user_tables import describe_unknown_columns, read_columns
 
@@ -103,7 +103,8 @@ def _parse(zone: tzinfo, text: str) -> tuple[dict[tuple[str, datetime], Owner], 
 
 def _read_lines(rows: list[tuple[int, list[str]]], zone: tzinfo) -> Iterator[_Line]:
     starts = {since: parse_moment(since, zone) for _, (*_, since) in rows if since}
-    starts |= read_local_days([since for since, moment in starts.items() if not moment], zone)
+    # A cell that is no date at all is left out, so that the error names its line and not a good one.
+    starts |= read_local_days([since for since in starts if not starts[since] and is_local_day(since)], zone)
     for line, (key_hash, tenant, user, since) in rows:
         start = starts.get(since, _ALWAYS)
         if not start:

@@ -23,6 +23,7 @@ _LOCAL_DAYS = (
     "%b %d, ",
     "%B %d, ",
 )
+_LOCAL_TIMES = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
 
 
 def parse_dollars(cell: str, subject: str) -> Decimal:
@@ -44,7 +45,8 @@ def parse_dollars(cell: str, subject: str) -> Decimal:
 def parse_moment(text: str, zone: tzinfo = UTC) -> datetime | None:
     """Read a day or a time that starts with its year, as UTC. With no offset it is in `zone`."""
     if day := re.match(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)", text):
-        text = "{}-{:0>2}-{:0>2}".format(*day.groups()) + text[day.end() :]
+        time = re.sub(r"^ (\d:)", r" 0\1", text[day.end() :])
+        text = "{}-{:0>2}-{:0>2}".format(*day.groups()) + time
     with suppress(ValueError, OverflowError):
         moment = datetime.fromisoformat(text.replace(" UTC", "Z"))
         if 1970 <= moment.year < 3000:
@@ -53,13 +55,26 @@ def parse_moment(text: str, zone: tzinfo = UTC) -> datetime | None:
 
 
 def read_local_days(cells: Collection[str], zone: tzinfo = UTC) -> dict[str, datetime]:
-    """Read days as a spreadsheet writes them. Return none if that is ambiguous, as 01/02/2027 alone is."""
+    """Read days as a spreadsheet writes them, all in one order, and with or without a time.
+
+    Return none if that is ambiguous, as 01/02/2027 alone is.
+    """
     readings = []
     for day, year in product(_LOCAL_DAYS, ("%Y", "%y")):
         with suppress(ValueError):
-            readings.append(
-                {cell: datetime.strptime(cell, day + year).replace(tzinfo=zone) for cell in cells}
-            )
+            readings.append({cell: _parse_local_day(cell, day + year, zone) for cell in cells})
     if readings and readings[0] == readings[-1]:
         return readings[0]
     return {}
+
+
+def is_local_day(cell: str) -> bool:
+    """Return whether a cell is a day in any spreadsheet's spelling, even one that is ambiguous."""
+    return bool(read_local_days([cell]) or re.match(r"\d\d?[-/]\d\d?[-/]\d\d", cell))
+
+
+def _parse_local_day(cell: str, day_format: str, zone: tzinfo) -> datetime:
+    for time_format in _LOCAL_TIMES:
+        with suppress(ValueError):
+            return datetime.strptime(cell, day_format + time_format).replace(tzinfo=zone)
+    raise ValueError(cell)

@@ -17,7 +17,7 @@ from decimal import Decimal
 from enum import StrEnum, auto
 from heapq import merge
 from itertools import groupby
-from operator import itemgetter, mul
+from operator import add, itemgetter, mul
 from typing import NamedTuple, TypeAlias
 
 from ..config.questions import RowKey
@@ -50,6 +50,9 @@ class ChangeCause(StrEnum):
     PRICE = auto()
 
 
+_MODEL_PART = [*ChangeCause].index(ChangeCause.MODEL)
+
+
 @dataclass(slots=True)
 class Change:
     """How the cost of one row changed."""
@@ -58,7 +61,7 @@ class Change:
     cost: Decimal = ZERO
     has_gone: bool = True  # the later period has no request in this row
     parts: Sequence[float] = (0.0,) * len(ChangeCause)  # each cause's dollars, before rounding
-    moved_to: dict[str, float] = field(default_factory=dict)  # the requests that moved to each model
+    moved_to: dict[str, float] = field(default_factory=dict)  # what the move to each model added, in dollars
 
     @property
     def amount(self) -> Decimal:
@@ -77,8 +80,8 @@ class Change:
         self.cost += other.cost
         self.has_gone &= other.has_gone
         self.parts = [own + more for own, more in zip(self.parts, other.parts, strict=True)]
-        for model, requests in other.moved_to.items():
-            self.moved_to[model] = self.moved_to.get(model, 0) + requests
+        for model, dollars in other.moved_to.items():
+            self.moved_to[model] = self.moved_to.get(model, 0) + dollars
 
 
 class Traffic(NamedTuple):
@@ -93,8 +96,11 @@ class Traffic(NamedTuple):
     def from_sums(cls, figures: Figures) -> "Traffic":
         cost, calls, fresh, written, read, output, written_1h, written_12h, *costs = figures
         long_writes = written_1h + written_12h
+        tokens = (fresh, written - long_writes, long_writes, read, output)
+        if any(tokens) and not any(costs):  # a stated cost with no rates, so each token gets an equal share
+            costs = _scale(tokens, float(cost) / sum(tokens))
         fees = round(float(cost) - sum(costs), 9)
-        return cls(cost, calls, (fresh, written - long_writes, long_writes, read, output, fees), costs)
+        return cls(cost, calls, (*tokens, fees), costs)
 
 
 _NO_TRAFFIC = Traffic()
@@ -137,7 +143,7 @@ def _compare_models(before: dict[str, Traffic], after: dict[str, Traffic]) -> It
         model: (before.get(model, _NO_TRAFFIC), after.get(model, _NO_TRAFFIC)) for model in before | after
     }
     moves = _find_moves(pairs)
-    moved_request = _average_moved_request(before, moves)
+    moved_cost, *moved_request = _average_moved_request(before, moves)
     for model, (old, new) in pairs.items():
         moved = moves.get(model, 0)
         if moved > 0:
@@ -147,10 +153,8 @@ def _compare_models(before: dict[str, Traffic], after: dict[str, Traffic]) -> It
         else:
             after_move = [*old.quantities]
         parts = _split_change(old, new, after_move, old.calls + moved)
-        yield (
-            model,
-            Change(old.cost, new.cost, model not in after, parts, {model: moved} if moved > 0 else {}),
-        )
+        moved_to = {model: parts[_MODEL_PART] - moved * moved_cost} if moved > 0 else {}
+        yield model, Change(old.cost, new.cost, model not in after, parts, moved_to)
 
 
 def _find_moves(pairs: dict[str, tuple[Traffic, Traffic]]) -> dict[str, float]:
@@ -168,19 +172,18 @@ def _find_moves(pairs: dict[str, tuple[Traffic, Traffic]]) -> dict[str, float]:
     return {model: gain * moved / (gained if gain > 0 else lost) for model, gain in gains.items()}
 
 
-def _average_moved_request(before: dict[str, Traffic], moves: dict[str, float]) -> ByKind:
-    left = {model: -moved for model, moved in moves.items() if moved < 0}
-    total = sum(left.values())
-    shares = [
-        _scale(before[model].quantities, count / total / before[model].calls) for model, count in left.items()
-    ]
-    return [sum(kind) for kind in zip(*shares, strict=True)]
+def _average_moved_request(before: dict[str, Traffic], moves: dict[str, float]) -> list[float]:
+    """Return the earlier cost of the average request that moved, and then its quantities."""
+    left = [(before[model], -moved) for model, moved in moves.items() if moved < 0]
+    total = sum(count for _, count in left)
+    shares = [_scale((float(old.cost), *old.quantities), count / total / old.calls) for old, count in left]
+    return [sum(figures) for figures in zip(*shares, strict=True)] or [0]
 
 
 def _split_change(old: Traffic, new: Traffic, after_move: ByKind, calls_after_move: float) -> list[float]:
     """Return each cause's part of one model's change, in the order of `ChangeCause`."""
     rates = _find_rates(old, new)
-    after_count = _scale(after_move, new.calls / calls_after_move) if calls_after_move else new.quantities
+    after_count = _change_count(old, new, after_move, calls_after_move)
     prompt_tokens = sum(after_count[:_PROMPT_KINDS])
     after_size = new.quantities
     if prompt_tokens:
@@ -197,6 +200,16 @@ def _split_change(old: Traffic, new: Traffic, after_move: ByKind, calls_after_mo
         cached - sized,
         float(new.cost) - cached,
     ]
+
+
+def _change_count(old: Traffic, new: Traffic, after_move: ByKind, calls_after_move: float) -> ByKind:
+    """Return the quantities once a model has its later number of requests."""
+    if not calls_after_move:
+        return new.quantities
+    if old.calls:
+        return _scale(after_move, new.calls / calls_after_move)
+    # The few requests that may have moved to a new model say nothing about the size of its others.
+    return [*map(add, after_move, _scale(new.quantities, 1 - calls_after_move / new.calls))]
 
 
 def _find_rates(old: Traffic, new: Traffic) -> ByKind:

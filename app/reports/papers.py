@@ -60,15 +60,14 @@ def name_page(tenant: str) -> str:
 
 def check_folder(folder: Path) -> None:
     """Refuse a folder that holds earlier papers."""
-    if folder.exists() and not folder.is_dir():
-        raise SetupError(make_printable(f"{folder} is a file; name a folder"))
-    for pattern in _PAPERS:
-        for earlier in folder.glob(pattern):
-            raise SetupError(
-                make_printable(
-                    f"{earlier} exists, and earlier papers are never replaced; name another folder"
-                )
-            )
+    with _explain_failures(folder):
+        if folder.exists() and not folder.is_dir():
+            raise SetupError(make_printable(f"{folder} is a file; name a folder"))
+        earlier = [path for pattern in _PAPERS for path in folder.glob(pattern)]
+    if earlier:
+        raise SetupError(
+            make_printable(f"{earlier[0]} exists, and earlier papers are never replaced; name another folder")
+        )
 
 
 def _split_by_tenant(report: BillReport, tenants: Sequence[str]) -> Iterator[BillReport]:
@@ -83,19 +82,26 @@ def _split_by_tenant(report: BillReport, tenants: Sequence[str]) -> Iterator[Bil
 @contextmanager
 def _fill_at_once(folder: Path) -> Iterator[Path]:
     """Give a scratch folder, whose files move into `folder` once all are whole. A failure leaves nothing."""
+    with _explain_failures(folder), ExitStack() as undo:
+        if not folder.exists():
+            folder.mkdir(parents=True)
+            undo.callback(folder.rmdir)
+        with make_scratch_folder(folder) as scratch:
+            yield scratch
+            # The chargeback goes last, so that it is empty if the process is killed among the moves.
+            files = sorted(scratch.iterdir(), key=lambda file: file.name == CHARGEBACK)
+            check_folder(folder)
+            (folder / CHARGEBACK).touch(exist_ok=False)  # of two runs at once, only one gets past this
+            for file in reversed(files):
+                undo.callback((folder / file.name).unlink, missing_ok=True)
+            for file in files:
+                file.replace(folder / file.name)
+        undo.pop_all()
+
+
+@contextmanager
+def _explain_failures(folder: Path) -> Iterator[None]:
     try:
-        with ExitStack() as undo:
-            if not folder.exists():
-                folder.mkdir(parents=True)
-                undo.callback(folder.rmdir)
-            with make_scratch_folder(folder) as scratch:
-                yield scratch
-                files = sorted(scratch.iterdir())
-                check_folder(folder)
-                (folder / CHARGEBACK).touch(exist_ok=False)  # of two runs at once, only one gets past this
-                for file in files:
-                    undo.callback((folder / file.name).unlink, missing_ok=True)
-                    file.replace(folder / file.name)
-            undo.pop_all()
+        yield
     except OSError as error:
         raise SetupError(make_printable(f"can't write into {folder}: {error.strerror}")) from None

@@ -100,7 +100,14 @@ def ask(
         # The ledger of an earlier release has been copied and upgraded, and that is done only once.
         ledger = database.path if isinstance(database, SqliteDatabase) else settings.locate_ledger()
         maker = LineItemMaker(
-            ledger, inquiry.pricer, settings.zone, owners, folder, finds_misses, splits_costs
+            ledger,
+            inquiry.pricer,
+            settings.zone,
+            owners,
+            folder,
+            finds_misses,
+            splits_costs,
+            misses_since=period.start if finds_misses else None,
         )
         start = min(one.start for one in (period, *also_price(period)))
         made = maker.make(database, start, period.end, settings.processes, show_progress)

@@ -63,3 +63,27 @@ def test_a_bad_list_is_explained_and_no_key_is_shown(read, answer, cause):
     with pytest.raises(SetupError, match=f"^--tenants .*{cause}") as raised:
         read(answer)
     assert "sk-secret" not in str(raised.value)
+
+
+UUID = "0b0e9c1a-7d55-4a0e-9c53-5d1f0a6e2b77"
+
+
+@pytest.mark.parametrize(
+    ("fields", "user"),
+    [
+        ({"user_id": "u1", "user_email": "own@example.com"}, "own@example.com"),
+        ({"user_id": "member"}, "member@example.com"),
+        ({"user_id": "dev-07", "key_alias": "laptop"}, "dev-07"),
+        ({"user_id": UUID, "key_alias": "laptop"}, "laptop"),
+        ({"user_id": "default_user_id", "key_alias": "ci"}, "ci"),
+        ({"user_id": UUID}, UUID),
+        ({}, None),
+    ],
+)
+def test_a_user_gets_the_name_that_people_know(read, fields, user):
+    members = [{"user_id": "member", "user_email": "member@example.com", "role": "user"}]
+    teams = [
+        {"team_id": "t1", "members_with_roles": members, "keys": [key("a", team_id="t1", **fields)]},
+        {"team_id": "t2", "members_with_roles": {}, "keys": []},
+    ]
+    assert read(teams, field="user") == {"a" * 12: user}

@@ -7,6 +7,7 @@ from ...config.printable import make_printable
 from ..bill import BillReport
 from ..changes import Change
 from . import sentences
+from .budgets import describe_overruns
 from .grid import wrap_text
 from .text import CENT, count_things, format_difference, format_money, format_share
 
@@ -36,6 +37,17 @@ def format_notes(report: BillReport) -> Iterator[str]:
         yield from ("", "Not exact:", *_format_reasons(report))
     if report.unpriced:
         yield from ("", *describe_unpriced(report))
+
+
+def list_terminal_notices(report: BillReport, notices: list[str], format: str) -> list[str]:
+    """Return what a command prints on standard error, after the bill in this format."""
+    # The table has its scope and the unpriced models. The other formats go to a file, perhaps unread.
+    if format != "table":
+        notices = [*notices, *describe_unpriced(report)]
+    elif report.total.requests:
+        scope = [*sentences.describe_scope(report)]
+        notices = [notice for notice in notices if notice not in scope]
+    return [*notices, *describe_overruns(report.budgets)]
 
 
 def describe_unpriced(report: BillReport) -> Iterator[str]:

@@ -149,6 +149,7 @@ def describe_prices(report: BillReport) -> Iterator[str]:
 
 def _name_cause(change: Change, cause: ChangeCause, amount: Decimal) -> str:
     if cause is ChangeCause.MODEL and change.moved_to:
-        return f"a move to {show_name(max(change.moved_to, key=change.moved_to.__getitem__))}"
+        pick = max if amount > 0 else min
+        return f"a move to {show_name(pick(change.moved_to, key=change.moved_to.__getitem__))}"
     added, removed = _CAUSES[cause]
     return added if amount > 0 else removed

@@ -56,6 +56,7 @@ class LineItemMaker:
     finds_misses: bool = False
     splits_costs: bool = False  # by the kind of token, for comparing periods
     keeps_days_apart: bool = False  # in files of their own, so that one day can be replaced
+    misses_since: datetime | None = None  # the days before it are only compared with, so they need no search
 
     def make(
         self, database: Database, start: datetime, end: datetime, processes: int, show: ShowProgress | None
@@ -65,9 +66,13 @@ class LineItemMaker:
         if step_back(database, end, FEW_REQUESTS) < start:
             processes = 1
         stretches = _cut_into_stretches(database, start, end, processes)
+        if len(stretches) == 1:
+            processes = 1
+        if self.misses_since:
+            stretches = [*_cut_at(widen_to_utc_days(self.misses_since, end)[0], stretches)]
         # A request's look-back for cache misses is priced too, and needs its own evidence.
         edges = [start - LOOK_BACK - REACH, *(one.start for one in stretches[1:]), end + REACH]
-        with start_processes(processes) if len(stretches) > 1 else run_here() as run:
+        with start_processes(processes) if processes > 1 else run_here() as run:
             gatherings = [partial(self._gather, Stretch(*pair)) for pair in pairwise(edges)]
             evidence, *later = run(gatherings, None)
             for one in later:
@@ -82,7 +87,8 @@ class LineItemMaker:
             return Evidence.gather(database, self.pricer.book, *stretch)
 
     def _make(self, stretch: Stretch, evidence: Evidence, show: ShowProgress | None) -> MadeItems:
-        finder = MissFinder() if self.finds_misses else None
+        is_too_early = self.misses_since and stretch.end <= self.misses_since
+        finder = MissFinder() if self.finds_misses and not is_too_early else None
         with open_database(self.ledger, "read") as database:
             requests = self.pricer.price_days(database, *stretch, evidence, show, finder)
             days: Iterable[tuple[date, Iterator[PricedRequest]]] = [(stretch.start.date(), requests)]
@@ -107,3 +113,11 @@ def _cut_into_stretches(database: Database, start: datetime, end: datetime, proc
     count = min(days, processes * STRETCHES_FOR_A_PROCESS)
     edges = [start + DAY * (days * number // count) for number in range(count + 1)]
     return [Stretch(*pair) for pair in pairwise(edges)]
+
+
+def _cut_at(midnight: datetime, stretches: list[Stretch]) -> Iterator[Stretch]:
+    for start, end in stretches:
+        if start < midnight < end:
+            yield from (Stretch(start, midnight), Stretch(midnight, end))
+        else:
+            yield Stretch(start, end)

@@ -39,7 +39,11 @@ class Run(Protocol):
 @contextmanager
 def run_here() -> Iterator[Run]:
     def run(tasks: Sequence[Task[Result]], show: ShowProgress | None) -> list[Result]:
-        return [task(show) for task in tasks]
+        def show_part(done: int, share: float) -> None:
+            if show:
+                show((done + share) / len(tasks))
+
+        return [task(partial(show_part, done)) for done, task in enumerate(tasks)]
 
     yield run
 
