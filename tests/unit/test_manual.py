@@ -21,6 +21,7 @@ REFERENCES = {
     "measure": "measuring.md",
     "shapes": "measuring.md",
     "report": "billing.md",
+    "close": "closing.md",
     "reconcile": "reconciling.md",
     "cache": "caching.md",
     "ledger": "ledger.md",
