@@ -35,7 +35,10 @@ def ledger(tmp_path_factory):
 @pytest.mark.parametrize("format", ["table", "csv", "json", "html"])
 def test_every_format_says_what_is_not_exact_and_holds_no_control_character(ledger, format):
     text = render_report(ledger, format)
-    for part in ("answer was cut short", "model has no price", BUNDLED.source, "2027-01-31"):
+    reasons = ("answer was cut short", "model has no price")
+    if format in ("table", "html"):
+        reasons = ("The answer was cancelled or broke off", "The model is not in the price list")
+    for part in (*reasons, BUNDLED.source, "2027-01-31"):
         assert part in text
     assert re.sub(r"\r?\n", "", text).isprintable()
 
@@ -84,8 +87,8 @@ def test_a_chart_with_one_column_is_left_out(ledger):
 
 def test_the_page_adds_up_the_rows_of_each_first_name(ledger):
     page = render_report(ledger, "html", by="model,tenant")
-    subtotals = re.findall(r'Subtotal for <bdi>(.*?)</bdi>\s*<td class="number">(.*?)<', page)
-    assert subtotals == [("claude-opus-4-8", "$1,234.57")]
+    [(name, cells)] = re.findall(r"Subtotal for <bdi>(.*?)</bdi>(.*)", page)
+    assert (name, re.split("<td.*?>", cells)[1:]) == ("claude-opus-4-8", [*[""] * 5, "$1,234.57", ""])
 
 
 @pytest.mark.parametrize(
