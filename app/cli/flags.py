@@ -34,13 +34,14 @@ class _StoreOneFile(argparse.Action):
 
 
 def add_flags(parser: argparse.ArgumentParser, settings: type[BaseSettings]) -> None:
+    """Add a flag or a positional argument to the parser for each field of the settings."""
     for name, field in settings.model_fields.items():
         name = field.alias or name
-        flag, meaning = _name_flag(name), field.description or ""
+        flag = _name_flag(name)
+        meaning = field.description or ""
         if POSITIONAL in field.metadata:
-            parser.add_argument(
-                name, nargs="+" if field.is_required() else "*", metavar=field.title, help=meaning
-            )
+            how_many = "+" if field.is_required() else "*"
+            parser.add_argument(name, nargs=how_many, metavar=field.title, help=meaning)
             continue
         if field.annotation is bool:
             parser.add_argument(flag, dest=name, action="store_true", default=None, help=meaning)
@@ -58,6 +59,7 @@ def add_flags(parser: argparse.ArgumentParser, settings: type[BaseSettings]) -> 
 
 
 def describe_variables(settings: type[BaseSettings]) -> str:
+    """Return the sentence for --help that says that each flag is also an environment variable."""
     name = next(iter(settings.model_fields))
     return (
         f"Each flag is also a variable, such as {_name_variable(name)} for {_name_flag(name)}. The flag wins."
@@ -65,6 +67,7 @@ def describe_variables(settings: type[BaseSettings]) -> str:
 
 
 def read_settings(settings: type[SomeSettings], flags: dict[str, object]) -> SomeSettings:
+    """Build the settings from the flags and the environment. Raise SetupError for the first bad one."""
     given = {name: value for name, value in flags.items() if value is not None}
     try:
         return settings(**given)  # type: ignore[arg-type]
@@ -85,10 +88,12 @@ def read_settings(settings: type[SomeSettings], flags: dict[str, object]) -> Som
         flag = field.title if field and POSITIONAL in field.metadata else _name_flag(name)
         if problem["type"] == "missing":
             raise SetupError(f"{flag} is required") from None
-        raise SetupError(f"{flag if name in given else _name_variable(name)}: {cause}") from None
+        source = flag if name in given else _name_variable(name)
+        raise SetupError(f"{source}: {cause}") from None
 
 
 def describe_unknown_variables(all_settings: Iterable[type[BaseSettings]]) -> Iterator[str]:
+    """Yield a warning for each UGW_ variable that no command knows, with the nearest known name."""
     fields = (item for settings in all_settings for item in settings.model_fields.items())
     known = {_name_variable(field.alias or name) for name, field in fields} | {
         MEASURE_KEY,
@@ -102,8 +107,10 @@ def describe_unknown_variables(all_settings: Iterable[type[BaseSettings]]) -> It
 
 
 def _name_variable(field_name: str) -> str:
+    """Return a field's environment variable, such as UGW_DRY_RUN."""
     return "UGW_" + field_name.removeprefix("ugw_").upper()
 
 
 def _name_flag(field_name: str) -> str:
+    """Return a field's flag, such as --dry-run."""
     return "--" + field_name.removeprefix("ugw_").removeprefix("dashboard_").replace("_", "-")

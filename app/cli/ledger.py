@@ -28,7 +28,7 @@ from ..usage.charges import Caveat
 from .terminal import say
 
 NAMED_LINES = 100  # for each file
-# Read as text, these would give a screen of torn lines, and a SQLite file some of its rows too.
+# These formats are refused. Read as text, they would give a screen of errors, and perhaps a few rows.
 SQLITE_START = b"SQLite format 3\0"
 OTHER_FORMATS = {
     b"\x1f\x8b": "it is compressed; unpack it first, as in `zcat FILE | usage-gateway ledger import -`",
@@ -37,11 +37,12 @@ OTHER_FORMATS = {
 
 
 class _DamagedRest:
-    """Ends what is read from a ledger whose file is damaged."""
+    """The last item read from a ledger whose file is damaged: the rest of it can't be read."""
 
 
 def run_backup(settings: BackupSettings) -> int:
-    ledger, [name] = settings.locate_ledger(), settings.files
+    ledger = settings.locate_ledger()
+    [name] = settings.files
     if not isinstance(ledger, Path):
         raise LedgerError(ledger, "back up PostgreSQL with `pg_dump --schema usage_gateway`")
     size = back_up(ledger, Path(name).expanduser())
@@ -50,14 +51,16 @@ def run_backup(settings: BackupSettings) -> int:
 
 
 def run_export(settings: ExportSettings) -> int:
+    """Print the records as JSON lines, and return the exit status. Raise LedgerError if a row was damaged."""
     damaged = []
     with open_database(settings.locate_ledger(), "read") as database:
         try:
             for page in read_pages(database, settings.since or START_OF_TIME, settings.before or END_OF_TIME):
                 damaged += [record.id for record in page if record.caveat is Caveat.DAMAGED_ROW]
                 print(b"".join(map(format_line, page)).decode(), end="", flush=True)
-            for shape, times_us in list_confirmations(database) if settings.with_measurements else ():
-                print(format_measurements(shape, times_us), flush=True)
+            if settings.with_measurements:
+                for shape, times_us in list_confirmations(database):
+                    print(format_measurements(shape, times_us), flush=True)
         except OSError as error:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes again at exit
             if not isinstance(error, BrokenPipeError):
@@ -65,11 +68,12 @@ def run_export(settings: ExportSettings) -> int:
             return 1
     if damaged:
         cause = f"a row is damaged, and its line says `unknown`: {damaged[0]} ({len(damaged):,} such in all)"
-        raise LedgerError(database.name, f"{cause}; import the usage log to mend it")
+        raise LedgerError(database.name, f"{cause}; run `usage-gateway ledger import USAGE_LOG` to repair it")
     return 0
 
 
 def run_import(settings: ImportSettings) -> int:
+    """Merge each file's records into the ledger. Return 1 if lines were skipped, and otherwise 0."""
     ledger = settings.locate_ledger()
     for name in settings.files:
         if name != "-" and not os.path.exists(name):
@@ -78,10 +82,12 @@ def run_import(settings: ImportSettings) -> int:
             raise SetupError(f"can't import {name}: it is the ledger itself; name another with --ledger")
     skipped: Counter[str] = Counter()
     damaged: set[str] = set()
-    losses = []  # told at the end, since a later file may be the usage log
+    losses = []  # reported at the end, since a later file may be the usage log
     with open_database(ledger, "create") as database:
         for name in settings.files:
-            records, read, added = _read_records(name, skipped, damaged, database), 0, 0
+            records = _read_records(name, skipped, damaged, database)
+            read = 0
+            added = 0
             with _show_progress(name) as show:
                 while batch := list(islice(records, PAGE_ROWS)):
                     read += len(batch)
@@ -106,18 +112,21 @@ def run_prune(settings: PruneSettings) -> int:
         shapes = prune_shapes(database, settings.before)
     say(f"records deleted from {database.name}: {deleted:,}, begun before {settings.before.isoformat()}")
     if shapes:
-        say(f"shapes dropped, which could no longer mark or settle anything: {shapes:,}")
+        say(f"old measurements deleted, which no record needs any more: {shapes:,}")
     return 0
 
 
 def _read_records(
     name: str, skipped: Counter[str], damaged: set[str], database: Database
 ) -> Iterator[Record]:
-    """It imports the measurements that it meets, since they need no batches."""
+    """Yield a file's records, and store its measurements in `database` on the way.
+
+    Bad lines are counted in `skipped`. If the file is a damaged ledger, its name is added to `damaged`.
+    """
     shapes = 0
     for item in _read_file(name, database):
         if isinstance(item, Measurements):
-            # It only settles, since it may have been disproved in the meantime.
+            # An imported shape settles old records, but never marks traffic: it may have been disproved.
             ShapesTable(item.shape.upstream).add_confirmations(database, *item)
             shapes += 1
         elif isinstance(item, _DamagedRest):
@@ -129,12 +138,14 @@ def _read_records(
         else:
             yield item
     if shapes:
-        say(f"{name}: shapes whose measurements settle records here: {shapes:,}")
+        say(f"{name}: measurements imported, which reports use to recount older records: {shapes:,}")
 
 
 def _read_file(name: str, database: Database) -> Iterator[Record | Measurements | Skipped | _DamagedRest]:
+    """Yield the contents of a SQLite ledger, a file of JSON lines, or standard input ("-")."""
     try:
-        with open(sys.stdin.fileno() if name == "-" else name, "rb", closefd=name != "-") as file:
+        source = sys.stdin.fileno() if name == "-" else name
+        with open(source, "rb", closefd=name != "-") as file:
             if file.peek().startswith(SQLITE_START) and name != "-" and os.path.isfile(name):
                 yield from _read_ledger(Path(name), database)
                 return
@@ -153,6 +164,7 @@ def _read_file(name: str, database: Database) -> Iterator[Record | Measurements 
 
 
 def _read_ledger(path: Path, target: Database) -> Iterator[Record | Measurements]:
+    """Yield the records and measurements of a ledger or spool, and copy its declarations to `target`."""
     with open_database(path, "read") as source:
         # In this order, a row that is shipped meanwhile is not missed.
         yield from chain.from_iterable(read_pages(source))
@@ -169,7 +181,7 @@ def _can_cost(method: str, path: str) -> bool:
 
 @contextmanager
 def _show_progress(label: str) -> Iterator[Callable[[int], None]]:
-    """On a terminal, a count that the next line of output overwrites."""
+    """Yield a function that shows a running count on a terminal. The next line of output overwrites it."""
 
     def write(text: str) -> None:
         if sys.stderr.isatty():

@@ -35,17 +35,23 @@ class Command(NamedTuple):
 
 COMMANDS = (
     Command("serve", "run the gateway", Settings),
-    Command("measure", "find out how an upstream counts", MeasureSettings),
-    Command("shapes", "show which routes are marked, and why not", ShapesSettings),
-    Command("report", "price the ledger: a month's bill", ReportSettings),
-    Command("reconcile", "check the ledger against a seller's own reports", ReconcileSettings),
+    Command(
+        "measure", "find out how an upstream counts cached tokens, with a few paid requests", MeasureSettings
+    ),
+    Command("shapes", "show which models have verified token counts, and why others don't", ShapesSettings),
+    Command("report", "show what was spent, by team, model or day", ReportSettings),
+    Command(
+        "reconcile", "check the recorded costs against a vendor's usage and cost reports", ReconcileSettings
+    ),
     Command("cache", "say what prompt-cache misses cost, and why", CacheSettings),
     Command("close", "write a month's pages for each team, and a chargeback file", CloseSettings),
     Command("dashboard", "serve a web page on which everyone sees their own spend", DashboardSettings),
-    Command("demo", "see it work, with no key", DemoSettings),
+    Command("demo", "try the gateway on a simulated upstream, with no key", DemoSettings),
     Command("ledger backup", "copy a SQLite ledger, also while it is in use", BackupSettings),
     Command("ledger export", "print the records as JSON lines", ExportSettings),
-    Command("ledger import", "add a backup, a spool, exported lines or usage logs", ImportSettings),
+    Command(
+        "ledger import", "restore records from a backup, a spool, an export or usage logs", ImportSettings
+    ),
     Command("ledger prune", "delete old records", PruneSettings),
 )
 GROUPS = {"ledger": "back up, export, import or prune the ledger's records"}
@@ -58,12 +64,14 @@ _KEY_FLAGS = {
 
 class _ArgumentParser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
+        """Raise argparse's complaint as a SetupError, without any word that may be a secret."""
         # A stray word may be a key or a URL with a password, so only a plain word is repeated.
         message = re.sub(r"(invalid choice): (?!'[a-z]+' \().* (\(choose from)", r"\1 \2", message)
         raise SetupError(f"{message}; see {self.prog} --help")
 
 
 def main(arguments: list[str] | None = None) -> int:
+    """Run the command that the arguments name, print any error, and return the exit status."""
     logging.basicConfig(format="usage-gateway: %(message)s")
     logging.getLogger(__name__.partition(".")[0]).setLevel(logging.INFO)
     try:
@@ -80,6 +88,7 @@ def main(arguments: list[str] | None = None) -> int:
 
 
 def _run(arguments: list[str] | None) -> int:
+    """Parse the arguments, read the command's settings, run it, and return its exit status."""
     parser = _build_parser()
     namespace, unknown = parser.parse_known_args(arguments)
     flags = vars(namespace)
@@ -89,16 +98,15 @@ def _run(arguments: list[str] | None) -> int:
         name = unknown[0].partition("=")[0] if re.match(r"--|-\w$", unknown[0]) else "value without a flag"
         if variable := _KEY_FLAGS.get(name):
             raise SetupError(f"unexpected {name}; other users can see a flag, so set {variable}")
-        raise SetupError(
-            f"unexpected {name}; see usage-gateway {command.name if command else 'COMMAND'} --help"
-        )
+        command_name = command.name if command else "COMMAND"
+        raise SetupError(f"unexpected {name}; see usage-gateway {command_name} --help")
     if command is None:
         parser.print_help()
         return 2
     for notice in describe_unknown_variables(one.settings for one in COMMANDS):
         say(f"usage-gateway: {notice}", sys.stderr)
     settings = read_settings(command.settings, flags)
-    if command.name != "serve":  # it drains instead
+    if command.name != "serve":  # `serve` handles these signals itself
         for number in (signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(number) != signal.SIG_IGN:  # nohup
                 signal.signal(number, signal.default_int_handler)  # so that temporary files are deleted

@@ -30,6 +30,7 @@ from .terminal import say
 
 
 def run(settings: MeasureSettings) -> int:
+    """Measure the models, update or check the shapes file, print the results, and return the exit status."""
     if settings.missing:
         return measure_missing.run(settings)
     # Whatever can be refused is refused before any money is spent.
@@ -41,7 +42,8 @@ def run(settings: MeasureSettings) -> int:
     routes = [route for job in jobs for route in job.routes]
     claims = [_make_claim(settings.upstream, job) for job in jobs]
     total = sum((claim.amount for claim in claims), Amount())
-    say(describe_plan(settings, routes, total), sys.stderr if settings.as_json else None)
+    out = sys.stderr if settings.as_json else None
+    say(describe_plan(settings, routes, total), out)
     requests, tokens = estimate_cost(routes)
     plan = {"requests": requests, "input_tokens": tokens, "dollars": total.microdollars / 10**6}
     summary = {"upstream": settings.upstream, "plan": plan}
@@ -64,11 +66,13 @@ def run(settings: MeasureSettings) -> int:
             say("\n" + report.format_text())
 
     for store in stores:
-        if (stop := store.measurement and store.measurement.stopped_by) and not isinstance(stop, NotAllowed):
+        stop = store.measurement and store.measurement.stopped_by
+        if stop and not isinstance(stop, NotAllowed):
             raise SetupError(str(stop))
     if report.unfinished:
         over = ", ".join(map(repr, report.unfinished))
-        say(f"usage-gateway: --measure-dollars or --measure-budget has no room for {over}", sys.stderr)
+        why = f"--measure-dollars or --measure-budget has no room for {over}"
+        say(f"usage-gateway: {why}; raise the limit, and run this again", sys.stderr)
         return 1
     statuses = {result.status for result in report.results}
     if settings.check:
@@ -77,6 +81,7 @@ def run(settings: MeasureSettings) -> int:
 
 
 def _make_claim(upstream: str, job: Job) -> Claim:
+    """Return what measuring this job is expected to cost."""
     rates = find_model_rates(upstream, job.model)
     return Claim(job.model, rates, estimate_measuring(job.routes, rates))
 
@@ -84,6 +89,7 @@ def _make_claim(upstream: str, job: Job) -> Claim:
 async def _measure(
     settings: MeasureSettings, headers: dict[str, str], claims: Sequence[Claim], stores: Sequence[FileStore]
 ) -> None:
+    """Measure every job, and leave each result in its store. SIGTERM and SIGHUP cancel the run."""
     # So that a timeout or a lost terminal also saves what was paid for.
     task = asyncio.current_task()
     for number in (signal.SIGTERM, signal.SIGHUP):
@@ -102,7 +108,9 @@ async def _measure(
 
 
 def _save(settings: MeasureSettings, stores: Sequence[FileStore]) -> MeasureOutput:
-    jobs, done = [store.job for store in stores], [store.measurement for store in stores if store.measurement]
+    """Apply the results to the shapes file, unless --check is given, and return what to print."""
+    jobs = [store.job for store in stores]
+    done = [store.measurement for store in stores if store.measurement]
     finished = {one.model for one in done if not one.stopped_by}
     kept = [one for one in done if one.model in finished or isinstance(one.stopped_by, NotAllowed)]
     results = [result for one in kept for result in one.results]
@@ -110,7 +118,7 @@ def _save(settings: MeasureSettings, stores: Sequence[FileStore]) -> MeasureOutp
     update = apply_results(_load(settings), settings.upstream, results, prune=settings.prune)
     if not settings.check and any(change.kind != "unconfirmed" for change in update.changes):
         save_shapes(settings.file, update.shapes)
-    # A shape with no traits is no difference in the upstream.
+    # An old shape that only lacks traits does not mean that the upstream has changed.
     outdated = [one for one in update.changes if settings.check and one.only_gains_traits]
     return MeasureOutput(
         settings,
@@ -124,10 +132,12 @@ def _save(settings: MeasureSettings, stores: Sequence[FileStore]) -> MeasureOutp
 
 
 def _load(settings: MeasureSettings) -> list[Shape]:
+    """Return the file's shapes. A missing file has none, but is an error with --check."""
     return load_shapes(settings.file) if settings.check or settings.file.exists() else []
 
 
 def _choose_jobs(settings: MeasureSettings, shapes: list[Shape]) -> list[Job]:
+    """Return a job for each --model, or else for each model that the file has for this upstream."""
     by_model: dict[str, list[Shape]] = {}
     for shape in shapes:
         if shape.upstream == settings.upstream:

@@ -10,7 +10,7 @@ from ..config.errors import SetupError
 from ..config.measure import MeasureSettings
 from ..config.printable import make_printable
 from ..ledger.database import Database
-from ..ledger.opening import open_database
+from ..ledger.opening import Access, open_database
 from ..ledger.shapes import list_upstreams
 from ..ledger.spending import Amount
 from ..ledger.thread import LedgerThread
@@ -33,16 +33,20 @@ def run(settings: MeasureSettings) -> int:
 
 
 async def _measure_missing(settings: MeasureSettings) -> int:
+    """Measure each route that the ledger shows to need it, print the results, and return the exit status."""
     on_file = load_shapes(settings.shapes) if settings.shapes else []
-    headers, out = settings.collect_headers(), sys.stderr if settings.as_json else None
+    headers = settings.collect_headers()
+    out = sys.stderr if settings.as_json else None
     tables = MeasuringTables(settings.upstream, lambda: on_file, memory_us=SETTLING_US)
-    connect = partial(open_database, settings.locate_ledger(), "read" if settings.dry_run else "write")
+    access: Access = "read" if settings.dry_run else "write"
+    connect = partial(open_database, settings.locate_ledger(), access)
     with closing(LedgerThread(connect)) as ledger:
         queue = await ledger.run(_read_queue, settings, tables)
         total = sum((entry.claim.amount for entry in queue), Amount())
-        plan = f"{len(queue):,}, for about {describe_amount(total)}"
-        say(f"Routes at {settings.upstream} that need probes: {plan if queue else 'none'}.", out)
-        done, left_out = list[Measurement](), list[Route]()
+        plan = f"{len(queue):,}, for about {describe_amount(total)}" if queue else "none"
+        say(f"Routes at {settings.upstream} that need probes: {plan}.", out)
+        done = list[Measurement]()
+        left_out = list[Route]()
         if settings.dry_run:
             for entry in queue:
                 say(f"  {entry.need.route}", out)
@@ -73,7 +77,9 @@ async def _measure_missing(settings: MeasureSettings) -> int:
 
 
 def _read_queue(database: Database, settings: MeasureSettings, tables: MeasuringTables) -> list[QueueEntry]:
-    if (upstreams := list_upstreams(database)) and settings.upstream not in upstreams:
+    """Return the routes that need probes, narrowed to --model. None waits for traffic or a backoff."""
+    upstreams = list_upstreams(database)
+    if upstreams and settings.upstream not in upstreams:
         raise SetupError(f"the ledger has no traffic to {settings.upstream} (it has: {', '.join(upstreams)})")
     queue = build_queue(tables.read_demand(database), read_limit(settings), is_asked=True)
     wanted = (entry for entry in queue if not settings.model or entry.claim.model in settings.model)
@@ -83,8 +89,13 @@ def _read_queue(database: Database, settings: MeasureSettings, tables: Measuring
 async def _measure_queue(
     settings: MeasureSettings, measurer: Measurer, tables: MeasuringTables, queue: list[QueueEntry]
 ) -> tuple[list[Measurement], list[Route]]:
-    """What was done, and the routes that were left out."""
-    done, left_out = [], []
+    """Measure the entries one by one. Return the measurements, and the routes that were left out.
+
+    A route that fails its daily check is measured in full straight away.
+    """
+    done = []
+    left_out = []
+    out = sys.stderr if settings.as_json else None
     while queue:
         entry = queue.pop(0)
         store = LedgerStore(measurer.ledger, tables, entry)
@@ -95,7 +106,7 @@ async def _measure_queue(
             raise SetupError(str(measurement.stopped_by))
         done.append(measurement)
         for notice in describe_measurement(measurement, store, is_asked=True):
-            say(make_printable(notice), sys.stderr if settings.as_json else None)
+            say(make_printable(notice), out)
         if any(finding.status == "differs" for _, finding in measurement.findings):
             fresh = await measurer.ledger.run(_read_queue, settings, tables)
             queue[:0] = [one for one in fresh if one.need.route == entry.need.route and one.need.gaps]

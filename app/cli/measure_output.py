@@ -8,7 +8,7 @@ from typing import Any
 
 from ..config.measure import MeasureSettings
 from ..ledger.spending import Amount
-from ..measuring.changes import Change
+from ..measuring.changes import ShapeChange
 from ..measuring.notices import format_dollars
 from ..measuring.probes.answers import Sample, get_deployment
 from ..measuring.probes.driver import Job
@@ -22,32 +22,42 @@ from .terminal import format_table
 
 
 def describe_plan(settings: MeasureSettings, routes: Sequence[Route], total: Amount) -> str:
+    """Say how many requests, tokens and dollars the run is expected to take."""
     requests, tokens = estimate_cost(routes)
     return (
         f"{len(routes)} routes at {settings.upstream}: about {requests} requests and {tokens:,} input tokens,"
         f" for up to about {format_dollars(total.microdollars)}.\n"
-        f"Groups and slow caches take more, up to --measure-dollars (${settings.measure_dollars:,.2f})."
+        "Models with several deployments or a slow cache take more,"
+        f" up to --measure-dollars (${settings.measure_dollars:,.2f})."
     )
 
 
 @dataclass(frozen=True)
 class MeasureOutput:
+    """The results of a run of `measure`, which can be printed as text or as JSON."""
+
     settings: MeasureSettings
     jobs: Sequence[Job]
     results: Sequence[RouteResult]
-    changes: Sequence[Change]
+    changes: Sequence[ShapeChange]
     idle: Sequence[Shape]
     without_traits: Sequence[str]  # this and the next are models
     unfinished: Sequence[str]
 
     def format_text(self) -> str:
-        parts = ["Counts are input/creation/read. A client that sums them over-counts by the last column."]
+        parts = [
+            "Counts are input tokens/cache writes/cache reads.\n"
+            "The last column shows by how much a client that adds up the upstream's counts is too high."
+        ]
         parts += [*map(_format_result, self.results), self._format_changes()]
         if self.idle:
             lines = (f"  {_name(shape.route, get_deployment(shape))}" for shape in self.idle)
             parts.append("\n".join(["These did not answer, and stay for a rollback (see --prune):", *lines]))
         if any(result.status == "refused" for result in self.results):
-            parts.append("Routes with no shape pass unmarked. docs/measuring.md explains each reason.")
+            parts.append(
+                "Routes with no shape still work, but their counts are not corrected or verified.\n"
+                "docs/measuring.md explains each reason."
+            )
         parts += [textwrap.fill(advice, 100) for advice in self._list_advice()]
         if self.unfinished:
             parts.append(f"Stopped early. Not measured: {', '.join(map(repr, self.unfinished))}.")
@@ -75,7 +85,8 @@ class MeasureOutput:
     def _format_changes(self) -> str:
         if not self.changes:
             return f"No change to {self.settings.file}."
-        heading = f"{'Against' if self.settings.check else 'In'} {self.settings.file}:"
+        preposition = "Against" if self.settings.check else "In"
+        heading = f"{preposition} {self.settings.file}:"
         lines = (f"  {one.kind}: {_name(one.route, one.deployment)}: {one.detail}" for one in self.changes)
         return "\n".join([heading, *lines])
 
@@ -86,7 +97,10 @@ class MeasureOutput:
         return advice
 
     def _list_repair_commands(self) -> list[str]:
-        """One for each declaration, so that no model gets that of another."""
+        """Return the `measure` commands that would bring the file up to date after --check.
+
+        Models with different declarations get separate commands, so that none gets another's.
+        """
         if not self.settings.check:
             return []
         models = {change.route.model for change in self.changes if change.kind != "unconfirmed"}
@@ -104,11 +118,13 @@ class MeasureOutput:
         return commands
 
     def _format_command(self, name: str, flags: Collection[str] = ()) -> str:
+        """Return a shell command for this subcommand, with this run's upstream and shapes file."""
         place = ["--upstream", self.settings.upstream, "--shapes", str(self.settings.file)]
         return shlex.join(["usage-gateway", name, *place, *flags])
 
 
 def build_result(result: RouteResult) -> dict[str, Any]:
+    """Return one route's result as an item of `cases` in the JSON."""
     return {
         **result.route._asdict(),
         "headers": dict(result.deployment or ()),
@@ -125,6 +141,7 @@ def build_result(result: RouteResult) -> dict[str, Any]:
 
 
 def _format_result(result: RouteResult) -> str:
+    """Return one route's result as text: a table of its probes, the conclusion and any remedy."""
     rows = [("probe", "upstream said", "really", "prompt", "over-count")]
     for sample in result.samples:
         truth = ("?", "?", "?")
@@ -136,22 +153,25 @@ def _format_result(result: RouteResult) -> str:
         rows.append((sample.probe.name, format_inputs(sample.usage), *truth))
     lines = [_name(result.route, result.deployment or ())]
     if result.samples:
-        lines.append(format_table(rows if result.shape else [row[:2] for row in rows]))
-    lines.append(
-        _wrap(f"measured: {result.shape.treatment}" if result.shape else f"no shape: {result.reason}")
-    )
+        columns = len(rows[0]) if result.shape else 2  # without a shape, only what was said is known
+        lines.append(format_table([row[:columns] for row in rows]))
+    conclusion = f"measured: {result.shape.treatment}" if result.shape else f"no shape: {result.reason}"
+    lines.append(_wrap(conclusion))
     if result.remedy:
         lines.append(_wrap(f"to mend it: {result.remedy}"))
     return "\n".join(lines)
 
 
 def _wrap(text: str) -> str:
+    """Return a conclusion as wrapped lines behind an arrow."""
     return textwrap.fill(text, 100, initial_indent="  => ", subsequent_indent="     ", break_on_hyphens=False)
 
 
 def _true_size(result: RouteResult, sample: Sample) -> int | None:
+    """Return the probe's true prompt tokens, or None if the route got no shape."""
     return split(sample, result.shape.treatment).prompt_tokens if result.shape else None
 
 
 def _name(route: Route, deployment: Deployment) -> str:
+    """Return the route's name, with the start of each header that identifies the deployment."""
     return "".join([str(route), *(f", {name} {value[:12]!r}" for name, value in deployment)])

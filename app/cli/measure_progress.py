@@ -19,7 +19,9 @@ from ..usage.buckets import format_inputs
 from .terminal import say
 
 
-class Lines(ProbeProgress):
+class ProgressLines(ProbeProgress):
+    """Prints a line for each probe, for output that is not a terminal."""
+
     @override
     def show_answer(self, route: Route, answer: ProbeAnswer) -> None:
         self._show(route, _describe(answer), probes=1)
@@ -36,7 +38,9 @@ class Lines(ProbeProgress):
         say(f"  {route}: {text}", sys.stderr)
 
 
-class Bars(Lines):
+class ProgressBars(ProgressLines):
+    """Shows a bar for each model, with its latest probe."""
+
     def __init__(self, progress: Progress, jobs: Sequence[Job]) -> None:
         self._progress = progress
         self._planned = {job.model: estimate_cost(job.routes)[0] for job in jobs}
@@ -56,16 +60,18 @@ class Bars(Lines):
         self._sent[model] += probes
         # The plan is an estimate, and a bar must not be full while its model is under way.
         total = max(self._planned[model], self._sent[model] + 1)
-        latest = f"{route.mode}{', thinking' if route.thinking else ''}: {text}"
+        kind = f"{route.mode}, thinking" if route.thinking else route.mode
+        latest = f"{kind}: {text}"
         self._progress.start_task(self._bars[model])
         self._progress.update(self._bars[model], completed=self._sent[model], total=total, latest=latest)
 
 
 @contextmanager
-def show_progress(jobs: Sequence[Job]) -> Iterator[Lines]:
+def show_progress(jobs: Sequence[Job]) -> Iterator[ProgressLines]:
+    """Yield the display for the probes: bars on a terminal, and lines elsewhere."""
     console = Console(stderr=True)
     if not console.is_interactive:
-        yield Lines()
+        yield ProgressLines()
         return
     # Names and the upstream's messages are text, never markup.
     with Progress(
@@ -77,10 +83,11 @@ def show_progress(jobs: Sequence[Job]) -> Iterator[Lines]:
         console=console,
         expand=True,
     ) as progress:
-        yield Bars(progress, jobs)
+        yield ProgressBars(progress, jobs)
 
 
 def _describe(answer: ProbeAnswer) -> str:
+    """Return a probe's name with its counts, or with the reason why it has none."""
     name = answer.probe.name
     if isinstance(answer, Sample):
         return f"{name} {format_inputs(answer.usage)}"

@@ -9,7 +9,7 @@ from ..config.errors import SetupError
 from ..config.printable import make_printable
 from ..config.shapes import ShapesSettings
 from ..ledger.database import Database
-from ..ledger.opening import open_database
+from ..ledger.opening import Access, open_database
 from ..ledger.shapes import list_upstreams
 from ..ledger.spending import sum_spending
 from ..measuring.budget import read_limit
@@ -27,13 +27,14 @@ LISTED_ROUTES = 200
 
 
 def run(settings: ShapesSettings) -> int:
+    """Store a declaration, export the shapes, or list the routes, as the flags say. Return 0."""
     on_file = load_shapes(settings.shapes) if settings.shapes else []
     declares = settings.no_cache or settings.no_cache_writes or settings.take_back
-    with open_database(settings.locate_ledger(), "write" if declares else "read") as database:
+    access: Access = "write" if declares else "read"
+    with open_database(settings.locate_ledger(), access) as database:
         only = settings.anthropic_upstream or settings.upstream
-        all_tables = [
-            MeasuringTables(url, lambda: on_file) for url in ([only] if only else list_upstreams(database))
-        ]
+        urls = [only] if only else list_upstreams(database)
+        all_tables = [MeasuringTables(url, lambda: on_file) for url in urls]
         if declares:
             _declare(settings, database, all_tables)
         elif settings.export:
@@ -46,6 +47,7 @@ def run(settings: ShapesSettings) -> int:
 
 
 def _declare(settings: ShapesSettings, database: Database, all_tables: Sequence[MeasuringTables]) -> None:
+    """Store or take back --no-cache and --no-cache-writes for each --model, at the upstream that has it."""
     for model in settings.model:
         # A model of this name at another upstream may well have a cache.
         knowing = [one for one in all_tables if _has_seen(database, one, model)] or all_tables
@@ -57,18 +59,23 @@ def _declare(settings: ShapesSettings, database: Database, all_tables: Sequence[
             tables.take_declaration_back(database, model)
         else:
             tables.declare(database, model, Declaration(settings.no_cache_writes, settings.no_cache))
-        is_seen = _has_seen(database, tables, model)
+        verb = "Taken back" if settings.take_back else "Noted"
+        done = f"{verb} for {model!r} at {tables.upstream}"
+        if not _has_seen(database, tables, model):
+            done += ", though no request has had exactly this name yet"
         say(
-            f"{'Taken back' if settings.take_back else 'Noted'} for {model!r} at {tables.upstream}"
-            f"{'' if is_seen else ', though no request has had exactly this name yet'}."
-            " A gateway with UGW_MEASURE_KEY takes it up by itself; otherwise run `measure --missing`."
+            f"{done}. A gateway with UGW_MEASURE_KEY measures the model again by itself;"
+            " otherwise run `usage-gateway measure --missing`."
         )
 
 
 def _collect_shapes(
     database: Database, all_tables: Sequence[MeasuringTables], on_file: list[Shape]
 ) -> list[Shape]:
-    """Those in force. A file's shapes for other upstreams stay, so it can be exported onto itself."""
+    """Return the shapes in force, and the file's shapes for other upstreams.
+
+    Those are kept so that a file can be exported onto itself.
+    """
     urls = {tables.upstream for tables in all_tables}
     shapes = [shape for shape in on_file if shape.upstream not in urls]
     for tables in all_tables:
@@ -77,14 +84,17 @@ def _collect_shapes(
 
 
 def _is_narrowed(settings: ShapesSettings) -> bool:
+    """Return whether the flags ask for certain models or one upstream."""
     return bool(settings.model or settings.anthropic_upstream or settings.upstream)
 
 
 def _has_seen(database: Database, tables: MeasuringTables, model: str) -> bool:
+    """Return whether the ledger has traffic for this model at this upstream."""
     return any(one.route.model == model for one in tables.traffic.read_traffic(database))
 
 
 def _show(settings: ShapesSettings, database: Database, all_tables: Sequence[MeasuringTables]) -> None:
+    """Print each upstream's routes and what probes have cost, as a table or as JSON."""
     routes: list[dict[str, Any]] = []
     for tables in all_tables:
         states = read_route_states(
@@ -112,6 +122,7 @@ def _show(settings: ShapesSettings, database: Database, all_tables: Sequence[Mea
 
 
 def _build_route(upstream: str, state: RouteState, total: int) -> dict[str, Any]:
+    """Return one route as an item of `routes` in the JSON. `total` is its upstream's number of requests."""
     return {
         "upstream": upstream,
         **state.route._asdict(),
@@ -126,6 +137,7 @@ def _build_route(upstream: str, state: RouteState, total: int) -> dict[str, Any]
 
 
 def _format_states(upstream: str, states: Sequence[RouteState], total: int) -> str:
+    """Return the table of an upstream's busiest routes, with a reason under each unmarked one."""
     listed = states[:LISTED_ROUTES]
     rows = [("route", "requests", "share", "marked", "since", "last seen")]
     for state in listed:

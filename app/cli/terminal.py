@@ -9,7 +9,10 @@ from ..config.printable import make_printable
 
 
 def say(text: str = "", file: TextIO | None = None) -> None:
-    """A reader that has gone, such as `head`, must not end a run that is being paid for."""
+    """Print a line at once, and carry on if the reader has closed the pipe.
+
+    A reader such as `head` must not end a run that is being paid for.
+    """
     file = file or sys.stdout
     try:
         print(text, file=file, flush=True)
@@ -18,7 +21,7 @@ def say(text: str = "", file: TextIO | None = None) -> None:
 
 
 def format_table(rows: Sequence[Sequence[str]], indent: str = "  ") -> str:
-    """The cells stay plain text, and none is wrapped."""
+    """Return the rows as aligned columns of plain text. No cell is wrapped."""
     # `serve` uses this module too, and must not pay for loading rich.
     from rich.console import Console
     from rich.table import Table

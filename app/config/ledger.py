@@ -31,6 +31,8 @@ _PLACE_PARAMETERS = ("host", "hostaddr", "port", "dbname", "service", "options")
 
 @dataclass(frozen=True)
 class PostgresUrl:
+    """A database's URL in two forms: a name that is safe to print, and the secret one to connect with."""
+
     name: str  # says which database it is, and holds no user or password
     secret: str = field(repr=False)
 
@@ -42,10 +44,12 @@ Location: TypeAlias = Path | PostgresUrl
 
 
 def may_hold_password(text: str) -> bool:
+    """Return whether the text looks like a database URL or connection string, and so must not be printed."""
     return bool(_MAY_HOLD_PASSWORD.search(text))
 
 
 def find_state_folder() -> Path:
+    """Return the folder for the default ledger and the spools, under $XDG_STATE_HOME or ~/.local/state."""
     state = Path(os.environ.get("XDG_STATE_HOME", ""))
     if not state.is_absolute():  # the XDG specification says to ignore a relative path
         state = Path(os.path.expanduser("~/.local/state"))
@@ -71,11 +75,12 @@ def _parse_url(text: str) -> PostgresUrl:
 
 
 def _escape(text: str) -> str:
-    """A password works whether or not its special characters were escaped."""
+    """Percent-encode a user or a password, whether or not it was encoded already."""
     return quote(unquote(text, errors="surrogateescape"), safe="", errors="surrogateescape")
 
 
 def _clean(text: str) -> str:
+    """Return --ledger's value without quotes, and "off" in lower case. Raise ValueError for a bad URL."""
     text = strip_quotes(text)
     if may_hold_password(text):
         _parse_url(text)
@@ -88,12 +93,13 @@ class LedgerSettings(EnvironmentSettings):
     ledger: Annotated[str, AfterValidator(_clean)] | None = Field(
         None,
         title="FILE|URL",
-        description="a SQLite file or a postgresql:// URL; `serve` also takes off"
+        description="the database of requests: a SQLite file or a postgresql:// URL; `serve` also takes off"
         " (default: usage-gateway/ledger.db under $XDG_STATE_HOME or ~/.local/state)",
         repr=False,
     )
 
     def locate_ledger(self) -> Location:
+        """Return the ledger's absolute path or its PostgreSQL URL. Raise SetupError if the ledger is off."""
         if self.ledger is None:
             return find_state_folder() / "ledger.db"
         if self.ledger == OFF:
@@ -104,6 +110,7 @@ class LedgerSettings(EnvironmentSettings):
 
 
 def _read_moment(value: Any) -> datetime:
+    """Parse an ISO date or time. One without an offset is in UTC."""
     try:
         moment = datetime.fromisoformat(str(value))
         moment = moment if moment.tzinfo else moment.replace(tzinfo=UTC)
@@ -114,12 +121,14 @@ def _read_moment(value: Any) -> datetime:
 
 
 def _check_file_name(name: str) -> str:
+    """Return the name, or raise ValueError if it looks like a database URL."""
     if may_hold_password(name) and not os.path.exists(name):
         raise ValueError("expected a file; a ledger's URL goes after --ledger")
     return name
 
 
 def _check_is_one(names: list[str]) -> list[str]:
+    """Return the names, or raise ValueError unless they are exactly one file."""
     if len(names) != 1 or names == ["-"]:
         raise ValueError("expected one file, to write the backup to; the ledger goes after --ledger")
     return names
@@ -140,10 +149,15 @@ class BackupSettings(LedgerSettings):
 class ExportSettings(LedgerSettings):
     """Print the ledger's records as JSON lines, oldest first."""
 
-    since: Moment | None = Field(None, title="DATE", description="only requests begun from this on, in UTC")
-    before: Moment | None = Field(None, title="DATE", description="only requests begun before this, in UTC")
+    since: Moment | None = Field(
+        None, title="DATE", description="only requests from this date or time on (UTC)"
+    )
+    before: Moment | None = Field(
+        None, title="DATE", description="only requests before this date or time (UTC)"
+    )
     with_measurements: bool = Field(
-        False, description="also print the measurements that settle records, for `ledger import`"
+        False,
+        description="also print the measurements, so that reports on an imported copy give the same counts",
     )
 
     @model_validator(mode="after")
@@ -163,9 +177,9 @@ class ImportSettings(LedgerSettings):
 
 
 class PruneSettings(LedgerSettings):
-    """Delete old records for good. `ledger export --before DATE` prints them."""
+    """Delete old records for good. To keep a copy, first run `ledger export --before DATE`."""
 
-    before: Moment = Field(title="DATE", description="delete the requests begun before this, in UTC")
+    before: Moment = Field(title="DATE", description="delete the requests before this date or time (UTC)")
     yes: bool = Field(False, description="accept a date in the future, which deletes every record")
 
     @model_validator(mode="after")

@@ -8,11 +8,16 @@ _JOINERS = "\u200c\u200d"
 
 
 def make_printable(text: str) -> str:
-    """Writes out the characters that could move a cursor, begin a line or reverse the text after them."""
+    """Escape the characters that could move a cursor, begin a line or reverse the text after them."""
     if text.isprintable():
         return text
-    return "".join(ascii(one)[1:-1] if is_hidden(one) else one for one in text)
+    return "".join(map(_escape_if_hidden, text))
+
+
+def _escape_if_hidden(character: str) -> str:
+    return ascii(character)[1:-1] if is_hidden(character) else character
 
 
 def is_hidden(character: str) -> bool:
+    """Return whether this is a control or formatting character, which must be escaped before it is shown."""
     return unicodedata.category(character) in ("Cc", "Cf", "Cs", "Zl", "Zp") and character not in _JOINERS

@@ -10,22 +10,27 @@ from .measure import ModelNames
 
 
 class ShapesSettings(BudgetSettings, LedgerSettings):
-    """Show each route that the ledger has seen: its share of the traffic, and whether it is marked.
+    """List each route in use (a model, streamed or not, with or without thinking), its share of the traffic,
+    and whether its responses are marked, which means that their token counts are verified.
     --no-cache-writes and --no-cache state a fact about each --model, for every gateway on the ledger."""
 
-    shapes: UserPath | None = Field(None, title="FILE", description="the file that `serve` was given, if any")
+    shapes: UserPath | None = Field(
+        None, title="FILE", description="the shapes file that `serve` was given, if any"
+    )
     upstream: RootUrl | None = Field(
-        None, title="URL", description="only this Messages upstream (default: all in the ledger)"
+        None, title="URL", description="only this upstream (default: all in the ledger)"
     )
     anthropic_upstream: RootUrl | None = Field(
         None, title="URL", description="the same as --upstream, and wins over it"
     )
     model: ModelNames = Field([], title="NAME", description="only this model; repeat for more")
-    no_cache_writes: bool = Field(False, description="state that these models have no billed cache writes")
-    no_cache: bool = Field(False, description="state that these models have no cache")
-    take_back: bool = Field(False, description="take back what was stated of these models")
+    no_cache_writes: bool = Field(False, description="state that these models do not bill for cache writes")
+    no_cache: bool = Field(False, description="state that these models have no prompt cache")
+    take_back: bool = Field(False, description="undo --no-cache and --no-cache-writes for these models")
     export: UserPath | None = Field(
-        None, title="FILE", description="write the learnt shapes, with those of --shapes, to a shapes file"
+        None,
+        title="FILE",
+        description="write all measurements in use, from the ledger and --shapes, to a shapes file",
     )
     as_json: bool = Field(False, alias="ugw_json", description="print JSON")
 

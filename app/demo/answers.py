@@ -13,6 +13,7 @@ JsonObject: TypeAlias = dict[str, Any]
 
 
 def build_message(model: str, usage: Usage) -> JsonObject:
+    """Return a Messages API response with this usage."""
     return {
         "id": _make_id("msg_"),
         "type": "message",
@@ -26,6 +27,7 @@ def build_message(model: str, usage: Usage) -> JsonObject:
 
 
 def stream_message(model: str, start_usage: Usage, delta_usage: Usage) -> list[bytes]:
+    """Return the events of a Messages stream, with one usage at its start and one at its end."""
     message: JsonObject = build_message(model, start_usage) | {"content": [], "stop_reason": None}
     return [
         _name_event("message_start", message=message),
@@ -43,31 +45,35 @@ def stream_message(model: str, start_usage: Usage, delta_usage: Usage) -> list[b
 
 
 def spread_usage(usage: Usage, *, late: bool) -> tuple[Usage, Usage]:
-    """A stream's first and last usage. Translation layers only know the counts at the end."""
+    """Return the usage for a stream's start and for its end.
+
+    With `late`, the start has only zeros, as from a proxy that learns the counts at the end.
+    """
     if late:
         return dict.fromkeys((key for key in usage if key.endswith("put_tokens")), 0), usage
     return usage | {OUTPUT: 1}, {OUTPUT: usage[OUTPUT]}
 
 
 def build_completion(model: str, usage: Usage) -> JsonObject:
+    """Return a Chat Completions response with this usage."""
     message = {"role": "assistant", "content": "".join(WORDS)}
     choice = {"index": 0, "message": message, "finish_reason": "stop"}
     return _start_completion(model, "chat.completion") | {"choices": [choice], "usage": usage}
 
 
 def stream_completion(model: str, usage: Usage | None) -> list[bytes]:
+    """Return the events of a Chat Completions stream. It has a usage chunk unless `usage` is None."""
     chunk = _start_completion(model, "chat.completion.chunk")
-    deltas = [{"role": "assistant", "content": ""}, *({"content": word} for word in WORDS), {}]
-    chunks = [
-        chunk | {"choices": [{"index": 0, "delta": delta, "finish_reason": None if delta else "stop"}]}
-        for delta in deltas
-    ]
+    deltas = [{"role": "assistant", "content": ""}, *({"content": word} for word in WORDS)]
+    chunks = [chunk | {"choices": [{"index": 0, "delta": delta, "finish_reason": None}]} for delta in deltas]
+    chunks.append(chunk | {"choices": [{"index": 0, "delta": {}, "finish_reason": "stop"}]})
     if usage:
         chunks.append(chunk | {"choices": [], "usage": usage})
     return [*(f"data: {json.dumps(chunk)}\n\n".encode() for chunk in chunks), b"data: [DONE]\n\n"]
 
 
 def build_response(model: str, usage: Usage) -> JsonObject:
+    """Return a Responses API response with this usage."""
     part = {"type": "output_text", "text": "".join(WORDS), "annotations": []}
     item = {
         "id": _make_id("msg_"),
@@ -88,6 +94,7 @@ def build_response(model: str, usage: Usage) -> JsonObject:
 
 
 def stream_response(model: str, usage: Usage) -> list[bytes]:
+    """Return the events of a Responses API stream, with the usage in the last."""
     response = build_response(model, usage)
     item = response["output"][0]
     place = {"item_id": item["id"], "output_index": 0, "content_index": 0}
@@ -108,8 +115,10 @@ def _make_id(form: str) -> str:
 
 
 def _start_completion(model: str, kind: str) -> JsonObject:
+    """Return the fields with which a completion, or each chunk of one, begins."""
     return {"id": _make_id("chatcmpl-"), "object": kind, "created": 0, "model": model}
 
 
 def _name_event(kind: str, **members: Any) -> bytes:
+    """Return a server-sent event with this name, whose JSON has that `type` and these members."""
     return format_event(kind, json.dumps({"type": kind, **members}).encode())

@@ -16,7 +16,7 @@ class Block(NamedTuple):
 
 @dataclass
 class PrefixCache:
-    """As Anthropic's by default: it stores the prefixes that end at a `cache_control` breakpoint."""
+    """A prompt cache. By default it stores the prefixes that end at `cache_control`, as Anthropic's does."""
 
     minimum: int = 1024
     automatic_block: int | None = None  # if set, it stores every prefix of a whole number of these instead
@@ -24,7 +24,7 @@ class PrefixCache:
     _ready_at: dict[int, float] = field(default_factory=dict)
 
     def use(self, model: str, blocks: Sequence[Block]) -> tuple[int, int]:
-        """Returns the tokens that this prompt writes, and those that it reads."""
+        """Put a prompt through the cache, and return how many tokens it writes and how many it reads."""
         tokens = [token for block in blocks for token in block.tokens]
         if self.automatic_block:
             ends = list(range(self.automatic_block, len(tokens), self.automatic_block))
@@ -32,9 +32,14 @@ class PrefixCache:
             block_ends = accumulate(len(block.tokens) for block in blocks)
             ends = [end for end, block in zip(block_ends, blocks, strict=True) if block.is_breakpoint]
 
-        now, key, start, stored, read = monotonic(), hash(model), 0, 0, 0
+        now = monotonic()
+        key = hash(model)
+        start = 0
+        stored = 0
+        read = 0
         for end in ends:
-            key, start = hash((key, *tokens[start:end])), end
+            key = hash((key, *tokens[start:end]))
+            start = end
             if end >= self.minimum:
                 stored = end
                 if self._ready_at.get(key, now) < now:

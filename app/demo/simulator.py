@@ -20,7 +20,10 @@ Reporter: TypeAlias = Callable[[Buckets, JsonObject], Usage]
 
 
 def fold(*folded: str) -> Reporter:
-    """Leave these buckets inside `input_tokens`, and omit a cache count of zero, as LiteLLM does."""
+    """Return a reporter that also counts these buckets in `input_tokens`.
+
+    It leaves out a cache count of zero, as LiteLLM does.
+    """
 
     def report(truth: Buckets, _: JsonObject) -> Usage:
         usage = {key: count for key, count in truth._asdict().items() if count or key in (INPUT, OUTPUT)}
@@ -31,6 +34,8 @@ def fold(*folded: str) -> Reporter:
 
 @dataclass
 class Simulator:
+    """The simulated API, as an ASGI app: Messages, Chat Completions and Responses."""
+
     report: Reporter = field(default_factory=lambda: fold(CREATION))
     cache: PrefixCache = field(default_factory=PrefixCache)
     has_writes: bool = True  # if not, filling the cache is free, and those tokens are fresh input
@@ -51,30 +56,35 @@ class Simulator:
         await response(scope, receive, send)
 
     def show(self, path: str) -> Response:
-        """Answers a GET."""
+        """Answer a GET with 404. Subclasses add pages."""
         return refuse(404, "the simulated upstream has no such page")
 
     def answer(self, path: str, request: JsonObject) -> Response:
+        """Answer a POST to one of the three APIs, as JSON or as a stream."""
         if path not in ("/v1/messages", "/v1/chat/completions", "/v1/responses"):
             return refuse(404, "the simulated upstream has no such endpoint")
-        model, truth = request["model"], self._count(request)
+        model = request["model"]
+        truth = self._count(request)
         if path == "/v1/messages":
             usage = self.report(truth, request)
             document = answers.build_message(model, usage)
             events = answers.stream_message(model, *self._spread(usage, request))
         elif path == "/v1/responses":
             usage = _report_inclusive(truth, INPUT, OUTPUT)
-            document, events = answers.build_response(model, usage), answers.stream_response(model, usage)
+            document = answers.build_response(model, usage)
+            events = answers.stream_response(model, usage)
         else:
             usage = self._report_on_chat(truth)
             wants_usage = request.get("stream_options", {}).get("include_usage")
             document = answers.build_completion(model, usage)
-            events = answers.stream_completion(model, usage if wants_usage else None)
+            streamed_usage = usage if wants_usage else None
+            events = answers.stream_completion(model, streamed_usage)
         if request.get("stream"):
             return send_events(events, self.headers)
         return JSONResponse(document, headers=self.headers)
 
     def _spread(self, usage: Usage, request: JsonObject) -> tuple[Usage, Usage]:
+        """Return the usage for a Messages stream's start and for its end."""
         return answers.spread_usage(usage, late=self.late_usage)
 
     def _report_on_chat(self, truth: Buckets) -> Usage:
@@ -83,6 +93,7 @@ class Simulator:
         return usage | {CREATION: truth.cache_creation_input_tokens, READ: truth.cache_read_input_tokens}
 
     def _count(self, request: JsonObject) -> Buckets:
+        """Put the request through the cache, and return its true counts. They are kept in `last_truth`."""
         blocks = read_prompt(request)
         written, read = self.cache.use(request["model"], blocks)
         written *= self.has_writes
@@ -92,11 +103,14 @@ class Simulator:
 
 
 def read_prompt(request: JsonObject) -> list[Block]:
+    """Return the request's text as blocks of tokens, with a few more for the chat template."""
     parts = [request.get(key) for key in ("system", "instructions", "messages", "input")]
     return [*_read_blocks(parts), Block(FRAMING_TOKENS)]
 
 
 def send_events(events: list[bytes], headers: dict[str, str]) -> Response:
+    """Return a response that streams these events."""
+
     # Starlette would walk a plain list in a thread.
     async def walk() -> AsyncIterator[bytes]:
         for event in events:
@@ -106,6 +120,7 @@ def send_events(events: list[bytes], headers: dict[str, str]) -> Response:
 
 
 def refuse(status: int, message: str) -> Response:
+    """Return an error response in Anthropic's format."""
     return JSONResponse(
         {"type": "error", "error": {"type": "invalid_request_error", "message": message}}, status
     )
@@ -125,6 +140,7 @@ def _read_blocks(content: Any) -> Iterator[Block]:
 
 
 def _report_inclusive(truth: Buckets, prompt_key: str, output_key: str) -> Usage:
+    """Return usage in OpenAI's style, in which the prompt's count includes the cached tokens."""
     details = {
         "cached_tokens": truth.cache_read_input_tokens,
         "cache_write_tokens": truth.cache_creation_input_tokens,

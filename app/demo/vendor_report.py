@@ -22,28 +22,35 @@ _TIMES_INPUT_RATE = {
 
 
 class TrueCall(NamedTuple):
+    """One call as the simulated vendor counted it."""
+
     day: date
     charge: Charge
     workspace: str | None = None
 
 
 class VendorReports(NamedTuple):
-    """Each is one page of the admin API."""
+    """The usage report and the cost report, each as one page of the admin API."""
 
     usage: dict[str, Any]
     cost: dict[str, Any]
 
 
 def simulate_reports(calls: Iterable[TrueCall], prices: Mapping[str, tuple[str, str]]) -> VendorReports:
-    """`prices` has each model's dollars for a million input tokens, and for a million output tokens."""
+    """Return the daily usage and cost reports that Anthropic would give for these calls.
+
+    `prices` has each model's dollars for a million input tokens, and for a million output tokens.
+    """
     sums = defaultdict[tuple[date, str, str, str | None], Counter[str]](Counter)
     for day, charge, workspace in calls:
         sums[day, charge.model or "", charge.service_tier or "standard", workspace].update(_count(charge))
-    usage, cost = defaultdict[date, list[Any]](list), defaultdict[date, list[Any]](list)
+    usage = defaultdict[date, list[Any]](list)
+    cost = defaultdict[date, list[Any]](list)
     for (day, model, tier, workspace), counts in sums.items():
         names = {"model": model, "service_tier": tier, "workspace_id": workspace}
         usage[day].append(names | _format_counts(counts))
-        for_input, for_output = (Decimal(rate) / (2 if tier == "batch" else 1) for rate in prices[model])
+        divisor = 2 if tier == "batch" else 1
+        for_input, for_output = (Decimal(rate) / divisor for rate in prices[model])
         rates = {name: for_input * times for name, times in _TIMES_INPUT_RATE.items()}
         for name, rate in (rates | {"output_tokens": for_output}).items():
             if counts[name] and tier != "priority":
@@ -53,15 +60,14 @@ def simulate_reports(calls: Iterable[TrueCall], prices: Mapping[str, tuple[str, 
         if counts["searches"]:
             cents = Decimal(counts["searches"] * _CENTS_FOR_A_SEARCH)
             cost[day].append(_format_cost(cents, "web_search", model=None, workspace_id=workspace))
-    days = (
-        [min(usage) + timedelta(number) for number in range((max(usage) - min(usage)).days + 1)]
-        if usage
-        else []
-    )
+    days = []
+    if usage:
+        days = [min(usage) + timedelta(number) for number in range((max(usage) - min(usage)).days + 1)]
     return VendorReports(_format_page(days, usage), _format_page(days, cost))
 
 
 def _count(charge: Charge) -> dict[str, int]:
+    """Return the charge's counts under the names that Anthropic's cost report uses."""
     return {
         "uncached_input_tokens": charge.input_tokens,
         _WRITES.format("5m"): charge.cache_creation_input_tokens - charge.cache_write_1h_tokens,
@@ -73,6 +79,7 @@ def _count(charge: Charge) -> dict[str, int]:
 
 
 def _format_counts(counts: Counter[str]) -> dict[str, Any]:
+    """Return the counts as the fields of one result in the usage report."""
     return {
         **{
             name: counts[name]
@@ -86,6 +93,7 @@ def _format_counts(counts: Counter[str]) -> dict[str, Any]:
 
 
 def _format_cost(cents: Decimal, kind: str, **names: str | None) -> dict[str, Any]:
+    """Return one result of the cost report."""
     return {
         "amount": f"{cents:f}",
         "currency": "USD",
@@ -96,6 +104,7 @@ def _format_cost(cents: Decimal, kind: str, **names: str | None) -> dict[str, An
 
 
 def _format_page(days: list[date], results: Mapping[date, list[Any]]) -> dict[str, Any]:
+    """Return a report's only page, with a bucket of results for each day."""
     buckets = [
         {
             "starting_at": f"{day}T00:00:00Z",

@@ -1,4 +1,4 @@
-"""A sound copy of a SQLite ledger, which a gateway may be writing."""
+"""Makes a consistent copy of a SQLite ledger, also while a gateway is writing to it."""
 
 import os
 from pathlib import Path
@@ -10,17 +10,22 @@ from .sqlite import SqliteDatabase
 
 
 def back_up(ledger: Path, target: Path) -> int:
-    """Returns how many bytes it wrote. The copy has the ledger's version, and appears only when whole."""
+    """Copy the ledger to `target`, check the copy, and return its size in bytes.
+
+    The copy keeps the ledger's schema version, and appears at `target` only when it is complete.
+    """
     with SqliteDatabase(ledger) as database:
         if not database.read_version():
-            raise LedgerError(ledger, "it holds no ledger")
+            raise LedgerError(ledger, "it holds no ledger; give the same --ledger as `serve`")
         try:
-            _check_target(ledger.resolve(), target := target.resolve())
+            target = target.resolve()
+            _check_target(ledger.resolve(), target)
             with make_scratch_folder(target.parent) as folder:
-                (unfinished := folder / target.name).touch(mode=0o600)
+                unfinished = folder / target.name
+                unfinished.touch(mode=0o600)
                 database.copy_to(unfinished)
                 with SqliteDatabase(unfinished) as copy:
-                    copy.name = database.name  # any damage has come from there
+                    copy.name = database.name  # an error should name the original, where the damage is
                     copy.check_integrity()
                 _sync(unfinished)
                 unfinished.replace(target)
@@ -31,6 +36,7 @@ def back_up(ledger: Path, target: Path) -> int:
 
 
 def _check_target(ledger: Path, target: Path) -> None:
+    """Raise SetupError if writing `target` would overwrite anything but an earlier backup."""
     if str(target) in (str(ledger), f"{ledger}-wal", f"{ledger}-shm"):
         raise SetupError(f"{target} is the ledger itself; name another file for the backup")
     if target.exists() and not _is_backup(target):
@@ -38,7 +44,7 @@ def _check_target(ledger: Path, target: Path) -> None:
 
 
 def _is_backup(path: Path) -> bool:
-    """An empty file counts as one. A ledger that a gateway has used is in WAL mode."""
+    """Return whether the file is empty or an earlier backup. A live ledger is in WAL mode, and is neither."""
     try:
         with SqliteDatabase(path) as database:
             return database.query("PRAGMA journal_mode") != [("wal",)]
@@ -47,6 +53,7 @@ def _is_backup(path: Path) -> bool:
 
 
 def _sync(path: Path) -> None:
+    """Flush a file or a folder to the disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

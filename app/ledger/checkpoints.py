@@ -1,8 +1,9 @@
-"""Checkpoints of a gateway's SQLite file, in a thread, since they wait for the disk.
+"""Checkpoints and watches a gateway's SQLite file. Both run in a thread, since they wait for the disk.
 
-A checkpoint copies the write-ahead log into the file and syncs both. The same thread sees whether the file is
-still in its place and sound, and whether its disk has room.
-Of a gateway's processes only one makes checkpoints, so that it can tell its own changes from a stranger's.
+A checkpoint copies the write-ahead log into the file and syncs both. The same thread checks that the file is
+still in its place and undamaged, and that its disk has room.
+
+Only one process of a gateway makes checkpoints, so it can tell its own changes from another program's.
 """
 
 import os
@@ -26,25 +27,27 @@ from .writer import Writer
 
 INTERVAL_SECONDS = 0.5
 LOG_LIMIT_PAGES = 4096
-LOCK_PATIENCE_MS = 5  # the gateway's commits wait while a checkpoint waits for a reader
-EXIT_PATIENCE_SECONDS = 5
-CHECKED_BYTES = 64 * 2**20
-CHECKING_SHARE = 0.01  # of the time
+LOCK_TIMEOUT_MS = 5  # the gateway's commits wait while a checkpoint waits for a reader
+EXIT_TIMEOUT_SECONDS = 5
+CHECKED_BYTES = 64 * 2**20  # a larger file is checked only if it shrinks
+CHECKING_SHARE = 0.01  # the most of the thread's time that integrity checks may take
 
 _MOVED = (
     "the file was moved, replaced or deleted; put it back,"
-    " or restart the gateway and `ledger import` it and the usage log"
+    " or restart the gateway and run `usage-gateway ledger import MOVED_FILE USAGE_LOG`"
 )
 
 
 class Flag(Protocol):
+    """An event that threads or processes share, such as `threading.Event`."""
+
     def set(self) -> None: ...
 
     def is_set(self) -> bool: ...
 
 
 def check_not_lost(path: Path, file: os.stat_result, damage: Flag) -> os.stat_result:
-    """Raises FileLost if `file` has left its path, or is known to be damaged. Returns how it is now."""
+    """Return the file's current `stat`. Raise FileLost if it has left `path`, or `damage` is set."""
     if damage.is_set():
         raise FileDamaged(path, "another process of this gateway found it so")
     if not (now := stat_if_same(file, path)):
@@ -53,36 +56,44 @@ def check_not_lost(path: Path, file: os.stat_result, damage: Flag) -> os.stat_re
 
 
 class FileWatch:
-    """Stops a writer while its file is lost or its disk is full."""
+    """Watches the ledger's file, and stops a writer while the file is lost or its disk is full."""
 
-    # Earlier rounds' rows are kept for a rescue, since word of damage comes late from another process.
+    # Another process reports damage with a delay, so the rows of a few earlier rounds are kept for a rescue.
     KEPT_ROUNDS = 3
 
     def __init__(self, database: SqliteDatabase, writer: Writer, damage: Flag | None = None) -> None:
-        """`database` is a connection of its own. By `damage`, the process that finds any tells the others."""
-        database.query(f"PRAGMA busy_timeout = {LOCK_PATIENCE_MS}")
-        self._database, self._writer, self._damage = database, writer, damage or threading.Event()
+        """Watch through `database`, which must be a connection that nothing else uses.
+
+        The process that finds the file damaged sets `damage`, to tell the gateway's other processes.
+        """
+        database.query(f"PRAGMA busy_timeout = {LOCK_TIMEOUT_MS}")
+        self._database = database
+        self._writer = writer
+        self._damage = damage or threading.Event()
         self._last_seen = database.path.stat()
         self._earlier: deque[list[Record]] = deque(maxlen=self.KEPT_ROUNDS)
 
     @contextmanager
     def run(self) -> Iterator[None]:
+        """Check the file in a thread while the context lasts, and once more at its end."""
         try:
             with repeat_in_thread(type(self).__name__, self._do_round, INTERVAL_SECONDS):
                 yield
         finally:
-            self._database.query(f"PRAGMA busy_timeout = {EXIT_PATIENCE_SECONDS * 1000}")
+            self._database.query(f"PRAGMA busy_timeout = {EXIT_TIMEOUT_SECONDS * 1000}")
             self._do_round()
 
     def _do_round(self) -> None:
-        database, writer = self._database, self._writer
+        """Check the file once. If it is lost, save the latest rows in the rescue file."""
+        database = self._database
+        writer = self._writer
         recent = writer.take_recent()
-        with suppress(LedgerError, OSError):  # the writer tells of any failure that lasts
+        with suppress(LedgerError, OSError):  # the writer logs any failure that lasts
             writer.set_obstacle(self._find_obstacle())
             if isinstance(writer.obstacle, FileDamaged):
                 self._damage.set()
             if isinstance(writer.obstacle, FileLost):
-                # They may have been written after the loss.
+                # These rows may have been committed after the file was lost.
                 rescue_records(database.path, chain(*self._earlier, recent))
                 self._earlier.clear()
             else:
@@ -90,6 +101,7 @@ class FileWatch:
             self._maintain_log()
 
     def _find_obstacle(self) -> LedgerError | None:
+        """Return why the ledger must not be written now, or None if it may be."""
         database = self._database
         if isinstance(self._writer.obstacle, FileDamaged):
             return self._writer.obstacle
@@ -101,28 +113,35 @@ class FileWatch:
         return LedgerError(database.name, "the disk is full") if is_full else None
 
     def _check_if_overwritten(self, now: os.stat_result) -> None:
-        """Left to the process that makes the checkpoints."""
+        """Do nothing. `Checkpointer` overrides this to notice an overwritten file."""
 
     def _maintain_log(self) -> None:
-        """Left to the process that makes the checkpoints."""
+        """Do nothing. `Checkpointer` overrides this to make the checkpoints."""
 
 
 class Checkpointer(FileWatch):
+    """A FileWatch that also makes the checkpoints. A gateway has one, however many workers it has."""
+
     KEPT_ROUNDS = 0
 
     def __init__(self, database: SqliteDatabase, writer: Writer, damage: Flag | None = None) -> None:
         super().__init__(database, writer, damage)
-        self._log_path, self._is_log_locked = f"{database.path.resolve()}-wal", False
-        self._saved_version, self._next_check_at = self._read_data_version(), 0.0
+        self._log_path = f"{database.path.resolve()}-wal"
+        self._is_log_locked = False
+        self._saved_version = self._read_data_version()
+        self._next_check_at = 0.0
 
     @override
     def _maintain_log(self) -> None:
-        if isinstance(obstacle := self._writer.obstacle, FileLost):
+        """Make a checkpoint if there are new commits. If the file was moved, empty and lock its log."""
+        obstacle = self._writer.obstacle
+        if isinstance(obstacle, FileLost):
             if not isinstance(obstacle, FileDamaged):
                 self._empty_and_lock_log()
             return
         self._unlock_log()
-        if (version := self._read_data_version()) != self._saved_version or not self._writer.is_writable:
+        version = self._read_data_version()
+        if version != self._saved_version or not self._writer.is_writable:
             _checkpoint(self._database)
             self._saved_version = version
             now = stat_if_same(self._last_seen, self._database.path)
@@ -130,11 +149,15 @@ class Checkpointer(FileWatch):
                 self._last_seen = now  # that change was our own
 
     def _read_data_version(self) -> int:
-        """It changes when any other connection commits."""
+        """Return a number that changes whenever another connection commits."""
         return int(self._database.query("PRAGMA data_version")[0][0])
 
     def _empty_and_lock_log(self) -> None:
-        """The log keeps the old name. A moved file would lack its pages, and they would ruin another file."""
+        """Copy the write-ahead log into the moved file, and block further writes to the log.
+
+        The log stays at the old path. The moved file would lack its pages, and they would corrupt a new file
+        there.
+        """
         if not self._is_log_locked:
             self._database.query("PRAGMA wal_checkpoint(TRUNCATE)")
             self._database.begin()
@@ -149,8 +172,13 @@ class Checkpointer(FileWatch):
 
     @override
     def _check_if_overwritten(self, now: os.stat_result) -> None:
-        """A ledger never shrinks by itself. Any other change may be the checkpoint of another gateway."""
-        began, has_changed = monotonic(), now.st_mtime_ns != self._last_seen.st_mtime_ns
+        """Run an integrity check if the file has shrunk, or if it has changed and a check is cheap.
+
+        Raise FileDamaged if it fails. A ledger never shrinks by itself, but any other change may be only
+        another gateway's checkpoint.
+        """
+        began = monotonic()
+        has_changed = now.st_mtime_ns != self._last_seen.st_mtime_ns
         is_affordable = now.st_size < CHECKED_BYTES and began > self._next_check_at
         if now.st_size < self._last_seen.st_size or (has_changed and is_affordable):
             self._database.check_integrity()
@@ -159,10 +187,12 @@ class Checkpointer(FileWatch):
 
 
 def _checkpoint(database: SqliteDatabase) -> None:
+    """Copy the write-ahead log into the file, and restart the log if it has grown long."""
     [(_, pages, copied)] = database.query("PRAGMA wal_checkpoint(PASSIVE)")
     if copied < pages:  # a report is reading, and commits must not wait for it
         return
-    if pages <= 1:  # it may be the last write below, of another gateway; two would keep each other busy
+    # One page may be only another gateway's `touch` below. Two gateways would answer each other's for ever.
+    if pages <= 1:
         return
     if pages > LOG_LIMIT_PAGES:
         # The log starts over only when all of it is copied, which never happens beside steady writes.

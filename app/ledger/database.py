@@ -14,6 +14,8 @@ logger = logging.getLogger(__name__)
 
 
 class LedgerError(SetupError):
+    """A failure of the ledger. Its message is one line that names the ledger and the cause."""
+
     def __init__(self, location: object, cause: object) -> None:
         self.cause = " ".join(str(cause).split())
         super().__init__(f"--ledger {location}: {self.cause}")
@@ -24,16 +26,20 @@ class Busy(LedgerError):
 
 
 class Unreachable(LedgerError):
-    """The server is down or out of reach, which may pass. It has not refused us."""
+    """The server is down or can't be reached. Unlike a refused login, this may pass by itself."""
 
 
 class FileLost(LedgerError):
-    """What is written to this file may never be read again."""
+    """The ledger's file was moved, replaced, deleted or damaged, so what is written to it may be lost."""
 
 
 class FileDamaged(FileLost):
+    """The ledger's file is corrupt, and must be restored."""
+
     def __init__(self, location: object, cause: object) -> None:
-        remedy = "stop the gateway, move the file away, and `ledger import` a backup and the usage log"
+        remedy = (
+            "stop the gateway, move the file away, and run `usage-gateway ledger import BACKUP USAGE_LOG`"
+        )
         super().__init__(location, f"the file is damaged ({cause}); {remedy}")
 
 
@@ -60,34 +66,38 @@ class Database(ExitStack, ABC):
         self._damaged_rows: set[tuple[str, str]] = set()
 
     @abstractmethod
-    def begin(self) -> None: ...
+    def begin(self) -> None:
+        """Begin a transaction. Most callers want `transaction` instead."""
 
     @abstractmethod
     def query(self, statement: str, parameters: Sequence[object] = ()) -> list[Row]:
-        """Runs any statement. The whole result is held in memory, so ask for a large one in pages."""
+        """Run any statement, and return all its rows. They are held in memory, so page a large result."""
 
     @abstractmethod
-    def execute_many(self, statement: str, rows: Sequence[Row]) -> None: ...
+    def execute_many(self, statement: str, rows: Sequence[Row]) -> None:
+        """Run the statement once for each row of parameters."""
 
     @abstractmethod
     def read_version(self) -> int:
-        """The number of the last migration, or 0 where there is no ledger yet."""
+        """Return the number of the last migration, or 0 if there is no ledger yet."""
 
     @abstractmethod
-    def write_version(self, version: int) -> None: ...
+    def write_version(self, version: int) -> None:
+        """Store the number of the last migration."""
 
     @abstractmethod
     def lock_schema(self) -> AbstractContextManager[None]:
-        """A transaction beside which no other connection migrates."""
+        """Return a transaction during which no other connection can migrate the schema."""
 
     def notice_damage(self, table: str, row: str) -> None:
-        """Once for each row, however often it is read."""
+        """Log a warning that a row is damaged: once for each row, however often it is read."""
         if (table, row) not in self._damaged_rows:
             self._damaged_rows.add((table, row))
             logger.warning("%s: the row of `%s` with %s is damaged, and is left out", self.name, table, row)
 
     @contextmanager
     def close_on_failure(self) -> Iterator[None]:
+        """Close the connection if the block raises, and leave it open otherwise."""
         try:
             yield
         except BaseException:
@@ -96,6 +106,7 @@ class Database(ExitStack, ABC):
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
+        """Run the block in a transaction: commit at its end, or roll back if it raises."""
         self.begin()
         try:
             yield
@@ -107,4 +118,5 @@ class Database(ExitStack, ABC):
 
 
 def format_marks(parameters: Sized) -> str:
+    """Return one SQL placeholder for each parameter, as in `?, ?, ?`."""
     return ", ".join("?" * len(parameters))

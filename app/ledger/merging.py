@@ -15,8 +15,13 @@ ROUNDING = timedelta(seconds=1)
 
 
 def merge_records(database: Database, records: Sequence[Record]) -> int:
-    """Call it in a transaction. Returns how many records were new, or a later state of a stored one."""
-    stored, rows, added = _find_stored(database, records), [], 0
+    """Store the records, and return how many were new or a later state of a stored one.
+
+    A record that is older than its stored row is skipped. Call this inside a transaction.
+    """
+    stored = _find_stored(database, records)
+    rows = []
+    added = 0
     for record in records:
         started_at, stored_revision = stored.get(record.id, (record.started_at, None))
         if stored_revision is not None and compute_revision(record) < stored_revision:
@@ -31,7 +36,7 @@ def merge_records(database: Database, records: Sequence[Record]) -> int:
 
 
 def _find_stored(database: Database, records: Sequence[Record]) -> dict[str, tuple[datetime, int | None]]:
-    """The start and the revision of each of these records that the ledger has, by id."""
+    """Return the stored start and revision of each of these records that the ledger has, by id."""
     spans: list[list[datetime]] = []
     for started_at in sorted(record.started_at for record in records):
         if not spans or started_at - spans[-1][1] > 60 * ROUNDING:

@@ -23,11 +23,13 @@ UPGRADE_CALL_SECONDS = 900  # one statement may read a whole table, or wait for 
 
 
 class PostgresDatabase(Database):
-    BYTES_TYPE, SORTED_TEXT_TYPE, AS_BYTES = "BYTEA", 'TEXT COLLATE "C"', "convert_to({}, 'UTF8')"
+    BYTES_TYPE = "BYTEA"
+    SORTED_TEXT_TYPE = 'TEXT COLLATE "C"'
+    AS_BYTES = "convert_to({}, 'UTF8')"
     NOW_US = "CAST(extract(epoch FROM clock_timestamp()) * 1000000 AS BIGINT)"
 
     def __init__(self, url: PostgresUrl, *, must_write: bool) -> None:
-        """It only connects. `opening.py` sees to the tables."""
+        """Connect, without creating or upgrading tables. `opening.py` does that."""
         super().__init__(url.name)
         self._connection = connect(url, must_write=must_write)
         self.callback(self._connection.close)
@@ -72,7 +74,7 @@ class PostgresDatabase(Database):
             yield
 
     def copy_tables(self, copy: SqliteDatabase) -> None:
-        """Fills the empty tables of a file that has the same version, as they stand at one moment."""
+        """Copy one snapshot of every table into an empty SQLite ledger of the same schema version."""
         with self._limit_calls(UPGRADE_CALL_SECONDS), self.transaction(), copy.transaction():
             self.query("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
             for (table,) in copy.query("SELECT name FROM sqlite_master WHERE type = 'table'"):
@@ -82,7 +84,9 @@ class PostgresDatabase(Database):
 
     @contextmanager
     def _limit_calls(self, seconds: float) -> Iterator[None]:
-        usual, self._call_seconds = self._call_seconds, seconds
+        """Give each database call inside the block this timeout."""
+        usual = self._call_seconds
+        self._call_seconds = seconds
         try:
             yield
         finally:
@@ -90,7 +94,10 @@ class PostgresDatabase(Database):
 
     @contextmanager
     def _open_cursor(self, *, commit: bool = True) -> Iterator[psycopg.Cursor[Row]]:
-        """Outside a transaction, it begins one."""
+        """Yield a cursor that has the call timeout, and turn its errors into LedgerError.
+
+        If no transaction is open, begin one, and commit it afterwards unless `commit` is False.
+        """
         connection = self._connection
         try:
             with cut_off_after(connection, self._call_seconds), connection.cursor() as cursor:
@@ -108,12 +115,14 @@ class PostgresDatabase(Database):
             raise kind(self.name, error.diag.message_primary or error) from None
 
     def _format_begin(self) -> str:
+        """Return the SQL that begins a transaction, and sets its schema and timeouts."""
         # The server gives up too, or a call that we have abandoned would keep its locks.
         limits = ("statement_timeout", "idle_in_transaction_session_timeout")
         settings = self._settings | dict.fromkeys(limits, f"{self._call_seconds * 1000:.0f}")
         return "BEGIN" + "".join(f"; SET LOCAL {name} = {value}" for name, value in settings.items())
 
     def _prepare(self) -> None:
+        """Refuse a database that can't store all text, and make sure that commits are durable."""
         statement = "SELECT current_setting('server_encoding'), current_setting('synchronous_commit')"
         [(encoding, synchronous_commit)] = self.query(statement)
         if encoding not in ("UTF8", "SQL_ASCII"):
@@ -123,4 +132,5 @@ class PostgresDatabase(Database):
 
 
 def _mark_parameters(statement: str) -> str:
+    """Rewrite a statement's `?` placeholders as psycopg's `%s`."""
     return statement.replace("%", "%%").replace("?", "%s")

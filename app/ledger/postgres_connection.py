@@ -24,7 +24,7 @@ _DEFAULTS = {
     "keepalives_interval": "5",
     "tcp_user_timeout": "30000",
 }
-# A server that says one of these is up, and yet has not refused us.
+# Errors from a server that is up but can't take a connection now. They count as an outage.
 _TEMPORARY_FAILURE = re.compile(
     "too many (clients|connections)|connection slots|the database system is"
     "|session is read-only"  # a standby
@@ -33,8 +33,9 @@ _TEMPORARY_FAILURE = re.compile(
 
 
 def connect(url: PostgresUrl, *, must_write: bool) -> psycopg.Connection[Row]:
+    """Return a connection. Raise Unreachable for an outage, and LedgerError if the server refuses us."""
     conninfo = _make_conninfo(url, must_write)
-    # A failure to connect has no error code. A server that is up before and after it has refused us.
+    # A failure to connect has no error code. It is a refusal if it happens twice while the server is up.
     for _ in range(2):
         try:
             return psycopg.connect(conninfo, autocommit=True, prepare_threshold=None)
@@ -49,7 +50,10 @@ def connect(url: PostgresUrl, *, must_write: bool) -> psycopg.Connection[Row]:
 
 @contextmanager
 def cut_off_after(connection: psycopg.Connection[Row], seconds: float) -> Iterator[None]:
-    """Raises TimeoutError. A server that hangs heeds no `statement_timeout`."""
+    """Shut the connection's socket and raise TimeoutError if the block takes longer than `seconds`.
+
+    This is for a server that hangs, and so does not enforce its own `statement_timeout`.
+    """
     expired = threading.Event()
 
     def cut_off() -> None:
@@ -72,6 +76,7 @@ def cut_off_after(connection: psycopg.Connection[Row], seconds: float) -> Iterat
 
 
 def _make_conninfo(url: PostgresUrl, must_write: bool) -> str:
+    """Return libpq's connection string for the URL, with our defaults added."""
     try:
         given = {name: str(value) for name, value in conninfo_to_dict(url.secret).items()}
         # A standby may be behind, so a reader uses one only if it is given no choice.
@@ -83,4 +88,5 @@ def _make_conninfo(url: PostgresUrl, must_write: bool) -> str:
 
 
 def _is_down(conninfo: str) -> bool:
+    """Ping the server, and return whether it is accepting no connections."""
     return PGconn.ping(conninfo.encode()) in (Ping.REJECT, Ping.NO_RESPONSE)

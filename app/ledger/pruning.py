@@ -16,9 +16,10 @@ LATE_SETTLING_US = 60 * SECOND_US  # a measurement also settles the records of t
 
 
 def prune_records(database: Database, before: datetime) -> Iterator[int]:
-    """Yields how many it has deleted of each page. Pages keep a gateway on the same file from waiting long.
+    """Delete the records that began before `before`, and yield how many went from each page.
 
-    The requests about one stored response or batch go together or not at all.
+    Deleting by pages keeps a gateway on the same file from waiting long. The requests about a stored response
+    or batch are all kept if it was fetched after the cutoff.
     """
     stored = StoredResponses(database)
     for page in read_pages(database, end=before):
@@ -35,14 +36,17 @@ def prune_records(database: Database, before: datetime) -> Iterator[int]:
 
 
 def _links_later_fetch(database: Database, record: Record, before: datetime) -> bool:
-    """A list of batches may be all that says which batch a file belongs to."""
+    """Return whether the record names a batch file that was fetched from `before` on.
+
+    Such a record must stay, since it may be all that says which batch the file belongs to.
+    """
     return any(one.started_at >= before for one in read_stored_responses(database, record.batch_files or ()))
 
 
 def prune_shapes(database: Database, before: datetime) -> int:
-    """Returns how many it has dropped.
+    """Drop old confirmations, and the shapes that can no longer mark or settle. Return how many shapes went.
 
-    A shapes file may hold any shape, and we can't see those files. So the status of a replaced one stays.
+    A replaced shape keeps its status, since a shapes file that we can't see may still hold it.
     """
     settles_nothing = """NOT EXISTS (
         SELECT 1 FROM confirmations WHERE upstream = shapes.upstream AND shape_id = shapes.id

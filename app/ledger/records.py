@@ -9,9 +9,10 @@ from ..records.record import STORING_ENDPOINTS, Record
 from .database import DamagedText, Database, Row, format_marks
 from .rows import COLUMNS, KEY, format_moment, make_row, read_row
 
-PAGE_ROWS = 500  # so that no read keeps a gateway's write-ahead log from starting over
+PAGE_ROWS = 500  # a long read would keep a gateway's write-ahead log growing
 SEARCHED_ROWS = 50_000
-START_OF_TIME, END_OF_TIME = EPOCH, datetime.max.replace(tzinfo=UTC)
+START_OF_TIME = EPOCH
+END_OF_TIME = datetime.max.replace(tzinfo=UTC)
 # The requests that create or fetch a stored response. It is the condition of the index `stored_responses`.
 IS_ABOUT_STORED_RESPONSE = f"response_id IS NOT NULL AND endpoint IN {STORING_ENDPOINTS}"
 
@@ -20,7 +21,7 @@ _IN_ORDER = f"ORDER BY {', '.join(KEY)}"
 
 
 def format_upsert(source: str) -> str:
-    """A stored row never gives way to an earlier state of its request."""
+    """Return SQL that stores the rows of `source`, but never overwrites a row with an earlier revision."""
     changes = ", ".join(f"{name} = excluded.{name}" for name in COLUMNS if name not in KEY)
     return (
         f"INSERT INTO records ({_ALL}) {source} ON CONFLICT ({', '.join(KEY)})"
@@ -32,7 +33,7 @@ UPSERT = format_upsert(f"VALUES ({format_marks(COLUMNS)})")
 
 
 def store_records(database: Database, records: Collection[Record]) -> None:
-    """All or none of them."""
+    """Insert or update the records in one transaction: all of them or none."""
     rows = [make_row(record) for record in records]
     if len(rows) == 1:
         database.query(UPSERT, rows[0])
@@ -44,9 +45,13 @@ def store_records(database: Database, records: Collection[Record]) -> None:
 def read_pages(
     database: Database, start: datetime = START_OF_TIME, end: datetime = END_OF_TIME, only: str = "TRUE"
 ) -> Iterator[list[Record]]:
-    """The records of the requests that began from `start` until just before `end`. `only` is SQL."""
+    """Yield pages of the records that began from `start` until just before `end`, oldest first.
+
+    `only` is an SQL condition that they must meet.
+    """
     rest = f"(started_at, id) > (?, ?) AND started_at < ? AND {only} {_IN_ORDER} LIMIT {PAGE_ROWS}"
-    position, last = (format_moment(start), ""), format_moment(end)
+    position = (format_moment(start), "")
+    last = format_moment(end)
     while rows := _select(database, rest, [*position, last]):
         yield [read_row(row) for row in rows]
         position = rows[-1][1], rows[-1][0]
@@ -55,7 +60,10 @@ def read_pages(
 def find_records(
     database: Database, test: str, start: datetime = START_OF_TIME, end: datetime = END_OF_TIME
 ) -> Iterator[Record]:
-    """Those that pass an SQL test. It searches a stretch at a time, since every call has a time limit."""
+    """Yield the period's records that meet the SQL condition `test`, oldest first.
+
+    Use this where few records match. It searches a stretch at a time, so that no database call times out.
+    """
     statement = "SELECT started_at FROM records WHERE started_at > ? ORDER BY 1 LIMIT 1 OFFSET ?"
     while start < end:
         found = database.query(statement, [format_moment(start), SEARCHED_ROWS])
@@ -65,7 +73,10 @@ def find_records(
 
 
 def read_stored_responses(database: Database, response_ids: Collection[str]) -> list[Record]:
-    """Every request, of any time, that created or fetched one of these responses. Ask for a page's worth."""
+    """Return every request that created or fetched one of these responses, oldest first.
+
+    The ids go into one statement, so pass no more than a page of records has.
+    """
     if not response_ids:
         return []
     ids = [one.replace("\0", "\ufffd") for one in response_ids]
@@ -75,14 +86,17 @@ def read_stored_responses(database: Database, response_ids: Collection[str]) -> 
 
 
 def find_first_start(database: Database, start: datetime = START_OF_TIME) -> datetime | None:
-    """When the first request from `start` on began."""
+    """Return the start time of the first request at or after `start`, or None if there is none."""
     statement = "SELECT min(started_at) FROM records WHERE started_at >= ?"
     [(first,)] = database.query(statement, [format_moment(start)])
     return datetime.fromisoformat(first) if first else None
 
 
 def step_back(database: Database, moment: datetime, requests: int) -> datetime:
-    """The time in which that many requests began starts then, and ends at `moment`."""
+    """Return the start time of the request that is `requests` places before the last one before `moment`.
+
+    With 0, that is the last request itself. Return START_OF_TIME if there are not so many.
+    """
     statement = "SELECT started_at FROM records WHERE started_at < ? ORDER BY 1 DESC LIMIT 1 OFFSET ?"
     found = database.query(statement, [format_moment(moment), requests])
     return datetime.fromisoformat(found[0][0]) if found else START_OF_TIME
@@ -95,7 +109,7 @@ def delete_records(database: Database, records: Iterable[Record]) -> None:
 
 
 def _select(database: Database, test: str, parameters: list[str]) -> list[Row]:
-    """Of a row whose text is damaged, it gives only the id and the start."""
+    """Return the rows that meet the SQL condition. A row with damaged text has only its id and start."""
     try:
         return database.query(f"SELECT {_ALL} FROM records WHERE {test}", parameters)
     except DamagedText:

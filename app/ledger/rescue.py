@@ -1,6 +1,6 @@
-"""Rows that the ledger could not take, as log lines in a file beside it, so that they outlive the process.
+"""The rescue file: records that the ledger could not take, as log lines beside it, to outlive the process.
 
-Several processes may use the file. Each locks it to add rows or to delete it, so that none is deleted unread.
+Several processes may use the file. Each locks it to add rows or to delete it, so none is deleted unread.
 """
 
 import fcntl
@@ -25,8 +25,12 @@ def locate_rescue_file(ledger: Path) -> Path:
 
 
 def rescue_records(ledger: Path, records: Iterable[Record]) -> bool:
-    """Returns whether they were saved. Even an empty file makes the next start check the ledger."""
-    path, lines = locate_rescue_file(ledger), b"".join(map(_format_any_line, records))
+    """Append the records to the ledger's rescue file, and return whether that worked.
+
+    With no records the file is still created, which makes the next start check the ledger's integrity.
+    """
+    path = locate_rescue_file(ledger)
+    lines = b"".join(map(_format_any_line, records))
     try:
         while True:
             with open(path, "ab", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
@@ -38,7 +42,9 @@ def rescue_records(ledger: Path, records: Iterable[Record]) -> bool:
 
 
 def restore_rescued_records(database: SqliteDatabase) -> None:
-    path, records = locate_rescue_file(database.path), []
+    """Store the rescue file's records in the ledger, and delete the file unless it has grown meanwhile."""
+    path = locate_rescue_file(database.path)
+    records = []
     try:
         with path.open("rb") as file:
             for line in file:
@@ -55,7 +61,7 @@ def restore_rescued_records(database: SqliteDatabase) -> None:
 
 
 def _format_any_line(record: Record) -> bytes:
-    """A record that can't be written gets a line that says `unknown`, so that it costs no other its line."""
+    """Return the record's log line. If it can't be formatted, return a line that says `unknown`."""
     try:
         return format_line(record)
     except Exception:
@@ -63,14 +69,15 @@ def _format_any_line(record: Record) -> bytes:
 
 
 def _lock(file: BinaryIO, path: Path) -> bool:
-    """Until it is closed. Returns whether it is still the file at that path."""
+    """Lock the file until it is closed, and return whether it is still the file at `path`."""
     fcntl.flock(file, fcntl.LOCK_EX)
     return stat_if_same(os.fstat(file.fileno()), path) is not None
 
 
 def stat_if_same(file: os.stat_result, path: Path) -> os.stat_result | None:
-    """None if that file is no longer at this path."""
+    """Return the current `stat` of `path`, or None if `file` is no longer the file there."""
     with suppress(FileNotFoundError):
-        if os.path.samestat(now := path.stat(), file):
+        now = path.stat()
+        if os.path.samestat(now, file):
             return now
     return None

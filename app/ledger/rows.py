@@ -1,4 +1,4 @@
-"""A record as one row of the table `records`, and back.
+"""Turns a record into one row of the table `records`, and back.
 
 The record's first fields are columns. The others are JSON in the column `details`, so a field that is added
 at the end of `Record` needs no migration. Four more columns hold the tokens of all its charges, for SQL.
@@ -56,12 +56,13 @@ _DAMAGE = (ValueError, TypeError, RecursionError, msgspec.DecodeError)
 
 
 def format_moment(moment: datetime) -> str:
-    """Of one width and in UTC, so that it sorts as text."""
+    """Return the time as ISO text in UTC. It has a fixed width, so that it sorts as text."""
     text: str = msgspec.to_builtins(moment.astimezone(UTC))  # several times quicker than `isoformat`
     return text if moment.microsecond else f"{text[:-1]}.000000Z"
 
 
 def make_row(record: Record) -> Row:
+    """Return the record's values for the table `records`, in the order of COLUMNS."""
     texts_with_nul = None
     if "\0" in "".join(filter(None, _get_texts(record))):
         texts = zip(_TEXTS, _get_texts(record), strict=True)
@@ -86,7 +87,7 @@ def make_row(record: Record) -> Row:
 
 
 def read_row(row: Row) -> Record:
-    """A damaged row gives a record that says so, with whatever else can be read."""
+    """Return the row's record. A damaged row gives an `unknown` record, with whatever can still be read."""
     try:
         columns = structs.astuple(msgspec.convert(row, _Columns, strict=False))
     except _DAMAGE:
@@ -112,6 +113,7 @@ def read_row(row: Row) -> Record:
 
 
 def make_damaged_record(record_id: str, started_at: datetime | None = None) -> Record:
+    """Return an `unknown` record that stands in for one which can't be read or stored."""
     started_at = started_at or _read_start(record_id, "")
     return Record(
         record_id,
@@ -127,7 +129,7 @@ def make_damaged_record(record_id: str, started_at: datetime | None = None) -> R
 
 
 def compute_revision(record: Record) -> int:
-    """A number that is higher for each later state of one request.
+    """Return a number that is higher for each later state of one request.
 
     The duration decides, because its clock never steps back. The finer wall clock only breaks ties.
     """
@@ -140,6 +142,7 @@ def compute_revision(record: Record) -> int:
 
 
 def _read_start(record_id: str, started_at: str) -> datetime:
+    """Parse a row's start time. If that is damaged, take the time from the record's id."""
     try:
         return datetime.fromisoformat(started_at).astimezone(UTC)
     except _DAMAGE:

@@ -17,7 +17,10 @@ PREFIX = ".usage-gateway-unfinished-"
 
 @contextmanager
 def make_scratch_folder(parent: Path) -> Iterator[Path]:
-    """Makes a folder in `parent`, and deletes it afterwards. Raises OSError."""
+    """Yield a new private folder in `parent`, and delete it afterwards. Raise OSError on failure.
+
+    Folders that killed processes left in `parent` are deleted first.
+    """
     for abandoned in parent.glob(f"{PREFIX}*"):
         with suppress(OSError):  # it is in use, or another user's
             if any(abandoned.iterdir()):  # an empty one may be so new that it is not locked yet
@@ -31,6 +34,7 @@ def make_scratch_folder(parent: Path) -> Iterator[Path]:
 
 @contextmanager
 def _lock(folder: Path) -> Iterator[None]:
+    """Hold an exclusive lock on the folder. Raise OSError at once if another process has it."""
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

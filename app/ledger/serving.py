@@ -33,16 +33,23 @@ class RunningLedger(NamedTuple):
 
 @contextmanager
 def run_ledger(location: Location, damage: Flag | None = None) -> Iterator[RunningLedger]:
+    """Open or create a gateway's ledger, and run its checkpoints and shipping while the context lasts.
+
+    With PostgreSQL, the writer writes to the local spool. Rows that an earlier run rescued are added first.
+    """
     if isinstance(location, Path):
-        path, shipper, description = location, None, f"ledger: {location}"
+        path = location
+        shipper = None
+        description = f"ledger: {location}"
     else:
-        path, shipper = locate_spool(location), Shipper(location)
+        path = locate_spool(location)
+        shipper = Shipper(location)
         description = f"ledger: {location}, through the spool {path}"
         _check_database(location, is_known=path.exists())
     with ExitStack() as stack:
         database = stack.enter_context(open_file(path, "create"))
         if locate_rescue_file(path).exists():
-            database.check_integrity()  # damage may be why they were rescued
+            database.check_integrity()  # the rows may have been rescued because the file is damaged
             restore_rescued_records(database)
         writer = Writer(database)
         stack.enter_context(Checkpointer(stack.enter_context(SqliteDatabase(path)), writer, damage).run())
@@ -54,19 +61,22 @@ def run_ledger(location: Location, damage: Flag | None = None) -> Iterator[Runni
 
 @contextmanager
 def join_ledger(location: Location, file: os.stat_result, damage: Flag) -> Iterator[Writer]:
-    """Another process runs it, and makes the checkpoints and the shipments."""
+    """Yield a worker's writer for the ledger that its supervisor runs, checkpoints and ships."""
     path = location if isinstance(location, Path) else locate_spool(location)
     check_not_lost(path, file, damage)  # another file would be ruined by this one's write-ahead log
     with open_file(path) as database, SqliteDatabase(path) as watched:
         writer = Writer(database)
-        with suppress(LedgerError):  # then they wait for the next recovery or start
+        with suppress(LedgerError):  # on failure, the rescued rows wait for the next recovery or start
             restore_rescued_records(database)  # a worker that died may have left some
         with FileWatch(watched, writer, damage).run(), closing(writer):
             yield writer
 
 
 def open_beside_writer(location: Location) -> Database:
-    """Its commits make no checkpoint, which the gateway would take for a stranger's change to the file."""
+    """Open a second connection to a running gateway's ledger, whose commits make no checkpoints.
+
+    The gateway would mistake such a checkpoint for another program's change to the file.
+    """
     database = open_database(location)
     if isinstance(database, SqliteDatabase):
         database.query("PRAGMA wal_autocheckpoint = 0")
@@ -74,7 +84,8 @@ def open_beside_writer(location: Location) -> Database:
 
 
 def add_writer_metrics(readers: Readers, writer: Writer) -> None:
-    gauge, counter = readers.add_gauge, readers.add_counter
+    gauge = readers.add_gauge
+    counter = readers.add_counter
     gauge(
         "ledger_writable", "1 if the ledger can be written, else 0.", lambda: writer.is_writable, Combine.MIN
     )
@@ -92,7 +103,11 @@ def add_shipper_metrics(readers: Readers, shipper: Shipper) -> None:
 
 
 def _check_database(url: PostgresUrl, *, is_known: bool) -> None:
-    """Only a database that has answered before can be having an outage. Any other may be a typing error."""
+    """Connect to PostgreSQL once at the start, and create or upgrade its tables.
+
+    An outage is only logged if the database has answered before (`is_known`). Otherwise it is raised, since
+    the URL may be mistyped.
+    """
     try:
         open_database(url, "create").close()
     except Unreachable as error:

@@ -21,7 +21,7 @@ from .sqlite import SqliteDatabase
 
 INTERVAL_SECONDS = 0.25
 RETRY_SECONDS = 1
-EXIT_PATIENCE_SECONDS = 5
+EXIT_TIMEOUT_SECONDS = 5
 
 _STORE_ROWS = format_upsert(
     f"SELECT {', '.join(COLUMNS)} FROM json_populate_recordset(NULL::records, ?::json)"
@@ -31,8 +31,11 @@ logger = logging.getLogger(__name__)
 
 
 class Shipper:
+    """Moves the spool's rows to PostgreSQL in the background, and retries through outages."""
+
     def __init__(self, url: PostgresUrl) -> None:
-        self._url, self._path = url, locate_spool(url)
+        self._url = url
+        self._path = locate_spool(url)
         self._remote: Database | None = None
         self._stopping = threading.Event()
         self._is_repairing = False
@@ -40,6 +43,7 @@ class Shipper:
 
     @contextmanager
     def run(self) -> Iterator[None]:
+        """Ship in a thread while the context lasts. At its end, give the last rows a few seconds."""
         spool = Spool(self._path)
         thread = threading.Thread(target=self._ship_until_stopped, args=[spool], name="shipper", daemon=True)
         thread.start()
@@ -47,12 +51,12 @@ class Shipper:
             yield
         finally:
             self._stopping.set()
-            thread.join(EXIT_PATIENCE_SECONDS)
+            thread.join(EXIT_TIMEOUT_SECONDS)
             if left := self.count_backlog():
                 logger.warning("rows not shipped: %.0f; they wait in %s for the next start", left, self._path)
 
     def count_backlog(self) -> float:
-        """Any thread may ask."""
+        """Return how many rows wait in the spool, or NaN if it can't be read. Any thread may call this."""
         with suppress(LedgerError), SqliteDatabase(self._path) as spool:
             return float(spool.query("SELECT count(*) FROM records")[0][0])
         return float("nan")
@@ -85,10 +89,11 @@ class Shipper:
         spool.close()
 
     def _ship_batch(self, spool: Spool) -> bool:
-        """Returns whether there is more to ship."""
+        """Ship one batch, or resend one that PostgreSQL has lost. Return whether there may be more to do."""
         spool.make_room()
         # PostgreSQL is asked last, or it would seem to lack what another process ships meanwhile.
-        waiting, (last_dropped, last_shipped) = spool.read_waiting(), spool.read_batch_numbers()
+        waiting = spool.read_waiting()
+        (last_dropped, last_shipped) = spool.read_batch_numbers()
         remote = self._remote = self._remote or open_database(self._url, "create")
         last_stored = _read_last_batch(remote, spool)
         if last_stored < last_shipped:
@@ -106,11 +111,15 @@ class Shipper:
         return waiting.size == BATCH_ROWS
 
     def _repair(self, remote: Database, spool: Spool, last_stored: int, last_dropped: int) -> None:
+        """Resend the next batch that PostgreSQL has lost, or skip those that the spool no longer keeps."""
         if not self._is_repairing:
             logger.warning("%s has lost rows, as in a failover; they are shipped again", self._url)
         self._is_repairing = True
         if last_stored < last_dropped:
-            logger.warning("%s no longer has the oldest of them; import the usage log", self._path)
+            logger.warning(
+                "%s no longer has the oldest lost rows; run `usage-gateway ledger import USAGE_LOG`",
+                self._path,
+            )
             _store_batch(remote, spool, Batch(last_dropped, "[]"), last_stored)
         elif batch := read_batch_after(spool, last_stored):
             _store_batch(remote, spool, batch, last_stored)
@@ -123,6 +132,7 @@ class Shipper:
 
 
 def _read_last_batch(remote: Database, spool: Spool) -> int:
+    """Return the number of this spool's last batch in PostgreSQL. A new spool is registered with 0."""
     if found := remote.query("SELECT last_batch FROM shipments WHERE spool_id = ?", [spool.id]):
         return int(found[0][0])
     remote.query("INSERT INTO shipments VALUES (?, 0) ON CONFLICT DO NOTHING", [spool.id])
@@ -130,7 +140,10 @@ def _read_last_batch(remote: Database, spool: Spool) -> int:
 
 
 def _store_batch(remote: Database, spool: Spool, batch: Batch, previous: int) -> bool:
-    """It does nothing if another process, or a failover, has come in between."""
+    """Store the batch in PostgreSQL if the last one there is `previous`, and return whether it was.
+
+    Another process or a failover may have changed that number meanwhile.
+    """
     statement = "UPDATE shipments SET last_batch = ? WHERE spool_id = ? AND last_batch = ? RETURNING 1"
     with remote.transaction():
         if is_next := bool(remote.query(statement, [batch.number, spool.id, previous])):

@@ -17,7 +17,7 @@ KEPT_PROBES = 10_000  # whatever their age, since a clock that is ahead makes al
 
 @dataclass(frozen=True)
 class Amount:
-    """Probes are bounded in two ways at once."""
+    """Input tokens and money, the two units in which probes are budgeted."""
 
     tokens: int = 0  # of input
     microdollars: int = 0
@@ -26,7 +26,7 @@ class Amount:
         return Amount(self.tokens + other.tokens, self.microdollars + other.microdollars)
 
     def __sub__(self, other: "Amount") -> "Amount":
-        """What is left, which is never below zero."""
+        """Subtract each unit, stopping at zero."""
         return Amount(max(self.tokens - other.tokens, 0), max(self.microdollars - other.microdollars, 0))
 
     def __mul__(self, share: float) -> "Amount":
@@ -37,11 +37,15 @@ class Amount:
 
 
 class Spent(NamedTuple):
+    """What probes have cost in all, and how much of that was early measuring."""
+
     total: Amount = Amount()
     early: Amount = Amount()  # the part for models whose traffic had not yet cost as much as their probes
 
     def add(self, amount: Amount, is_early: bool) -> "Spent":
-        return Spent(self.total + amount, self.early + amount if is_early else self.early)
+        if is_early:
+            return Spent(self.total + amount, self.early + amount)
+        return Spent(self.total + amount, self.early)
 
 
 class ModelLease(NamedTuple):
@@ -53,13 +57,16 @@ class ModelLease(NamedTuple):
 
 
 def is_ahead(moment_us: int, now_us: int) -> bool:
-    """Whether it was stamped by a clock that was wrong."""
+    """Return whether the time lies so far in the future that a wrong clock must have stamped it."""
     return moment_us > now_us + SKEW_US
 
 
 # Leases go by the database's clock, since those of two replicas may be seconds apart.
 def take_lease(database: Database, lease: ModelLease, claim: Amount, is_early: bool) -> bool:
-    """`claim` is what its holder still expects to spend."""
+    """Take or renew the lease on a model. Return False if another holder has it.
+
+    `claim` is what the holder still expects to spend.
+    """
     database.query(f"DELETE FROM leases WHERE NOT {_is_live(database)}")
     database.query(
         f"INSERT INTO leases VALUES (?, ?, ?, {database.NOW_US} + {LEASE_US}, ?, ?, ?)"
@@ -70,6 +77,7 @@ def take_lease(database: Database, lease: ModelLease, claim: Amount, is_early: b
 
 
 def renew_lease(database: Database, lease: ModelLease, claim: Amount) -> bool:
+    """Extend the lease and update what its holder expects to spend. Return False if it has been lost."""
     statement = (
         f"UPDATE leases SET until_us = {database.NOW_US} + {LEASE_US}, tokens = ?, microdollars = ?"
         " WHERE upstream = ? AND model = ? AND holder = ? RETURNING 1"
@@ -87,7 +95,7 @@ def list_leased_models(database: Database, upstream: str) -> set[str]:
 
 
 def note_spending(database: Database, probe_id: str, now_us: int, amount: Amount, is_early: bool) -> None:
-    """Noting a probe again corrects its amount."""
+    """Store what a probe costs. A second call for it corrects the amount, and zero deletes it."""
     if amount == Amount():
         database.query("DELETE FROM spending WHERE id = ?", [probe_id])
     else:
@@ -99,7 +107,7 @@ def note_spending(database: Database, probe_id: str, now_us: int, amount: Amount
 
 
 def tidy_spending(database: Database, now_us: int) -> None:
-    """Drops old probes, and counts those that are dated in the future from now on."""
+    """Delete old probes' spending, and count probes that are dated in the future as spent now."""
     oldest_kept = f"SELECT at_us FROM spending ORDER BY at_us DESC LIMIT 1 OFFSET {KEPT_PROBES}"
     database.query(f"DELETE FROM spending WHERE at_us < ? AND at_us < ({oldest_kept})", [now_us - DAY_US])
     # They are copied and not moved, since it may be this clock that is wrong.
@@ -112,7 +120,10 @@ def tidy_spending(database: Database, now_us: int) -> None:
 
 
 def sum_spending(database: Database, now_us: int, *, with_claims: bool = False) -> Spent:
-    """Of the last 24 hours, for all the upstreams that share the ledger."""
+    """Return what probes cost in the last 24 hours, for all the upstreams that share the ledger.
+
+    `with_claims` adds what the measurements under way still expect to spend.
+    """
     rows = "SELECT is_early, tokens, microdollars FROM spending WHERE at_us BETWEEN ? AND ?"
     if with_claims:
         rows += " UNION ALL SELECT is_early, tokens, microdollars FROM leases"
@@ -125,5 +136,9 @@ def sum_spending(database: Database, now_us: int, *, with_claims: bool = False) 
 
 
 def _is_live(database: Database) -> str:
-    """A lease that ends far ahead was taken while the clock was wrong, and its holder may be dead."""
+    """Return the SQL condition for a lease that has not expired.
+
+    One that ends too far ahead counts as expired: it was taken while the clock was wrong, and its holder may
+    be dead.
+    """
     return f"(until_us - {database.NOW_US} BETWEEN 0 AND {2 * LEASE_US})"

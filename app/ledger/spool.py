@@ -36,18 +36,22 @@ _DELETE_UNCHANGED = """
 
 
 class WaitingRows(NamedTuple):
+    """The next rows to ship: their number, and JSON arrays of the rows and of their keys."""
+
     size: int
     rows: str
     keys: str
 
 
 class Batch(NamedTuple):
+    """A numbered group of shipped rows, as one JSON array."""
+
     number: int
     rows: str
 
 
 def locate_spool(url: PostgresUrl) -> Path:
-    """Each database has its own spool, which stays the same when the user or the password changes."""
+    """Return the path of this database's spool. It stays the same when the user or the password changes."""
     return find_state_folder() / f"spool-{sha256(url.name.encode()).hexdigest()[:12]}.db"
 
 
@@ -60,29 +64,35 @@ class Spool(SqliteDatabase):
         self.id: str = self.query("SELECT id FROM spool")[0][0]
 
     def read_waiting(self) -> WaitingRows:
+        """Return the oldest rows that have not been shipped, at most one batch of them."""
         return WaitingRows(*self.query(_READ_WAITING)[0])
 
     def read_batch_numbers(self) -> tuple[int, int]:
-        """The last one that was dropped, and the last one that was shipped."""
+        """Return the numbers of the last batch that was deleted, and of the last that was shipped."""
         statement = "SELECT last_dropped_batch, (SELECT coalesce(max(batch), 0) FROM shipped) FROM spool"
         [(dropped, kept)] = self.query(statement)
         return dropped, max(dropped, kept)
 
     def mark_shipped(self, number: int, waiting: WaitingRows) -> None:
+        """Keep the rows as batch `number`, and take those that have not changed since out of `records`."""
         compressed = zlib.compress(waiting.rows.encode(), level=1)
         self.query("INSERT INTO shipped VALUES (?, ?, ?)", [number, read_clock(), compressed])
         self.query(_DELETE_UNCHANGED, [waiting.keys])
 
     def drop_old_batches(self) -> None:
+        """Delete the shipped batches that are over a day old."""
         while self._drop_oldest(read_clock() - DAY_US):
             pass
 
     def make_room(self) -> None:
-        """Shipped rows give way once the spool is larger than the room that its disk has left."""
-        while (space := self.measure_space()).used > space.left and self._drop_oldest(2**62):
-            pass
+        """Delete the oldest shipped batches while the spool is larger than the free space on its disk."""
+        while True:
+            space = self.measure_space()
+            if space.used <= space.left or not self._drop_oldest(before_us=2**62):
+                return
 
     def _drop_oldest(self, before_us: int) -> bool:
+        """Delete a few of the oldest batches from before this time. Return whether there were any."""
         oldest = f"SELECT batch, at_us FROM shipped ORDER BY batch LIMIT {DROPPED_BATCHES}"
         [(last,)] = self.query(f"SELECT max(batch) FROM ({oldest}) WHERE at_us < ?", [before_us])
         if last:
@@ -92,6 +102,7 @@ class Spool(SqliteDatabase):
 
 
 def read_batch_after(spool: Database, number: int) -> Batch | None:
+    """Return the first kept batch after `number`, or None. A damaged batch comes back empty."""
     statement = "SELECT batch, compressed_rows FROM shipped WHERE batch > ? ORDER BY batch LIMIT 1"
     if not (found := spool.query(statement, [number])):
         return None
@@ -103,6 +114,7 @@ def read_batch_after(spool: Database, number: int) -> Batch | None:
 
 
 def read_shipped_records(spool: Database) -> Iterator[Record]:
+    """Yield the records of every batch that the spool has shipped and still keeps."""
     number = 0
     while batch := read_batch_after(spool, number):
         number = batch.number

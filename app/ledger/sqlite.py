@@ -18,7 +18,7 @@ from ..records.clock import DAY_US
 from .database import Busy, DamagedText, Database, FileDamaged, LedgerError, Row, RowRefused
 
 APPLICATION_ID = int.from_bytes(b"UGWL")
-PATIENCE_SECONDS = 30
+BUSY_TIMEOUT_SECONDS = 30
 LOG_KEPT_BYTES = 64 * 2**20  # the write-ahead log grows during a long read, and is cut back to this
 # Deleting rows takes space too. A ledger that had filled its disk could be neither shipped nor pruned.
 RESERVE_BYTES = 64 * 2**20
@@ -28,28 +28,34 @@ IN_MEMORY = Path(":memory:")
 
 
 class Space(NamedTuple):
-    """In bytes."""
+    """The bytes that a ledger uses, and those that it may still use."""
 
     used: int
     left: int  # on the disk and within the file, less the reserve
 
 
 class SqliteDatabase(Database):
-    BYTES_TYPE, SORTED_TEXT_TYPE, AS_BYTES = "BLOB", "TEXT", "CAST({} AS BLOB)"
+    BYTES_TYPE = "BLOB"
+    SORTED_TEXT_TYPE = "TEXT"
+    AS_BYTES = "CAST({} AS BLOB)"
     NOW_US = f"CAST((julianday('now') - 2440587.5) * {DAY_US} AS INTEGER)"
 
     def __init__(self, path: Path, *, create: bool = False) -> None:
-        """It only connects. `opening.py` sees to the tables."""
+        """Connect, without creating or upgrading tables. `opening.py` does that."""
         super().__init__(str(path))
-        self.path, self._is_open = path, False
+        self.path = path
+        self._is_open = False
         try:
             if create:
                 _create_file(path)
-            self._connection = (
-                apsw.Connection(str(path)) if path is IN_MEMORY else _connect(path, must_write=create)
-            )
+            if path is IN_MEMORY:
+                self._connection = apsw.Connection(str(path))
+            else:
+                self._connection = _connect(path, must_write=create)
         except FileNotFoundError:
-            raise LedgerError(path, "there is no such file; `serve` and `ledger import` make one") from None
+            raise LedgerError(
+                path, "there is no such file; give the same --ledger as `serve`, which makes one"
+            ) from None
         except OSError as error:
             raise LedgerError(path, error.strerror) from None
         except apsw.Error as error:
@@ -89,24 +95,26 @@ class SqliteDatabase(Database):
 
     @contextmanager
     def keep_others_out(self) -> Iterator[None]:
-        """Raises Busy if any other connection has the file open."""
+        """Lock the file exclusively for the block. Raise Busy if another connection has it open."""
         self.query("PRAGMA locking_mode = EXCLUSIVE")
-        with self.limit_patience(0), self.transaction():
+        with self.limit_lock_wait(0), self.transaction():
             pass
         yield
         self.query("PRAGMA locking_mode = NORMAL")
         self.touch()  # the lock is given up with the next use of the file
 
     def copy_to(self, path: Path) -> None:
+        """Write a consistent, compacted copy of the database to `path`."""
         self._query_interruptibly("VACUUM INTO ?", [str(path)])
 
     def check_integrity(self) -> None:
-        """It reads the whole file."""
+        """Read the whole file, and raise FileDamaged if it fails SQLite's integrity check."""
         self.query("PRAGMA shrink_memory")  # cached pages would hide what the file now holds
         if self._query_interruptibly("PRAGMA integrity_check(1)") != [("ok",)]:
             raise FileDamaged(self.name, "it fails SQLite's integrity check")
 
     def measure_space(self) -> Space:
+        """Return the bytes in use, and the bytes left before the disk's reserve is reached."""
         [(size, reusable)] = self.query(
             "SELECT page_count * page_size, freelist_count * page_size"
             " FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
@@ -118,8 +126,8 @@ class SqliteDatabase(Database):
         return Space(size - reusable, disk.free + reusable - min(RESERVE_BYTES, disk.total // 4))
 
     @contextmanager
-    def limit_patience(self, seconds: float) -> Iterator[None]:
-        """How long to wait for another connection's lock."""
+    def limit_lock_wait(self, seconds: float) -> Iterator[None]:
+        """Inside the block, wait at most `seconds` for another connection's lock."""
         [(usual,)] = self.query("PRAGMA busy_timeout")
         self.query(f"PRAGMA busy_timeout = {seconds * 1000:.0f}")
         try:
@@ -128,11 +136,14 @@ class SqliteDatabase(Database):
             self.query(f"PRAGMA busy_timeout = {usual}")
 
     def touch(self) -> None:
-        """Makes the smallest possible write."""
+        """Make the smallest possible write, which changes no data."""
         self.query(f"PRAGMA application_id = {APPLICATION_ID}")
 
     def _query_interruptibly(self, statement: str, parameters: Sequence[Any] = ()) -> list[Row]:
-        """Runs a long statement. Python handles signals only in its own code, so SQLite calls back."""
+        """Run a long statement so that Ctrl-C can stop it.
+
+        Python handles signals only in its own code, so SQLite is made to call back now and then.
+        """
         self._connection.set_progress_handler(lambda: False, STEPS_BETWEEN_SIGNALS)
         try:
             return self.query(statement, parameters)
@@ -140,14 +151,18 @@ class SqliteDatabase(Database):
             self._connection.set_progress_handler(None)
 
     def _explain(self, error: apsw.Error) -> LedgerError:
+        """Return the LedgerError that stands for this error of SQLite's."""
         # A file that we could open, and that now is no database, has been overwritten.
         if isinstance(error, apsw.CorruptError) or (isinstance(error, apsw.NotADBError) and self._is_open):
             return FileDamaged(self.name, error)
         if isinstance(error, apsw.ConstraintError | apsw.MismatchError | apsw.TooBigError):
             return RowRefused(self.name, error)
-        return (Busy if isinstance(error, apsw.BusyError) else LedgerError)(self.name, error)
+        if isinstance(error, apsw.BusyError):
+            return Busy(self.name, error)
+        return LedgerError(self.name, error)
 
     def _prepare(self, create: bool) -> None:
+        """Refuse a file that is no ledger, and set the connection up. `create` also turns WAL mode on."""
         statement = "SELECT application_id, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id"
         [(application_id, tables)] = self.query(statement)
         # SQLite takes a file of one byte for an empty one, and would overwrite it.
@@ -163,8 +178,8 @@ class SqliteDatabase(Database):
         self.query(f"PRAGMA journal_size_limit = {LOG_KEPT_BYTES}")
 
     def _use_write_ahead_log(self) -> None:
-        """SQLite does not wait for the lock that this change needs."""
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        """Switch the file to WAL mode. Retry while it is locked, since SQLite does not wait here."""
+        deadline = time.monotonic() + BUSY_TIMEOUT_SECONDS
         while True:
             try:
                 self.query("PRAGMA journal_mode = WAL")
@@ -176,6 +191,7 @@ class SqliteDatabase(Database):
 
 
 def _create_file(path: Path) -> None:
+    """Create the file and its folder, for their owner only, unless they exist."""
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError as error:
@@ -185,6 +201,7 @@ def _create_file(path: Path) -> None:
 
 
 def _connect(path: Path, *, must_write: bool) -> apsw.Connection:
+    """Open an existing file: as immutable, if this user can't write it and no gateway has it open."""
     path = path.resolve(strict=True)
     if not path.is_file():
         raise LedgerError(path, f"this is not a file; name one, such as {path}/ledger.db")
@@ -193,7 +210,9 @@ def _connect(path: Path, *, must_write: bool) -> apsw.Connection:
         raise LedgerError(path, "the file or its folder is read-only for this user")
     # A reader normally makes a -wal file. Where it can't and there is none, no gateway has the ledger open.
     is_archived = not is_writable and not Path(f"{path}-wal").exists()
-    uri = path.as_uri() + ("?immutable=1&mode=ro" if is_archived else "")
+    uri = path.as_uri()
+    if is_archived:
+        uri += "?immutable=1&mode=ro"
     connection = apsw.Connection(uri, apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_URI)
-    connection.set_busy_timeout(int(PATIENCE_SECONDS * 1000))
+    connection.set_busy_timeout(int(BUSY_TIMEOUT_SECONDS * 1000))
     return connection

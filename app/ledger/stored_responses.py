@@ -18,7 +18,7 @@ class StoredResponses:
         self._database = database
 
     def find_key(self, record: Record) -> ResponseKey | None:
-        """The key that all requests about the record's response or batch share."""
+        """Return the key that all requests about the record's response or batch share, or None."""
         key = record.stored_response
         if not key or not record.is_fetch:
             return key
@@ -30,7 +30,7 @@ class StoredResponses:
         return key
 
     def read_related(self, records: Collection[Record]) -> dict[ResponseKey | None, list[Record]]:
-        """Every request, of any time and oldest first, that has the key of one of these."""
+        """Return every request about these records' responses and batches, by key and oldest first."""
         ids = {key[1] for record in records if (key := self.find_key(record))}
         if any("/batches" in record.path or record.path.endswith("/content") for record in records):
             ids |= {file for (_, file), batch in self._batches_by_file.items() if batch in ids}
@@ -51,12 +51,14 @@ class StoredResponses:
         """The id of each response's creation, by the hash of each other key. Hashes keep this small."""
         first_ids: dict[int, str] = {}
         for one in find_records(self._database, "details LIKE '%\"other_response_id\"%'"):
-            if (key := one.stored_response) and one.other_response_id:
+            key = one.stored_response
+            if key and one.other_response_id:
                 first_ids[hash((one.upstream, one.other_response_id))] = first_ids.get(hash(key), key[1])
         return first_ids
 
     @cached_property
     def _batches_by_file(self) -> dict[ResponseKey, str]:
+        """The id of the batch that each result file belongs to, by upstream and file id."""
         records = find_records(self._database, "is_fetch AND details LIKE '%\"batch_files\"%'")
         return {
             (one.upstream, file): batch for one in records for file, batch in (one.batch_files or {}).items()

@@ -12,7 +12,7 @@ logger = logging.getLogger(__name__)
 
 
 def store_what_fits(database: Database, records: Collection[Record]) -> list[str]:
-    """Stores the records, and returns the ids of those that can't be stored. Raises only LedgerError.
+    """Store the records, and return the ids of those that can't be stored. Raise only LedgerError.
 
     Each of those keeps its earlier row, or gets one that says `unknown`, so that reports show the gap.
     """
@@ -30,7 +30,7 @@ def store_what_fits(database: Database, records: Collection[Record]) -> list[str
 
 
 def _try_to_store(database: Database, records: Collection[Record]) -> Exception | None:
-    """Returns an error that a record may have caused, and raises one that the database did."""
+    """Store the records. Return an error that a record may have caused, and raise the database's."""
     try:
         store_records(database, records)
     except Exception as error:

@@ -15,7 +15,7 @@ Arguments = ParamSpec("Arguments")
 
 
 class LedgerThread:
-    """Calls run in the order in which they were made. After a failure, the next one connects again."""
+    """A thread with its own connection, which runs calls in order, and connects again after a failure."""
 
     def __init__(self, connect: Callable[[], Database]) -> None:
         self._connect = connect
@@ -30,14 +30,17 @@ class LedgerThread:
         *args: Arguments.args,
         **kwargs: Arguments.kwargs,
     ) -> Returned:
+        """Run `call(database, *args, **kwargs)` in the thread, and return its result."""
         future: Future[Returned] = Future()
         self._queue.put((lambda database: call(database, *args, **kwargs), future))
         return await asyncio.wrap_future(future)
 
     def close(self) -> None:
+        """Have the thread disconnect and end after the calls that are queued. This does not wait."""
         self._queue.put(None)
 
     def _work(self) -> None:
+        """Run the queued calls until `close`, connecting when there is no connection."""
         for call, future in iter(self._queue.get, None):
             if not future.set_running_or_notify_cancel():
                 continue

@@ -1,4 +1,4 @@
-"""The traffic of each route, and the routes that measuring leaves alone for now. Both are bounded."""
+"""Stores each route's traffic, and the backoffs of routes that are not measured for now. Both are bounded."""
 
 from collections.abc import Callable, Iterable, Sequence
 from hashlib import sha256
@@ -14,7 +14,7 @@ from ..usage.verdicts import Outcome
 from .database import Database, Row, format_marks
 from .spending import SKEW_US, is_ahead
 
-KEPT_ROWS = 1000  # of the busiest, and as many of the latest
+KEPT_ROWS = 1000  # trimming keeps this many of the busiest rows, and as many of the latest
 
 BackoffCause: TypeAlias = Literal["error", "unmeasurable", "no_effect", "dearer"]
 Parsed = TypeVar("Parsed")
@@ -30,13 +30,15 @@ class TrafficKind(Struct, frozen=True, array_like=True, gc=False):
 
 
 class StatedCost(Struct, frozen=True, array_like=True, gc=False):
-    """What a layer said that one request cost."""
+    """What a proxy such as LiteLLM said that one request cost, with that request's tokens."""
 
     tokens: Buckets
     dollars: float
 
 
 class Traffic(Struct, frozen=True, gc=False):
+    """The sum of one route's responses of one kind."""
+
     route: Route
     kind: TrafficKind
     reason: str  # this and the next two are from the latest response
@@ -56,11 +58,11 @@ class Backoff(Struct, frozen=True):
     tries: int
     tried_us: int
     until_us: int
-    # The signatures that it holds back have one of these identities, and no usage key but these.
+    # The backoff applies only to traffic with one of these identities, and with no other usage keys.
     identities: frozenset[str] = frozenset()
     usage_keys: frozenset[str] = frozenset()
     remedy: str | None = None
-    deployments: int = 0  # that answered the probes
+    deployments: int = 0  # how many answered the probes
 
 
 # These are stored as JSON, since a model's name is a caller's text and may hold a NUL.
@@ -85,10 +87,14 @@ _DECODERS = [json.Decoder(kind).decode for kind in _AS_JSON.values()]
 
 
 class TrafficTable:
+    """Reads and writes one upstream's rows in the tables `traffic` and `holds` (the backoffs)."""
+
     def __init__(self, upstream: str, clock: Callable[[], int] = read_clock) -> None:
-        self._upstream, self._clock = upstream, clock
+        self._upstream = upstream
+        self._clock = clock
 
     def add_traffic(self, database: Database, traffic: Sequence[Traffic]) -> None:
+        """Add these counts to the stored ones, and trim the table if it has grown too large."""
         rows = []
         for one in traffic:
             texts = [_encode(getattr(one, name)) for name in _AS_JSON]
@@ -102,7 +108,7 @@ class TrafficTable:
         self._trim(database)
 
     def note_stated(self, database: Database, route: Route, stated: StatedCost) -> None:
-        """For a route whose own responses state no cost."""
+        """Store the cost that was stated for a probe, for a route whose own responses may state none."""
         statement = "UPDATE traffic SET stated = ? WHERE upstream = ? AND route = ?"
         database.query(statement, [_encode(stated), self._upstream, _encode(route)])
 
@@ -116,6 +122,8 @@ class TrafficTable:
         return self._read(database, "traffic", columns, parse)
 
     def read_backoffs(self, database: Database) -> dict[Route, Backoff]:
+        """Return each route's backoff, except those that a wrong clock dated in the future."""
+
         def parse(row: Row) -> tuple[Route, Backoff]:
             return json.decode(row[0], type=Route), json.decode(row[1], type=Backoff)
 
@@ -136,7 +144,9 @@ class TrafficTable:
     def _read(
         self, database: Database, table: str, columns: list[str], parse: Callable[[Row], Parsed]
     ) -> list[Parsed]:
-        parsed, statement = [], f"SELECT {', '.join(columns)} FROM {table} WHERE upstream = ?"
+        """Return the upstream's rows of a table, parsed. A damaged row is logged and left out."""
+        parsed = []
+        statement = f"SELECT {', '.join(columns)} FROM {table} WHERE upstream = ?"
         for row in database.query(statement, [self._upstream]):
             try:
                 parsed.append(parse(row))
@@ -145,7 +155,7 @@ class TrafficTable:
         return parsed
 
     def _pull_back(self, database: Database) -> None:
-        """`last_us` only grows, so a time from a clock that was ahead would stay the latest."""
+        """Reset times in the future to now. `last_us` only grows, so it would otherwise stay wrong."""
         now_us = self._clock()
         database.query(
             "UPDATE traffic SET last_us = ?, first_us = CASE WHEN first_us > ? THEN ? ELSE first_us END"
@@ -154,7 +164,9 @@ class TrafficTable:
         )
 
     def _trim(self, database: Database) -> None:
-        own, upstream = "FROM traffic WHERE upstream = ?", self._upstream
+        """If there are too many rows, keep only the busiest and the latest, and their routes' backoffs."""
+        own = "FROM traffic WHERE upstream = ?"
+        upstream = self._upstream
         if database.query(f"SELECT count(*) {own}", [upstream])[0][0] <= 2 * KEPT_ROWS:
             return
         orders = (f"{' + '.join(COUNTS)} DESC, id", "last_us DESC, id")

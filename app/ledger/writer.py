@@ -22,7 +22,7 @@ from .storing import store_what_fits
 
 GATHERING_TURNS = 6
 LOCK_RETRY_SECONDS = 0.001
-LOCK_PATIENCE_SECONDS = 5
+LOCK_TIMEOUT_SECONDS = 5
 RECOVERY_SECONDS = 0.1
 RECOVERY_ROWS = 200
 # While the ledger fails, nothing new is forwarded. So only rows that cost nothing can pile up.
@@ -34,6 +34,8 @@ logger = logging.getLogger(__name__)
 
 
 class Writer:
+    """Writes records to the SQLite ledger or the spool, and holds them while it can't be written."""
+
     def __init__(self, database: SqliteDatabase) -> None:
         self._database = database
         database.query("PRAGMA busy_timeout = 0")
@@ -44,7 +46,7 @@ class Writer:
         self._is_quiet = False  # the last commit served one request, and none came in the same turn
         self._recent: deque[list[Record]] = deque()  # committed since `take_recent`
         self._is_failing = False
-        self.obstacle: LedgerError | None = None  # a reason not to write, which a commit might not meet
+        self.obstacle: LedgerError | None = None  # why not to write, even if a commit would succeed
         self.failures = self.dropped = 0
 
     @property
@@ -52,7 +54,10 @@ class Writer:
         return not (self._is_failing or self.obstacle)
 
     def set_obstacle(self, obstacle: LedgerError | None) -> None:
-        """Any thread may call it. Damage is for good, since a write to a damaged file can seem to work."""
+        """Set or clear the reason why the ledger must not be written. Any thread may call this.
+
+        FileDamaged is never cleared, since a write to a damaged file can seem to work.
+        """
         if isinstance(self.obstacle, FileDamaged):
             return
         is_new = obstacle and str(obstacle) != str(self.obstacle)
@@ -61,15 +66,20 @@ class Writer:
             logger.warning(_REFUSING, obstacle)
 
     def take_recent(self) -> list[Record]:
-        """Another thread calls it, and then looks at the file."""
+        """Return the records committed since the last call, to be rescued if the file is lost."""
         return [record for _ in range(len(self._recent)) for record in self._recent.popleft()]
 
     def begin(self, record: Record) -> asyncio.Future[bool]:
+        """Queue a request's first row, and return a future that says whether it was committed."""
         if not self._is_failing:
             self._openings[record.id] = record
         return self._await_commit(record.id)
 
     def update(self, record: Record) -> asyncio.Future[bool]:
+        """Queue a later state of a request's row. The future says whether it was committed.
+
+        If the commit fails, the row is held and written later.
+        """
         if self._is_failing:
             self._rescue([record])
         if self.count_held() < HELD_ROWS_LIMIT or record.certainty is not Certainty.FREE:
@@ -79,10 +89,11 @@ class Writer:
         return self._await_commit(record.id)
 
     def count_held(self) -> int:
+        """Return how many rows wait in memory because the ledger can't be written."""
         return len(self._updates) if self._is_failing else 0
 
     def close(self) -> None:
-        """Call it when the loop has stopped."""
+        """Store the last rows, or save them in the rescue file. Call this after the loop has stopped."""
         path = self._database.path
         if self._updates and not self._store_last_rows():
             with suppress(OSError):  # the whole folder may have been moved
@@ -96,10 +107,12 @@ class Writer:
                 self.dropped += len(self._updates)
         if self.dropped:
             logger.warning(
-                "records missing from the ledger: %d; import the usage log to add them", self.dropped
+                "records missing from the ledger: %d; run `usage-gateway ledger import USAGE_LOG`",
+                self.dropped,
             )
 
     def _await_commit(self, record_id: str) -> asyncio.Future[bool]:
+        """Start or schedule a commit, and return a future that says whether it stored this record."""
         # Each waiter has its own future, because a cancelled request cancels the one that it awaits.
         loop = asyncio.get_running_loop()
         waiter: asyncio.Future[bool] = loop.create_future()
@@ -109,19 +122,23 @@ class Writer:
         self._waiters[waiter] = record_id
         if self._is_quiet:  # waiting for others to share the commit would only add a turn of the loop
             self._is_quiet = False
-            self._commit(monotonic() + LOCK_PATIENCE_SECONDS)
+            self._commit(monotonic() + LOCK_TIMEOUT_SECONDS)
         elif len(self._waiters) == 1:
             loop.call_soon(self._gather, 1, GATHERING_TURNS)
         return waiter
 
     def _gather(self, seen: int, turns_left: int) -> None:
-        """Waits while each turn brings more rows. Their requests then go on in step, which spares the CPU."""
+        """Put the commit off while each turn of the event loop brings more rows, so that they share it."""
         if len(self._waiters) > seen and turns_left:
             asyncio.get_running_loop().call_soon(self._gather, len(self._waiters), turns_left - 1)
         else:
-            self._commit(monotonic() + LOCK_PATIENCE_SECONDS)
+            self._commit(monotonic() + LOCK_TIMEOUT_SECONDS)
 
     def _commit(self, deadline: float) -> None:
+        """Store the queued rows and answer their waiters. Retry a locked file until `deadline`.
+
+        On failure, hold the rows and start recovering.
+        """
         refused: list[str] = []
         try:
             refused = self._store([*self._openings.values(), *self._updates.values()])
@@ -137,7 +154,8 @@ class Writer:
                 logger.warning(_REFUSING, error)
             asyncio.get_running_loop().call_later(RECOVERY_SECONDS, self._recover)
         self._openings.clear()
-        waiters, self._waiters = self._waiters, {}
+        waiters = self._waiters
+        self._waiters = {}
         for waiter, record_id in waiters.items():
             if not waiter.cancelled():
                 waiter.set_result(not self._is_failing and record_id not in refused)
@@ -145,10 +163,11 @@ class Writer:
             waiter.get_loop().call_soon(self._note_quiet)
 
     def _note_quiet(self) -> None:
+        """Let the next row be committed at once, unless other rows are already waiting."""
         self._is_quiet = not self._waiters
 
     def _recover(self) -> None:
-        """Writes the held rows a few at a time, and takes requests again when none is left."""
+        """Write the held rows a few at a time, and accept requests again when none is left."""
         loop = asyncio.get_running_loop()
         batch = dict(islice(self._updates.items(), RECOVERY_ROWS))
         try:
@@ -168,7 +187,7 @@ class Writer:
             logger.info("the ledger can be written again")
 
     def _store(self, records: list[Record]) -> list[str]:
-        """Commits the records, and returns the ids of those that can't be stored."""
+        """Commit the records, and return the ids of those that can't be stored."""
         refused: list[str] = []
         if obstacle := self.obstacle:
             raise obstacle.with_traceback(None)
@@ -185,11 +204,11 @@ class Writer:
         return refused
 
     def _store_last_rows(self) -> bool:
-        """They may use the disk's reserve."""
+        """Store the remaining rows at shutdown, even into the disk's reserve. Return whether that worked."""
         if isinstance(self.obstacle, FileLost):
             return False
         try:
-            with self._database.limit_patience(LOCK_PATIENCE_SECONDS):
+            with self._database.limit_lock_wait(LOCK_TIMEOUT_SECONDS):
                 store_what_fits(self._database, self._updates.values())
             restore_rescued_records(self._database)
         except Exception as error:
@@ -198,5 +217,6 @@ class Writer:
         return True
 
     def _rescue(self, records: Iterable[Record]) -> None:
+        """Append those records that may have cost money to the rescue file."""
         if costly := [record for record in records if record.certainty is not Certainty.FREE]:
             rescue_records(self._database.path, costly)

@@ -1,5 +1,5 @@
-"""Finds out how an upstream counts, within a budget. Start at `measurer.py`.
+"""Finds out how an upstream counts cached tokens, within a budget. Start at `measurer.py`.
 
-`probes/` asks the upstream. `needs`, `queue` and `backoff` choose what to measure.
-`background` is the loop of a gateway.
+`probes/` sends the test requests and reads their answers. `needs`, `queue` and `backoff` choose what to
+measure. `background` is the loop that does so inside a gateway. docs/glossary.md explains the terms.
 """

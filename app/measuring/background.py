@@ -1,4 +1,4 @@
-"""The loop of a gateway with the key: take the front of the queue, measure it, and say what came of it."""
+"""Measures in the background of a gateway that has UGW_MEASURE_KEY, and logs each result."""
 
 import asyncio
 import logging
@@ -10,7 +10,7 @@ from ..config.printable import make_printable
 from ..ledger.database import Database, LedgerError
 from ..ledger.spending import Amount, sum_spending
 from .backoff import compute_wait_us
-from .budget import Dearer
+from .budget import CostsMoreThanClaimed
 from .ledger_store import LedgerStore, MeasuringTables
 from .measurer import Measurer
 from .notices import describe_measurement, describe_wait
@@ -22,12 +22,14 @@ AT_ONCE = 4
 ROUND_SECONDS = 3
 PAUSE_SECONDS = 0.2  # between two rounds, however much is happening
 LONGEST_PAUSE_US = 900_000_000
-ERROR_NOTICES = {"key": 1, "other": 100}
+ERROR_NOTICES = {"key": 1, "other": 100}  # the most that one process logs of each kind
 
 logger = logging.getLogger(__name__)
 
 
 class MeasuringLoop:
+    """Keeps starting the measurements at the front of the queue, a few at a time."""
+
     def __init__(
         self,
         measurer: Measurer,
@@ -35,18 +37,22 @@ class MeasuringLoop:
         may_measure: Callable[[], bool] = lambda: True,
         on_measured: Callable[[], None] = lambda: None,
     ) -> None:
-        self._measurer, self._tables = measurer, tables
-        self._may_measure, self._on_measured = may_measure, on_measured
+        self._measurer = measurer
+        self._tables = tables
+        self._may_measure = may_measure
+        self._on_measured = on_measured
         self.under_way: dict[str, asyncio.Task[Measurement | None]] = {}  # by model
         self._key_refusals = self._paused_until_us = 0
         self._waits_told: set[Wait] = set()
         self._error_notices = Counter[str]()
         # For the metrics.
-        self.spent, self.measurements, self.failures = Amount(), 0, 0
+        self.spent = Amount()
+        self.measurements = 0
+        self.failures = 0
 
     @asynccontextmanager
     async def run(self, news: asyncio.Event) -> AsyncIterator[None]:
-        """`news` is set when something may need measuring."""
+        """Run the loop while the context lasts. Set `news` to wake it when something may need measuring."""
         async with self._measurer.client:
             loop = asyncio.create_task(self._keep_going(news))
             try:
@@ -58,11 +64,11 @@ class MeasuringLoop:
                 await asyncio.wait(tasks)
 
     async def start_round(self) -> None:
-        """Starts what can be measured now. A model's routes take turns."""
+        """Start each queued measurement that need not wait, at most one for each model."""
         busy_models = set(self.under_way)
         queue = await self._measurer.ledger.run(self._read_queue)
         for entry in queue:
-            # Early measuring leaves a place free for a busy model.
+            # Models with little traffic may not take the last slot, which stays free for a busy one.
             has_place = len(self.under_way) < AT_ONCE - entry.claim.is_early
             if not entry.wait and has_place and entry.claim.model not in {*busy_models, *self.under_way}:
                 store = LedgerStore(self._measurer.ledger, self._tables, entry)
@@ -71,6 +77,7 @@ class MeasuringLoop:
             self._tell_of_waits(queue)
 
     async def _keep_going(self, news: asyncio.Event) -> None:
+        """Start a round every few seconds, or sooner when `news` is set, until cancelled."""
         while True:
             news.clear()
             with self._outlast_failures():
@@ -81,6 +88,7 @@ class MeasuringLoop:
                     await news.wait()
 
     def _read_queue(self, database: Database) -> list[QueueEntry]:
+        """Return the queue, or an empty one while measuring is paused or not allowed. Also update `spent`."""
         demand = self._tables.read_demand(database)
         self.spent = sum_spending(database, self._tables.budget_clock()).total
         if self._is_paused() or not self._may_measure():
@@ -88,7 +96,7 @@ class MeasuringLoop:
         return build_queue(demand, self._measurer.limit)
 
     def _is_paused(self) -> bool:
-        """A pause that ends later than any could was begun while the clock was ahead."""
+        """Return whether a pause is running. One that ends too far ahead came from a wrong clock."""
         return 0 < self._paused_until_us - self._tables.clock() <= LONGEST_PAUSE_US
 
     async def _measure(self, entry: QueueEntry, store: LedgerStore) -> Measurement | None:
@@ -102,17 +110,21 @@ class MeasuringLoop:
 
     @contextmanager
     def _outlast_failures(self) -> Iterator[None]:
+        """Swallow the block's errors. After any but a ledger's, log it and pause measuring."""
         try:
             yield
         except LedgerError:
-            pass  # the gateway has said so, and the need is found again
+            pass  # the gateway has logged it, and a later round finds the route again
         except Exception:
             # Without a pause, a fault of ours would be repeated until the budget is spent.
             self._paused_until_us = self._tables.clock() + LONGEST_PAUSE_US
-            logger.exception("measuring failed, and pauses for a quarter of an hour")
+            logger.exception("measuring failed, and pauses for 15 minutes; please report this error")
 
     def _report(self, measurement: Measurement, store: LedgerStore) -> None:
-        if isinstance(measurement.stopped_by, Dearer) and not (store.changes or measurement.findings):
+        """Count a finished measurement for the metrics, log its notices, and pause if the key was refused."""
+        if isinstance(measurement.stopped_by, CostsMoreThanClaimed) and not (
+            store.changes or measurement.findings
+        ):
             return  # if the route now waits, the next round says so
         self.measurements += 1
         self.failures += measurement.has_failed
@@ -130,18 +142,22 @@ class MeasuringLoop:
             _tell(notice)
 
     def _pause_for_key(self, measurement: Measurement) -> None:
+        """Pause measuring after a refused key, for longer each time. Only the first refusal is logged."""
         if not self._key_refusals:
-            _tell(f"nothing can be measured until UGW_MEASURE_KEY is mended: {measurement.stopped_by}")
+            _tell(
+                f"nothing can be measured until UGW_MEASURE_KEY holds a valid key: {measurement.stopped_by}"
+            )
         if not self._is_paused():
             self._key_refusals += 1
             wait_us = min(compute_wait_us(self._key_refusals), LONGEST_PAUSE_US)
             self._paused_until_us = self._tables.clock() + wait_us
 
     def _tell_of_waits(self, queue: list[QueueEntry]) -> None:
-        """Once for each cause, for as long as any route waits for it."""
-        firsts = {
-            one.wait: one for one in reversed(queue) if one.wait in (Wait.TRAFFIC, Wait.BUDGET) and one.wait
-        }
+        """Log that routes wait for traffic or for budget: once for each cause, for as long as it lasts."""
+        firsts: dict[Wait, QueueEntry] = {}
+        for entry in queue:
+            if entry.wait is Wait.TRAFFIC or entry.wait is Wait.BUDGET:
+                firsts.setdefault(entry.wait, entry)
         for wait in firsts.keys() - self._waits_told:
             entry = firsts[wait]
             _tell(f"{entry.need.route} {describe_wait(entry)}. `usage-gateway shapes` lists all that wait")
@@ -149,4 +165,5 @@ class MeasuringLoop:
 
 
 def _tell(notice: str) -> None:
+    """Log a notice for the operator, with control characters escaped."""
     logger.warning("%s", make_printable(notice))

@@ -1,7 +1,7 @@
-"""What results do to the shapes on file. No I/O.
+"""Works out how a measurement's results change the existing shapes. No I/O.
 
-A shape is replaced or removed only by answers that it would have covered. One that covers none of
-them is idle: it belongs to an earlier version or deployment, and is kept for a rollback.
+A shape is replaced or removed only by answers that it would have covered. One that covers none of them is
+idle: it belongs to an earlier version or deployment, and is kept for a rollback.
 """
 
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ from .probes.results import RouteResult
 ChangeKind: TypeAlias = Literal["added", "changed", "removed", "unconfirmed"]
 
 
-class Change(NamedTuple):
+class ShapeChange(NamedTuple):
     kind: ChangeKind
     route: Route
     deployment: Deployment
@@ -31,32 +31,38 @@ class Change(NamedTuple):
 
 @dataclass
 class Update:
+    """The shapes after a measurement, what changed, and which shapes are idle."""
+
     shapes: list[Shape]  # all that the file should hold
-    changes: list[Change] = field(default_factory=list)
+    changes: list[ShapeChange] = field(default_factory=list)
     idle: list[Shape] = field(default_factory=list)
 
     def note(self, kind: ChangeKind, shape: Shape, detail: str, only_gains_traits: bool = False) -> None:
-        self.changes.append(Change(kind, shape.route, get_deployment(shape), detail, only_gains_traits))
+        """Add a change of this shape to `changes`."""
+        self.changes.append(ShapeChange(kind, shape.route, get_deployment(shape), detail, only_gains_traits))
 
 
 def apply_results(
     on_file: Sequence[Shape], upstream: str, results: Sequence[RouteResult], *, prune: bool = False
 ) -> Update:
+    """Return the shapes as these results leave them, and the changes. `prune` also drops idle shapes."""
     by_route: dict[Route, list[RouteResult]] = {}
     for result in results:
         by_route.setdefault(result.route, []).append(result)
     update = Update([])
     old: dict[Route, list[Shape]] = {route: [] for route in by_route}
     for shape in on_file:
-        (old[shape.route] if shape.upstream == upstream and shape.route in old else update.shapes).append(
-            shape
-        )
+        if shape.upstream == upstream and shape.route in old:
+            old[shape.route].append(shape)
+        else:
+            update.shapes.append(shape)
     for route, own in by_route.items():
         _apply_to_route(update, old[route], own, prune)
     return update
 
 
 def _apply_to_route(update: Update, old: list[Shape], results: list[RouteResult], prune: bool) -> None:
+    """Add one route's shapes to `update`: each old one is kept, changed or removed, and new ones added."""
     measured = {get_deployment(result.shape): result.shape for result in results if result.shape}
     succeeded: set[Deployment] = set()
     failed = [result for result in results if result.status == "failed"]
@@ -70,9 +76,8 @@ def _apply_to_route(update: Update, old: list[Shape], results: list[RouteResult]
             if not detail and (len(judged) > 1 or sum(_covers(one, own) for one in old) > 1):
                 detail = "it overlapped another shape"
             if detail:
-                update.note(
-                    "changed", shape, detail, not shape.traits and _summarize(shape) == _summarize(new)
-                )
+                only_gains_traits = not shape.traits and _summarize(shape) == _summarize(new)
+                update.note("changed", shape, detail, only_gains_traits)
             # An unchanged shape keeps its date and evidence, so the file doesn't churn.
             measured[deployment] = new if detail else shape
             succeeded.add(deployment)
@@ -92,7 +97,7 @@ def _apply_to_route(update: Update, old: list[Shape], results: list[RouteResult]
 
 
 def _covers(shape: Shape, result: RouteResult) -> bool:
-    """Whether neither a pin nor a trait with one value tells the shape from the result's answers."""
+    """Return whether the shape's pins and traits would select it for the result's answers."""
     if result.deployment is None:
         return False
     sent = dict(result.deployment)
@@ -109,6 +114,7 @@ def _covers(shape: Shape, result: RouteResult) -> bool:
 
 
 def _describe_difference(old: Shape, new: Shape, result: RouteResult) -> str | None:
+    """Say how the new shape differs from the old one, or return None if it does not."""
     if _summarize(old) != _summarize(new):
         return f"was {_summarize(old)}; is {_summarize(new)}"
     if not old.traits:
@@ -116,7 +122,8 @@ def _describe_difference(old: Shape, new: Shape, result: RouteResult) -> str | N
     for sample in result.samples:
         if differences := list_differences(old.traits, sample.reported):
             return "; ".join(differences)
-    before, after = prepare(old), prepare(new)
+    before = prepare(old)
+    after = prepare(new)
     # The sizes of the probes lie much further apart than this tolerance.
     if not (
         isclose(before.caches_prefix_from_bytes, after.caches_prefix_from_bytes, rel_tol=0.25)
@@ -127,7 +134,7 @@ def _describe_difference(old: Shape, new: Shape, result: RouteResult) -> str | N
 
 
 def _inherit(new: Shape, old: Shape) -> Shape:
-    """What people added by hand stays: a note, and keys that only real traffic shows."""
+    """Return the new shape with what people added to the old one by hand: its note and extra keys."""
     added: dict[str, object] = {"note": old.note} if old.note else {}
     if new.treatment == old.treatment:
         added["extra_keys"] = sorted({*old.extra_keys, *new.extra_keys})
@@ -135,5 +142,6 @@ def _inherit(new: Shape, old: Shape) -> Shape:
 
 
 def _summarize(shape: Shape) -> str:
+    """Return the shape's treatment and extra keys as a short text."""
     keys = f", extra keys {sorted(shape.extra_keys)}" if shape.extra_keys else ""
     return f"{shape.treatment}{keys}"

@@ -1,4 +1,4 @@
-"""What probes and traffic cost, for the budget. The bill is the report's business. No I/O."""
+"""Estimates what probes and traffic cost, for the probes' budget only. Bills come from reports/. No I/O."""
 
 from collections.abc import Sequence
 from datetime import UTC, date, datetime, time
@@ -21,17 +21,22 @@ from .probes.check import estimate_check
 from .probes.prompts import ON_CHAT, Probe, estimate_cost
 
 # A model adds hidden instructions for tools and thinking, and the first probes know nothing of its tokenizer.
-MARGIN, HIDDEN_TOKENS = 1.25, 1500
+MARGIN = 1.25
+HIDDEN_TOKENS = 1500
 LIKELY_MARGIN = 1.1
 LIKELY_THINKING_TOKENS = 200  # for a question that asks for one word
 LARGE_CACHE_FACTOR = 2  # no one knows beforehand whether the cache takes the small prefix
 
-_INPUT_RATE, _OUTPUT_RATE = Decimal("5e-6"), Decimal("25e-6")
+_INPUT_RATE = Decimal("5e-6")
+_OUTPUT_RATE = Decimal("25e-6")
 UNLISTED_RATES = Rates(_INPUT_RATE, _INPUT_RATE, _INPUT_RATE, _INPUT_RATE, _INPUT_RATE, _OUTPUT_RATE, ZERO)
 
 
 def find_model_rates(upstream: str, model: str, stated: StatedCost | None = None) -> Rates:
-    """A layer's own figure sets the level of a model with no price, and can only raise that of another."""
+    """Return the rates at which to budget a model: its list price, or a default if it has none.
+
+    A cost that LiteLLM stated scales the default up or down. It can only raise a list price.
+    """
     listed = _find_listed_rates(upstream, model, datetime.now(UTC).date())
     if not stated:
         return listed or UNLISTED_RATES
@@ -44,7 +49,7 @@ def find_model_rates(upstream: str, model: str, stated: StatedCost | None = None
 
 
 def bills_no_writes(upstream: str, charge: Charge) -> bool:
-    """OpenAI's earlier models fill their cache for nothing. Only a layer's real name for a model counts."""
+    """Return whether LiteLLM named an OpenAI model whose cache writes cost no more than fresh input."""
     if not (charge.alias and charge.model and charge.model.startswith("openai/")):
         return False
     rates = _find_listed_rates(upstream, charge.model, datetime.now(UTC).date())
@@ -52,11 +57,12 @@ def bills_no_writes(upstream: str, charge: Charge) -> bool:
 
 
 def price_tokens(rates: Rates, tokens: Buckets) -> int:
-    """In microdollars."""
+    """Return what the tokens cost at these rates, in microdollars, rounded up."""
     return ceil(rates.apply(make_charge(None, tokens)).amount * 10**6)
 
 
 def estimate_measuring(routes: Sequence[Route], rates: Rates, deployments: int = 1) -> Amount:
+    """Return the likely tokens and cost of measuring these routes in full."""
     thinking_probes = estimate_cost([route for route in routes if route.thinking])[0]
     tokens = estimate_cost(routes)[1] * LARGE_CACHE_FACTOR * deployments + 2 * HIDDEN_TOKENS
     return Amount(
@@ -66,21 +72,25 @@ def estimate_measuring(routes: Sequence[Route], rates: Rates, deployments: int =
 
 
 def estimate_checking(shapes: Sequence[Shape], rates: Rates, deployments: int) -> Amount:
-    """For shapes of one route. The whole group answers, however few of its shapes are due."""
+    """Return the likely tokens and cost of the daily check of one route's shapes.
+
+    Every deployment answers probes, however few of the shapes are due.
+    """
     tokens = max(map(estimate_check, shapes)) * deployments + 2 * HIDDEN_TOKENS
     output = 2 * LIKELY_THINKING_TOKENS * deployments * shapes[0].thinking
     return Amount(tokens, price_tokens(rates, Buckets(tokens, 0, 0, output)))
 
 
 def bound_probe(probe: Probe, rates: Rates) -> Amount:
-    """What is set aside before a probe is sent."""
-    tokens, output = int(probe.estimated_tokens * MARGIN) + HIDDEN_TOKENS, probe.options.max_tokens
+    """Return the most that a probe is likely to cost. This much is reserved before it is sent."""
+    tokens = int(probe.estimated_tokens * MARGIN) + HIDDEN_TOKENS
+    output = probe.options.max_tokens
     readings = (Buckets(tokens, 0, 0, output), Buckets(0, tokens, 0, output))
     return Amount(tokens, max(price_tokens(rates, reading) for reading in readings))
 
 
 def count_probe(probe: Probe, record: Record, rates: Rates) -> Amount:
-    """What a probe has cost."""
+    """Return what a probe has cost, by its record. If that lacks counts, return what was reserved."""
     if record.certainty is Certainty.FREE:
         return Amount()
     counts = keep_counts(record.upstream_usage)
@@ -96,7 +106,10 @@ def count_probe(probe: Probe, record: Record, rates: Rates) -> Amount:
 
 
 def _count_prompt(probe: Probe, counts: Counts) -> int | None:
-    """The treatment is not known yet, so this is the largest likely reading."""
+    """Return the probe's prompt tokens, or None if none were reported.
+
+    It is not known yet whether the counts overlap, so this is the largest plausible size.
+    """
     if not has_prompt(counts):
         return None
     readings = [
@@ -109,5 +122,6 @@ def _count_prompt(probe: Probe, counts: Counts) -> int | None:
 
 @lru_cache(maxsize=4096)
 def _find_listed_rates(upstream: str, model: str, day: date) -> Rates | None:
+    """Return the model's list price on that day, or None if it has none."""
     call = make_charge(model, Buckets(0, 0, 0, output_tokens=1))
     return PriceBook().find_rates(upstream, call, datetime.combine(day, time(), UTC))

@@ -1,4 +1,4 @@
-"""The store of `measure`, which writes its shapes file once, from all the models that were finished."""
+"""The store of the `measure` command, which writes its shapes file once, after all models."""
 
 from dataclasses import dataclass
 
@@ -8,6 +8,8 @@ from .probes.driver import Job, Measurement
 
 @dataclass
 class FileStore:
+    """Hands out one job, and keeps its measurement in memory until the command writes the file."""
+
     job: Job
     measurement: Measurement | None = None
 

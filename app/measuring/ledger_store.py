@@ -16,7 +16,7 @@ from ..shapes.known import KnownShapes, StoredShapes
 from ..shapes.model import Shape
 from .backoff import decide_backoff
 from .budget import CutOff, Revealed
-from .changes import Change, apply_results
+from .changes import ShapeChange, apply_results
 from .clock import read_steady_clock
 from .needs import Need, list_gaps, list_needs
 from .probes.answers import get_deployment
@@ -26,11 +26,12 @@ from .probes.fit import Declaration
 from .probes.results import RouteResult
 from .queue import Demand, QueueEntry, is_check
 
-SAVING_TRIES, SAVING_PAUSE_SECONDS = 60, 1
+SAVING_TRIES = 60
+SAVING_PAUSE_SECONDS = 1
 
 
 class MeasuringTables:
-    """For one upstream."""
+    """The ledger's shapes, traffic and backoffs for one upstream."""
 
     def __init__(
         self,
@@ -40,20 +41,27 @@ class MeasuringTables:
         memory_us: int = DAY_US,
         budget_clock: Callable[[], int] = read_steady_clock,
     ) -> None:
-        """Traffic that is older than `memory_us` needs no probes."""
-        self.upstream, self.clock, self.budget_clock = upstream, clock, budget_clock
-        self.shapes, self.traffic = ShapesTable(upstream), TrafficTable(upstream, clock)
-        self._get_file_shapes, self._memory_us = get_file_shapes, memory_us
+        """Use this upstream's rows. Traffic that is older than `memory_us` causes no probes."""
+        self.upstream = upstream
+        self.clock = clock
+        self.budget_clock = budget_clock
+        self.shapes = ShapesTable(upstream)
+        self.traffic = TrafficTable(upstream, clock)
+        self._get_file_shapes = get_file_shapes
+        self._memory_us = memory_us
         self._known = KnownShapes(upstream, (), StoredShapes())
 
     def read_known(self, database: Database) -> KnownShapes:
+        """Return the shapes of the file and of the ledger, joined."""
         on_file = self._get_file_shapes()
         if (stored := self.shapes.read(database, on_file)) is not self._known.stored:
             self._known = KnownShapes(self.upstream, on_file, stored)
         return self._known
 
     def read_demand(self, database: Database) -> Demand:
-        now_us, traffic = self.clock(), self.traffic.read_traffic(database)
+        """Return all that the queue is built from: needs, traffic, backoffs, leases and spending."""
+        now_us = self.clock()
+        traffic = self.traffic.read_traffic(database)
         recent = [one for one in traffic if one.last_us >= now_us - self._memory_us]
         return Demand(
             self.upstream,
@@ -67,10 +75,12 @@ class MeasuringTables:
         )
 
     def declare(self, database: Database, model: str, declared: Declaration) -> None:
+        """Store what the operator says of a model's cache, and let its routes be measured again at once."""
         self.shapes.add_declared(database, model, declared.list_given())
         self._drop_backoffs(database, model)
 
     def take_declaration_back(self, database: Database, model: str) -> None:
+        """Delete what the operator said of a model, and retire the shapes that relied on it."""
         for shape in self.read_known(database).list_shapes(model):
             if "unseen" in shape.treatment:
                 self.shapes.retire(database, shape.id)
@@ -82,6 +92,7 @@ class MeasuringTables:
         self._drop_backoffs(database, model)
 
     def note_check(self, database: Database, shape: Shape, finding: Finding) -> None:
+        """Store a daily check's finding: confirm the shape, withdraw it, or only note the time."""
         now_us = self.clock()
         if finding.status == "same":
             # A response may have contradicted the shape meanwhile, and that withdrawal stands.
@@ -99,11 +110,14 @@ class MeasuringTables:
 
 
 class LedgerStore:
-    """The store for one entry of the queue. Afterwards it says what came of the measurement."""
+    """Prepares and saves the measurement of one queue entry, and afterwards holds what came of it."""
 
     def __init__(self, ledger: LedgerThread, tables: MeasuringTables, entry: QueueEntry) -> None:
-        self.ledger, self.tables, self.need, self._seen_backoff = ledger, tables, entry.need, entry.backoff
-        self.changes: Sequence[Change] = ()
+        self.ledger = ledger
+        self.tables = tables
+        self.need = entry.need
+        self._seen_backoff = entry.backoff
+        self.changes: Sequence[ShapeChange] = ()
         self.backoff: Backoff | None = None
         self.is_news = False  # the backoff has another reason than the one before
 
@@ -111,7 +125,7 @@ class LedgerStore:
         return await self.ledger.run(self._prepare_job)
 
     async def save(self, measurement: Measurement, revealed: Revealed) -> None:
-        """What was paid for is worth waiting out a short outage."""
+        """Store the measurement in the ledger. Retry for a minute if that fails, since it was paid for."""
         for _ in range(SAVING_TRIES):
             try:
                 return await self.ledger.run(self._save, measurement, revealed)
@@ -120,20 +134,24 @@ class LedgerStore:
         await self.ledger.run(self._save, measurement, revealed)
 
     def _prepare_job(self, database: Database) -> Job | None:
-        tables, route = self.tables, self.need.route
+        """Return the job for the route as the ledger now stands, or None if it is no longer needed."""
+        tables = self.tables
+        route = self.need.route
         demand = tables.read_demand(database)
         fresh = next((one for one in demand.needs if one.route == route), Need(route))
         was_tried = demand.backoffs.get(route) not in (None, self._seen_backoff)
-        if was_tried or not (fresh.gaps if self.need.gaps else fresh.due):
+        still_needed = fresh.gaps if self.need.gaps else fresh.due
+        if was_tried or not still_needed:
             return None
         if is_check(self.need):
             checks = [shape for shape in self.need.due if shape in fresh.due]
             return Job([route], checks=checks) if checks else None
-        self.need, known = fresh, tables.read_known(database)
+        self.need = fresh
+        known = tables.read_known(database)
         shapes = known.list_shapes(route.model)
         declared = Declaration(**dict.fromkeys(tables.shapes.read_declared(database, route.model), True))
         declared = declared.add_earlier(shape for shape in shapes if shape in known.on_file)
-        # What only a file's shape repeats would be lost with that shape.
+        # A declaration that only a file's shape implies would be lost with that shape, so store it.
         tables.shapes.add_declared(database, route.model, declared.list_given())
         in_traffic = sorted({signature.pins for signature in fresh.signatures})
         return Job([route], shapes, declared, in_traffic, is_for_ledger=True)
@@ -143,7 +161,7 @@ class LedgerStore:
             self.tables.traffic.note_stated(database, self.need.route, revealed.stated)
         for shape, finding in measurement.findings:
             self.tables.note_check(database, shape, finding)
-        # A bad key or a lost ledger says nothing of the route, and a restart may mend it.
+        # A bad key or a lost ledger says nothing about the route, and a restart may fix it.
         if measurement.results and not (
             measurement.has_bad_key or isinstance(measurement.stopped_by, CutOff)
         ):
@@ -151,7 +169,9 @@ class LedgerStore:
             self._save_backoff(database, measurement, len(revealed.deployments))
 
     def _save_shapes(self, database: Database, results: Sequence[RouteResult]) -> None:
-        tables, now_us = self.tables, self.tables.clock()
+        """Retire the shapes that the results disprove or replace, and confirm those that they measured."""
+        tables = self.tables
+        now_us = self.tables.clock()
         old = {
             key: one
             for key, one in tables.read_known(database).shapes.items()
@@ -172,14 +192,17 @@ class LedgerStore:
         self.changes = [change for change in update.changes if change.kind != "unconfirmed"]
 
     def _save_backoff(self, database: Database, measurement: Measurement, deployments: int) -> None:
-        tables, need = self.tables, self.need
+        """Clear the route's backoff if new shapes closed all its gaps, and otherwise store a new one."""
+        tables = self.tables
+        need = self.need
         # Gaps that opened meanwhile are not among these, and get a try of their own.
         left = list_gaps([gap.traffic for gap in need.gaps], tables.read_known(database))
         if self.changes and not left and not measurement.has_failed:
             tables.traffic.drop_backoffs(database, [need.route])
             return
         earlier = tables.traffic.read_backoffs(database).get(need.route)
-        new = decide_backoff(need, measurement, left, None if self.changes else earlier, tables.clock())
+        continued = None if self.changes else earlier  # a change starts the count of tries again
+        new = decide_backoff(need, measurement, left, continued, tables.clock())
         self.backoff = new = structs.replace(new, deployments=deployments)
         tables.traffic.put_backoff(database, need.route, new)
         self.is_news = not (

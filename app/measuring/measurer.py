@@ -1,4 +1,4 @@
-"""The one way to measure. `measure`, `measure --missing` and `serve` differ only in claims and stores."""
+"""Runs measurements. `measure`, `measure --missing` and `serve` differ only in their claims and stores."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -16,20 +16,21 @@ from ..records.record import Record
 from ..shapes.catalog import Catalog
 from ..shapes.registry import Registry
 from ..wire.transport import UpstreamTransport
-from .budget import Budget, Claim, Revealed
+from .budget import Claim, ProbeBudget, Revealed
 from .clock import read_steady_clock
 from .probe_records import ProbeRecorder
 from .probes.driver import Job, Measurement, run_job
 from .probes.sender import ProbeProgress, ProbeSender
 
 
-class Store(Protocol):
+class MeasurementStore(Protocol):
     """Where one measurement's shapes come from, and where they go."""
 
     async def prepare_job(self) -> Job | None:
-        """It is asked under the model's lease. None if another gateway has just done the work."""
+        """Return what to measure, or None if another gateway has just done it. The lease is held."""
 
-    async def save(self, measurement: Measurement, revealed: Revealed) -> None: ...
+    async def save(self, measurement: Measurement, revealed: Revealed) -> None:
+        """Keep the measurement, and what its probes showed about their cost."""
 
 
 @dataclass(frozen=True)
@@ -41,22 +42,30 @@ class Measurer:
     progress: ProbeProgress = field(default_factory=ProbeProgress)
     clock: Callable[[], int] = read_steady_clock
 
-    async def measure(self, claim: Claim, store: Store) -> Measurement | None:
-        """None if the claim does not fit, or the model is another's. Raises LedgerError."""
-        budget = Budget(self.ledger, self.recorder, self.limit, claim, self.clock)
+    async def measure(self, claim: Claim, store: MeasurementStore) -> Measurement | None:
+        """Measure the store's job within the budget, save the result there, and return it.
+
+        Return None if the claim does not fit, another gateway has the model, or nothing is left to do. Raise
+        LedgerError if the ledger fails.
+        """
+        budget = ProbeBudget(self.ledger, self.recorder, self.limit, claim, self.clock)
         async with budget.hold() as is_ours:
-            if not is_ours or not (job := await store.prepare_job()):
+            if not is_ours:
                 return None
-            url, headers = self.recorder.upstream.url, self.recorder.headers
+            job = await store.prepare_job()
+            if not job:
+                return None
+            url = self.recorder.upstream.url
+            headers = self.recorder.headers
             measurement = await run_job(ProbeSender(self.client, url, headers, budget, self.progress), job)
             await store.save(measurement, budget.revealed)
         return measurement
 
-    async def measure_all(self, work: Sequence[tuple[Claim, Store]], *, at_once: int) -> None:
-        """Each store has its result as soon as it is done, so a cancellation loses only those under way."""
+    async def measure_all(self, work: Sequence[tuple[Claim, MeasurementStore]], *, at_once: int) -> None:
+        """Run each measurement, `at_once` at a time. A cancellation loses only those under way."""
         slots = asyncio.Semaphore(at_once)
 
-        async def measure(claim: Claim, store: Store) -> None:
+        async def measure(claim: Claim, store: MeasurementStore) -> None:
             async with slots:
                 await self.measure(claim, store)
 
@@ -73,7 +82,7 @@ async def open_measurer(
     limit: Amount,
     progress: ProbeProgress | None = None,
 ) -> AsyncIterator[Measurer]:
-    """For a command, which has no gateway to write its probes' rows."""
+    """Yield a Measurer for a command: it has its own HTTP client, and stores its probes' records itself."""
 
     async def store(record: Record) -> bool:
         await ledger.run(store_records, [record])

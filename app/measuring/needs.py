@@ -24,9 +24,11 @@ class Gap(NamedTuple):
 
 
 class Need(NamedTuple):
+    """What one route needs probes for."""
+
     route: Route
     gaps: Sequence[Gap] = ()  # these need a measurement
-    due: Sequence[Shape] = ()  # and these their daily check
+    due: Sequence[Shape] = ()  # these need their daily check
 
     @property
     def signatures(self) -> list[Signature]:
@@ -34,11 +36,14 @@ class Need(NamedTuple):
 
 
 def list_gaps(traffic: Iterable[Traffic], known: KnownShapes) -> list[Gap]:
+    """Return the traffic that today's shapes would not mark and that measuring may fix, with the reasons."""
     return [Gap(one, why) for one in traffic if (why := _explain_gap(one, known))]
 
 
 def list_needs(traffic: Sequence[Traffic], known: KnownShapes, now_us: int) -> list[Need]:
-    gaps, due = defaultdict(list), defaultdict(list)
+    """Return a Need for each route that has unmarked traffic, or shapes that are due for a check."""
+    gaps = defaultdict(list)
+    due = defaultdict(list)
     for gap in list_gaps(traffic, known):
         gaps[gap.traffic.route].append(gap)
     for shape in _list_due(traffic, known, now_us):
@@ -47,7 +52,9 @@ def list_needs(traffic: Sequence[Traffic], known: KnownShapes, now_us: int) -> l
 
 
 def _explain_gap(traffic: Traffic, known: KnownShapes) -> str | None:
-    kind, catalog = traffic.kind, known.catalog
+    """Return why this traffic needs a measurement, or None if it is marked or probes would not help."""
+    kind = traffic.kind
+    catalog = known.catalog
     if kind.shape_id:
         is_withdrawn = kind.shape_id in catalog.measured and known.get_status(kind.shape_id).withdrawn_us
         return WITHDRAWN if is_withdrawn else None
@@ -67,11 +74,17 @@ def _explain_gap(traffic: Traffic, known: KnownShapes) -> str | None:
 
 
 def _list_due(traffic: Sequence[Traffic], known: KnownShapes, now_us: int) -> list[Shape]:
-    """The shapes that have marked a response since their last check, if that was a day ago or is misdated."""
+    """Return the shapes that are due for their daily check.
+
+    A shape is due if its last check is over a day old and it has marked a response since, or if that check is
+    dated in the future.
+    """
     due = {}
     for one in traffic:
-        if (shape_id := one.kind.shape_id) and shape_id in known.catalog.measured:
-            shape, status = known.shapes[shape_id], known.get_status(shape_id)
+        shape_id = one.kind.shape_id
+        if shape_id and shape_id in known.catalog.measured:
+            shape = known.shapes[shape_id]
+            status = known.get_status(shape_id)
             checked_us = status.checked_us or shape.measured_us
             is_old = checked_us < min(one.last_us, now_us - DAY_US) or is_ahead(checked_us, now_us)
             if is_old and not status.withdrawn_us:

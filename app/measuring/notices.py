@@ -15,7 +15,10 @@ _FINDINGS = {"same": "it counts as before", "absent": "one of its shapes no long
 def describe_measurement(
     measurement: Measurement, store: LedgerStore, *, is_asked: bool = False
 ) -> Iterator[str]:
-    """A gateway says each thing once. Whoever has asked for the measurement is told all of it."""
+    """Yield a line for each thing that a measurement found or changed.
+
+    Passed checks and repeated failures are left out, unless an operator asked for it (`is_asked`).
+    """
     route = store.need.route
     for shape, finding in measurement.findings:
         if finding.status == "differs":
@@ -31,6 +34,7 @@ def describe_measurement(
 
 
 def describe_backoff(backoff: Backoff) -> str:
+    """Say why a route could not be measured, and when it is tried again. The route's name goes before."""
     why = _explain(backoff)
     if backoff.cause == "unmeasurable":
         until = f"until {format_time(backoff.until_us)}, or until its pins or traits change"
@@ -40,7 +44,7 @@ def describe_backoff(backoff: Backoff) -> str:
 
 
 def describe_next_step(entry: QueueEntry | None, backoff: Backoff | None, now_us: int) -> str:
-    """For any unmarked route, also one that is not in the queue."""
+    """Say what an unmarked route waits for, whether or not it is in the queue."""
     if entry and entry.wait is not Wait.BACKOFF:
         return describe_wait(entry)
     if backoff and now_us < backoff.until_us:
@@ -50,8 +54,9 @@ def describe_next_step(entry: QueueEntry | None, backoff: Backoff | None, now_us
 
 
 def describe_wait(entry: QueueEntry) -> str:
-    """It follows the route's name, or "it"."""
-    amount, traffic = entry.claim.amount, format_dollars(entry.traffic_microdollars)
+    """Say what a queued route waits for, and what measuring it costs. The route's name goes before."""
+    amount = entry.claim.amount
+    traffic = format_dollars(entry.traffic_microdollars)
     cost = f"about {describe_amount(amount)}"
     match entry.wait:
         case Wait.NAME:
@@ -79,6 +84,7 @@ def describe_wait(entry: QueueEntry) -> str:
 
 
 def _explain(backoff: Backoff) -> str:
+    """Return the backoff's reason, and its remedy if it has one."""
     return f"{backoff.why}. To mend it: {backoff.remedy}" if backoff.remedy else backoff.why
 
 

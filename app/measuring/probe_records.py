@@ -23,11 +23,13 @@ from ..usage.verdicts import Mode, Outcome, Verdict
 from .probes.prompts import ON_CHAT, Probe
 from .probes.reading import ProbeExchange
 
-# The shape in force is the very thing in question. Reports settle a probe by the shape that it bears out.
+# A probe tests the shape in force, so it can't be counted by it. Reports settle it by the measured shape.
 _UNDER_NO_SHAPE = Verdict(Outcome.NO_SHAPE, "a probe is held against no shape")
 
 
 class ProbeRecorder:
+    """Makes a probe's opening and final records, under the probes' own tenant."""
+
     def __init__(
         self,
         upstream: Upstream,
@@ -35,17 +37,22 @@ class ProbeRecorder:
         open_row: Callable[[Record], Awaitable[bool]],  # says whether the row is committed
         close_row: Callable[[Record], Awaitable[object]],
     ) -> None:
-        self.upstream, self.headers, self.open_row, self.close_row = upstream, headers, open_row, close_row
+        self.upstream = upstream
+        self.headers = headers
+        self.open_row = open_row
+        self.close_row = close_row
         self._replays = ReplayDetector()
         self._headers = {name.encode(): value.encode() for name, value in headers.items()}
 
     def begin(self, route: Route, probe: Probe) -> Arrival:
+        """Return the Arrival of a probe that is about to be sent. It holds the opening record."""
         arrival = Arrival(find_operation("POST", probe.path), self._headers, self.upstream)
         arrival.record = structs.replace(arrival.record, tenant=PROBES_TENANT)
         arrival.note_request(Requested(route.model, route.thinking))
         return arrival
 
     def end(self, arrival: Arrival, exchange: ProbeExchange) -> Record:
+        """Return a probe's final record, from its answer or its failure."""
         arrival.note_request(
             read_request(exchange.request_body, is_messages=exchange.probe.name not in ON_CHAT)
         )
@@ -61,8 +68,11 @@ class ProbeRecorder:
 
 
 def _read(arrival: Arrival, answer: ResponseHead, exchange: ProbeExchange) -> Reading:
+    """Read the usage of a probe's response with the filter that serving uses, but under no shape."""
+
     def filter_messages(mode: Mode) -> BodyFilter:
-        return (MessageFilter if mode == "json" else StreamFilter)(lambda *_: _UNDER_NO_SHAPE)
+        filter_class = MessageFilter if mode == "json" else StreamFilter
+        return filter_class(lambda *_: _UNDER_NO_SHAPE)
 
     body_filter = choose_filter(arrival, answer, fits_size_limit, filter_messages)
     body_filter.feed(exchange.body)

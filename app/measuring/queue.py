@@ -27,11 +27,13 @@ MOST_DEPLOYMENTS_EXPECTED = 4  # from traffic alone, which also shows those that
 
 
 class Wait(Enum):
-    NAME = auto()  # a record keeps only the start of a long name
-    LEASE = auto()
-    BACKOFF = auto()
-    TRAFFIC = auto()
-    BUDGET = auto()
+    """Why a route in the queue is not measured now."""
+
+    NAME = auto()  # the model's name is not printable, or so long that records keep only its start
+    LEASE = auto()  # the model is being measured already
+    BACKOFF = auto()  # the route was tried a short while ago
+    TRAFFIC = auto()  # the model's traffic has not yet cost as much as measuring would
+    BUDGET = auto()  # the last 24 hours' probes have left too little
 
 
 class Demand(NamedTuple):
@@ -56,52 +58,64 @@ class QueueEntry(NamedTuple):
 
 
 def is_check(need: Need) -> bool:
-    """Whether two probes for each shape will do. Otherwise the route is measured in full."""
+    """Return whether the cheap check (two probes for each shape) will do, in place of a full measurement."""
     return not need.gaps and all(map(can_check, need.due))
 
 
 def build_queue(demand: Demand, limit: Amount, *, is_asked: bool = False) -> list[QueueEntry]:
-    """An operator who asks for it waits for no traffic and no backoff."""
+    """Return an entry for each need, with its cost and what it waits for, most expensive traffic first.
+
+    If an operator asked for it (`is_asked`), nothing waits for traffic or for a backoff.
+    """
     traffic_costs, rates = _price_traffic(demand)
     queue = []
     for whole in sorted(demand.needs, key=lambda need: -traffic_costs[need.route.model]):
-        model, backoff, entries = whole.route.model, demand.backoffs.get(whole.route), []
+        model = whole.route.model
+        backoff = demand.backoffs.get(whole.route)
+        entries = []
         own_rates = rates.get(model) or find_model_rates(demand.upstream, model, demand.stated.get(model))
         for need in _list_parts(whole):
-            estimate, deployments = partial(_estimate, need), _count_deployments(need, backoff, demand.now_us)
+            estimate = partial(_estimate, need)
+            deployments = _count_deployments(need, backoff, demand.now_us)
             claim = Claim(model, own_rates, estimate(own_rates, deployments), deployments=deployments)
             if not is_asked:
                 is_early = traffic_costs[model] < claim.amount.microdollars
                 ceiling = CHEAP_MICRODOLLARS - 1 if is_early else traffic_costs[model]
                 claim = claim._replace(is_early=is_early, estimate=estimate, ceiling_microdollars=ceiling)
-            wait = _find_wait(need, claim, None if is_asked else backoff, demand, limit)
+            binding_backoff = None if is_asked else backoff
+            wait = _find_wait(need, claim, binding_backoff, demand, limit)
             entries.append(QueueEntry(need, claim, traffic_costs[model], backoff, wait))
         queue.append(next((entry for entry in entries if not entry.wait), entries[0]))
     return queue
 
 
 def _list_parts(need: Need) -> Iterator[Need]:
-    """A deployment that has to wait must not keep the others of its group from being checked."""
+    """Yield the need, and then its daily checks alone, which may go ahead while the rest has to wait."""
     yield need
-    if need.gaps and need.due and is_check(checks := need._replace(gaps=())):
+    checks = need._replace(gaps=())
+    if need.gaps and need.due and is_check(checks):
         yield checks
 
 
 def _estimate(need: Need, rates: Rates, deployments: int) -> Amount:
+    """Return the likely cost of the need's check or full measurement."""
     if is_check(need):
         return estimate_checking(need.due, rates, deployments)
     return estimate_measuring([need.route], rates, deployments)
 
 
 def _count_deployments(need: Need, backoff: Backoff | None, now_us: int) -> int:
+    """Return how many deployments the probes will likely meet, by the traffic and the last try."""
     in_traffic = min(len({signature.pins for signature in need.signatures}), MOST_DEPLOYMENTS_EXPECTED)
     probed = backoff.deployments if backoff and now_us < backoff.tried_us + DAY_US else 0
-    return max(len(need.due) if is_check(need) else in_traffic, probed, 1)
+    expected = len(need.due) if is_check(need) else in_traffic
+    return max(expected, probed, 1)
 
 
 def _find_wait(
     need: Need, claim: Claim, backoff: Backoff | None, demand: Demand, limit: Amount
 ) -> Wait | None:
+    """Return what the need must wait for, or None if it can be measured now."""
     if len(claim.model) >= TEXT_LIMIT or not claim.model.isprintable():
         return Wait.NAME
     if claim.model in demand.leased_models:
@@ -119,8 +133,9 @@ def _find_wait(
 
 
 def _price_traffic(demand: Demand) -> tuple[Counter[str], dict[str, Rates]]:
-    """What each model's traffic has cost, and its rates. A balanced group has those of its dearest member."""
-    costs, dearest = Counter[str](), dict[str, Rates]()
+    """Return each model's traffic in microdollars, and the rates of its most expensive deployment."""
+    costs = Counter[str]()
+    dearest = dict[str, Rates]()
     for one in demand.traffic:
         model = one.route.model
         stated = one.stated or demand.stated.get(model)

@@ -11,7 +11,7 @@ from .status import RouteState, list_states
 def read_route_states(
     database: Database, tables: MeasuringTables, limit: Amount, *, only_recent: bool = True
 ) -> list[RouteState]:
-    """Return the routes with the busiest first. The recent ones are those of the last seven days."""
+    """Return each route's state, busiest first. `only_recent` keeps those used in the last seven days."""
     demand = tables.read_demand(database)
     traffic = tables.traffic.read_traffic(database)
     if only_recent:

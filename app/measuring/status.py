@@ -34,11 +34,12 @@ def list_states(
     queue: Sequence[QueueEntry],
     demand: Demand,
 ) -> list[RouteState]:
-    """The busiest route comes first."""
+    """Return whether each route is marked, since when, and if not why not. The busiest comes first."""
     by_route: dict[Route, list[Traffic]] = {}
     for one in sorted(traffic, key=lambda one: -one.last_us):
         by_route.setdefault(one.route, []).append(one)
-    entries, states = {entry.need.route: entry for entry in queue}, []
+    entries = {entry.need.route: entry for entry in queue}
+    states = []
     for route, own in by_route.items():
         backoff = demand.backoffs.get(route)
         next_step = f"it {describe_next_step(entries.get(route), backoff, demand.now_us)}"
@@ -56,7 +57,7 @@ def list_states(
 
 
 def _find_current_gap(own: Sequence[Traffic], known: KnownShapes, backoff: Backoff | None) -> Gap | None:
-    """Here and below, the latest traffic comes first."""
+    """Return the route's latest gap, but none of a deployment that seems gone. `own` is newest first."""
     gone_us = own[0].last_us - GONE_AFTER_US
     if backoff and backoff.cause == "no_effect":  # probes have looked for what answered before, in vain
         gone_us = max(gone_us, min(backoff.tried_us, own[0].last_us))
@@ -64,7 +65,7 @@ def _find_current_gap(own: Sequence[Traffic], known: KnownShapes, backoff: Backo
 
 
 def _find_start_of_gap(gap: Gap, own: Sequence[Traffic]) -> int:
-    """Responses of this kind may also have come long ago, before others that were marked."""
+    """Return when the gap began: at its first response, or at the last marked one before its latest."""
     marked = [
         one.last_us
         for one in own
@@ -74,7 +75,7 @@ def _find_start_of_gap(gap: Gap, own: Sequence[Traffic]) -> int:
 
 
 def _find_start_of_marking(own: Sequence[Traffic], known: KnownShapes) -> int:
-    """For a route with no gap. It is 0 if nothing gets marked."""
+    """Return since when a route with no gap is marked, or 0 if it is not. `own` is newest first."""
     for one in own:
         kind = one.kind
         if kind.shape_id and known.get_status(kind.shape_id).is_replaced:
@@ -82,15 +83,19 @@ def _find_start_of_marking(own: Sequence[Traffic], known: KnownShapes) -> int:
         if kind.outcome is Outcome.NORMALIZED:
             mended = [old.last_us for old in own if old.kind.outcome in MENDED_BY_MEASURING]
             return max([one.first_us, *(last_us for last_us in mended if last_us < one.last_us)])
-        if kind.outcome in MENDED_BY_MEASURING and (measured_us := _find_later_measurement(one, known)):
-            return measured_us
+        if kind.outcome in MENDED_BY_MEASURING:
+            measured_us = _find_later_measurement(one, known)
+            if measured_us:
+                return measured_us
     return 0
 
 
 def _find_later_measurement(traffic: Traffic, known: KnownShapes) -> int:
-    """When the shape was measured that would mark this traffic now, or 0."""
+    """Return when the shape that would now mark this traffic was measured, or 0 if there is none."""
     if signature := traffic.kind.signature:
         shape = signature.select_shape(known.catalog, traffic.route)
-        return (known.find_measured_us(shape.id) or traffic.last_us) if isinstance(shape, ShapeInForce) else 0
+        if not isinstance(shape, ShapeInForce):
+            return 0
+        return known.find_measured_us(shape.id) or traffic.last_us
     times = [known.find_measured_us(one.id) for one in known.list_in_force() if one.route == traffic.route]
     return max((at_us for at_us in times if at_us >= traffic.last_us), default=0)

@@ -15,7 +15,7 @@ from ..usage.buckets import Buckets
 from ..usage.charges import add_tokens
 from ..usage.verdicts import Outcome
 
-KINDS_LIMIT = 2000  # callers choose the names
+KINDS_LIMIT = 2000  # callers choose the models' names, so their number needs a bound
 
 
 @dataclass(slots=True)
@@ -30,6 +30,7 @@ class TrafficCounter:
         self._counts: dict[tuple[object, ...], _Count] = {}
 
     def take(self, record: Record) -> None:
+        """Count the record, if it is a successful Messages response."""
         if record.thinking is None or record.status != 200:  # only Messages has `thinking`
             return
         key = (
@@ -43,18 +44,21 @@ class TrafficCounter:
             record.settling_facts is None,
         )
         if count := self._counts.get(key):
-            count.latest, count.requests = record, count.requests + 1
+            count.latest = record
+            count.requests = count.requests + 1
             count.tokens = [*map(add, count.tokens, add_tokens(record.charges))]
         elif len(self._counts) < KINDS_LIMIT:
             self._counts[key] = _Count(record, 1, add_tokens(record.charges))
 
     def drain(self) -> list[Traffic]:
-        counts, self._counts = self._counts, {}
+        """Return the traffic counted since the last call, and start again from zero."""
+        counts = self._counts
+        self._counts = {}
         return [_describe(count, route) for count in counts.values() if (route := count.latest.route)]
 
 
 def add_up(traffic: Iterable[Traffic]) -> list[Traffic]:
-    """One item for each kind on each route, from items in order of time. Only the latest are kept."""
+    """Merge traffic, given oldest first, into one item for each route and kind. Keep the latest kinds."""
     sums: dict[tuple[Route, TrafficKind], Traffic] = {}
     for one in traffic:
         if old := sums.pop((one.route, one.kind), None):
@@ -70,14 +74,14 @@ def add_up(traffic: Iterable[Traffic]) -> list[Traffic]:
 
 
 def read_stated_cost(record: Record) -> StatedCost | None:
-    return (
-        StatedCost(add_tokens(record.charges), record.stated_cost)
-        if record.stated_cost and record.charges
-        else None
-    )
+    """Return the cost that was stated for the request, with its tokens, or None if there is none."""
+    if record.stated_cost and record.charges:
+        return StatedCost(add_tokens(record.charges), record.stated_cost)
+    return None
 
 
 def _describe(count: _Count, route: Route) -> Traffic:
+    """Turn a count into Traffic, which takes its kind and its time from the latest record."""
     latest = count.latest
     if latest.outcome is Outcome.NORMALIZED:
         kind = TrafficKind(latest.outcome, latest.shape_id)
@@ -85,13 +89,14 @@ def _describe(count: _Count, route: Route) -> Traffic:
         facts = latest.settling_facts
         signature = read_signature(facts.pins, latest.recall_reported()) if facts else None
         kind = TrafficKind(latest.outcome, None, signature, latest.has_drifted)
-    # When its response began, it was held against the shapes of that moment.
+    # The start is used, since a response is judged by the shapes in force when it began.
     began_us = to_microseconds(latest.started_at)
+    charged_model = latest.charges[0].model if latest.charges else None
     return Traffic(
         route,
         kind,
         latest.reason or "",
-        latest.charges[0].model if latest.charges else None,
+        charged_model,
         read_stated_cost(latest),
         count.requests,
         Buckets(*count.tokens),

@@ -1,1 +1,1 @@
-"""What was measured: the model, its file, and the registry of the shapes in force."""
+"""Shapes, which say how an upstream counts cached tokens: their model, their file, and those in force."""

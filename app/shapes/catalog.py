@@ -32,6 +32,7 @@ class ShapeInForce:
     caches_prompt_from_bytes: float = math.inf
 
     def list_changed_pins(self, get_header: GetHeader) -> list[str]:
+        """Return a phrase for each pinned header whose value differs from the measured one."""
         return [
             f"{name} is {sent or 'absent'}, measured as {measured or 'absent'}"
             for name, measured in self.pins.items()
@@ -42,7 +43,7 @@ class ShapeInForce:
 # Anthropic's API defines the convention, so it needs no measuring.
 BUILT_IN = ShapeInForce("built-in", "the built-in Anthropic shape", EXCLUSIVE, {})
 
-# The names of some pins, to their values, to the shapes that have exactly those pins.
+# Shapes, first by the names of their pinned headers, and then by those headers' values.
 _ByPins: TypeAlias = dict[tuple[str, ...], dict[tuple[str | None, ...], list[ShapeInForce]]]
 
 
@@ -62,21 +63,29 @@ class Catalog:
                 self._add(shape)
 
     def in_force(self) -> list[ShapeInForce]:
-        return [*self.measured.values(), *([BUILT_IN] if self.has_built_in else [])]
+        """Return the measured shapes, and the built-in one if the upstream is Anthropic's API."""
+        shapes = list(self.measured.values())
+        if self.has_built_in:
+            shapes.append(BUILT_IN)
+        return shapes
 
     def covers(self, route: Route) -> bool:
+        """Return whether any shape was measured for the route."""
         return route in self._by_route
 
     def find(self, route: Route, get_header: GetHeader) -> Sequence[ShapeInForce]:
-        """The route's shapes whose pins these headers have."""
+        """Return the route's shapes whose pins match these response headers."""
         return _look_up(self._by_route_and_pins.get(route), get_header)
 
     def find_for_deployment(self, route: Route, get_header: GetHeader) -> Sequence[ShapeInForce]:
-        """The shapes of any model that were measured on the deployment that these headers name."""
+        """Return the shapes, of any model, that were measured on the deployment that these headers name."""
         return _look_up(self._by_deployment.get((route.mode, route.thinking)), get_header)
 
     def find_fallback_model(self, requested_model: str | None, get_header: GetHeader) -> str | None:
-        """The model that answered in place of the requested one, which the response itself may still name."""
+        """Return the model that LiteLLM fell back to, or None if the headers show no fallback.
+
+        The response's body may still name the requested model.
+        """
         if (fallbacks := get_header(FALLBACKS_HEADER)) is not None:
             return None if fallbacks == "0" else get_header(GROUP_HEADER)
         # Older releases of LiteLLM show a fallback only by the id of another model's deployment.
@@ -89,12 +98,13 @@ class Catalog:
         return model if model != requested_model and own.isdisjoint(self._deployments_of[model]) else None
 
     def explain_pins(self, route: Route, get_header: GetHeader) -> str:
-        """For a covered route with no shape for these headers: how they differ from a near one's."""
+        """Say how these headers differ from the pins of the route's nearest shape, which must exist."""
         near = self._by_route[route][:NEAREST_OF]
         fewest = min((shape.list_changed_pins(get_header) for shape in near), key=len)
         return "; ".join(fewest)
 
     def _add(self, shape: Shape) -> None:
+        """Index the shape by its id, its route, its pins and its deployment."""
         prepared = prepare(shape)
         self.measured[prepared.id] = prepared
         self._by_route.setdefault(shape.route, []).append(prepared)
@@ -109,7 +119,9 @@ class Catalog:
 
 
 def prepare(shape: Shape) -> ShapeInForce:
-    prefixes, prompts = [math.inf], [math.inf]
+    """Return the shape in the form that judging needs, with its name and the sizes at which it caches."""
+    prefixes = [math.inf]
+    prompts = [math.inf]
     # Only a write shows that a prompt gets cached. Without billed writes, a first request looks uncached.
     for item in (item for item in shape.evidence if item.usage.get(CREATION)):
         if item.prompt_bytes is None:
@@ -120,19 +132,21 @@ def prepare(shape: Shape) -> ShapeInForce:
             prompts.append(item.prompt_bytes)
     # Enough of each pin to tell a group's deployments apart.
     pins = "".join(f" [{repr(value[:12])[1:-1]}]" for value in shape.headers.values())
+    allowed_keys = KNOWN_KEYS.union(shape.extra_keys) if shape.extra_keys else KNOWN_KEYS
     return ShapeInForce(
         shape.id,
         f"{shape.route}{pins}",
         shape.treatment,
         shape.pins,
         shape.traits,
-        KNOWN_KEYS.union(shape.extra_keys) if shape.extra_keys else KNOWN_KEYS,
+        allowed_keys,
         max(min(prefixes), SHORTEST_DOUBTED_BYTES),
         max(min(prompts), SHORTEST_DOUBTED_BYTES),
     )
 
 
 def _look_up(index: _ByPins | None, get_header: GetHeader) -> Sequence[ShapeInForce]:
+    """Return the index's shapes whose pins match these headers."""
     if not index:
         return ()
     return [

@@ -1,4 +1,4 @@
-"""Two shapes are in conflict if they are twins, or if they could count one response in two ways."""
+"""Finds shapes in conflict: they have the same identity, or could count one response in two ways."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -11,7 +11,7 @@ Identity: TypeAlias = dict[str, str | bool | None]
 
 
 def build_identity(shape: Shape) -> Identity:
-    """The pins, and those traits that can have only one value in a response."""
+    """Return what tells a shape from others of its route: its pins, and its traits with one value."""
     traits = shape.traits.model_dump(include={"model", "id_form", "start_has_counts"}) if shape.traits else {}
     return {**shape.pins, **{f"trait {name}": value for name, value in traits.items() if value is not None}}
 
@@ -21,14 +21,16 @@ def are_in_conflict(shape: Shape, other: Shape) -> bool:
 
 
 def drop_later_conflicts(shapes: list[Shape]) -> list[Shape]:
+    """Return the shapes without those that conflict with one that is earlier in the list."""
     losers = {loser for _, loser in find_conflicts(shapes)}
     return [shape for place, shape in enumerate(shapes) if place not in losers]
 
 
 def find_conflicts(shapes: Sequence[Shape]) -> Iterator[tuple[int, int]]:
-    """The positions of a winner and a loser. A shape loses to an earlier one, unless that has lost too.
+    """Yield the positions of a winner and a loser for each shape that loses a conflict.
 
-    The time is linear in the shapes, since those of one route have only a few sets of identifying names.
+    A shape loses to an earlier one, unless that has lost too. The time is linear in the shapes, since those
+    of one route have only a few sets of identifying names.
     """
     identities = [build_identity(shape) for shape in shapes]
     name_sets: dict[tuple[str, Route], set[frozenset[str]]] = defaultdict(set)
@@ -38,7 +40,8 @@ def find_conflicts(shapes: Sequence[Shape]) -> Iterator[tuple[int, int]]:
     # By route, the winner's names, another shape's names, and the values of the names that both have.
     winners: dict[tuple[object, ...], dict[Treatment, int]] = defaultdict(dict)
     for place, (shape, identity) in enumerate(zip(shapes, identities, strict=True)):
-        route, own = (shape.upstream, shape.route), frozenset(identity)
+        route = (shape.upstream, shape.route)
+        own = frozenset(identity)
         shared = {names: tuple(map(identity.get, sorted(own & names))) for names in name_sets[route]}
         conflicts = [
             winner

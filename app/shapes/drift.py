@@ -13,7 +13,7 @@ FOLDED_RATIO = 1.25
 
 
 class DriftWatch:
-    """For one excluded bucket of one shape."""
+    """Watches one cache bucket that a shape excludes from `input_tokens`, for signs that it is now folded."""
 
     def __init__(self) -> None:
         self.is_suspected = False
@@ -21,6 +21,11 @@ class DriftWatch:
         self._run = 0  # the latest responses in a row that look folded
 
     def observe(self, fresh: int, bucket: int) -> None:
+        """Take one response's fresh input and bucket count, and update `is_suspected`.
+
+        Suspicion starts with a run of responses that look folded, after traffic that mostly proved the
+        opposite. One proof ends it.
+        """
         is_proof = fresh < bucket
         if not bucket or (self.is_suspected and not is_proof):
             return
@@ -28,7 +33,8 @@ class DriftWatch:
             if self._run and not self.is_suspected:
                 self._were_proofs.extend([False] * min(self._run, REMEMBERED))
             self._were_proofs.append(is_proof)
-            self._run, self.is_suspected = 0, False
+            self._run = 0
+            self.is_suspected = False
             return
         self._run += 1
         proofs = sum(self._were_proofs)

@@ -1,4 +1,4 @@
-"""Reading and replacing the shapes file."""
+"""Reads and replaces the shapes file."""
 
 import os
 import secrets
@@ -13,6 +13,7 @@ FILE_LIMIT = 16 * 1024 * 1024
 
 
 def load_shapes(path: Path) -> list[Shape]:
+    """Return the shapes in the file. Raise SetupError if it can't be read or is invalid."""
     try:
         with path.open("rb") as file:
             text = file.read(FILE_LIMIT + 1)
@@ -26,13 +27,14 @@ def load_shapes(path: Path) -> list[Shape]:
 
 
 def check_writable(path: Path) -> None:
+    """Raise SetupError unless the file's folder exists and can be written to."""
     folder = path.resolve().parent
     if not folder.is_dir() or not os.access(folder, os.W_OK):
         raise SetupError(f"shapes file {path}: {folder} is not a folder that can be written to")
 
 
 def save_shapes(path: Path, shapes: list[Shape]) -> None:
-    """A reader sees the old file or the new one, never a part. A symbolic link stays a link."""
+    """Replace the file atomically with these shapes. It keeps its mode, and a symbolic link stays one."""
     target = path.resolve()
     draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}")
     try:

@@ -30,6 +30,7 @@ class _ShapesFile(Strict):
 
 
 def parse_shapes(text: bytes) -> list[Shape]:
+    """Return the shapes in a file's text. Raise InvalidShapes, which names the first problem."""
     if not text.strip():
         raise InvalidShapes('it is empty; delete it, or start it as {"version": 1, "shapes": []}')
     try:
@@ -44,13 +45,20 @@ def parse_shapes(text: bytes) -> list[Shape]:
         return _ShapesFile.model_validate(document).shapes
     except ValidationError as invalid:
         problem = invalid.errors()[0]
-        steps = (f"[{step}]" if isinstance(step, int) else f".{repr(step)[1:-1]}" for step in problem["loc"])
-        place, cause = "".join(steps).lstrip("."), problem["msg"].removeprefix("Value error, ")
-        raise InvalidShapes(f"{place}: {cause}" if place else cause) from None
+        steps = map(_format_step, problem["loc"])
+        place = "".join(steps).lstrip(".")
+        cause = problem["msg"].removeprefix("Value error, ")
+        message = f"{place}: {cause}" if place else cause
+        raise InvalidShapes(message) from None
+
+
+def _format_step(step: int | str) -> str:
+    """Return one step of a path into the JSON: `[3]` for an index, or `.name` for a key."""
+    return f"[{step}]" if isinstance(step, int) else f".{repr(step)[1:-1]}"
 
 
 def format_shapes(shapes: list[Shape]) -> bytes:
-    """Sorted, so that a diff shows only what changed."""
+    """Return a shapes file's text, in the lowest version that fits, and sorted so that diffs are small."""
     ordered = sorted(shapes, key=lambda shape: (shape.upstream, shape.route, sorted(shape.headers.items())))
     version = 2 if any(map(_needs_version_2, shapes)) else 1
     document = _ShapesFile(version=version, shapes=ordered).model_dump(exclude_unset=True)

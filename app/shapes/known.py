@@ -16,7 +16,7 @@ class ShapeStatus(NamedTuple):
 
     is_replaced: int = 0  # a measurement has disproved it, or has put another in its place
     withdrawn_us: int = 0
-    confirmed_us: int = 0  # when probes last bore it out
+    confirmed_us: int = 0  # when probes last confirmed it
     checked_us: int = 0  # when probes last looked for it
 
 
@@ -28,8 +28,11 @@ class StoredShapes(NamedTuple):
 
 
 class KnownShapes:
+    """One upstream's shapes from the file and the ledger, with their statuses and their catalog."""
+
     def __init__(self, upstream: str | None, on_file: Sequence[Shape], stored: StoredShapes) -> None:
-        self.on_file, self.stored = on_file, stored
+        self.on_file = on_file
+        self.stored = stored
         own = {one.id: one for one in (*stored.shapes.values(), *on_file) if one.upstream == upstream}
         # These include the losers of a conflict, which the next measurement must judge too.
         self.shapes = {key: shape for key, shape in own.items() if not self.get_status(key).is_replaced}
@@ -46,10 +49,13 @@ class KnownShapes:
         return self.stored.statuses.get(shape_id) or ShapeStatus()
 
     def find_measured_us(self, shape_id: str) -> int:
+        """Return when the shape was last confirmed, or else when it was measured."""
         return self.get_status(shape_id).confirmed_us or self.shapes[shape_id].measured_us
 
     def list_shapes(self, model: str) -> list[Shape]:
+        """Return the model's shapes that have not been replaced, also withdrawn ones."""
         return [shape for shape in self.shapes.values() if shape.model == model]
 
     def list_in_force(self) -> list[Shape]:
+        """Return the shapes that may mark responses: not replaced, withdrawn or beaten in a conflict."""
         return [self.shapes[key] for key in self.catalog.measured if not self.get_status(key).withdrawn_us]

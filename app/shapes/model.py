@@ -20,14 +20,14 @@ from ..usage.buckets import (
 )
 from ..usage.verdicts import Mode
 
-SETTLING_US = 7 * 86_400_000_000  # a measurement also speaks for the responses of this long before it
+SETTLING_US = 7 * 86_400_000_000  # a measurement also settles the responses of the week before it
 
 HeaderName: TypeAlias = Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True, min_length=1)]
 HeaderValue: TypeAlias = Annotated[str, StringConstraints(strip_whitespace=True)]
 
 
 class Route(NamedTuple):
-    """What selects a shape, before its pins and traits are compared."""
+    """A requested model, as JSON or a stream, with or without thinking. Each route is measured by itself."""
 
     model: str
     mode: Mode
@@ -35,15 +35,21 @@ class Route(NamedTuple):
 
     def __str__(self) -> str:
         model = self.model if self.model.isprintable() else repr(self.model)
-        return f"{model} ({self.mode}{', thinking' if self.thinking else ''})"
+        if self.thinking:
+            return f"{model} ({self.mode}, thinking)"
+        return f"{model} ({self.mode})"
 
 
 class Strict(BaseModel):
+    """A frozen model that refuses unknown fields, and converts no types."""
+
     # A misspelt "headers" must not load as a shape with no pins.
     model_config = ConfigDict(strict=True, extra="forbid", frozen=True)
 
 
 class Evidence(Strict):
+    """One probe's reported usage and true size, which a shape must explain."""
+
     probe: str
     prompt_tokens: int = Field(gt=0)
     usage: dict[str, Any]
@@ -63,6 +69,8 @@ class Traits(Strict):
 
 
 class Shape(Strict):
+    """How one deployment counts cached tokens on one route, with the probes that showed it."""
+
     upstream: Annotated[str, AfterValidator(clean_base_url)]
     model: str = Field(min_length=1)
     mode: Mode
@@ -83,6 +91,7 @@ class Shape(Strict):
 
     @property
     def treatment(self) -> Treatment:
+        """How cache writes and cache reads are each counted: folded, excluded or unseen."""
         return Treatment(self.cache_creation, self.cache_read)
 
     @property
@@ -92,7 +101,7 @@ class Shape(Strict):
 
     @property
     def measured_us(self) -> int:
-        """In microseconds since 1970, or 0 if the shape has no readable date."""
+        """When it was measured, in microseconds since 1970, or 0 if it has no readable date."""
         with suppress(ValueError):
             moment = datetime.fromisoformat(self.measured_at or "")
             return int(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * 10**6)
@@ -100,11 +109,11 @@ class Shape(Strict):
 
     @property
     def id(self) -> str:
-        """It names one measurement, however its file is saved, and whatever people add to it by hand."""
+        """A hash of what was measured. The file's layout, a note and extra keys don't change it."""
         traits = self.traits.model_dump(exclude_defaults=True) if self.traits else {}
         measurement = [
             (self.upstream, self.route, self.treatment, self.pins, self.measured_us),
-            {name: sorted(value) if isinstance(value, list) else value for name, value in traits.items()},
+            traits | {name: sorted(value) for name, value in traits.items() if isinstance(value, list)},
             sorted(
                 json.dumps(item.model_dump(exclude_defaults=True), sort_keys=True) for item in self.evidence
             ),
@@ -113,6 +122,10 @@ class Shape(Strict):
 
     @model_validator(mode="after")
     def _explain_evidence(self) -> Self:
+        """Raise ValueError unless the treatment turns each probe's usage into its true size.
+
+        The evidence must also show each cache bucket that is not `unseen`.
+        """
         if self.cache_read == "unseen" and self.cache_creation != "unseen":
             raise ValueError("cache_read can be unseen only if cache_creation is too")
         written = read = 0

@@ -19,21 +19,24 @@ logger = logging.getLogger(__name__)
 
 
 class Registry:
+    """One upstream's catalog, and which of its shapes are withdrawn or suspected of drift."""
+
     def __init__(self, catalog: Catalog) -> None:
         self.catalog = catalog
         # Open responses keep the dict that they began with, so it is replaced and never changed.
         self._suspended: dict[str, Verdict] = {}
         self._watches: dict[tuple[str, str], DriftWatch] = defaultdict(DriftWatch)
-        # Called for each response that was held against a shape in force.
+        # Called for each response that was judged by a shape in force.
         self.on_verdict: Callable[[Verdict], None] = lambda _: None
 
     def match(self, requested: Requested, mode: Mode, get_header: GetHeader) -> ShapeMatch:
+        """Return the shapes that may apply to a response that is beginning, by its request and headers."""
         route = None if requested.model is None else Route(requested.model, mode, requested.thinking)
         candidates = self.catalog.find(route, get_header) if route else ()
         return ShapeMatch(self.catalog, self._suspended, requested, route, get_header, candidates)
 
     def observe(self, verdict: Verdict, reported: Reported) -> None:
-        """Learn from one response, once."""
+        """Learn from one finished response: withdraw its shape if contradicted, or else watch for drift."""
         shape = self.catalog.measured.get(verdict.shape_id or "")
         if shape is None or (self._suspended and self.is_withdrawn(shape.id)):
             return
@@ -45,6 +48,7 @@ class Registry:
         self.on_verdict(verdict)
 
     def withdraw(self, shape_id: str) -> None:
+        """Stop marking responses with this shape, because one has contradicted it."""
         if shape := self.catalog.measured.get(shape_id):
             self._suspend(shape, Outcome.WITHDRAWN, "failed on an earlier response")
 
@@ -59,31 +63,36 @@ class Registry:
         return len(self.list_withdrawn())
 
     def end_withdrawal(self, shape_id: str) -> None:
+        """Put a withdrawn shape back in force, and forget any signs of drift."""
         self._resume(shape_id)
         self.end_suspicion(shape_id)
 
     def end_suspicion(self, shape_id: str) -> None:
-        """For a shape that probes have borne out. What looked like drift was a change in its traffic."""
+        """Forget a shape's signs of drift, since probes have confirmed it. A withdrawal stays."""
         for bucket in (CREATION, READ):
             self._watches.pop((shape_id, bucket), None)
         if not self.is_withdrawn(shape_id):
             self._resume(shape_id)
 
     def replace(self, catalog: Catalog) -> None:
-        """A shape that the new catalog holds unchanged stays withdrawn if it was."""
+        """Switch to a new catalog. A shape that it holds unchanged stays withdrawn if it was."""
         self.catalog = catalog
         self._suspended = {key: one for key, one in self._suspended.items() if key in catalog.measured}
         for key in [key for key in self._watches if key[0] not in catalog.measured]:
             del self._watches[key]
 
     def restore(self) -> None:
-        """Ends every withdrawal and every suspicion of drift."""
+        """End every withdrawal and every suspicion of drift."""
         self._suspended = {}
         self._watches.clear()
 
     def _watch_for_drift(self, shape: ShapeInForce, reported: Reported) -> None:
+        """Suspend the shape while an excluded bucket looks folded, and resume it when that ends."""
         counts = keep_counts(reported.usage)
-        if not has_prompt(counts) or (fresh := count_fresh(counts, shape.treatment)) < 0:
+        if not has_prompt(counts):
+            return
+        fresh = count_fresh(counts, shape.treatment)
+        if fresh < 0:
             return
         suspect = None
         for bucket, counting in zip((CREATION, READ), shape.treatment, strict=True):
@@ -97,9 +106,11 @@ class Registry:
             self._resume(shape.id)
 
     def _resume(self, shape_id: str) -> None:
+        """Let a suspended shape mark responses again."""
         self._suspended = {key: one for key, one in self._suspended.items() if key != shape_id}
 
     def _suspend(self, shape: ShapeInForce, outcome: Outcome, why: str) -> None:
+        """Make responses under this shape pass unmarked, with this outcome and reason."""
         self._suspended = self._suspended | {
             shape.id: Verdict(outcome, f"{shape.name} {why}", shape_id=shape.id)
         }

@@ -25,30 +25,35 @@ class Signature(Struct, frozen=True, array_like=True, gc=False):
         return repr((self.pins, self.model, self.id_form, self.start_has_counts))
 
     def select_shape(self, catalog: Catalog, route: Route) -> ShapeInForce | Verdict:
-        """The shape that such a response falls under, or why there is none."""
+        """Return the shape that a response with this signature falls under, or a verdict on why none does."""
         start = None
         if self.start_has_counts is not None:
-            start = dict.fromkeys(self.start_keys, 0) | ({INPUT: 1} if self.start_has_counts else {})
+            start = dict.fromkeys(self.start_keys, 0)
+            if self.start_has_counts:
+                start[INPUT] = 1
         reported = Reported(dict.fromkeys(self.usage_keys, 0), self.model, self.id_form, start_usage=start)
         return match_pins(catalog, route, dict(self.pins), Requested()).select(reported)
 
 
 def read_signature(pins: dict[str, str], reported: Reported) -> Signature:
+    """Return the signature of a response with these pinned headers and this body."""
     start = reported.start_usage
+    start_has_counts = None if start is None else has_prompt(start)
     return Signature(
         tuple(sorted(pins.items())),
         reported.model,
         read_id_form(reported.id),
-        None if start is None else has_prompt(start),
+        start_has_counts,
         _list_keys(start),
         _list_keys(reported.usage),
     )
 
 
 def match_pins(catalog: Catalog, route: Route, pins: dict[str, str], requested: Requested) -> ShapeMatch:
-    """The match for a past response, of whose headers only the pins are known."""
+    """Return the ShapeMatch for a past response, of whose headers only the pins are known."""
     return ShapeMatch(catalog, {}, requested, route, pins.get, catalog.find(route, pins.get))
 
 
 def _list_keys(usage: Usage | None) -> tuple[str, ...]:
+    """Return the usage's keys that are not null, sorted."""
     return tuple(sorted([key for key, value in (usage or {}).items() if value is not None]))

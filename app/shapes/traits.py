@@ -15,6 +15,7 @@ _match_id_form = re.compile(r"(?![a-f]{8}-)[a-z]{3,16}[_-]").match
 
 
 def find_common_traits(responses: Sequence[Reported]) -> Traits:
+    """Return the traits that all these responses share."""
     starts = [one.start_usage for one in responses if one.start_usage is not None]
     traits = {
         "model": _find_only(one.model for one in responses),
@@ -27,17 +28,22 @@ def find_common_traits(responses: Sequence[Reported]) -> Traits:
 
 
 def list_differences(traits: Traits, reported: Reported, *, heeds_model: bool = True) -> list[str]:
-    """How a response differs from the probes' responses. A stream's usage keys are judged at its end."""
+    """Return a phrase for each way in which a response differs from the traits.
+
+    A stream's usage keys are compared only at its end.
+    """
     differences = []
     if heeds_model and traits.model is not None and reported.model != traits.model:
         differences.append(f"model is {reported.model!r:.80}, measured as {traits.model!r}")
-    if traits.id_form is not None and (form := read_id_form(reported.id)) != traits.id_form:
-        differences.append(f"id starts with {form!r}, measured as {traits.id_form!r}")
+    if traits.id_form is not None:
+        form = read_id_form(reported.id)
+        if form != traits.id_form:
+            differences.append(f"id starts with {form!r}, measured as {traits.id_form!r}")
     if (start := reported.start_usage) is not None:
-        if traits.start_has_counts not in (None, has_counts := has_prompt(start)):
-            differences.append(
-                f"message_start {'has' if has_counts else 'lacks'} counts, unlike when measured"
-            )
+        has_counts = has_prompt(start)
+        if traits.start_has_counts not in (None, has_counts):
+            verb = "has" if has_counts else "lacks"
+            differences.append(f"message_start {verb} counts, unlike when measured")
         differences += [f"message_start lacks {key}" for key in traits.start_keys if start.get(key) is None]
     if reported.is_final:
         usage = reported.usage or {}
@@ -46,15 +52,19 @@ def list_differences(traits: Traits, reported: Reported, *, heeds_model: bool = 
 
 
 def read_id_form(response_id: str | None) -> str:
-    """An id's fixed start, such as `msg_`. It is empty if the id has none."""
+    """Return the id's fixed prefix, such as `msg_`, or "" if it has none."""
     found = _match_id_form(response_id or "")
     return found[0] if found else ""
 
 
 def _find_only(values: Iterable[Value]) -> Value | None:
+    """Return the value if all are the same, and otherwise None."""
     distinct = set(values)
     return distinct.pop() if len(distinct) == 1 else None
 
 
 def _find_common_keys(usages: Sequence[Usage]) -> list[str]:
-    return sorted(key for key in (usages[0] if usages else ()) if all(u.get(key) is not None for u in usages))
+    """Return the keys that have a value in every usage, sorted."""
+    if not usages:
+        return []
+    return sorted(key for key in usages[0] if all(usage.get(key) is not None for usage in usages))

@@ -155,7 +155,8 @@ def test_what_cannot_be_repaired_is_refused_with_its_reason(front, measure, path
 
 @pytest.mark.parametrize(("folded", "marked"), [((), ROUTES), ((READ,), ROUTES - THINKING)], ids=str)
 def test_adaptive_requests_with_a_route_and_cache_of_their_own(front, measure, path, folded, marked):
-    plain, adaptive = Simulator(fold()), Simulator(fold(*folded))
+    plain = Simulator(fold())
+    adaptive = Simulator(fold(*folded))
     front.put(pick=lambda: adaptive if is_adaptive(front.requests[-1]) else plain)
     measure()
     assert find_marked_routes(front, path) == marked
@@ -279,7 +280,8 @@ def test_a_model_that_takes_only_some_options(front, measure, path, is_rejected)
 
 
 def test_the_plan_is_what_is_spent_and_a_dry_run_spends_nothing(front, measure, path):
-    simulator, tokens = Simulator(), []
+    simulator = Simulator()
+    tokens = []
     simulator.report = lambda truth, request: (
         tokens.append(truth.prompt_tokens) or fold(CREATION)(truth, request)
     )
@@ -374,7 +376,8 @@ def test_an_upstream_that_cannot_be_reached(path, capsys):
 
 
 def test_an_upgrade_keeps_the_old_shapes_for_a_rollback_until_they_are_pruned(front, measure, path):
-    old, new = deployment("a"), deployment("a", fold(), "1.91.0")
+    old = deployment("a")
+    new = deployment("a", fold(), "1.91.0")
     for release in (old, new):
         front.put(release)
         assert measure() == 0

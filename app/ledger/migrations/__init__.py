@@ -22,6 +22,7 @@ VERSION = max(MIGRATIONS)
 
 
 def migrate(database: Database, target: int = VERSION) -> None:
+    """Apply each migration that the database lacks, up to the version `target`."""
     progress = Progress(database.name)
     while True:
         with database.lock_schema():

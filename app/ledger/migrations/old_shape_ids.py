@@ -1,4 +1,4 @@
-"""Releases 0.2.0 and 0.3.0 gave a shape an id that depended on the order of its keys."""
+"""Renames the shapes of releases 0.2.0 and 0.3.0, whose ids depended on the order of their keys."""
 
 import json
 from collections.abc import Iterator
@@ -27,7 +27,10 @@ _RENAME = """
 
 
 def rename_stored_shapes(database: Database) -> None:
-    """A row with no body is about a shape in a file. It is renamed when that file is next read."""
+    """Give each shape that the ledger holds its id of today.
+
+    A row with no body is about a shape in a file. It is renamed when that file is next read.
+    """
     statement = f"SELECT upstream, id, {database.AS_BYTES.format('body')} FROM shapes WHERE body <> ''"
     for upstream, old_id, body in database.query(statement):
         with suppress(ValueError, RecursionError):  # whoever reads a damaged row says so
@@ -35,7 +38,10 @@ def rename_stored_shapes(database: Database) -> None:
 
 
 def rename_shape(database: Database, upstream: str, old_id: str, new_id: str) -> None:
-    """Each step can be repeated, so it needs no transaction."""
+    """Move a shape's row and confirmations to its new id.
+
+    Each step can be repeated, so no transaction is needed.
+    """
     database.query(_RENAME, [new_id, upstream, old_id])
     database.query(
         "INSERT INTO confirmations SELECT upstream, ?, at_us FROM confirmations"
@@ -47,7 +53,7 @@ def rename_shape(database: Database, upstream: str, old_id: str, new_id: str) ->
 
 
 def list_old_ids(shape: Shape) -> Iterator[str]:
-    """Its old id as the file stands, and those that it had if its counts stood in another order then."""
+    """Yield every id that the shape may have had: one for each order of its evidence's counts."""
     fields = shape.model_dump(exclude={"note"})
     usages = [item.usage for item in shape.evidence]
     counts = [key for key in (*COUNTS, TOTAL) if any(key in usage for usage in usages)]

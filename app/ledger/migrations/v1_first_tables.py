@@ -47,6 +47,7 @@ CREATE TABLE spending (
 
 
 def apply(database: Database, _: Progress) -> bool:
+    """Create the first tables. Return True, since one call does it all."""
     for statement in STATEMENTS.split(";"):
         database.query(statement)
     return True

@@ -55,6 +55,7 @@ UPDATE spending SET microdollars = 5 * tokens
 
 
 def apply(database: Database, _: Progress) -> bool:
+    """Create the new table `records`, convert measuring's tables, and return True for "done"."""
     for statement in STATEMENTS.format(sorted_text=database.SORTED_TEXT_TYPE).split(";"):
         database.query(statement)
     rename_stored_shapes(database)

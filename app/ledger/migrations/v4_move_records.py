@@ -20,6 +20,7 @@ logger = logging.getLogger(__name__)
 
 
 def apply(database: Database, progress: Progress) -> bool:
+    """Move one batch of old records, and return False. After the last, drop their tables and return True."""
     if progress.total is None:
         [(progress.total,)] = database.query("SELECT count(*) FROM old_records")
     if _move_records(database, progress):
@@ -35,6 +36,7 @@ def apply(database: Database, progress: Progress) -> bool:
 
 
 def _move_records(database: Database, progress: Progress) -> int:
+    """Move the next batch from `old_records` to `records`, and return its size."""
     statement = f"SELECT id, {database.AS_BYTES.format('line')} FROM old_records WHERE id > ? ORDER BY id"
     rows = database.query(f"{statement} LIMIT {BATCH_ROWS}", [progress.last_key])
     if rows:
@@ -45,12 +47,12 @@ def _move_records(database: Database, progress: Progress) -> int:
 
 
 def _read_inbox(database: Database) -> list[tuple[bytes]]:
-    """It holds only what a killed gateway committed in its last moment."""
+    """Return the inbox's lines, which a killed gateway committed in its last moment."""
     return database.query("SELECT lines FROM inbox ORDER BY serial")
 
 
 def _store_lines(database: Database, lines: list[tuple[str, bytes]]) -> None:
-    """Each line comes with its request's id, where that is known."""
+    """Store log lines as rows, and set damaged ones aside. Each comes with its request's id, or with ""."""
     rows = []
     for record_id, line in lines:
         try:

@@ -1,4 +1,4 @@
-"""What it takes to ship rows again after a failover."""
+"""The tables that let a spool ship its rows again after a failover."""
 
 from ..database import Database
 from .progress import Progress
@@ -14,6 +14,7 @@ CREATE TABLE spool (id TEXT NOT NULL, last_dropped_batch BIGINT NOT NULL)
 
 
 def apply(database: Database, _: Progress) -> bool:
+    """Create the tables for shipping. Return True, since one call does it all."""
     for statement in STATEMENTS.format(bytes=database.BYTES_TYPE).split(";"):
         database.query(statement)
     return True

@@ -18,7 +18,7 @@ from .prompts import Deployment, Probe
 
 @dataclass(frozen=True)
 class Sample:
-    """A Message with readable counts."""
+    """A probe's answer from the Messages API, with readable counts."""
 
     probe: Probe
     deployment: Deployment
@@ -26,11 +26,11 @@ class Sample:
     body: bytes
     reported: Reported
     counts: Counts
-    may_be_fallback: bool = False  # older releases of LiteLLM don't say on this endpoint
+    may_be_fallback: bool = False  # older releases of LiteLLM don't report fallbacks on Messages
 
     @property
     def usage(self) -> Usage:
-        """As the upstream said it, merged for a stream."""
+        """The usage as the upstream reported it. A stream's start and end are merged."""
         return self.reported.usage or {}
 
     @property
@@ -40,9 +40,11 @@ class Sample:
 
     @property
     def cached(self) -> int:
+        """The reported cache writes plus cache reads."""
         return self.count(CREATION) + self.count(READ)
 
     def count(self, key: str) -> int:
+        """Return the reported count under this usage key, or 0."""
         return self.counts.get(key, 0)
 
 
@@ -57,7 +59,7 @@ class Unusable:
 
 @dataclass(frozen=True)
 class ChatAnswer:
-    """What Chat Completions says of the same model."""
+    """A probe's answer from Chat Completions: who gave it, and its cache writes and reads."""
 
     probe: Probe
     deployment_id: str | None
@@ -67,6 +69,8 @@ class ChatAnswer:
 
 
 class Cause(Enum):
+    """Why a probe failed."""
+
     REJECTED = auto()  # the upstream does not take such a request
     TOO_LONG = auto()  # for the model's context
     OTHER = auto()
@@ -88,20 +92,22 @@ FALLBACK = "a fallback answered in place of this model; measure it when it is up
 
 
 def get_deployment(shape: Shape) -> Deployment:
+    """Return the pinned headers of the deployment on which the shape was measured."""
     return tuple(sorted(shape.headers.items()))
 
 
 def get_deployment_id(deployment: Deployment) -> str | None:
+    """Return LiteLLM's id for the deployment, or None if it sent none."""
     return dict(deployment).get(DEPLOYMENT_HEADER)
 
 
 def are_siblings(deployment: Deployment, other: Deployment) -> bool:
-    """Whether they could be members of one balanced group, behind one release of LiteLLM."""
+    """Return whether two deployments name the same LiteLLM release, and so may be in one group."""
     return all(dict(deployment).get(name) == dict(other).get(name) for name in VERSION_HEADERS)
 
 
 def replay(body: bytes, mode: Mode, judge: Judge) -> Reading:
-    """Put a response through the code that serves it."""
+    """Run a stored response through the filter that serving uses, and return what that read."""
     body_filter = MessageFilter(judge) if mode == "json" else StreamFilter(judge)
     body_filter.feed(body)
     return body_filter.close(Ending.CLEAN).reading

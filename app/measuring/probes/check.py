@@ -22,24 +22,30 @@ TOLERATED_SHARE = 0.05
 
 
 class Finding(NamedTuple):
+    """The result of one shape's daily check."""
+
     # "absent" means that something with other pins or traits answers now, which says nothing of this shape.
     status: Literal["same", "differs", "absent", "failed"]
     reason: str = ""
 
 
 def can_check(shape: Shape) -> bool:
-    """Only a shape from today's probes says how large another probe must come out."""
+    """Return whether the shape has the traits and evidence that the cheap check needs. Old ones don't."""
     sizes = {item.probe: item.prompt_tokens for item in shape.evidence}
     has_probes = {"short", "medium"} <= sizes.keys() and any(name in sizes for name in PREFIXES)
     return bool(shape.traits) and has_probes and sizes["medium"] > sizes["short"]
 
 
 def estimate_check(shape: Shape) -> int:
+    """Return the input tokens that one deployment's check of this shape takes."""
     return 2 * _choose_model_probe(shape).prompt_tokens
 
 
 def advance_check(history: History, shape: Shape) -> Probe | Finding:
-    """The next probe, or the end. A group's shapes share a history, so each answer serves one of them."""
+    """Return the check's next probe, or its finding if it is done.
+
+    The shapes of a group of deployments share one history, so each answer serves one of them.
+    """
     own = get_deployment(shape)
     if own in history.unusable:
         return Finding("differs", history.unusable[own])
@@ -51,7 +57,8 @@ def advance_check(history: History, shape: Shape) -> Probe | Finding:
     options = list_options(shape.route)[len(history.failures) :]
     if any(not options or one.cause is not Cause.REJECTED or one.probe.is_repeat for one in history.failures):
         return Finding("failed", history.failures[-1].reason)
-    line, tokens = _find_line(shape), _choose_model_probe(shape).prompt_tokens
+    line = _find_line(shape)
+    tokens = _choose_model_probe(shape).prompt_tokens
     sentences = ceil((tokens - line.fixed) / line.slope)
     cold = Probe("cold", Prompt(sentences, is_cacheable=True), options[0], int(sentences * line.slope), own)
     test = PrefixTest(history, own, cold, "warm")
@@ -63,7 +70,7 @@ def advance_check(history: History, shape: Shape) -> Probe | Finding:
 
 
 def compare(shape: Shape, samples: Sequence[Sample]) -> str | None:
-    """How the answers to a cold probe and its repeats differ from what the shape predicts."""
+    """Say how the answers to a cold probe and its repeats contradict the shape, or return None."""
     line = _find_line(shape)
     for sample in samples:
         said = f"the {sample.probe.name} probe's {format_inputs(sample.usage)}"
@@ -83,6 +90,7 @@ def compare(shape: Shape, samples: Sequence[Sample]) -> str | None:
 
 
 def _is_absent(history: History, shape: Shape) -> bool:
+    """Return whether the shape's deployment is gone: its traits changed, or only others answer."""
     own = get_deployment(shape)
     if shape.traits and any(
         list_differences(shape.traits, one.reported) for one in history.list_samples(own)
@@ -98,7 +106,10 @@ def _is_absent(history: History, shape: Shape) -> bool:
 
 
 def _choose_model_probe(shape: Shape) -> Evidence:
-    """The smallest probe that the cache is known to take."""
+    """Return the evidence whose size the check copies: the smallest probe that the cache wrote.
+
+    If none was written, return the largest.
+    """
     prefixes = sorted(
         (one for one in shape.evidence if one.probe in PREFIXES), key=attrgetter("prompt_tokens")
     )
@@ -106,6 +117,7 @@ def _choose_model_probe(shape: Shape) -> Evidence:
 
 
 def _find_line(shape: Shape) -> SizeLine:
+    """Return the line through the sizes of the shape's short and medium probes."""
     sizes = {item.probe: item.prompt_tokens for item in shape.evidence}
     slope = (sizes["medium"] - sizes["short"]) / (MEDIUM_SENTENCES - SHORT_SENTENCES)
     return SizeLine(sizes["short"] - slope * SHORT_SENTENCES, slope)

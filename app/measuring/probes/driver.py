@@ -21,6 +21,8 @@ from .sender import KeyRefused, ProbeSender, Stopped
 
 @dataclass(frozen=True)
 class Job:
+    """The routes of one model to measure or check, and what is known of it beforehand."""
+
     routes: Sequence[Route]  # any of one model's
     on_file: Sequence[Shape] = ()  # that model's shapes so far, for this upstream
     declared: Declaration = Declaration()  # noqa: RUF009
@@ -35,6 +37,8 @@ class Job:
 
 @dataclass(frozen=True)
 class Measurement:
+    """What came of one job."""
+
     model: str
     results: Sequence[RouteResult]
     stopped_by: Stopped | None = None  # if set, the routes that were not finished have failed
@@ -42,38 +46,47 @@ class Measurement:
 
     @property
     def has_failed(self) -> bool:
+        """True if any route or deployment got no shape."""
         return any(not result.shape for result in self.results)
 
     @property
     def has_bad_key(self) -> bool:
-        """A 403 may be about one model only."""
+        """True if the upstream answered 401. A 403 does not count, since it may be about one model only."""
         return isinstance(self.stopped_by, KeyRefused) and self.stopped_by.status == 401
 
 
 def list_routes(model: str) -> list[Route]:
+    """Return a model's four routes: JSON and stream, each with and without thinking."""
     return [Route(model, mode, thinking) for thinking in (False, True) for mode in ("json", "stream")]
 
 
 async def run_job(sender: ProbeSender, job: Job) -> Measurement:
-    done = await (_check_shapes if job.checks else _measure_routes)(sender, job)
+    """Send the job's probes, for its checks if it has any and else for its routes. Return what they show."""
+    if job.checks:
+        done = await _check_shapes(sender, job)
+    else:
+        done = await _measure_routes(sender, job)
     measured = sum(result.status == "measured" for result in done.results)
-    sender.progress.show_end(
-        job.model, "stopped" if done.stopped_by else f"{measured} of {len(done.results)} measured"
-    )
+    summary = "stopped" if done.stopped_by else f"{measured} of {len(done.results)} measured"
+    sender.progress.show_end(job.model, summary)
     return done
 
 
 async def _check_shapes(sender: ProbeSender, job: Job) -> Measurement:
+    """Run the cheap check of each shape, and stop at the first that fails or differs."""
     findings: list[tuple[Shape, Finding]] = []
     history = History(job.routes[0])
     for shape in job.checks:
         stopped_by = None
         try:
-            while isinstance(step := advance_check(history, shape), Probe):
+            step = advance_check(history, shape)
+            while isinstance(step, Probe):
                 history = history.add(await sender.send(shape.route, step))
+                step = advance_check(history, shape)
             finding = step
         except Stopped as error:
-            finding, stopped_by = Finding("failed", str(error)), error
+            finding = Finding("failed", str(error))
+            stopped_by = error
         if finding.status == "failed":
             return Measurement(
                 job.model, [RouteResult(shape.route, "failed", finding.reason)], stopped_by, findings
@@ -85,24 +98,28 @@ async def _check_shapes(sender: ProbeSender, job: Job) -> Measurement:
 
 
 async def _measure_routes(sender: ProbeSender, job: Job) -> Measurement:
+    """Probe each route until its plan is done, and return a result for each route and deployment."""
     histories = {route: History(route) for route in job.routes}
     likely = max(job.in_traffic, default=())
 
     def declare() -> Declaration:
+        """Return what is taken as given about the model's cache, from the operator or the price list."""
         if not job.is_for_ledger:
             return job.declared.add_earlier(job.on_file)
-        # The price list's word holds for this measurement only, since the model behind a name may change.
+        # What the price list says is not stored, since the model behind a name may change.
         return job.declared._replace(
             no_cache_writes=job.declared.no_cache_writes or sender.hooks.has_free_writes()
         )
 
     async def probe_routes(expected: Sequence[Deployment]) -> None:
+        """Send each route's remaining probes, and look for the `expected` deployments too."""
         # One route at a time, since a small server keeps only its latest prompt in the cache.
         for route in histories:
             while probe := choose_probe(histories[route], declare(), expected, likely):
                 histories[route] = histories[route].add(await sender.send(route, probe))
 
     def list_seen() -> list[Deployment]:
+        """Return the deployments that have answered on any route so far."""
         return sorted({deployment for one in histories.values() for deployment in one.deployments})
 
     stopped_by = None
@@ -116,21 +133,22 @@ async def _measure_routes(sender: ProbeSender, job: Job) -> Measurement:
     except Stopped as error:
         stopped_by = error
 
-    now, group = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"), list_seen()
+    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    group = list_seen()
     results = [
         result for one in histories.values() for result in conclude(sender.url, one, declare(), now, group)
     ]
     if stopped_by:
-        results = [
-            replace(one, reason=str(stopped_by), obstacle=None) if one.status == "failed" else one
-            for one in results
-        ]
+        for place, result in enumerate(results):
+            if result.status == "failed":
+                results[place] = replace(result, reason=str(stopped_by), obstacle=None)
     return Measurement(job.model, await _add_remedies(sender, job, results, any(group)), stopped_by)
 
 
 async def _add_remedies(
     sender: ProbeSender, job: Job, results: list[RouteResult], has_pins: bool
 ) -> list[RouteResult]:
+    """Return the results with a remedy for each obstacle. This may ask the upstream what product it is."""
     if not any(may_have_remedy(result.obstacle) for result in results):
         return results
     product: Product | None = "LiteLLM" if has_pins else await sender.identify_product()

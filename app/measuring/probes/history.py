@@ -38,31 +38,37 @@ class History:
         return list(self._samples)
 
     def add(self, answer: ProbeAnswer) -> "History":
+        """Return a new history that has this answer too."""
         return History(self.route, (*self.answers, answer))
 
     def list_samples(self, deployment: Deployment) -> list[Sample]:
-        """Without those that the upstream may have cut short."""
+        """Return the deployment's samples, without those whose prompt the upstream may have cut short."""
         samples = self._samples.get(deployment, [])
         limit = _find_truncated_size(samples)
         return [sample for sample in samples if sample.probe.tokens < limit]
 
     def choose_size(self, deployment: Deployment) -> Size | None:
-        """The largest size that may still fit the model's context."""
+        """Return the largest probe size that may still fit the model's context, or None if none does."""
         refused = [one.probe.tokens for one in self.failures if is_overflow(one)]
         limit = min([*refused, _find_truncated_size(self._samples.get(deployment, []))])
         return next((size for size in SIZES if sum(size) < limit), None)
 
     def list_chat_answers(self, deployment: Deployment) -> list[ChatAnswer]:
+        """Return the Chat Completions answers that came from this deployment, or that name none."""
         own = get_deployment_id(deployment)
         return [
             one for one in self.answers if isinstance(one, ChatAnswer) and one.deployment_id in (own, None)
         ]
 
     def is_fallback(self, deployment: Deployment) -> bool:
+        """Return whether Chat Completions showed that this deployment answers as a fallback for the model."""
         return any(one.is_fallback for one in self.list_chat_answers(deployment))
 
     def lacks_price(self, deployment: Deployment) -> bool:
-        """Only LiteLLM states a cost, and its older releases do so only on Chat Completions."""
+        """Return whether to send a `price` probe: the deployment has answered none, and tries are left.
+
+        Only LiteLLM states a cost, and its older releases do so only on Chat Completions.
+        """
         asked = [one for one in self.answers if one.probe.name == "price"]
         priced = {one.deployment_id for one in asked if isinstance(one, ChatAnswer)}
         own = get_deployment_id(deployment)
@@ -70,32 +76,41 @@ class History:
         return is_wanted and len(asked) < max(TRIES_PER_DEPLOYMENT * len(priced), PRICE_TRIES)
 
     def sum_waits_since(self, earlier: ProbeAnswer) -> float:
+        """Return the seconds that were waited before the probes that came after this answer."""
         return sum(one.probe.wait_seconds for one in self._list_since(earlier))
 
     def has_answered_since(self, deployment: Deployment, earlier: ProbeAnswer) -> bool:
+        """Return whether the deployment has given a sample after this answer."""
         return any(
             isinstance(one, Sample) and one.deployment == deployment for one in self._list_since(earlier)
         )
 
     def _list_since(self, earlier: ProbeAnswer) -> Iterator[ProbeAnswer]:
+        """Yield the answers that came after this one, newest first."""
         return takewhile(lambda one: one is not earlier, reversed(self.answers))
 
 
 def select(samples: Sequence[Sample], *names: Name) -> list[Sample]:
+    """Return the samples of the probes with these names."""
     return [sample for sample in samples if sample.probe.name in names]
 
 
 def is_overflow(failure: ProbeFailure) -> bool:
-    """Whether a shorter probe can take this one's place."""
+    """Return whether the probe was too long for the context, and is of a kind that can be made shorter."""
     return failure.cause is Cause.TOO_LONG and failure.probe.tokens >= SIZES[-1].prefix
 
 
 def _find_truncated_size(samples: Sequence[Sample]) -> float:
-    """Ollama cuts a prompt to its context in silence, and reports the size of what is left."""
-    shorts, mediums = select(samples, "short"), select(samples, "medium")
+    """Return the tokens of the smallest probe that the upstream cut short, or infinity.
+
+    Ollama silently cuts a prompt to its context, and reports the size of what is left.
+    """
+    shorts = select(samples, "short")
+    mediums = select(samples, "medium")
     if not shorts or not mediums or any(sample.cached for sample in samples):
         return math.inf
-    base, medium = shorts[0].summed, mediums[0].summed
+    base = shorts[0].summed
+    medium = mediums[0].summed
     slope = (medium - base) / (MEDIUM_SENTENCES - SHORT_SENTENCES)
     # A count below that of the prompt's own start shows cached tokens that are lost, and no cut.
     # A count equal to the medium probe's shows that the context has cut that probe too.

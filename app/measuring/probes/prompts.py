@@ -36,6 +36,15 @@ class Size(NamedTuple):
 # Some models cache nothing under 4,096 tokens. The later sizes are for a context that is too short.
 SIZES = (Size(5000, 1300), Size(2700, 600), Size(1500, 300), Size(600, 150))
 
+# What each probe is for:
+#   short, medium   give the tokens in a sentence, since both are too small to be cached
+#   small, cold     write a small and a large prefix to the cache
+#   warm, extended  read that prefix, alone and with more text to write
+#   plain           shows whether a prompt is cached without `cache_control`
+#   tools, adaptive show whether tools and adaptive thinking are counted alike
+#   tiebreak, odd   tell two treatments apart, and rule out doubled counts
+#   control         shows that a request still works without an option that was rejected
+#   price, origin, witness  ask Chat Completions for the cost, for fallbacks and for hidden cache counts
 Name: TypeAlias = Literal[
     "short", "medium", "cold", "warm", "extended", "tiebreak", "odd", "small", "plain",
     "tools", "adaptive", "control", "origin", "witness", "price",
@@ -56,20 +65,25 @@ _chance = random.SystemRandom()
 
 
 class Options(NamedTuple):
+    """The request's settings, apart from its prompt."""
+
     max_tokens: int
     thinking: Literal["budget", "adaptive"] | None = None
     has_tool: bool = False
 
 
-PLAIN, BUDGETED, ADAPTIVE = Options(16), Options(1025, "budget"), Options(16, "adaptive")
+PLAIN = Options(16)
+BUDGETED = Options(1025, "budget")
+ADAPTIVE = Options(16, "adaptive")
 
 
 def list_options(route: Route) -> list[Options]:
-    """Each later one is for a model that rejects the one before."""
+    """Return the request options to try on a route. Each is for a model that rejects the one before."""
     return [BUDGETED, ADAPTIVE] if route.thinking else [Options(1), PLAIN]
 
 
 def _shuffle() -> str:
+    """Return the fixed words in a random order: a unique text with a constant number of tokens."""
     words = _SHUFFLED.split()
     _chance.shuffle(words)
     return " ".join(words)
@@ -77,6 +91,8 @@ def _shuffle() -> str:
 
 @dataclass(frozen=True)
 class Prompt:
+    """A probe's text: a prefix, an optional extension and a question, each made unique by a nonce."""
+
     prefix_sentences: int
     is_cacheable: bool = False
     extension_sentences: int = 0
@@ -90,15 +106,18 @@ class Prompt:
         return self.prefix_sentences + self.extension_sentences
 
     def repeat(self) -> "Prompt":
-        """The same prefix before another question. A response cache would replay an identical request."""
+        """Return the same prefix with another question, since a response cache would replay the same one."""
         return replace(self, question_nonce=_shuffle())
 
     def extend(self, sentences: int) -> "Prompt":
+        """Return a repeat of this prompt with that many more sentences after its prefix."""
         return replace(self.repeat(), extension_sentences=sentences, extension_nonce=_shuffle())
 
 
 @dataclass(frozen=True)
 class Probe:
+    """One paid test request."""
+
     name: Name
     prompt: Prompt
     options: Options
@@ -116,7 +135,9 @@ class Probe:
         return self.tokens + FIXED_TOKENS
 
     def build_body(self, route: Route) -> bytes:
-        prompt, options = self.prompt, self.options
+        """Return the JSON request for this probe on that route."""
+        prompt = self.prompt
+        options = self.options
         system = [
             _build_block(prompt.prefix_nonce, prompt.prefix_sentences, prompt.is_cacheable),
             _build_block(prompt.extension_nonce, prompt.extension_sentences, prompt.extension_sentences > 0),
@@ -138,19 +159,25 @@ class Probe:
 
 
 def build_short(name: Name, options: Options = PLAIN, sentences: int = SHORT_SENTENCES) -> Probe:
+    """Return a small probe that does not ask to be cached."""
     return Probe(name, Prompt(sentences), options, sentences * SENTENCE_WORDS)
 
 
 def estimate_cost(routes: Sequence[Route]) -> tuple[int, int]:
-    """Requests and input tokens, for one deployment whose cache is prompt and starts at 1,024 tokens."""
-    prefix, extension = SMALL_TOKENS[0], SIZES[0].extension
+    """Return the number of requests and of input tokens that measuring these routes takes.
+
+    This assumes one deployment, whose cache fills at once and starts at 1,024 tokens.
+    """
+    prefix = SMALL_TOKENS[0]
+    extension = SIZES[0].extension
     on_the_line = [SHORT_SENTENCES * SENTENCE_WORDS, MEDIUM_SENTENCES * SENTENCE_WORDS]
     on_the_line += [prefix, prefix, prefix + extension, prefix]
-    variants = sum(2 if route.thinking else 1 for route in routes)
+    variants = len(routes) + sum(route.thinking for route in routes)  # tools, and adaptive thinking
     sizes = on_the_line * len(routes) + [prefix] * 2 * variants
     return len(sizes), round(sum(sizes) + FIXED_TOKENS * len(sizes), -3)
 
 
 def _build_block(nonce: str, sentences: int, is_cacheable: bool) -> dict[str, Any]:
+    """Return a text block of a nonce and that many sentences, with `cache_control` if it is cacheable."""
     block = {"type": "text", "text": f"{nonce}{SENTENCE * sentences}."}
     return {**block, "cache_control": {"type": "ephemeral"}} if is_cacheable else block

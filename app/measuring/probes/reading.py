@@ -1,4 +1,4 @@
-"""From a probe's raw exchange to its answer. No I/O."""
+"""Turns a probe's raw request and response into its answer. No I/O."""
 
 import json
 import re
@@ -48,6 +48,7 @@ class ProbeExchange:
 
 
 def read_answer(exchange: ProbeExchange, quote: Quote) -> ProbeAnswer:
+    """Return what a probe's response shows: its counts, or why it has none that can be used."""
     if exchange.broken_by:
         return ProbeFailure(exchange.probe, Cause.OTHER, f"the connection failed ({exchange.broken_by})")
     if exchange.status != 200:
@@ -56,7 +57,9 @@ def read_answer(exchange: ProbeExchange, quote: Quote) -> ProbeAnswer:
 
 
 def _read_refusal(exchange: ProbeExchange, quote: Quote) -> ProbeFailure:
-    probe, status = exchange.probe, exchange.status or 0
+    """Return the failure for an error status, with its cause and the upstream's message."""
+    probe = exchange.probe
+    status = exchange.status or 0
     if status in (401, 403):  # the body stays unread, since some upstreams quote a part of the key
         return ProbeFailure(probe, Cause.REJECTED, f"POST {probe.path} answered {status}")
     message = _read_error_text(_parse(exchange.body)) or httpx.codes.get_reason_phrase(status) or "no message"
@@ -71,7 +74,10 @@ def _read_refusal(exchange: ProbeExchange, quote: Quote) -> ProbeFailure:
 
 
 def _read_message(exchange: ProbeExchange, quote: Quote) -> ProbeAnswer:
-    probe, headers, mode = exchange.probe, exchange.headers, exchange.route.mode
+    """Return the sample in a Messages response with status 200, or why it is none."""
+    probe = exchange.probe
+    headers = exchange.headers
+    mode = exchange.route.mode
     deployment = tuple((name, headers[name]) for name in PINNED_HEADERS if name in headers)
     if _is_fallback(headers):
         return ProbeFailure(probe, Cause.OTHER, FALLBACK)
@@ -79,8 +85,10 @@ def _read_message(exchange: ProbeExchange, quote: Quote) -> ProbeAnswer:
         return ProbeFailure(probe, Cause.OTHER, f"the answer is not {_MEDIA_TYPES[mode]}")
     if headers.get("content-encoding", "identity").lower() != "identity":
         return Unusable(probe, deployment, "the upstream compresses its answers though asked not to")
-    if mode == "stream" and (refusal := _find_refusal_in_stream(probe, exchange.body, quote)):
-        return refusal
+    if mode == "stream":
+        refusal = _find_refusal_in_stream(probe, exchange.body, quote)
+        if refusal:
+            return refusal
     reading = replay(exchange.body, mode, lambda *_: Verdict(Outcome.NO_SHAPE))
     if not reading.is_whole:
         return ProbeFailure(probe, Cause.OTHER, "the stream broke off or reported an error")
@@ -102,22 +110,28 @@ def _read_message(exchange: ProbeExchange, quote: Quote) -> ProbeAnswer:
 
 
 def _find_refusal_in_stream(probe: Probe, body: bytes, quote: Quote) -> ProbeFailure | None:
-    """vLLM answers 200 first, and then refuses the request with an error event."""
+    """Return the failure if a stream has an error event and no content, or else None.
+
+    vLLM answers 200 first, and then refuses the request with such an event.
+    """
     if b"content_block_delta" in body:
         return None
     for piece in Framer().feed(body):
         event = _parse(read_event(piece.data)[1])
         if error := event.get("error"):
             message = _read_error_text(event)
-            is_passing = isinstance(error, dict) and error.get("type") in _PASSING_ERRORS
-            cause = Cause.TOO_LONG if _speaks_of_context(message) else Cause.REJECTED
-            return ProbeFailure(
-                probe, Cause.OTHER if is_passing else cause, f"the stream is an error: {quote(message)}"
-            )
+            if isinstance(error, dict) and error.get("type") in _PASSING_ERRORS:
+                cause = Cause.OTHER
+            elif _speaks_of_context(message):
+                cause = Cause.TOO_LONG
+            else:
+                cause = Cause.REJECTED
+            return ProbeFailure(probe, cause, f"the stream is an error: {quote(message)}")
     return None
 
 
 def _read_completion(exchange: ProbeExchange) -> ChatAnswer:
+    """Return the cache writes and reads of a Chat Completions response, and who answered."""
     usage = _parse(exchange.body).get("usage")
     details = usage.get("prompt_tokens_details") if isinstance(usage, dict) else None
     counts = keep_counts(usage) | keep_counts(details)
@@ -132,10 +146,13 @@ def _is_fallback(headers: httpx.Headers) -> bool:
 
 def _read_error_text(document: dict[str, Any]) -> str:
     error = document.get("error", document)
-    return str(error.get("message", "") if isinstance(error, dict) else error)
+    if isinstance(error, dict):
+        return str(error.get("message", ""))
+    return str(error)
 
 
 def _parse(text: bytes) -> dict[str, Any]:
+    """Return the JSON object in the text, or an empty one if it holds anything else."""
     try:
         document = json.loads(text)
     except (ValueError, RecursionError):

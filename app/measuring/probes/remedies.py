@@ -65,6 +65,7 @@ _REMEDIES: dict[Product | None, dict[Obstacle, str]] = {
 
 
 def recognize(headers: httpx.Headers, page: bytes) -> Product | None:
+    """Return the product that served this page, or None if it is not one that we know."""
     if headers.get("server") == "llama.cpp":
         return "llama.cpp"
     return next((product for product, sign in _SIGNS.items() if re.search(sign, page)), None)
@@ -77,10 +78,14 @@ def may_have_remedy(obstacle: Obstacle | None) -> bool:
 def find_remedy(
     product: Product | None, obstacle: Obstacle | None, model: str, is_for_ledger: bool
 ) -> str | None:
-    if not obstacle or not (remedy := (_REMEDIES[None] | _REMEDIES[product]).get(obstacle)):
+    """Return what the operator can do about this obstacle at this product, or None if nothing is known."""
+    remedies = _REMEDIES[None] | _REMEDIES[product]
+    if not obstacle or obstacle not in remedies:
         return None
     command = shlex.join(["usage-gateway", "shapes", f"--model={model}"])
     flags = {"no_cache": "--no-cache", "no_cache_writes": "--no-cache-writes"}
-    return remedy.format_map(
-        {name: f"run `{command} {flag}`" if is_for_ledger else f"add {flag}" for name, flag in flags.items()}
-    )
+    if is_for_ledger:
+        steps = {name: f"run `{command} {flag}`" for name, flag in flags.items()}
+    else:
+        steps = {name: f"add {flag}" for name, flag in flags.items()}
+    return remedies[obstacle].format_map(steps)

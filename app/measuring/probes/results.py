@@ -1,4 +1,4 @@
-"""What a route's history comes to: one result for each deployment. No I/O."""
+"""Turns a route's answers into one result for each deployment. No I/O."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -35,7 +35,10 @@ class RouteResult:
 def conclude(
     upstream: str, history: History, declared: Declaration, now: str, group: Sequence[Deployment] = ()
 ) -> list[RouteResult]:
-    """`group` holds the deployments that answered on any route of the model."""
+    """Return a result for each deployment: its shape, or why it gets none.
+
+    `group` holds the deployments that answered on any route of the model.
+    """
     if not history.deployments:
         return [_explain_no_answer(history)]
     results = []
@@ -55,6 +58,7 @@ def conclude(
 
 
 def _explain_no_answer(history: History) -> RouteResult:
+    """Return the result for a route on which no deployment gave a usable answer."""
     last = history.failures[-1] if history.failures else None
     reason, obstacle = (last.reason, last.obstacle) if last else ("no probe was sent", None)
     if history.answers and isinstance(history.answers[-1], Sample):  # the control, which has no thinking
@@ -65,7 +69,7 @@ def _explain_no_answer(history: History) -> RouteResult:
 def _find_gap(
     history: History, deployment: Deployment, declared: Declaration, group: Sequence[Deployment]
 ) -> tuple[str, Obstacle | None] | None:
-    """Why this deployment's answers are too few to judge, if they are."""
+    """Return why this deployment's answers are too few to judge, or None if they are enough."""
     if history.is_fallback(deployment):
         return FALLBACK, None
     if not history.choose_size(deployment):
@@ -81,21 +85,18 @@ def _find_gap(
 
 
 def _fit_deployment(history: History, deployment: Deployment, declared: Declaration) -> Treatment:
+    """Return the deployment's treatment, checked with the code that serves. Else raise Unmeasurable."""
     if deployment in history.unusable:
         raise Unmeasurable(history.unusable[deployment])
-    samples, size = history.list_samples(deployment), history.choose_size(deployment)
+    samples = history.list_samples(deployment)
+    size = history.choose_size(deployment)
     try:
         treatment = fit(samples, history.list_chat_answers(deployment), declared)
     except Unmeasurable as error:
-        if (
-            size
-            and size != SIZES[0]
-            and error.obstacle
-            and error.obstacle in (Obstacle.NO_CACHE, Obstacle.NO_READ)
-        ):
-            raise Unmeasurable(
-                error.obstacle, f" (its context cut the probes to {size.prefix:,} tokens)"
-            ) from None
+        saw_no_read = error.obstacle in (Obstacle.NO_CACHE, Obstacle.NO_READ)
+        if error.obstacle and saw_no_read and size and size != SIZES[0]:
+            detail = f" (its context cut the probes to {size.prefix:,} tokens)"
+            raise Unmeasurable(error.obstacle, detail) from None
         raise
     for sample in samples:
         _check_served(sample, history.route.mode, treatment)
@@ -103,6 +104,7 @@ def _fit_deployment(history: History, deployment: Deployment, declared: Declarat
 
 
 def _check_served(sample: Sample, mode: Mode, treatment: Treatment) -> None:
+    """Raise Unmeasurable unless serving this response under the treatment gives the expected counts."""
     found = replay(sample.body, mode, lambda _, counts: apply_treatment(counts, treatment, "it")).verdict
     if found.buckets != split(sample, treatment):
         name = sample.probe.name
@@ -136,6 +138,7 @@ def _build_shape(
 
 
 def _find_traits(samples: Sequence[Sample]) -> Traits:
+    """Return what all the samples' responses have in common, as far as real traffic must have it too."""
     traits = find_common_traits([sample.reported for sample in samples])
     if not all(sample.count(CREATION) for sample in samples):
         return traits

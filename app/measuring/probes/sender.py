@@ -42,21 +42,21 @@ class KeyRefused(Stopped):
 
 
 class NotAllowed(Stopped):
-    """`Hooks.allow` said no."""
+    """`Hooks.allow` refused a probe, because the budget is spent."""
 
 
 class Hooks:
     """Override these to limit and record the probes. A retry is a request like any other."""
 
     async def allow(self, route: Route, probe: Probe) -> bool:
-        """Called before each request, which will cost about `probe.estimated_tokens`."""
+        """Return whether the probe may be sent. This is called before each request."""
         return True
 
     async def record(self, exchange: ProbeExchange) -> None:
-        """Called after each request, also one that failed, but not one that was cancelled."""
+        """Take note of a request that has ended, even in failure. A cancelled one is not reported."""
 
     def has_free_writes(self) -> bool:
-        """Whether every answer so far came from a model that is known to bill no cache writes."""
+        """Return whether every answer so far came from a model that is known to bill no cache writes."""
         return False
 
 
@@ -64,13 +64,13 @@ class ProbeProgress:
     """Override these to show the probes."""
 
     def show_answer(self, route: Route, answer: ProbeAnswer) -> None:
-        """Called once for each probe."""
+        """Show a probe's answer."""
 
     def show_wait(self, route: Route, seconds: float, why: str) -> None:
-        """Called before each wait."""
+        """Show that a wait is about to begin, and why."""
 
     def show_end(self, model: str, summary: str) -> None:
-        """Called once for each model."""
+        """Show that a model is done."""
 
 
 class ProbeSender:
@@ -82,23 +82,26 @@ class ProbeSender:
         hooks: Hooks | None = None,
         progress: ProbeProgress | None = None,
     ) -> None:
-        """`headers` have lower-case names, and all their values are kept secret."""
+        """Send to `url` with `headers`, whose names are in lower case and whose values are kept secret."""
         self.url = url
-        self._client, self._headers, self.hooks = client, headers, hooks or Hooks()
+        self._client = client
+        self._headers = headers
+        self.hooks = hooks or Hooks()
         self.progress = progress or ProbeProgress()
         self._has_answered = False
         secrets = {part for value in headers.values() for part in (value, value.rpartition(" ")[2]) if part}
         self._secrets = sorted(secrets, key=len, reverse=True)
 
     async def send(self, route: Route, probe: Probe) -> ProbeAnswer:
-        """Raises Stopped, and nothing else."""
+        """Send the probe, with its wait and any retries, and return its answer. Raise only Stopped."""
         if probe.wait_seconds:
             await self._wait(route, probe.wait_seconds, "no cache read yet")
-        answer = await self._ask_patiently(route, probe)
+        answer = await self._ask_with_retries(route, probe)
         self.progress.show_answer(route, answer)
         return answer
 
     async def identify_product(self) -> Product | None:
+        """Return which server the upstream is, such as vLLM or Ollama, by its free pages. None if unknown."""
         for path in TELLING_PATHS:
             with suppress(httpx.HTTPError, TimeoutError):
                 page = bytearray()
@@ -107,7 +110,8 @@ class ProbeSender:
                     return product
         return None
 
-    async def _ask_patiently(self, route: Route, probe: Probe) -> ProbeAnswer:
+    async def _ask_with_retries(self, route: Route, probe: Probe) -> ProbeAnswer:
+        """Send the probe, wait out rate limits, and return its answer. Raise KeyRefused on 401 or 403."""
         exchange = await self._post_past_errors(route, probe)
         for attempt in range(RETRIES):
             if exchange.status not in (429, 529):
@@ -127,6 +131,7 @@ class ProbeSender:
         return read_answer(exchange, self._make_safe)
 
     async def _post_past_errors(self, route: Route, probe: Probe) -> ProbeExchange:
+        """Send the probe, and retry up to twice after a 500, 502, 503 or 504."""
         exchange = await self._post(route, probe)
         for seconds in WAITS_AFTER_ERROR:
             if exchange.status not in (500, 502, 503, 504):
@@ -139,12 +144,17 @@ class ProbeSender:
         return exchange
 
     async def _post(self, route: Route, probe: Probe) -> ProbeExchange:
+        """Send the probe once if the budget allows it, record it, and return the exchange.
+
+        Raise NotAllowed if the budget does not, and UpstreamUnreachable if the upstream can't be reached.
+        """
         if not await self.hooks.allow(route, probe):
             raise NotAllowed("the budget for probes is spent")
         exchange = ProbeExchange(
             route, probe, datetime.now(UTC), probe.build_body(route), None, httpx.Headers(), b""
         )
-        body, is_unreachable = bytearray(), False
+        body = bytearray()
+        is_unreachable = False
         try:
             response = await self._fetch("POST", probe.path, exchange.request_body, body, PROBE_SECONDS)
             exchange = replace(exchange, status=response.status_code, headers=response.headers)
@@ -163,9 +173,15 @@ class ProbeSender:
     async def _fetch(
         self, method: str, path: str, content: bytes, body: bytearray, seconds: float
     ) -> httpx.Response:
-        """Adds the response's body to `body`, so that a caller also has the part before a failure."""
-        headers = _HEADERS | ({"content-type": "application/json"} if content else {})
-        if path != "/v1/messages" and (key := self._headers.get("x-api-key")):
+        """Send one request, and return its response. The body is appended to `body` as it arrives.
+
+        So the caller also has the part that came before a failure.
+        """
+        headers = dict(_HEADERS)
+        if content:
+            headers["content-type"] = "application/json"
+        key = self._headers.get("x-api-key")
+        if key and path != "/v1/messages":
             headers["authorization"] = f"Bearer {key}"  # as OpenAI's endpoints expect it
         # The client does not build the request, since its sticky cookie would hide the rest of a group.
         request = httpx.Request(
@@ -190,12 +206,16 @@ class ProbeSender:
         await sleep(seconds)
 
     def _make_safe(self, text: str) -> str:
+        """Return the upstream's text without our secrets or control characters, cut to 300 characters."""
         for secret in self._secrets:
             text = text.replace(secret, "***")
-        return "".join(character if character.isprintable() else " " for character in text[:300]).strip()
+        text = text[:300]
+        spaces = {ord(character): " " for character in text if not character.isprintable()}
+        return text.translate(spaces).strip()
 
 
 def read_retry_after(value: str, default: float) -> float:
+    """Return the seconds that a Retry-After header asks for, or `default` if it can't be read."""
     with suppress(ValueError):
         return max(0.0, float(value))
     with suppress(ValueError, TypeError):

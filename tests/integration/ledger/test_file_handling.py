@@ -30,7 +30,8 @@ def check_sound(ledger):
 
 @pytest.mark.parametrize(("is_replaced", "is_killed"), [(False, False), (False, True), (True, True)])
 def test_moving_the_file_loses_no_open_request(traffic, ledger, tmp_path, is_replaced, is_killed):
-    moved, other = tmp_path / "moved.db", tmp_path / "other.db"
+    moved = tmp_path / "moved.db"
+    other = tmp_path / "other.db"
     fill_ledger(other, [])
     with traffic.serve(ledger) as gateway:
         for _ in range(4):
@@ -71,7 +72,8 @@ def test_a_backup_under_load_is_sound_and_has_every_answer_so_far(traffic, ledge
 def test_a_backup_copied_over_the_file_stops_requests_and_import_mends_it(
     traffic, ledger, tmp_path, old_rows
 ):
-    backup, log = tmp_path / "backup.db", tmp_path / "usage.log"
+    backup = tmp_path / "backup.db"
+    log = tmp_path / "usage.log"
     fill_ledger(ledger, [build_record(tenant="-1") for _ in range(old_rows)])
     with traffic.serve(ledger) as gateway:
         run_ledger_command(ledger, "backup", backup)
@@ -83,9 +85,7 @@ def test_a_backup_copied_over_the_file_stops_requests_and_import_mends_it(
         with traffic.load(gateway):
             wait_until(lambda: len(traffic.refused) > 1000)
         assert len(traffic.received) == answers and not is_ready(gateway)
-        assert (
-            gateway.stderr.count("requests get a 503") == 1 and "`ledger import` a backup" in gateway.stderr
-        )
+        assert gateway.stderr.count("requests get a 503") == 1 and "ledger import BACKUP" in gateway.stderr
         stop(gateway)
         log.write_text(gateway.stdout)
     refused = run_command("serve", "--upstream", traffic.url, "--port", 0, "--ledger", ledger, timeout=30)

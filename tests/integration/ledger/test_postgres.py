@@ -126,7 +126,8 @@ def test_a_slow_call_is_ended_on_the_server_too_but_a_migration_has_time(postgre
     def migrate_slowly(database, _):
         return bool(database.query("SELECT pg_sleep(1)"))
 
-    url, running = postgres.create_database(), "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep'"
+    url = postgres.create_database()
+    running = "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep'"
     monkeypatch.setattr("usage_gateway.ledger.postgres.CALL_SECONDS", 0.5)
     monkeypatch.setitem(migrations.MIGRATIONS, migrations.VERSION, migrate_slowly)
     with open_ledger(url, create=True) as database, pytest.raises(LedgerError, match=r"no answer|timeout"):

@@ -22,7 +22,8 @@ def test_two_processes_give_what_one_does(ledger_flag, tmp_path, monkeypatch, ca
     fill_tangled_ledger(ledger_flag, 2)
     (prices := tmp_path / "prices.toml").write_text(PRICES)
     monkeypatch.setattr(making, "FEW_REQUESTS", 10)
-    started, start_processes = [], making.start_processes
+    started = []
+    start_processes = making.start_processes
     monkeypatch.setattr(
         making, "start_processes", lambda count: started.append(count) or start_processes(count)
     )

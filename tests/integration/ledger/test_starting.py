@@ -43,7 +43,8 @@ def test_off_writes_nothing(traffic, tmp_path):
 
 @pytest.mark.slow
 def test_a_refusal_or_a_database_that_never_answered_stops_the_start(traffic, postgres, tmp_path):
-    url, env = postgres.create_database(), {"XDG_STATE_HOME": str(tmp_path)}
+    url = postgres.create_database()
+    env = {"XDG_STATE_HOME": str(tmp_path)}
     with traffic.serve(url, env=env):
         pass
     latin = postgres.create_database("ENCODING 'LATIN1' LOCALE 'C' TEMPLATE template0")

@@ -16,7 +16,8 @@ pytestmark = pytest.mark.slow
 
 
 def test_fifty_kills_lose_nothing(traffic, tmp_path):
-    ledger, chance = tmp_path / "ledger.db", random.Random(1)
+    ledger = tmp_path / "ledger.db"
+    chance = random.Random(1)
     for _ in range(50):
         with traffic.serve(ledger) as gateway, traffic.load(gateway):
             traffic.wait_for_answers(20)
@@ -91,7 +92,9 @@ def test_shipped_rows_do_not_fill_the_disk(traffic, postgres, disk):
 
 
 def test_import_and_prune_fail_no_request(traffic, tmp_path):
-    ledger, source, lines = tmp_path / "ledger.db", tmp_path / "source.db", tmp_path / "lines"
+    ledger = tmp_path / "ledger.db"
+    source = tmp_path / "source.db"
+    lines = tmp_path / "lines"
     old = build_record().started_at.replace(year=2020)
     fill_ledger(source, [build_record(started_at=old) for _ in range(50_000)])
     lines.write_text(run_command("ledger", "export", "--ledger", source).stdout)

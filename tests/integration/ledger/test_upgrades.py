@@ -29,7 +29,8 @@ def read_counts(report):
 
 def test_it_opens_with_its_shapes_its_withdrawals_and_the_same_bill(release, ledger_flag):
     with run_upstream() as upstream:
-        flags, old = ("--upstream", upstream.url, "--ledger", ledger_flag), make_script(release)
+        flags = ("--upstream", upstream.url, "--ledger", ledger_flag)
+        old = make_script(release)
         with serve(*flags, env=WITH_KEY, script=old) as gateway:
             wait_until(lambda: ask(gateway, upstream))
             stop(gateway)
@@ -91,7 +92,8 @@ def test_a_file_is_not_upgraded_under_an_older_gateway(release, traffic, tmp_pat
 
 
 def test_a_rolling_upgrade_loses_no_row(release, traffic, postgres, tmp_path):
-    url, homes = postgres.create_database(), [{"XDG_STATE_HOME": str(tmp_path / name)} for name in "ab"]
+    url = postgres.create_database()
+    homes = [{"XDG_STATE_HOME": str(tmp_path / name)} for name in "ab"]
     with ExitStack() as stack:
         replicas = [
             stack.enter_context(traffic.serve(url, env=one, script=make_script(release))) for one in homes

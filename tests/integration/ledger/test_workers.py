@@ -97,7 +97,8 @@ def test_a_moved_file_stops_every_worker_and_loses_no_open_request(traffic, ledg
 
 
 def test_a_dead_worker_is_replaced_once_its_file_is_back_and_its_rows_are_added(traffic, ledger, tmp_path):
-    moved, other = tmp_path / "moved.db", tmp_path / "other.db"
+    moved = tmp_path / "moved.db"
+    other = tmp_path / "other.db"
     fill_ledger(other, [])
     with traffic.serve(ledger, "--workers", 2) as gateway:
         workers = gateway.list_workers()

@@ -33,7 +33,8 @@ def get_truth(number):
 def build_answer(number):
     """The pieces of the body."""
     fresh, written, read, output = truth = get_truth(number)
-    prompt, details = fresh + written + read, {"cached_tokens": read, "cache_write_tokens": written}
+    prompt = fresh + written + read
+    details = {"cached_tokens": read, "cache_write_tokens": written}
     folded = wire.fold(truth, "folded", "excluded")
     match KINDS[number % len(KINDS)]:
         case "/v1/messages", False:
@@ -79,7 +80,9 @@ class Traffic(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
-        self.seen, self.received, self.refused = [], [], []
+        self.seen = []
+        self.received = []
+        self.refused = []
         self._numbers = count()
         self.answering = threading.Event()
         self.answering.set()
@@ -94,7 +97,8 @@ class Traffic(ThreadingHTTPServer):
     def send(self, gateway):
         number = next(self._numbers)
         path, is_stream = KINDS[number % len(KINDS)]
-        connection, body = http.client.HTTPConnection(*gateway.address, timeout=30), b""
+        connection = http.client.HTTPConnection(*gateway.address, timeout=30)
+        body = b""
         has_ended = False
         with suppress(OSError, http.client.HTTPException):
             connection.request("POST", path, json.dumps(wire.request(is_stream)), {"x-number": number})
@@ -150,9 +154,11 @@ class Traffic(ThreadingHTTPServer):
         rows = Counter(int(record["tenant"]) for record in records)
         assert [number for number in self.seen if rows[number] != 1] == []
         assert set(self.refused).isdisjoint(self.seen)
-        received, seen = set(self.received), set(self.seen)
+        received = set(self.received)
+        seen = set(self.seen)
         for record in records:
-            number, charges = int(record["tenant"]), [wire.counts(one) for one in record["charges"]]
+            number = int(record["tenant"])
+            charges = [wire.counts(one) for one in record["charges"]]
             if number in received or record["certainty"] == "exact":
                 assert charges == [get_truth(number)], record
             if number in received:

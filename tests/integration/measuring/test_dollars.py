@@ -26,7 +26,8 @@ def list_probe_costs(upstream, member):
 def test_tiny_requests_to_a_dear_model_wait_for_traffic_that_is_worth_measuring(
     tmp_path, model, stream, probes
 ):
-    member, ledger = deployment("a", dollars_per_million=150), ("--ledger", tmp_path / "ledger.db")
+    member = deployment("a", dollars_per_million=150)
+    ledger = ("--ledger", tmp_path / "ledger.db")
     with (
         run_upstream(member) as upstream,
         serve("--upstream", upstream.url, *ledger, env=WITH_KEY) as gateway,
@@ -36,7 +37,8 @@ def test_tiny_requests_to_a_dear_model_wait_for_traffic_that_is_worth_measuring(
         wait_for_notice(gateway, "waits until its model's traffic")
         time.sleep(QUIET_SECONDS)
         assert len(upstream.probes) == probes
-        assert sum(list_probe_costs(upstream, member)) < 0.02
+        # At most the one `price` probe was sent: under 130 tokens, at $150 for a million.
+        assert sum(list_probe_costs(upstream, member)) < 130 * 150 / 10**6
         assert "waits until its model's traffic" in run_command("shapes", *ledger).stdout
         for _ in range(25):
             ask(gateway, upstream, model, stream=stream)
@@ -55,10 +57,11 @@ def make_busy(gateway, upstream, model):
 
 
 def test_the_dollar_limit_holds_for_three_replicas(postgres):
-    member, ledger = deployment("a", dollars_per_million=10), postgres.create_database()
+    member = deployment("a", dollars_per_million=10)
+    ledger = postgres.create_database()
     with run_upstream(member) as upstream, ExitStack() as stack:
         replicas = [start_gateway(stack, upstream, ledger, 1) for _ in range(3)]
-        for number in range(30):  # measuring them all would cost over $2
+        for number in range(30):  # 30 models x 11,400 tokens x $10 for a million would be over $3
             make_busy(replicas[number % 3], upstream, f"model-{number}")
         for gateway in replicas:
             wait_for_notice(gateway, "waits for room")
@@ -69,7 +72,9 @@ def test_the_dollar_limit_holds_for_three_replicas(postgres):
 
 def test_the_dollar_limit_holds_through_kill_9(ledger_flag):
     """Each gateway dies with a long probe unanswered, which the upstream still charges for."""
-    member, has_come, is_dead = deployment("a", dollars_per_million=10), threading.Event(), threading.Event()
+    member = deployment("a", dollars_per_million=10)
+    has_come = threading.Event()
+    is_dead = threading.Event()
 
     def hold_extended_probe(request):
         if is_probe(request) and "cache_control" in request.get("system", [{}])[-1]:

@@ -48,13 +48,15 @@ def test_replicas_send_one_set_of_probes_and_share_the_shape_and_the_budget(star
 def test_a_replica_killed_while_it_measures_blocks_nobody(start, upstream, ledger_flag):
     # The budget is too small for two claims.
     flags = (ledger_flag, "--measure-budget", 40_000)
-    doomed, upstream.intercept = start(*flags, env=WITH_KEY), stall_long_probes
+    doomed = start(*flags, env=WITH_KEY)
+    upstream.intercept = stall_long_probes
     for _ in range(20):  # they cost as much as the measuring
         assert not ask(doomed, upstream)
     wait_until(lambda: len(upstream.probes) >= 3)
     survivor = start(*flags, env=WITH_KEY)
     doomed.process.kill()
-    killed_at, upstream.intercept = time.monotonic(), lambda request: None
+    killed_at = time.monotonic()
+    upstream.intercept = lambda request: None
     wait_until(lambda: ask(survivor, upstream))
     assert time.monotonic() - killed_at < 15
 

@@ -109,7 +109,8 @@ def test_an_error_is_tried_again_later_and_never_shows_the_key(tmp_path):
         upstream.intercept = lambda request: is_probe(request) and refuse(404, f"nothing for {KEY}")
         assert not ask(gateway, upstream)
         wait_for_notice(gateway, "is tried again from")
-        failed_at, upstream.intercept = time.monotonic(), lambda request: None
+        failed_at = time.monotonic()
+        upstream.intercept = lambda request: None
         assert read_metric(gateway, "measurement_failures_total") == 1
         assert read_metric(gateway, "unmarked_routes") == 1
         assert KEY not in gateway.stderr + gateway.stdout + run_command("shapes", *flags[:2]).stdout
@@ -176,7 +177,8 @@ def test_a_withdrawn_route_counts_as_unmarked_with_no_ledger():
 
 
 def test_a_thousand_made_up_names_leave_the_budget_for_a_busy_model(tmp_path):
-    budget, own_tenant = 200_000, {"x-tenant": "usage-gateway"}
+    budget = 200_000
+    own_tenant = {"x-tenant": "usage-gateway"}
     with run_upstream() as upstream:
         flags = ("--upstream", upstream.url, "--ledger", tmp_path / "ledger.db", "--measure-budget", budget)
         with serve(*flags, "--tenant-header", "x-tenant", env=WITH_KEY) as gateway:

@@ -22,7 +22,8 @@ from usage_gateway.shapes.model import Shape
 from .test_opening import run_sql
 
 KEPT = Path(__file__).with_name("kept")
-OLD_LOG, EXPORT = KEPT / "usage-0.1.0.jsonl", KEPT / "version-1.jsonl"
+OLD_LOG = KEPT / "usage-0.1.0.jsonl"
+EXPORT = KEPT / "version-1.jsonl"
 
 
 @pytest.fixture
@@ -68,7 +69,8 @@ def test_a_file_that_cannot_be_imported_is_refused_in_one_line(run, path, tmp_pa
 
 @pytest.mark.parametrize("kept", sorted(KEPT.glob("*.db")), ids=lambda path: path.stem)
 def test_a_backup_of_any_version_restores_to_the_same_bill(run, ledger_flag, tmp_path, kept):
-    source, backup = shutil.copy(kept, tmp_path), tmp_path / "backups" / "backup.db"
+    source = shutil.copy(kept, tmp_path)
+    backup = tmp_path / "backups" / "backup.db"
     backup.parent.mkdir()
     for _ in range(2):
         run(source, "backup", backup)
@@ -124,7 +126,8 @@ def test_a_damaged_ledger_does_not_replace_a_sound_backup(run, path, tmp_path):
 
 
 def test_importing_a_damaged_ledger_says_what_it_saved_and_goes_on_to_the_log(run, path, tmp_path):
-    moved, log = tmp_path / "moved.db", tmp_path / "usage.log"
+    moved = tmp_path / "moved.db"
+    log = tmp_path / "usage.log"
     fill_ledger(moved, [build_record(reason=f"row {number}.") for number in range(100)])
     log.write_text(run(moved, "export").out)
     content = moved.read_bytes()
@@ -226,9 +229,10 @@ def test_an_old_log_in_another_time_zone_is_the_same_log(run, path, tmp_path):
 
 
 def test_measurements_settle_in_another_ledger_and_put_no_shape_in_force(run, ledger_flag, tmp_path):
-    source, log = shutil.copy(KEPT / "version-1.db", tmp_path), tmp_path / "log"
+    source = shutil.copy(KEPT / "version-1.db", tmp_path)
+    log = tmp_path / "log"
     log.write_text(run(source, "export", "--with-measurements").out)
-    assert "settle records here: 1" in run(ledger_flag, "import", log, log).out
+    assert "recount older records: 1" in run(ledger_flag, "import", log, log).out
     report = read_report(ledger_flag)
     assert report == read_report(source) and report["total"]["settled_requests"] == 1
     run(source, "import", log)
@@ -244,7 +248,8 @@ def test_measurements_settle_in_another_ledger_and_put_no_shape_in_force(run, le
 
 def test_a_bad_line_is_named_and_loses_nothing_else(run, ledger_flag, tmp_path, monkeypatch):
     monkeypatch.setattr(log_reader, "LINE_LIMIT", 5000)
-    old, new = OLD_LOG.read_bytes().splitlines(), EXPORT.read_bytes().splitlines()
+    old = OLD_LOG.read_bytes().splitlines()
+    new = EXPORT.read_bytes().splitlines()
     bad = [
         old[0][:90] + old[1],
         new[0][:90] + new[1],
@@ -292,7 +297,8 @@ def test_prune_deletes_what_export_prints_for_the_same_date(run, ledger_flag):
 
 
 def test_prune_does_not_make_a_later_fetch_bear_the_charges_again(run, ledger_flag):
-    december, january = datetime(2026, 12, 31, tzinfo=UTC), datetime(2027, 1, 1, tzinfo=UTC)
+    december = datetime(2026, 12, 31, tzinfo=UTC)
+    january = datetime(2027, 1, 1, tzinfo=UTC)
     steps = [("a", december, False), ("a", january, True), ("b", december, False), ("b", december, True)]
     fill_ledger(
         ledger_flag,
@@ -315,8 +321,10 @@ def test_prune_refuses_a_date_in_the_future(run, path):
 
 
 def test_prune_drops_spent_shapes_and_puts_none_back_in_force(run, ledger_flag):
-    url, cut_us = "http://127.0.0.1:9", to_microseconds(datetime(2020, 1, 1, tzinfo=UTC))
-    table, old_us = ShapesTable(url), cut_us - DAY_US
+    url = "http://127.0.0.1:9"
+    cut_us = to_microseconds(datetime(2020, 1, 1, tzinfo=UTC))
+    table = ShapesTable(url)
+    old_us = cut_us - DAY_US
     names = ("in force", "withdrawn", "replaced", "settling", "imported", "on file", "withdrawn on file")
     shapes = {name: Shape.model_validate(wire.shape(url, model=name)) for name in names}
     on_file = [shapes[name] for name in ("replaced", "on file", "withdrawn on file")]
@@ -331,7 +339,7 @@ def test_prune_drops_spent_shapes_and_puts_none_back_in_force(run, ledger_flag):
             table.withdraw(database, shapes[name].id, old_us)
         statuses = dict(table.read(database).statuses)
 
-        assert "settle anything: 3" in run(ledger_flag, "prune", "--before", "2020-01-01").out
+        assert "no record needs any more: 3" in run(ledger_flag, "prune", "--before", "2020-01-01").out
         stored = table.read(database)
         del statuses[shapes["imported"].id]
         assert stored.statuses == statuses

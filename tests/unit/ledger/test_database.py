@@ -66,7 +66,8 @@ def test_a_field_of_a_later_release_needs_no_migration(ledger_flag):
     ],
 )
 def test_a_damaged_row_is_unknown_on_the_bill_until_the_log_mends_it(tmp_path, capsys, damage, tenant):
-    ledger, records = tmp_path / "ledger.db", [build_record(tenant=name) for name in "abc"]
+    ledger = tmp_path / "ledger.db"
+    records = [build_record(tenant=name) for name in "abc"]
     fill_ledger(ledger, records)
     whole = read_report(ledger)
     with open_ledger(ledger) as database:

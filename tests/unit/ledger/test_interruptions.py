@@ -44,7 +44,8 @@ def test_a_signal_is_handled_in_the_middle_of_a_copy_and_of_a_check(tmp_path):
 
 
 def test_a_backup_deletes_an_abandoned_copy_and_none_that_is_in_use(tmp_path):
-    ledger, folder = make_ledger(tmp_path / "ledger.db", 1), tmp_path / "backups"
+    ledger = make_ledger(tmp_path / "ledger.db", 1)
+    folder = tmp_path / "backups"
     folder.mkdir()
     with make_scratch_folder(folder) as in_use:
         (abandoned := folder / f"{PREFIX}killed").mkdir()
@@ -57,7 +58,8 @@ def test_a_backup_deletes_an_abandoned_copy_and_none_that_is_in_use(tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGKILL])
 def test_a_backup_that_is_stopped_leaves_nothing_for_good(tmp_path, number):
-    ledger, folder = make_ledger(tmp_path / "ledger.db", 2_000_000), tmp_path / "backups"
+    ledger = make_ledger(tmp_path / "ledger.db", 2_000_000)
+    folder = tmp_path / "backups"
     folder.mkdir()
     command = [*COMMAND, "ledger", "backup", folder / "monday.db", "--ledger", ledger]
     # A test run that a shell has put in the background ignores SIGINT, and its children would too.

@@ -26,7 +26,8 @@ def kept(request):
 
 
 def check_whole(ledger, kept):
-    lines, records = kept.with_suffix(".jsonl").read_text().splitlines(), read_ledger(ledger)
+    lines = kept.with_suffix(".jsonl").read_text().splitlines()
+    records = read_ledger(ledger)
     assert [new | json.loads(line) for new, line in zip(records, lines, strict=True)] == records
     total = read_report(ledger)["total"]
     assert (total["requests"], total["output_tokens"], total["settled_requests"]) == (9, 930, 1)
@@ -53,7 +54,8 @@ def test_it_opens_whole_with_its_shapes_and_routes(kept, tmp_path, capsys):
 
 
 def test_a_read_only_copy_is_read_and_left_as_it_is(kept, tmp_path, monkeypatch):
-    ledger, access = shutil.copy(kept, tmp_path), os.access
+    ledger = shutil.copy(kept, tmp_path)
+    access = os.access
     monkeypatch.setattr("os.access", lambda path, mode: tmp_path not in path.parents and access(path, mode))
     check_whole(ledger, kept)  # root may write to any file, hence the patch
     assert (Path(ledger).read_bytes(), len([*tmp_path.iterdir()])) == (kept.read_bytes(), 1)

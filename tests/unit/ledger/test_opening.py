@@ -61,7 +61,7 @@ def test_a_newer_schema_in_postgres_is_refused(postgres):
 def test_reading_makes_no_ledger(ledger_flag, tmp_path, capsys):
     for command in (["export"], ["prune", "--before", "2020-01-01"]):
         assert main(["ledger", *command, "--ledger", ledger_flag]) == 2
-        assert "`ledger import` make one" in capsys.readouterr().err
+        assert "give the same --ledger as `serve`" in capsys.readouterr().err
     assert not list(tmp_path.iterdir())
 
 

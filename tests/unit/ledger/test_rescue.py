@@ -16,7 +16,9 @@ def database(tmp_path):
 
 
 def test_a_row_that_is_rescued_while_another_process_restores_is_kept(database, monkeypatch):
-    early, late, store = build_record(), build_record(), rescue.store_what_fits
+    early = build_record()
+    late = build_record()
+    store = rescue.store_what_fits
     rescue_records(database.path, [early])
     with monkeypatch.context() as patch:
         patch.setattr(
@@ -29,7 +31,8 @@ def test_a_row_that_is_rescued_while_another_process_restores_is_kept(database, 
 
 
 def test_a_row_does_not_go_into_a_file_that_is_being_deleted(database):
-    path, record = locate_rescue_file(database.path), build_record()
+    path = locate_rescue_file(database.path)
+    record = build_record()
     with ThreadPoolExecutor() as pool, path.open("wb") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         rescuing = pool.submit(rescue_records, database.path, [record])

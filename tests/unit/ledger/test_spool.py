@@ -31,7 +31,8 @@ def age(spool, microseconds):
 
 
 def test_shipped_rows_stay_for_a_day_and_their_numbers_for_good(spool):
-    old, new = build_record(), build_record(duration_ms=0.1 + 0.2, thinking=True, tenant="\0\xe9")
+    old = build_record()
+    new = build_record(duration_ms=0.1 + 0.2, thinking=True, tenant="\0\xe9")
     ship(spool, [old])
     age(spool, 2 * HOUR_US)
     ship(spool, [new])
@@ -52,7 +53,9 @@ def test_a_row_that_changes_while_it_is_shipped_keeps_waiting(spool):
 
 
 def test_importing_a_spool_adds_its_shipped_and_its_waiting_rows(spool, tmp_path):
-    shipped, waiting, ledger = build_record(), build_record(), tmp_path / "ledger.db"
+    shipped = build_record()
+    waiting = build_record()
+    ledger = tmp_path / "ledger.db"
     ship(spool, [shipped])
     fill_ledger(spool.path, [waiting])
     assert main(["ledger", "import", str(spool.path), "--ledger", str(ledger)]) == 0
@@ -62,7 +65,8 @@ def test_importing_a_spool_adds_its_shipped_and_its_waiting_rows(spool, tmp_path
 @pytest.mark.slow
 def test_a_database_that_is_put_back_gets_what_the_spool_still_has(postgres, monkeypatch, caplog):
     monkeypatch.setattr(spooling, "DROPPED_BATCHES", 1)
-    url, records = postgres.create_database(), [build_record() for _ in range(4)]
+    url = postgres.create_database()
+    records = [build_record() for _ in range(4)]
     location = LedgerSettings(ledger=url).locate_ledger()
     with run_ledger(location) as (_, shipper, *_), Spool(locate_spool(location)) as spool:
         for record in records:

@@ -99,7 +99,7 @@ async def test_another_writers_lock_delays_the_row_and_not_the_loop(writer, path
 
 
 async def test_a_failure_drops_openings_holds_the_rest_and_ends_by_itself(writer, path, monkeypatch):
-    monkeypatch.setattr(writing, "LOCK_PATIENCE_SECONDS", 0.01)
+    monkeypatch.setattr(writing, "LOCK_TIMEOUT_SECONDS", 0.01)
     monkeypatch.setattr(writing, "HELD_ROWS_LIMIT", 2)
     monkeypatch.setattr(writing, "RECOVERY_ROWS", 2)
     first, free, dropped, costly = (
@@ -169,7 +169,7 @@ async def test_nothing_writes_through_the_log_of_a_file_that_was_moved(path):
             return False
         return True
 
-    with run_ledger(path) as (writer, *_), open_ledger(path) as other, other.limit_patience(0):
+    with run_ledger(path) as (writer, *_), open_ledger(path) as other, other.limit_lock_wait(0):
         assert await writer.update(record := build_record())
         moved = path.rename(path.with_name("moved"))
         await wait_for(lambda: path.with_name("ledger.db-wal").stat().st_size == 0)
@@ -238,7 +238,8 @@ async def test_an_open_row_is_shipped_and_completed_later_whatever_its_text(post
 
 @pytest.mark.slow
 async def test_a_row_that_ends_while_it_is_shipped_is_shipped_again(postgres, monkeypatch):
-    url, opening = postgres.create_database(), build_opening()
+    url = postgres.create_database()
+    opening = build_opening()
     ended = structs.replace(opening, certainty=Certainty.EXACT, caveat=None)
     store_batch = shipping._store_batch
     batches = []
@@ -306,7 +307,8 @@ async def test_the_file_is_still_watched_after_an_unexpected_exception(path, cap
 
 
 async def test_a_worker_rescues_its_latest_rows_when_word_of_damage_comes_late(writer, path):
-    damage, record = threading.Event(), build_record()
+    damage = threading.Event()
+    record = build_record()
     with open_ledger(path) as watched:
         watch = checkpoints.FileWatch(watched, writer, damage)
         assert await writer.update(record)

@@ -25,7 +25,9 @@ from usage_gateway.records.clock import from_microseconds, read_clock
 from usage_gateway.shapes.catalog import Catalog
 from usage_gateway.shapes.registry import Registry
 
-SECOND, HOUR, DAY = 10**6, 3600 * 10**6, 86_400 * 10**6
+SECOND = 10**6
+HOUR = 3600 * 10**6
+DAY = 86_400 * 10**6
 WHOLE = 8  # the probes of one route's measurement
 
 
@@ -34,8 +36,13 @@ class Site(ExitStack):
         super().__init__()
         self.database = self.enter_context(open_ledger(flag, create=True))
         self.ledger = self.enter_context(closing(LedgerThread(lambda: open_ledger(flag))))
-        self.now, self.tokens, self.dollars, self.on_file, self.records = read_clock(), 2_000_000, 5, [], []
-        self.upstream, self.can_write_rows = Watched(), True
+        self.now = read_clock()
+        self.tokens = 2_000_000
+        self.dollars = 5
+        self.on_file = []
+        self.records = []
+        self.upstream = Watched()
+        self.can_write_rows = True
         self.budget_clock = lambda: self.now
         self.tables = MeasuringTables(
             URL, lambda: self.on_file, lambda: self.now, budget_clock=lambda: self.budget_clock()
@@ -65,8 +72,10 @@ class Site(ExitStack):
         )
         shapes = [self.known.shapes[key] for key in self.known.catalog.measured]
         pins = {name: value for name, value in response.headers.items() if "litellm" in name}
-        at, body = from_microseconds(self.now), asyncio.run(read(response))
-        mode, counter = "stream" if stream else "json", TrafficCounter()
+        at = from_microseconds(self.now)
+        body = asyncio.run(read(response))
+        mode = "stream" if stream else "json"
+        counter = TrafficCounter()
         record = record_response(None, shapes, mode=mode, model=model, pins=pins, body=body, at=at)
         for _ in range(times):
             counter.take(record)
@@ -75,10 +84,8 @@ class Site(ExitStack):
 
     def show(self):
         """What `shapes` says of the busiest route."""
-        traffic, demand = (
-            self.tables.traffic.read_traffic(self.database),
-            self.tables.read_demand(self.database),
-        )
+        traffic = self.tables.traffic.read_traffic(self.database)
+        demand = self.tables.read_demand(self.database)
         return list_states(traffic, self.known, self.read_queue(), demand)[0]
 
     def read_queue(self):
@@ -108,7 +115,9 @@ class Site(ExitStack):
             raise AssertionError("it never ends")
 
         self.now += after
-        before, self.measurements, self.rounds = len(self.upstream.probes), [], []
+        before = len(self.upstream.probes)
+        self.measurements = []
+        self.rounds = []
         asyncio.run(work())
         return len(self.upstream.probes) - before
 

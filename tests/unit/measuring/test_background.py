@@ -262,7 +262,9 @@ def test_a_dear_model_waits_until_its_traffic_has_cost_as_much_as_measuring(site
     site.dollars = 50
     site.ask(model, times=20)
     [entry] = site.read_queue()
-    assert 3.6e6 < entry.traffic_microdollars < entry.claim.amount.microdollars < 4.5e6
+    # Each model costs about $150 for a million input tokens, which is 150 microdollars for one.
+    # The 20 requests have over 1,200 tokens each, and measuring is expected to take under 30,000.
+    assert 20 * 1200 * 150 < entry.traffic_microdollars < entry.claim.amount.microdollars < 30_000 * 150
     assert "waits until its model's traffic ($3." in describe_wait(entry)
     assert site.work() == 0
     site.ask(model, times=4)
@@ -273,11 +275,13 @@ def test_probes_count_at_their_price_with_their_output(site):
     site.ask("unlisted")
     site.work()
     probes = site.upstream.truths[1:]
+    # An unlisted model counts at $5 and $25 for a million tokens, which is 5 and 25 microdollars for one.
     assert site.spent.microdollars == sum(5 * one.prompt_tokens + 25 * one.output_tokens for one in probes)
     before = site.spent.microdollars
     site.ask()
     site.work()
-    rates, probes = (5, 6.25, 0.5, 25), site.upstream.truths[-WHOLE:]
+    rates = (5, 6.25, 0.5, 25)  # the listed model's input, cache writes, cache reads and output
+    probes = site.upstream.truths[-WHOLE:]
     true_cost = sum(rate * count for one in probes for rate, count in zip(rates, one, strict=True))
     assert site.spent.microdollars - before == pytest.approx(true_cost, abs=WHOLE)
 
@@ -286,6 +290,7 @@ def test_a_price_that_only_the_probes_reveal_stops_them_inside_the_budget(site):
     site.ask("unlisted", times=30)
     site.upstream.put(Simulator(headers={"x-litellm-response-cost": "0.5"}))
     assert 0 < site.work() < WHOLE
+    # Each probe costs the stated $0.50, and the budget is $5.
     assert site.spent.microdollars == 500_000 * len(site.upstream.probes) <= 5 * 10**6
 
 

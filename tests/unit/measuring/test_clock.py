@@ -15,7 +15,8 @@ from usage_gateway.measuring.queue import Wait
 
 from .site import DAY, HOUR, SECOND, WHOLE
 
-YEAR, MINUTE = 365 * DAY, 60 * SECOND
+YEAR = 365 * DAY
+MINUTE = 60 * SECOND
 
 
 def measure(site, model):
@@ -40,7 +41,8 @@ def test_spending_from_before_and_during_a_step_counts_for_a_day(site, step):
 
 def test_a_running_gateway_gets_no_new_budget_from_a_step(site):
     elapsed = SECOND
-    site.tokens, site.budget_clock = 30_000, SteadyClock(lambda: site.now, lambda: elapsed)
+    site.tokens = 30_000
+    site.budget_clock = SteadyClock(lambda: site.now, lambda: elapsed)
     assert measure(site, "before") == WHOLE
     site.now += YEAR
     assert measure(site, "during") == 0

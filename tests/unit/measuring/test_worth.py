@@ -20,7 +20,8 @@ def list_modes(probes):
 
 
 def build_group(size, shares_cache=False, **fields):
-    cache, reports = PrefixCache(), [fold(), fold(CREATION), fold(READ)]
+    cache = PrefixCache()
+    reports = [fold(), fold(CREATION), fold(READ)]
     return [
         deployment(str(number), reports[number % 3], cache=cache if shares_cache else PrefixCache(), **fields)
         for number in range(size)
@@ -109,7 +110,8 @@ def test_a_model_that_only_streams_is_measured_without_its_price(site):
 def test_a_group_costs_about_its_size_to_measure_and_to_check(
     site, size, shares_cache, is_random, most_waste
 ):
-    members, chance = build_group(size, shares_cache), random.Random(1)
+    members = build_group(size, shares_cache)
+    chance = random.Random(1)
     site.upstream.put(*members, pick=(lambda: chance.choice(members)) if is_random else None)
     site.ask(times=1000)
     site.work()
@@ -146,7 +148,8 @@ def test_a_large_group_with_little_traffic_waits_after_a_few_short_probes(site):
 
 def test_a_busy_group_leaves_room_for_other_models(site):
     site.tokens = 140_000
-    group, other = build_group(3), Simulator()
+    group = build_group(3)
+    other = Simulator()
     for stream in (False, True):
         site.upstream.put(*group)
         site.ask(times=1000, stream=stream)

@@ -30,7 +30,8 @@ def test_a_shape_stays_unless_one_that_stays_before_it_is_its_rival(shapes):
 
 def test_many_deployments_of_one_model_are_not_compared_in_pairs(monkeypatch):
     shapes = [build_shape({"x-litellm-model-id": str(number)}) for number in [*range(100)] * 2]
-    looks, build_identity = [], conflicts.build_identity
+    looks = []
+    build_identity = conflicts.build_identity
     monkeypatch.setattr(conflicts, "build_identity", lambda one: looks.append(one) or build_identity(one))
     assert conflicts.drop_later_conflicts(shapes) == shapes[:100]
     assert len(looks) < 5 * len(shapes)

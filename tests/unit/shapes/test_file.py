@@ -6,7 +6,8 @@ import pytest
 from tests.support.wire import shape, shapes_file
 from usage_gateway.shapes.format import InvalidShapes, format_shapes, parse_shapes
 
-URL, VERSION = "http://llm.test:4000", "x-litellm-version"
+URL = "http://llm.test:4000"
+VERSION = "x-litellm-version"
 GOOD = shape(URL)
 NO_CACHE = GOOD | {
     "cache_creation": "unseen",

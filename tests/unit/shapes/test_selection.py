@@ -7,7 +7,8 @@ from tests.support.wire import MODEL, shape, usage
 from usage_gateway.usage.request import Requested
 from usage_gateway.usage.verdicts import Reported, assess
 
-URL, ANTHROPIC = "http://llm.test:4000", "https://api.anthropic.com"
+URL = "http://llm.test:4000"
+ANTHROPIC = "https://api.anthropic.com"
 VERSION = "x-litellm-version"
 GOOD = shape(URL)
 
@@ -68,7 +69,8 @@ def on(deployment, model, served=None, **fields):
     return shape(URL, model=model, headers={"x-litellm-model-id": deployment}, traits=traits, **fields)
 
 
-DOWN, GOOD_ONE = on("1", "down"), on("2", "good", creation="excluded")
+DOWN = on("1", "down")
+GOOD_ONE = on("2", "good", creation="excluded")
 FELL_BACK = {"x_litellm_attempted_fallbacks": "1", "x_litellm_model_group": "good"}
 
 

@@ -11,7 +11,8 @@ from usage_gateway.usage.buckets import CREATION, Buckets
 from usage_gateway.usage.request import Requested
 from usage_gateway.usage.verdicts import Reported
 
-PLAIN, THINKING = Route("m", "json", False), Route("m", "json", True)
+PLAIN = Route("m", "json", False)
+THINKING = Route("m", "json", True)
 
 
 def count(report=None, minimum=PrefixCache.minimum):

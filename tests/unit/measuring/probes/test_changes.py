@@ -5,7 +5,8 @@ from usage_gateway.measuring.probes.answers import get_deployment
 from usage_gateway.measuring.probes.results import RouteResult
 from usage_gateway.shapes.model import Shape
 
-VERSION, ID = "x-litellm-version", "x-litellm-model-id"
+VERSION = "x-litellm-version"
+ID = "x-litellm-model-id"
 
 
 def build_shape(headers, **fields):
@@ -21,20 +22,23 @@ def list_kinds(update):
 
 
 def test_nothing_is_pruned_on_a_route_where_something_failed():
-    old, new = build_shape({ID: "a"}), build_shape({ID: "b"})
+    old = build_shape({ID: "a"})
+    new = build_shape({ID: "b"})
     failed = RouteResult(new.route, "failed", "a fallback answered", ((ID, "c"),))
     assert apply_results([old], URL, [measured(new), failed], prune=True).shapes == [old, new]
     assert apply_results([old], URL, [measured(new)], prune=True).shapes == [new]
 
 
 def test_a_rival_of_a_new_shape_goes_so_that_the_file_still_loads():
-    old, new = build_shape({ID: "a"}, creation="excluded"), build_shape({VERSION: "1"})
+    old = build_shape({ID: "a"}, creation="excluded")
+    new = build_shape({VERSION: "1"})
     update = apply_results([old], URL, [measured(new)])
     assert (update.shapes, list_kinds(update)) == ([new], ["removed", "added"])
 
 
 def test_a_loosely_pinned_shape_goes_if_it_covers_answers_that_were_refused():
-    loose, other = build_shape({VERSION: "1"}), build_shape({VERSION: "2"})
+    loose = build_shape({VERSION: "1"})
+    other = build_shape({VERSION: "2"})
     refused = RouteResult(loose.route, "refused", "reads lost", ((ID, "a"), (VERSION, "1")))
     assert apply_results([loose, other], URL, [refused]).shapes == [other]
 

@@ -29,8 +29,10 @@ from usage_gateway.shapes.model import Route
 
 pytestmark = pytest.mark.usefixtures("waits")
 
-JSON, STREAM = Route(MODEL, "json", False), Route(MODEL, "stream", False)
-HIDES_WRITES, HIDES_BOTH = dropping(CREATION), dropping(CREATION, READ, base=(CREATION, READ))
+JSON = Route(MODEL, "json", False)
+STREAM = Route(MODEL, "stream", False)
+HIDES_WRITES = dropping(CREATION)
+HIDES_BOTH = dropping(CREATION, READ, base=(CREATION, READ))
 
 
 def measure(app, route=JSON, **options):
@@ -44,7 +46,8 @@ def is_chat(request):
 
 def test_a_budget_stops_the_probes_and_keeps_the_finished_route():
     class Budget(Hooks):
-        left, exchanges = 15_000, ()
+        left = 15_000
+        exchanges = ()
 
         async def allow(self, route, probe):
             self.left -= probe.estimated_tokens
@@ -53,7 +56,8 @@ def test_a_budget_stops_the_probes_and_keeps_the_finished_route():
         async def record(self, exchange):
             self.exchanges += (exchange,)
 
-    front, budget = Front().put(Simulator()), Budget()
+    front = Front().put(Simulator())
+    budget = Budget()
     measurement = drive(front, [JSON, STREAM], budget)
     assert [result.status for result in measurement.results] == ["measured", "failed"]
     assert isinstance(measurement.stopped_by, NotAllowed)
@@ -147,7 +151,8 @@ def test_a_shape_that_counts_as_before_is_still_replaced_if_serving_would_misjud
     def report(truth, request):
         return Simulator().report(truth, request) | {"speed": "standard"}
 
-    old, new = measure(Simulator(report)), measure(Simulator(**{"report": report} | changed))
+    old = measure(Simulator(report))
+    new = measure(Simulator(**{"report": report} | changed))
     update = apply_results([old.shape], URL, [new])
     assert (update.shapes, update.changes[0].detail.split(";")[0]) == ([new.shape], detail)
 
@@ -190,7 +195,8 @@ def test_a_wait_of_over_five_minutes_is_not_made(waits):
 
 
 def test_a_member_that_is_on_file_is_looked_for():
-    often, seldom = deployment("a"), deployment("b")
+    often = deployment("a")
+    seldom = deployment("b")
     front = Front().put(pick=lambda: often if len(front.requests) < 13 else seldom)
     results = drive(front, [JSON], on_file=[measure(seldom).shape]).results
     assert [result.status for result in results] == ["measured"] * 2
@@ -210,7 +216,8 @@ def test_a_server_error_is_retried_twice(errors, verdict):
 
 
 def test_a_cold_probe_is_still_cold_when_it_is_retried():
-    member, lost = Simulator(), []
+    member = Simulator()
+    lost = []
 
     def lose_the_first_write(request):
         if "cache_control" in request["system"][0] and not lost:
