@@ -149,7 +149,7 @@ class BillReport:
         return bool(self.previous_period and self.compare()) or self.items.has_any()
 
     def list_rows(self) -> Iterator[BillRow]:
-        """Yield the rows in order of their names, or with --top the dearest first. Gone rows are empty."""
+        """Yield the rows in order of their names, or with --top the costliest first. Gone rows are empty."""
         top = self.question.top
         rows = self.rank_rows(self.question.by, Ranking("cost" if top else None, top=top), _SUMMED)
         gone = [BillRow(key) for key in sorted(self.changes) if self.changes[key].has_gone]
@@ -213,7 +213,7 @@ class BillReport:
 
     @cached_property
     def unlisted_keys(self) -> dict[str, Decimal]:
-        """The cost of each key that --tenants does not have, dearest first."""
+        """The cost of each key that --tenants does not have, costliest first."""
         rows = self.items.having("has_unlisted_key").sum_columns(["key"], ["cost"])
         return dict(sorted(((key, cost) for (key,), (cost,) in rows if cost), key=lambda one: -one[1]))
 
@@ -230,7 +230,7 @@ class BillReport:
 
     @cached_property
     def not_exact(self) -> list[NotExact]:
-        """Each reason with its requests and its cost, dearest first."""
+        """Each reason with its requests and its cost, costliest first."""
         costs = {code: cost for (code,), cost in self.sum_costs("costed_reason")}
         listed = [
             NotExact(reason, requests, costs.get(reason.code))

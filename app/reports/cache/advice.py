@@ -69,7 +69,7 @@ class Waste(NamedTuple):
 
 
 def list_waste(row: CacheRow) -> list[Waste]:
-    """Return each cause of a row's cache misses with what to change, dearest first."""
+    """Return each cause of a row's cache misses with what to change, costliest first."""
     return [
         Waste(
             cause.replace("_", " ").capitalize(),

@@ -69,7 +69,7 @@ class CacheRow:
         return detail if 2 * self._by_label[detail].lost_tokens >= self.losses[cause].lost_tokens else None
 
     def list_causes(self) -> list[MissCause]:
-        """Return the causes of its misses, dearest first."""
+        """Return the causes of its misses, costliest first."""
         losses = self.losses
         return sorted(losses, key=lambda cause: (-losses[cause].lost_cost, -losses[cause].lost_tokens))
 

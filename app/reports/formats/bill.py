@@ -121,7 +121,7 @@ class BillSheet(Sheet):
     def _add_subtotals(self) -> Iterator[tuple[Line, Decimal | None]]:
         """Yield each row. The last of several rows with the same first name comes with their cost."""
         question = self.report.question
-        # The dearest rows are not in order of their names, and a sum of some would pass for that of all.
+        # The costliest rows are not in order of their names, and a sum of some would pass for that of all.
         if question.top or len(question.by) == 1 or "request" in question.by:
             yield from ((line, None) for line in self.list_lines())
             return

@@ -34,7 +34,7 @@ class Chart(NamedTuple):
     unit: str  # of time, for each column
     columns: list[Column]
     ticks: list[tuple[str, float]]  # a label and its height
-    colours: dict[str, int]  # of the dearest models
+    colours: dict[str, int]  # of the costliest models
     has_other_models: bool
 
 

@@ -21,7 +21,7 @@ MOST_ENTRIES = 10
 
 
 class Entry(NamedTuple):
-    """One line in a list of the dearest tenants, users or models."""
+    """One line in a list of the costliest tenants, users or models."""
 
     value: str
     cost: Decimal
@@ -31,7 +31,7 @@ class Entry(NamedTuple):
 
 
 class Leaders(NamedTuple):
-    """The dearest values of one name."""
+    """The costliest values of one name."""
 
     name: str
     entries: list[Entry]
@@ -103,7 +103,7 @@ class Overview:
             )
 
     def rank(self, name: str) -> Leaders:
-        """Return the dearest values of a name, with their changes."""
+        """Return the costliest values of a name, with their changes."""
         changes = self._compare(name)
         if name == "tenant":
             changes.pop(PROBES_TENANT, None)  # a sentence gives the cost of measuring

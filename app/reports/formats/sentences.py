@@ -33,11 +33,12 @@ def describe_total(report: BillReport) -> str:
     change = report.total_change
     before = report.previous_period.title
     if not change.previous_cost:
-        return f"{total}. Nothing was spent before it, in {before}."
+        return f"{total}. Nothing was spent in the period before, {before}."
     if abs(change.amount) < CENT:
-        return f"{total}, the same as in {before}."
+        return f"{total}, the same as in the period before, {before}."
     direction = "up" if change.amount > 0 else "down"
-    start = f"{total}, {direction} {format_money(abs(change.amount))} from {before}"
+    preposition = "from" if report.previous_period.is_month else "compared with"
+    start = f"{total}, {direction} {format_money(abs(change.amount))} {preposition} {before}"
     cause, amount = list_causes(change)[0]
     excess = abs(amount) - abs(change.amount)
     if abs(excess) < CENT:
@@ -68,7 +69,7 @@ def describe_scope(report: BillReport) -> Iterator[str]:
         yield "A budget counts all of its tenant's requests, also those that are not shown here."
     if question.top and report.rows_left_out:
         count = question.top + report.rows_left_out
-        yield f"The rows are the dearest {question.top:,} of {count:,}. The total covers them all."
+        yield f"These are the {question.top:,} most expensive of {count:,} rows. The total covers them all."
 
 
 def list_notices(report: BillReport) -> Iterator[str]:

@@ -85,14 +85,14 @@ class BillFinding:
     kind: str
     dollars: Decimal  # never negative
     days: set[date]
-    models: list[str]  # dearest first
+    models: list[str]  # costliest first
     summary: str
     advice: str
     add_to_prices: str = ""
 
 
 def list_findings(result: Reconciliation) -> list[BillFinding]:
-    """Return the dearest findings first, and none that is small beside the tolerance."""
+    """Return the costliest findings first, and none that is small beside the tolerance."""
     amounts: dict[str, dict[LineKey, Decimal]] = {kind: {} for kind in _WORDS}
     amounts["unchecked"] = {(day, NO_MODEL): cost for day, cost in result.unchecked.items()}
     for row in result.rows:

@@ -83,7 +83,7 @@ def test_top_shows_the_dearest_rows_and_says_that_the_total_has_all(ledger):
     assert [*pick(report, "cost").items()] == [("a", "5"), ("c", "3")]
     assert (report["total"]["cost"], report["rows_left_out"]) == ("10", 1)
     for format in ("table", "json", "html"):
-        assert "dearest 2 of 3. The total covers them all." in render_report(ledger, format, **flags)
+        assert "2 most expensive of 3 rows. The total covers" in render_report(ledger, format, **flags)
 
 
 def test_the_dearest_requests_are_those_of_the_whole_report(ledger):
