@@ -1,1 +1,1 @@
-"""The usage contract. Nothing in this package does I/O or knows an HTTP library."""
+"""Reads token counts from requests and responses, and rewrites Messages usage. It does no I/O."""

@@ -1,6 +1,6 @@
-"""Bills an answer on a path that the gateway does not know, if it is plainly one of the three APIs.
+"""Reads the usage of a response on an unknown path, if it is Messages, Chat Completions or Responses.
 
-Vertex, Azure and many relays serve them under paths of their own. The answer always passes unchanged.
+Vertex, Azure and many relays serve these APIs under paths of their own. The response passes unchanged.
 """
 
 import re
@@ -24,6 +24,8 @@ _find_api = re.compile(
 
 
 class _Signs(msgspec.Struct, gc=False):
+    """The members of a JSON response that show which API it belongs to."""
+
     type: Raw = ABSENT
     object: Raw = ABSENT
     choices: Raw = ABSENT
@@ -33,7 +35,7 @@ _SIGNS = msgspec.json.Decoder(_Signs)
 
 
 class AnyApiFilter:
-    """Keeps a copy of a JSON object, or of a stream's start, until that shows which filter can read it."""
+    """Detects a response's API from its JSON or its first events, and feeds it to that API's filter."""
 
     def __init__(self, filter_messages: Callable[[Mode], BodyFilter], has_room: Room, path: str) -> None:
         self._filter_messages = filter_messages
@@ -66,6 +68,7 @@ class AnyApiFilter:
         return LastStep(b"", self._correct(self._chosen.close(ending).reading))
 
     def _choose_by_start(self) -> None:
+        """Start copying a JSON body, or choose a stream's filter if its first bytes show the API."""
         if self._start.startswith(b"{"):
             self._json = BodyCopy(self._has_room)
         elif found := _find_api(self._start, 0, SEARCHED_BYTES):
@@ -75,6 +78,7 @@ class AnyApiFilter:
                 self._chosen = OpenAIStreamFilter(has_room=self._has_room)
 
     def _choose_by_json(self, body: bytearray) -> None:
+        """Choose the filter for a whole JSON body and feed it the body. Choose none for an unknown API."""
         try:
             signs = read_fields(_SIGNS, body, "the body")
         except Unreadable:
@@ -87,6 +91,7 @@ class AnyApiFilter:
             self._chosen.feed(bytes(body))
 
     def _correct(self, reading: Reading) -> Reading:
+        """Return the reading with the outcome `passthrough`, and free if it only updated metadata."""
         metered = reading.metered
         if self._path.endswith(f"/completions/{reading.reported.id}"):
             metered = FREE  # the request changed a stored completion's metadata, and got its old usage back

@@ -1,8 +1,8 @@
-"""What a request asks for that sets its price. An answer does not always say how that went."""
+"""The options of a request that affect its price. The response does not always repeat them."""
 
 from msgspec import Struct
 
-# A tier, a speed, a region, a completion window or a payer that has the usual price.
+# The values of tier, speed, region, completion window and payer that mean the standard price.
 STANDARD_TERMS = (
     None,
     "auto",
@@ -18,13 +18,15 @@ STANDARD_TERMS = (
 
 
 class Asked(Struct, frozen=True, omit_defaults=True, gc=False):
+    """The price options that a request asked for. Each is None or empty at the standard price."""
+
     service_tier: str | None = None
     speed: str | None = None
     inference_geo: str | None = None
-    cache_ttl: str | None = None  # a lifetime of hours, such as "1h"
+    cache_ttl: str | None = None  # only if it is given in hours, such as "1h"
     completion_window: str | None = None
     bill_to: str | None = None
-    tools: tuple[str, ...] = ()  # those that the seller runs, and other extras that it bills, by name
+    tools: tuple[str, ...] = ()  # the names of server-side tools, and of other billed extras
 
 
 UNREAD = Asked(tools=("a request that can't be read",))  # it may have asked for anything

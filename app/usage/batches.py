@@ -1,4 +1,4 @@
-"""Reads what a batch cost from a copy of its results, and which file holds those. No body changes."""
+"""Reads a batch's usage from its results file, and its status from the Batch API. No body is changed."""
 
 import re
 
@@ -15,11 +15,12 @@ from .message_metering import meter_message
 from .openai import read_whole_answer
 from .verdicts import Outcome, Reported, Verdict, apply_treatment, assess
 
-# Calls are added up only within such a band of prompt sizes, since a long prompt can have other rates.
+# Calls are added up within bands of prompt sizes this wide, since a long prompt can have higher rates.
 BAND_TOKENS = 4000
 GROUPS_LIMIT = 5000
 _ENDED = ("completed", "failed", "expired", "cancelled")
-_find_container = re.compile(rb'"container"\s*:\s*\{').search  # an uploaded file costs its time, with no call
+# A container is billed by time, even if it only holds an uploaded file and no tool is called.
+_find_container = re.compile(rb'"container"\s*:\s*\{').search
 _UNREAD = MeteredUsage(Certainty.UNVERIFIED, Caveat.BAD_COUNTS)
 _NO_AMOUNTS = dict.fromkeys(AMOUNTS, 0)
 _PASSED = Verdict(Outcome.PASSTHROUGH)
@@ -47,14 +48,16 @@ class _ResultLine(msgspec.Struct, gc=False):
     error: Raw = ABSENT
 
 
-_BATCH, _LINE = msgspec.json.Decoder(_Batch), msgspec.json.Decoder(_ResultLine)
+_BATCH = msgspec.json.Decoder(_Batch)
+_LINE = msgspec.json.Decoder(_ResultLine)
 
 
 class BatchFilter:
-    """For the answer to creating a batch, or to asking how one or all of them stand."""
+    """Reads the response to creating, fetching or listing batches: their ids and their results files."""
 
     def __init__(self, has_room: Room, *, is_creation: bool) -> None:
-        self._copy, self._is_creation = BodyCopy(has_room), is_creation
+        self._copy = BodyCopy(has_room)
+        self._is_creation = is_creation
 
     def can_skip(self, chunk: bytes) -> bool:
         return False
@@ -73,22 +76,25 @@ class BatchFilter:
         metered = MeteredUsage(Certainty.UNKNOWN, Caveat.BATCH_NOT_FETCHED) if self._is_creation else FREE
         has_no_result = not files and read_object(batch.request_counts).get("completed") == 0
         if not self._is_creation and has_no_result and read_string(batch.status) in _ENDED:
-            metered = MeteredUsage(
-                Certainty.EXACT
-            )  # it ended with no result, so this is all that there is to fetch
+            # The batch ended with no results, so there is no file to wait for.
+            metered = MeteredUsage(Certainty.EXACT)
         reported = Reported(id=read_string(batch.id), batch_files=files or None)
         return LastStep(b"", Reading(_PASSED, metered, ending is Ending.CLEAN, reported))
 
 
 class BatchResultsFilter:
-    """It holds one line at a time. A file whose first line is no result is free, and is not read on."""
+    """Adds up the usage in a batch's results file, one line at a time.
+
+    If the first line is not a batch result, the download is free and the rest is not read.
+    """
 
     def __init__(self, has_room: Room, results_id: str) -> None:
-        self._has_room, self._id = has_room, results_id
+        self._has_room = has_room
+        self._id = results_id
         self._line = BodyCopy(has_room)
         self._is_batch: bool | None = None
-        self._groups: dict[Charge, Charge] = {}  # by the terms and the band
-        self._worst = MeteredUsage(Certainty.EXACT)
+        self._groups: dict[Charge, Charge] = {}  # keyed by the price terms and the band
+        self._worst = MeteredUsage(Certainty.EXACT)  # the lowest certainty of any line so far
         self._unpriced: set[str] = set()
 
     def can_skip(self, chunk: bytes) -> bool:
@@ -106,21 +112,22 @@ class BatchResultsFilter:
         return Step(chunk)
 
     def close(self, ending: Ending) -> LastStep:
-        if is_whole := ending is Ending.CLEAN:
+        is_whole = ending is Ending.CLEAN
+        if is_whole:
             self._end_line()
         if not self._is_batch:
             return LastStep(b"", Reading(_PASSED, FREE, is_whole))
-        worst = (
-            self._worst
-            if is_whole or self._worst.caveat
-            else MeteredUsage(Certainty.PARTIAL, Caveat.CUT_SHORT)
-        )
+        worst = self._worst
+        if not is_whole and not worst.caveat:
+            worst = MeteredUsage(Certainty.PARTIAL, Caveat.CUT_SHORT)
         metered = structs.replace(worst, calls=tuple(self._groups.values()))
         reported = Reported(id=self._id, unpriced_parts=tuple(sorted(self._unpriced)))
         return LastStep(b"", Reading(_PASSED, metered, is_whole, reported))
 
     def _end_line(self) -> None:
-        line, self._line = self._line.take(), BodyCopy(self._has_room)
+        """Read the line that has just been completed, and add its calls to the totals."""
+        line = self._line.take()
+        self._line = BodyCopy(self._has_room)
         if self._is_batch is False or not line or line.isspace():
             return
         metered, reported = _meter_line(line)
@@ -128,16 +135,16 @@ class BatchResultsFilter:
             self._is_batch = reported is not None
         if metered.caveat and self._worst.certainty is not Certainty.UNVERIFIED:
             is_partial = metered.certainty is Certainty.PARTIAL
-            self._worst = MeteredUsage(
-                Certainty.PARTIAL if is_partial else Certainty.UNVERIFIED, metered.caveat
-            )
+            certainty = Certainty.PARTIAL if is_partial else Certainty.UNVERIFIED
+            self._worst = MeteredUsage(certainty, metered.caveat)
         if reported and len(self._unpriced) < GROUPS_LIMIT:
             self._unpriced.update(reported.unpriced_parts, list_unknown_counts(reported.usage))
             for call in metered.calls:
                 self._add(structs.replace(call, model=call.model or reported.model, service_tier="batch"))
 
     def _add(self, call: Charge) -> None:
-        band = -(-call.buckets.prompt_tokens // BAND_TOKENS) * BAND_TOKENS
+        """Add a call to the group that has the same price terms and the same band of prompt sizes."""
+        band = -(-call.buckets.prompt_tokens // BAND_TOKENS) * BAND_TOKENS  # rounded up
         call = structs.replace(call, prompts_up_to=band)
         # A refusal's price depends on whether there was any output.
         key = structs.replace(call, **_NO_AMOUNTS | {OUTPUT: min(call.output_tokens, 1)})
@@ -150,7 +157,10 @@ class BatchResultsFilter:
 
 
 def _meter_line(text: bytearray) -> tuple[MeteredUsage, Reported | None]:
-    """What the line reports is None if it is no result."""
+    """Return the usage in one line of a results file, and what the line reported.
+
+    The second value is None if the line is not a batch result.
+    """
     try:
         line = read_fields(_LINE, text, "the line")
     except Unreadable:

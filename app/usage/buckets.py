@@ -1,4 +1,4 @@
-"""The counts, and the one subtraction that makes them exclusive."""
+"""The four token counts ("buckets"), and the subtraction that takes cached tokens out of `input_tokens`."""
 
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -15,7 +15,7 @@ INPUTS = (INPUT, CREATION, READ)
 COUNTS = (*INPUTS, OUTPUT)
 COUNT_LIMIT = 2**40  # far above any real count, and low enough that a ledger's sums can't overflow
 
-# Any other key may be a second account of the same tokens, so it has to be measured.
+# Any other key in a usage may count the same tokens again, so it is accepted only if probes have seen it.
 KNOWN_KEYS = frozenset(
     {
         *COUNTS,
@@ -68,6 +68,7 @@ class Buckets(NamedTuple):
     output_tokens: int
 
     def as_usage(self) -> Usage:
+        """Return the four counts as a Messages `usage` object."""
         return {INPUT: self[0], CREATION: self[1], READ: self[2], OUTPUT: self[3]}
 
     @property
@@ -76,10 +77,14 @@ class Buckets(NamedTuple):
 
 
 def read_counts(usage: Mapping[str, Any], required: tuple[str, ...] = ()) -> Counts:
-    """Those of the four counts that are neither null nor absent."""
+    """Return those of the four counts that `usage` has, leaving out nulls.
+
+    Raises Unreadable if a count is invalid, or if a `required` one is missing.
+    """
     counts = {}
     for key in COUNTS:
-        if type(count := usage.get(key)) is int and 0 <= count < COUNT_LIMIT:
+        count = usage.get(key)
+        if type(count) is int and 0 <= count < COUNT_LIMIT:
             counts[key] = count
         elif count is not None:
             raise Unreadable(f"{key} is not a whole number >= 0")
@@ -89,21 +94,26 @@ def read_counts(usage: Mapping[str, Any], required: tuple[str, ...] = ()) -> Cou
 
 
 def keep_counts(usage: Any) -> dict[str, int]:
-    """The members of any value that are counts. All the rest is left out."""
+    """Return the members of `usage` that are valid counts, or an empty dict if it is not a dict."""
     members = usage.items() if isinstance(usage, dict) else ()
     return {key: value for key, value in members if type(value) is int and 0 <= value < COUNT_LIMIT}
 
 
 def count_fresh(counts: Counts, treatment: Treatment) -> int:
-    """`input_tokens` less the folded buckets. It is below zero if the treatment is wrong."""
+    """Return `input_tokens` less the cache counts that it includes. It can be negative."""
     written = counts.get(CREATION, 0) if treatment.cache_creation == "folded" else 0
     read = counts.get(READ, 0) if treatment.cache_read == "folded" else 0
     return counts.get(INPUT, 0) - written - read
 
 
 def make_exclusive(counts: Counts, treatment: Treatment) -> Buckets:
-    """Never clamps: counts that don't fit the treatment raise Contradiction."""
-    fresh, written, read = count_fresh(counts, treatment), counts.get(CREATION, 0), counts.get(READ, 0)
+    """Return the counts as four buckets in which no token is counted twice.
+
+    Raises Contradiction if the counts don't fit the treatment. It never clamps them.
+    """
+    fresh = count_fresh(counts, treatment)
+    written = counts.get(CREATION, 0)
+    read = counts.get(READ, 0)
     if fresh < 0:
         raise Contradiction(f"{format_inputs(counts)} leaves {fresh} fresh tokens with {treatment}")
     if treatment.cache_creation == "unseen" and written:
@@ -114,34 +124,40 @@ def make_exclusive(counts: Counts, treatment: Treatment) -> Buckets:
 
 
 def find_smallest_reading(counts: Counts) -> Buckets:
-    """The fewest tokens that counts of an unknown treatment can stand for."""
+    """Return the buckets with the least fresh input that these counts can mean under any treatment."""
     countings: tuple[Counting, ...] = ("folded", "excluded")
     treatments = (Treatment(creation, read) for creation in countings for read in countings)
     return min(make_exclusive(counts, one) for one in treatments if count_fresh(counts, one) >= 0)
 
 
 def has_prompt(usage: Mapping[str, Any]) -> bool:
-    """No request is empty. Zeros are what LiteLLM reports when its backend reports nothing."""
+    """Return whether any input count is above zero.
+
+    No real request is empty. LiteLLM reports zeros when its backend reports nothing.
+    """
     return bool(usage.get(INPUT) or usage.get(CREATION) or usage.get(READ))
 
 
 def has_cache_activity(counts: Counts) -> bool:
-    """Counts that show any are never taken for an estimate."""
+    """Return whether any tokens were written to the cache or read from it."""
     return bool(counts.get(CREATION) or counts.get(READ))
 
 
 def has_side_iterations(usage: Mapping[str, Any]) -> bool:
-    """Whether `iterations` holds work that the four counts leave out, such as compaction."""
+    """Return whether `iterations` holds work that the four counts leave out, such as compaction."""
     iterations = usage.get("iterations")
     if not iterations:
         return False
     if not isinstance(iterations, list):
         return True
-    kinds = [one.get("type") if isinstance(one, dict) else None for one in iterations]
+    if not all(isinstance(one, dict) for one in iterations):
+        return True
+    kinds = [one.get("type") for one in iterations]
     # After a fallback the four counts are those of the attempt that answered.
     return kinds != ["fallback_message"] and any(kind != "message" for kind in kinds)
 
 
 def format_inputs(usage: Mapping[str, Any]) -> str:
-    """input/creation/read, with `-` for an absent count."""
-    return "/".join("-" if usage.get(key) is None else str(usage[key]) for key in INPUTS)
+    """Return the input counts as "input/creation/read", with `-` for a missing one."""
+    present = {key: value for key, value in usage.items() if value is not None}
+    return "/".join(str(present.get(key, "-")) for key in INPUTS)

@@ -1,4 +1,4 @@
-"""What a vendor bills for one request, and how far that can be trusted. Prices are the report's business."""
+"""The usage that a vendor bills for one request, and how far it can be trusted. Prices are in `prices/`."""
 
 from collections.abc import Sequence
 from enum import StrEnum, auto
@@ -10,6 +10,8 @@ from .buckets import COUNTS, Buckets
 
 
 class Certainty(StrEnum):
+    """How far a request's charges can be trusted. docs/records.md defines the values."""
+
     EXACT = "exact"
     PARTIAL = "partial"
     UNVERIFIED = "unverified"
@@ -102,47 +104,52 @@ def make_charge(model: str | None, tokens: Buckets = NO_TOKENS, **terms: Any) ->
 
 
 class MeteredUsage(Struct, frozen=True, gc=False):
+    """The model calls that one request made, with their counts, and how certain those are."""
+
     certainty: Certainty
     caveat: Caveat | None = None
-    calls: tuple[Charge, ...] = ()  # a call that names no model was made by the response's
+    calls: tuple[Charge, ...] = ()  # a call with no model was made by the model that the response names
 
 
 FREE = MeteredUsage(Certainty.FREE)
 NOTHING_REPORTED = MeteredUsage(Certainty.UNKNOWN, Caveat.NO_USAGE)
 UNCOUNTED = MeteredUsage(Certainty.UNKNOWN, Caveat.UNREAD_ENDPOINT)
 
-# The fields of a charge that add up. The others are its terms.
+# The fields of a charge that can be summed. The others are its price terms.
 AMOUNTS = (*COUNTS, "cache_write_1h_tokens", "cache_write_12h_tokens", "web_search_requests")
 
 
 def sum_by_model(calls: Sequence[Charge]) -> tuple[Charge, ...]:
-    """One charge for each model."""
+    """Return one charge for each model. A charge that adds up several calls keeps them in `calls`."""
     if len(calls) < 2:
         return tuple(calls)
     by_model: dict[str | None, list[Charge]] = {}
     for call in calls:
         by_model.setdefault(call.model, []).append(call)
-    return tuple(
-        group[0]
-        if len(group) == 1
-        else structs.replace(add_calls(group), calls=tuple(group), prompts_up_to=None)
-        for group in by_model.values()
-    )
+    charges = []
+    for group in by_model.values():
+        if len(group) == 1:
+            charges.append(group[0])
+        else:
+            charges.append(structs.replace(add_calls(group), calls=tuple(group), prompts_up_to=None))
+    return tuple(charges)
 
 
 def list_calls(charges: Sequence[Charge]) -> Sequence[Charge]:
-    """The calls that these charges add up. Each is priced by itself."""
+    """Return the single calls that make up these charges, so that each can be priced by itself."""
     if len(charges) == 1:
         return charges[0].calls or charges
     return [call for charge in charges for call in charge.calls or (charge,)]
 
 
 def add_tokens(charges: Sequence[Charge]) -> Buckets:
+    """Return the sum of the charges' four token counts."""
     if len(charges) == 1:
         return charges[0].buckets
     return Buckets(*(sum(getattr(charge, name) for charge in charges) for name in COUNTS))
 
 
 def add_calls(calls: list[Charge]) -> Charge:
+    """Return one charge with the sum of the calls' amounts, and the last call's model and price terms."""
     sums = {name: sum(getattr(call, name) for call in calls) for name in AMOUNTS}
     return structs.replace(calls[-1], **sums)

@@ -1,4 +1,4 @@
-"""Reads the bill of a body that came compressed, though the gateway asked for none. It passes unchanged."""
+"""Reads the usage in a body that came compressed, though the gateway asked for no compression."""
 
 import zlib
 
@@ -10,13 +10,15 @@ from .filters import BodyFilter, Ending, LastStep, Reading, Step
 from .verdicts import Outcome, Verdict
 
 ENCODINGS = (b"gzip", b"x-gzip", b"deflate")
-# Past its first 64 MiB, a body may inflate only by this factor. A bomb reaches a thousand.
+# Past its first 64 MiB, a body may inflate only by this factor. A zip bomb reaches 1,000.
 RATIO_LIMIT = 50
 STEP_BYTES = 32 * 1024  # so much is inflated and read before other requests get their turn
-_EITHER_HEADER = zlib.MAX_WBITS | 32
+_EITHER_HEADER = zlib.MAX_WBITS | 32  # accepts a gzip header or a zlib one
 
 
 class Inflating:
+    """Wraps a filter, and feeds it a decompressed copy of the body. The client gets the original bytes."""
+
     def __init__(self, inner: BodyFilter) -> None:
         self._inner = inner
         self._inflater = zlib.decompressobj(_EITHER_HEADER)
@@ -41,7 +43,8 @@ class Inflating:
         return step
 
     def close(self, ending: Ending) -> LastStep:
-        reading = self._inner.close(Ending.BROKEN if self._has_given_up else ending).reading
+        inner_ending = Ending.BROKEN if self._has_given_up else ending
+        reading = self._inner.close(inner_ending).reading
         if reading.metered.certainty is Certainty.EXACT and ending is Ending.CLEAN and not self._inflater.eof:
             reading = structs.replace(
                 reading, metered=MeteredUsage(Certainty.PARTIAL, Caveat.CUT_SHORT, reading.metered.calls)
@@ -50,7 +53,7 @@ class Inflating:
         return LastStep(self._unsent, structs.replace(self._leave_unmarked(reading), is_whole=is_whole))
 
     def _read_step(self) -> bool:
-        """Inflates and reads one step. Returns whether there may be more."""
+        """Decompress up to STEP_BYTES and feed them to the inner filter. Return whether more may remain."""
         if self._inflater.eof and self._unread:  # a gzip body can have several members
             self._inflater = zlib.decompressobj(_EITHER_HEADER)
         try:
@@ -60,7 +63,8 @@ class Inflating:
             return False
         self._unread = self._inflater.unused_data if self._inflater.eof else self._inflater.unconsumed_tail
         # A run of whole events is fed by itself, since a filter skips such a run quickly.
-        start, end = text.find(b"\n\n") + 2, text.rfind(b"\n\n") + 2
+        start = text.find(b"\n\n") + 2
+        end = text.rfind(b"\n\n") + 2
         for part in filter(None, (text[:start], text[start:end], text[end:])):
             self._reading = self._inner.feed(part).reading or self._reading
         self._room -= len(text)
@@ -68,6 +72,7 @@ class Inflating:
         return bool(self._unread) or len(text) == STEP_BYTES
 
     def _leave_unmarked(self, reading: Reading) -> Reading:
+        """Return the reading with the outcome `unreadable`, since a compressed Message can't be marked."""
         if reading.verdict.outcome in (Outcome.PASSTHROUGH, Outcome.ERROR):
             return reading
         return structs.replace(reading, verdict=Verdict(Outcome.UNREADABLE, "the body is compressed"))

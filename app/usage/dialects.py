@@ -27,6 +27,8 @@ from .documents import get_text
 
 
 class Meaning(StrEnum):
+    """What a number in an OpenAI-style usage counts."""
+
     PROMPT = auto()
     OUTPUT = auto()
     TOTAL = auto()
@@ -112,9 +114,11 @@ class _Figures:
             self._take(_CHAT_SPELLING.get(key, key), value, _DEPTH)
 
     def distrust(self, reason: str, caveat: Caveat = Caveat.BAD_COUNTS) -> None:
+        """Note a reason why the counts can't be called exact."""
         self.faults.append((caveat, reason))
 
     def _take(self, path: str, value: Any, depth: int) -> None:
+        """Store the count at `path` under its meaning. Note a fault if it is invalid or conflicts."""
         meaning = MEANINGS.get(path)
         if value is None:
             return
@@ -128,8 +132,11 @@ class _Figures:
             self.distrust(f"{path} disagrees with another count of the same tokens")
 
     def _take_unknown(self, path: str, value: Any, depth: int) -> None:
+        """Look inside a member that MEANINGS does not list, and note unknown cache and tool counts."""
         if type(value) is dict:
-            for key, inner in value.items() if depth else ():
+            if not depth:
+                return
+            for key, inner in value.items():
                 if inner:  # most details are zero
                     self._take(f"{path}.{key}", inner, depth - 1)
         elif path.endswith("_tokens_details"):
@@ -142,9 +149,9 @@ class _Figures:
 
 
 def meter_usage(usage: Usage, beside: Usage, *, has_output: bool = True) -> tuple[MeteredUsage, str | None]:
-    """The bill for a whole answer, and the reason if its counts are not vouched for.
+    """Return the call that an OpenAI-style `usage` describes, and the reason if its counts are in doubt.
 
-    `beside` holds the members of the response that are billed though they stand outside its usage.
+    `beside` holds the members of the response that affect the price but stand outside its usage.
     """
     figures = _Figures(usage | beside)
     counts = figures.counts
@@ -172,18 +179,25 @@ def meter_usage(usage: Usage, beside: Usage, *, has_output: bool = True) -> tupl
 
 
 def _split(counts: dict[Meaning, int], figures: _Figures) -> Buckets:
-    """Where the figures disagree, it notes that and gives the smallest reading."""
-    prompt, output = counts[Meaning.PROMPT], counts.get(Meaning.OUTPUT)
+    """Split an OpenAI-style prompt count into fresh input, cache writes and cache reads, and add the output.
+
+    If the counts disagree, note that in `figures` and return the cheapest way to read them.
+    """
+    prompt = counts[Meaning.PROMPT]
+    output = counts.get(Meaning.OUTPUT)
     if output is None:
         figures.distrust("usage has no output count")
         output = 0
-    read, written = counts.get(Meaning.READ, 0), counts.get(Meaning.WRITE, 0)
-    foreign_read, foreign_written = counts.get(Meaning.FOREIGN_READ), counts.get(Meaning.FOREIGN_WRITE)
+    read = counts.get(Meaning.READ, 0)
+    written = counts.get(Meaning.WRITE, 0)
+    foreign_read = counts.get(Meaning.FOREIGN_READ)
+    foreign_written = counts.get(Meaning.FOREIGN_WRITE)
     if (foreign_read or read) != read or (foreign_written or written) != written:
         figures.distrust(
             "nothing shows that the prompt count includes the cache counts", Caveat.UNKNOWN_DIALECT
         )
-        read, written = read or foreign_read or 0, written or foreign_written or 0
+        read = read or foreign_read or 0
+        written = written or foreign_written or 0
     if counts.get(Meaning.MISS, prompt - read) != prompt - read:
         figures.distrust("the cache's hits and misses don't add up to the prompt count")
 
@@ -201,9 +215,10 @@ def _split(counts: dict[Meaning, int], figures: _Figures) -> Buckets:
 
 
 def lacks_claudes_writes(usage: Usage, call: Charge, cacheable_share: float) -> bool:
-    """Whether Claude would have written to its cache, for an answer to a request that has a breakpoint.
+    """Return whether `usage` has no cache writes although Claude should have made some.
 
-    `cacheable_share` is roughly the part of the prompt that stands before the last breakpoint.
+    Call it only for a request that has a cache breakpoint. `cacheable_share` is roughly the part of the
+    prompt that stands before the last breakpoint.
     """
     if call.cache_creation_input_tokens:
         return False
@@ -216,7 +231,7 @@ def lacks_claudes_writes(usage: Usage, call: Charge, cacheable_share: float) -> 
 
 
 def list_unknown_counts(usage: Usage | None) -> tuple[str, ...]:
-    """The numbers above zero, in a usage of any API, that no rule prices."""
+    """Return the paths of the positive numbers in a usage, of any API, that no pricing rule knows."""
     if not usage or usage.keys() <= _PLAIN_KEYS:
         return ()
     counted = [path for path, count in list_numbers(usage) if count > 0 and path not in MEANINGS]
@@ -224,12 +239,18 @@ def list_unknown_counts(usage: Usage | None) -> tuple[str, ...]:
 
 
 def list_numbers(members: Usage, prefix: str = "", depth: int = _DEPTH) -> list[tuple[str, float]]:
-    """Each number with its path, in Chat's spelling. What is nested too deeply counts as a number."""
+    """Return each number in a usage with its dotted path, under Chat Completions' names.
+
+    An object that is nested deeper than `depth` is listed as the number 1.
+    """
     numbers: list[tuple[str, float]] = []
     for key, value in members.items():
         path = prefix + key if prefix else _CHAT_SPELLING.get(key, key)
         if type(value) is int or type(value) is float:
             numbers.append((path, value))
         elif type(value) is dict and value:
-            numbers += list_numbers(value, f"{path}.", depth - 1) if depth else [(path, 1)]
+            if depth:
+                numbers += list_numbers(value, f"{path}.", depth - 1)
+            else:
+                numbers.append((path, 1))
     return numbers

@@ -1,6 +1,7 @@
-"""JSON objects read one level at a time, so that untouched values keep their bytes.
+"""Reads JSON objects one level at a time, so that untouched values keep their bytes.
 
-Whatever the JSON writers of Python and JavaScript emit is readable: also half an emoji, NaN and Infinity.
+It accepts all that the JSON writers of Python and JavaScript emit, including lone surrogates (half an emoji),
+NaN and Infinity.
 """
 
 import json
@@ -24,11 +25,12 @@ STRING_LIMIT = 16 * 1024  # the strings that are read are names and ids, and an 
 
 Document: TypeAlias = bytes | bytearray | Raw
 Members: TypeAlias = dict[str, Any]
-# Asked whether this many bytes, in all, may be held.
+# Returns whether a body of this many bytes may be held in memory, and may reserve the memory.
 Room: TypeAlias = Callable[[int], bool]
 Decoded = TypeVar("Decoded")
 
-ABSENT, NULL = Raw(), Raw(b"null")
+ABSENT = Raw()
+NULL = Raw(b"null")
 
 _MEMBERS = msgspec.json.Decoder(dict[str, Raw])
 _VALUE = msgspec.json.Decoder()
@@ -45,7 +47,10 @@ def fits_size_limit(size: int) -> bool:
 
 
 def read_fields(decoder: msgspec.json.Decoder[Decoded], document: Document, what: str) -> Decoded:
-    """Decode into a type whose leaves are all Raw. Members that it does not name cost no memory."""
+    """Decode JSON with `decoder`, whose type has only Raw leaves. Members that it omits cost no memory.
+
+    Raises Unreadable, with `what` as the document's name in the message.
+    """
     # msgspec's own messages stay out of the reason: they can quote the document.
     try:
         try:
@@ -61,12 +66,12 @@ def read_fields(decoder: msgspec.json.Decoder[Decoded], document: Document, what
 
 
 def read_members(document: Document, what: str) -> Members:
-    """The object's keys in order, each with the bytes of its value."""
+    """Return a JSON object's keys in order, each with the raw bytes of its value. Raises Unreadable."""
     return read_fields(_MEMBERS, document, what)
 
 
 def read_value(value: Raw) -> Any:
-    """A small value as Python objects. None if it is absent, too large or unreadable."""
+    """Decode a raw JSON value. Return None if it is absent, unreadable or over DECODE_LIMIT."""
     if not 0 < len(value) <= DECODE_LIMIT:
         return None
     try:
@@ -80,11 +85,13 @@ def read_value(value: Raw) -> Any:
 
 
 def read_object(value: Raw) -> dict[str, Any]:
+    """Decode a raw JSON object. Return an empty dict for any other value."""
     members = read_value(value)
     return members if isinstance(members, dict) else {}
 
 
 def read_string(value: Raw) -> str | None:
+    """Decode a raw JSON string. Return None for any other value, or for one over STRING_LIMIT."""
     try:
         return _STRING.decode(value) if 0 < len(value) <= STRING_LIMIT else None
     except ValueError:
@@ -93,16 +100,17 @@ def read_string(value: Raw) -> str | None:
 
 
 def read_usage(value: Raw) -> Usage:
+    """Decode a raw `usage` object. Raises Unreadable if it is missing, too large or not an object."""
     usage = read_value(value)
     if not isinstance(usage, dict):
-        raise Unreadable(
-            "usage is not a JSON object of at most 1 MiB" if is_set(value) else "there is no usage"
-        )
+        if is_set(value):
+            raise Unreadable("usage is not a JSON object of at most 1 MiB")
+        raise Unreadable("there is no usage")
     return usage
 
 
 def get_text(members: Any, key: str) -> str | None:
-    """A decoded object's member that is a name, such as a model's. None if it is anything else."""
+    """Return `members[key]` if it is a short printable string, such as a model's name, and else None."""
     value = members.get(key) if isinstance(members, dict) else None
     return value if isinstance(value, str) and len(value) <= NAME_LIMIT and value.isprintable() else None
 
@@ -123,20 +131,22 @@ def shorten_id(text: str) -> str:
     if len(text) <= ID_LIMIT and text.isascii():
         return text
     # PostgreSQL can't index 1,024 characters of four bytes each.
-    return shorten(text, ID_LIMIT if text.isascii() else NAME_LIMIT)
+    limit = ID_LIMIT if text.isascii() else NAME_LIMIT
+    return shorten(text, limit)
 
 
 def contains(document: bytes | bytearray, word: bytes) -> bool:
-    """Searching backwards is several times quicker than `in`."""
+    """Return whether `word` is in `document`. Searching backwards is several times quicker than `in`."""
     return document.rfind(word) >= 0
 
 
 def is_set(value: Raw) -> bool:
+    """Return whether a raw JSON value is present and not null."""
     return len(value) > 0 and value != NULL
 
 
 def replace_usage(parent: Members, values: Usage, drop: tuple[str, ...] = ()) -> Members:
-    """`parent` with `values` set in its usage, and the other keys of `drop` taken out of it."""
+    """Return a copy of `parent` with `values` set in its usage, and the other keys in `drop` removed."""
     usage = read_members(parent["usage"], "usage") if is_set(parent.get("usage", ABSENT)) else {}
     for key in drop:
         if key not in values:
@@ -145,6 +155,7 @@ def replace_usage(parent: Members, values: Usage, drop: tuple[str, ...] = ()) ->
 
 
 def _decode_masked(decoder: msgspec.json.Decoder[Decoded], document: Document) -> Decoded:
+    """Decode JSON with lone surrogates, NaN or Infinity, by hiding those from msgspec while it parses."""
     masked = bytearray(document)
     for refused, mask in _MASKS:
         if refused in masked:

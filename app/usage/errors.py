@@ -1,4 +1,4 @@
-"""Whether an upstream's error shows that nothing was billed."""
+"""Decides whether a request that got an error from the upstream may still have been billed."""
 
 import re
 
@@ -6,7 +6,7 @@ from .charges import FREE, Caveat, Certainty, MeteredUsage
 from .filters import Ending, LastStep, Reading, Step
 from .verdicts import Verdict
 
-# Someone on the way gave up waiting, or lost the answer. 529 is the vendor's own refusal.
+# A proxy timed out or lost the response, so the model may have run. 529 is the vendor's own refusal.
 LOST_ANSWER_STATUSES = frozenset({408, 499, 502, 504, *range(520, 529)})
 MAY_HAVE_WORKED = MeteredUsage(Certainty.UNKNOWN, Caveat.MAY_HAVE_WORKED)
 READ_BYTES = 16 * 1024
@@ -18,10 +18,11 @@ _names_a_guardrail = re.compile(
 
 
 class BadRequestFilter:
-    """For a 400 or a 403, which is free unless its text blames a guardrail."""
+    """Reads the start of a 400 or 403 response. It is free unless its text blames a guardrail."""
 
     def __init__(self, verdict: Verdict) -> None:
-        self._verdict, self._start = verdict, b""
+        self._verdict = verdict
+        self._start = b""
 
     def can_skip(self, chunk: bytes) -> bool:
         return len(self._start) >= READ_BYTES

@@ -7,11 +7,14 @@ from .buckets import Unreadable
 from .documents import DECODE_LIMIT, Members, read_members, read_string
 from .sse import read_event
 
-START, DELTA, STOP, ERROR = "message_start", "message_delta", "message_stop", "error"
+START = "message_start"
+DELTA = "message_delta"
+STOP = "message_stop"
+ERROR = "error"
 BLOCK_START = "content_block_start"
 
 _find_kind = re.compile(rb'(?:^|[\r\n])event: ?(\w+)[\r\n]|data: ?\{\s*"type"\s*:\s*"(\w+)"').search
-# The end of a kind that is read, as a name or as a type, or an escape that could spell one.
+# Matches the end of each event kind that the gateway reads, or a JSON escape that could spell one.
 _find_read_kind = re.compile(rb'(?:_start|message_delta|message_stop|error)["\r\n]|\\u00[5-7]').search
 _BACKSLASH = ord("\\")
 
@@ -23,7 +26,10 @@ class Event(NamedTuple):
 
 
 def may_matter(data: bytes) -> bool:
-    """False only for content. It runs on every chunk, so it spares itself the calls of `contains`."""
+    """Return whether these bytes may hold a Messages event that must be read. False means only content.
+
+    It runs on every chunk, so it calls `rfind` directly, and not through `contains`.
+    """
     has_word = (
         data.rfind(b"message_") >= 0
         or data.rfind(b"error") >= 0
@@ -35,6 +41,7 @@ def may_matter(data: bytes) -> bool:
 
 
 def identify(event: bytes) -> Event:
+    """Parse a server-sent event into its kind, its JSON members and whether it has an `event:` line."""
     raw_name, raw_data = read_event(event)
     name = None if raw_name in (b"", b"message") else raw_name.decode(errors="replace")
     try:
@@ -47,12 +54,14 @@ def identify(event: bytes) -> Event:
         kind = (read_string(data["type"]) or "") if "type" in data else name
     if name and name != kind:
         # Some clients go by the name and some by the type.
-        return Event(kind if kind in (START, DELTA) else name, None, True)
+        if kind in (START, DELTA):
+            return Event(kind, None, True)
+        return Event(name, None, True)
     return Event(kind, data, name is not None)
 
 
 def guess_kind(event: bytes) -> str | None:
-    """For an event that can't be parsed here, though a client's parser may take it."""
+    """Return an event's kind by searching its bytes. It is for events that only a client might parse."""
     for kind in (START, DELTA):
         if f'"{kind}"'.encode() in event:
             return kind

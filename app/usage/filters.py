@@ -24,6 +24,8 @@ class Ending(Enum):
 
 
 class Reading(Struct, frozen=True, gc=False):
+    """What a filter has read from a response: whether it is marked, its usage, and whether it is complete."""
+
     verdict: Verdict
     metered: MeteredUsage
     is_whole: bool
@@ -31,6 +33,8 @@ class Reading(Struct, frozen=True, gc=False):
 
 
 class Step(Struct, frozen=True, gc=False):
+    """A filter's result for one chunk. `output` is what to send to the client."""
+
     output: bytes
     # Set when `output` may complete the answer, so that the counts can be stored before it is sent.
     reading: Reading | None = None
@@ -39,6 +43,8 @@ class Step(Struct, frozen=True, gc=False):
 
 
 class LastStep(Struct, frozen=True, gc=False):
+    """A filter's result at the end of the body: the last bytes to send, and the final reading."""
+
     output: bytes
     reading: Reading
     is_verbatim: bool = True
@@ -47,18 +53,21 @@ class LastStep(Struct, frozen=True, gc=False):
 
 class BodyFilter(Protocol):
     def can_skip(self, chunk: bytes) -> bool:
-        """Whether this chunk may be forwarded without being fed."""
+        """Return whether this chunk may be forwarded without calling `feed`."""
 
-    def feed(self, chunk: bytes) -> Step: ...
+    def feed(self, chunk: bytes) -> Step:
+        """Read the next chunk of the body, and return what to forward now."""
 
-    def close(self, ending: Ending) -> LastStep: ...
+    def close(self, ending: Ending) -> LastStep:
+        """End the body, and return the bytes that were held back with the final reading."""
 
 
 class Unread:
-    """Forwards a body whose verdict and bill are known from its head."""
+    """Forwards a body without reading it, when the status and headers already decide its record."""
 
     def __init__(self, verdict: Verdict, metered: MeteredUsage) -> None:
-        self._verdict, self._metered = verdict, metered
+        self._verdict = verdict
+        self._metered = metered
 
     def can_skip(self, chunk: bytes) -> bool:
         return True
@@ -71,7 +80,10 @@ class Unread:
 
 
 class Untyped:
-    """For a body with no known media type, as Codex's backend sends. Its first byte chooses the filter."""
+    """Chooses the JSON or the stream filter by the body's first byte, if the media type is unknown.
+
+    Codex's backend sends no Content-Type.
+    """
 
     def __init__(self, create: Callable[[Mode], BodyFilter]) -> None:
         self._create = create
@@ -81,8 +93,12 @@ class Untyped:
         return self._chosen is not None and self._chosen.can_skip(chunk)
 
     def feed(self, chunk: bytes) -> Step:
-        if not self._chosen and (text := chunk.lstrip()):
-            self._chosen = self._create("json" if text.startswith(b"{") else "stream")
+        if not self._chosen:
+            text = chunk.lstrip()
+            if text.startswith(b"{"):
+                self._chosen = self._create("json")
+            elif text:
+                self._chosen = self._create("stream")
         return self._chosen.feed(chunk) if self._chosen else Step(chunk)
 
     def close(self, ending: Ending) -> LastStep:
@@ -90,6 +106,7 @@ class Untyped:
 
 
 def read_mode(content_type: bytes) -> Mode | None:
+    """Return "json" or "stream" for a Content-Type, or None for any other media type."""
     return _MODES.get(content_type.partition(b";")[0].strip().lower())
 
 
@@ -102,21 +119,24 @@ class BodyCopy:
         self._body = bytearray()
 
     def add(self, chunk: bytes) -> bytes:
-        """Returns the bytes that it gives up: none, until the room has run out."""
+        """Append a chunk. Return nothing while the body fits, and after that all bytes not yet returned."""
         self._body += chunk
         if self.is_whole and self._has_room(len(self._body)):
             return b""
         given_up = bytes(self._body) if self.is_whole else chunk
-        self.is_whole, self._body = False, self._body[-TAIL_BYTES:]
+        self.is_whole = False
+        self._body = self._body[-TAIL_BYTES:]
         return given_up
 
     def take(self) -> bytearray:
-        body, self._body = self._body, bytearray()
+        """Return the collected bytes, and empty the copy."""
+        body = self._body
+        self._body = bytearray()
         return body
 
 
 def find_last_usage(tail: bytearray) -> Usage | None:
-    """From the end of a JSON document."""
+    """Return the last `usage` object in the final bytes of a JSON document, or None."""
     text = tail.rpartition(b'"usage"')[2].lstrip(b": \t\r\n").decode(errors="replace")
     with suppress(ValueError, RecursionError):
         if isinstance(usage := json.JSONDecoder().raw_decode(text)[0], dict):
@@ -125,8 +145,12 @@ def find_last_usage(tail: bytearray) -> Usage | None:
 
 
 def distrust_tail(reading: Reading, outcome: Outcome) -> Reading:
-    """What `find_last_usage` finds may be a part of the content, so it is never exact."""
+    """Downgrade a reading that came only from an oversized body's end to unverified or unknown.
+
+    What `find_last_usage` finds may be a part of the content.
+    """
     calls = reading.metered.calls
-    metered = MeteredUsage(Certainty.UNVERIFIED if calls else Certainty.UNKNOWN, Caveat.TOO_LARGE, calls)
+    certainty = Certainty.UNVERIFIED if calls else Certainty.UNKNOWN
+    metered = MeteredUsage(certainty, Caveat.TOO_LARGE, calls)
     verdict = Verdict(outcome, "the body is over the size limit or --buffer-mib")
     return Reading(verdict, metered, reading.is_whole, reading.reported)

@@ -28,7 +28,7 @@ from .prompts import (
 )
 from .sketches import make_sketch
 
-# The members of a request that are not its prompt, and whose change loses the cache all the same.
+# Request options outside the prompt. Changing one of them also causes a cache miss.
 SETTINGS = (
     *("thinking", "output_config", "tool_choice", "speed", "service_tier", "parallel_tool_calls"),
     *("reasoning", "reasoning_effort", "text", "response_format", "verbosity", "prompt_cache_key"),
@@ -40,14 +40,18 @@ EXPLICIT_MODE = "x"  # it turned OpenAI's automatic breakpoint off
 START_BREAKPOINT = "s"  # one is in the tools or the system prompt
 LATER_BREAKPOINT = "m"  # and another in the messages
 WHOLE = 1000  # shares are in thousandths
-# HMAC replaces a long key with its SHA-256, which LiteLLM lists and with which `key_hash` begins.
+# Put before the caller's key. HMAC replaces a long key with its SHA-256, and that of the bare key is no
+# secret: LiteLLM lists it, and `key_hash` is its start.
 _KEY_LABEL = b"usage-gateway fingerprints\0"
 _VALUES_LIMIT = 250_000  # more would hold up other requests
 _CACHEABLE_BYTES = 4096  # about the 1,024 tokens that a cache needs
 
 
 class Fingerprints(Struct, array_like=True, gc=False):
-    """Ledgers hold these as text, so the order is fixed. A prompt's start is its tools and system prompt."""
+    """The digests of one request's prompt. A prompt's "start" is its tools and its system prompt.
+
+    Ledgers store the fields as text joined by dots, so their order is fixed.
+    """
 
     tools: str
     system: str
@@ -68,6 +72,7 @@ class Fingerprints(Struct, array_like=True, gc=False):
 
     @property
     def is_old(self) -> bool:
+        """True if release 0.5.0 took these fingerprints."""
         return self.settings is None
 
     def __str__(self) -> str:
@@ -75,6 +80,7 @@ class Fingerprints(Struct, array_like=True, gc=False):
 
     @classmethod
     def parse(cls, text: str | None) -> "Fingerprints | None":
+        """Parse the text that a record holds. Return None if it is missing or invalid."""
         try:
             return convert((text or "").split("."), cls, strict=False)
         except ValidationError:
@@ -87,7 +93,7 @@ _FORMAT = ".".join(["%s"] * len(Fingerprints.__struct_fields__))
 def take_fingerprints(
     prompt: PromptFields, body: bytes | bytearray, key: bytes, has_cache_control: bool
 ) -> str | None:
-    """None for a prompt that no upstream would take."""
+    """Return the prompt's `Fingerprints` as text, or None if it is empty, unreadable or too large."""
     if len(body) > 4 * _VALUES_LIMIT and body.count(b",") > _VALUES_LIMIT:
         return None
     key = _KEY_LABEL + key
@@ -113,7 +119,8 @@ def take_fingerprints(
         prints.system_sketch = make_sketch(key, b"".join(parts.system))
     if parts.attribution:
         prints.attribution = _digest(key, parts.attribution, 4)
-    if any(settings := _get_settings(prompt)) and any(map(is_set, settings)):
+    settings = _get_settings(prompt)
+    if any(settings) and any(map(is_set, settings)):
         prints.settings = _digest(key, [value or NULL for value in settings], 4)
     if has_cache_control or prompt.prompt_cache_options:
         prints.flags = _list_flags(prompt, parts, body, has_cache_control)
@@ -137,12 +144,17 @@ def _read_previous_id(prompt: PromptFields) -> str | None:
 
 
 def _digest(key: bytes, pieces: Sequence[Raw | bytes], length: int) -> str:
-    """Few characters will do for what is only compared within one conversation."""
+    """Return the first `length` base64 characters of the pieces' HMAC.
+
+    A few are enough, since digests are compared only within one conversation.
+    """
     return b2a_base64(hmac.digest(key, b"\0".join(pieces), "sha256"))[:length].decode()
 
 
 def _add_messages(prints: Fingerprints, key: bytes, parts: Parts) -> None:
-    messages, last = parts.messages, parts.opening
+    """Fill in the digests of the first, the last and the previously answered message, and the shares."""
+    messages = parts.messages
+    last = parts.opening
     prints.first = _digest(key, [b"first", *parts.opening], 8)
     if len(messages) == 1:
         prints.last = _digest(key, [b"0", *last], 5)
@@ -157,6 +169,7 @@ def _add_messages(prints: Fingerprints, key: bytes, parts: Parts) -> None:
 
 
 def _add_shares(prints: Fingerprints, parts: Parts, last: Pieces) -> None:
+    """Fill in which share of the prompt's bytes is in its start, and which in its first message."""
     start = sum(map(len, parts.tools + parts.system))
     first = sum(map(len, parts.opening))
     whole = start + first + sum(map(len, parts.messages[1:])) or 1
@@ -185,6 +198,7 @@ def _find_answered(messages: list[Raw]) -> int | None:
 
 
 def _list_flags(prompt: PromptFields, parts: Parts, body: bytes | bytearray, has_cache_control: bool) -> str:
+    """Return the letters for `Fingerprints.flags`, which say where the request has cache breakpoints."""
     is_explicit = read_object(prompt.prompt_cache_options).get("mode") == "explicit"
     flags = EXPLICIT_MODE * is_explicit
     if not has_cache_control and not (is_explicit and contains(body, MARKER_NAMES[1])):

@@ -39,25 +39,29 @@ GetHeader: TypeAlias = Callable[[str], str | None]
 
 
 class ReplayDetector:
-    """LiteLLM does not always say that it replays an answer from its cache. But a replay has the old id."""
+    """Detects responses that LiteLLM replays from its cache, by their repeated id and counts.
+
+    LiteLLM does not always send the header that says so.
+    """
 
     def __init__(self) -> None:
         self._newer: dict[int, str] = {}
         self._older: dict[int, str] = {}
 
     def is_replay(self, request_id: str, answer_id: str | None, usage: Usage | None) -> bool:
-        """Whether another request had an answer with this id and these counts."""
+        """Remember this response, and return whether another request got the same id and counts."""
         if (key := identify_answer(answer_id, usage)) is None:
             return False
         if len(self._newer) >= REMEMBERED_ANSWERS:
-            self._newer, self._older = {}, self._newer
+            self._older = self._newer
+            self._newer = {}
         return self._newer.setdefault(key, self._older.get(key, request_id)) != request_id
 
 
 def identify_answer(answer_id: str | None, usage: Usage | None) -> int | None:
-    """Returns a number that a replay shares with its original, or None if the id can't tell them apart.
+    """Return a hash that a replay shares with its original, or None if the id is too short to be unique.
 
-    `usage` is the upstream's own, since our reading of it changes when a shape is learnt.
+    `usage` is the upstream's own, since the gateway's counts change when a shape is learnt.
     """
     if not answer_id or len(answer_id) < SHORTEST_RANDOM_ID:
         return None
@@ -68,7 +72,7 @@ def identify_answer(answer_id: str | None, usage: Usage | None) -> int | None:
 
 
 def has_unsplit_iterations(usage: Mapping[str, Any]) -> bool:
-    """LiteLLM's own compaction names no model, and does not split its prompt into buckets."""
+    """Return whether an entry of `iterations` lacks both cache counts, as LiteLLM's own compaction does."""
     entries = usage.get("iterations")
     return isinstance(entries, list) and any(
         keep_counts(one).keys().isdisjoint((CREATION, READ)) for one in entries
@@ -76,9 +80,9 @@ def has_unsplit_iterations(usage: Mapping[str, Any]) -> bool:
 
 
 def may_be_estimate(reported: Reported) -> bool:
-    """Whether a stream's counts could be those that LiteLLM makes up when its backend reports none.
+    """Return whether a stream's counts could be those that LiteLLM estimates when its backend reports none.
 
-    Its token counter knows nothing of caches, so a count of those is always the backend's.
+    Its token counter knows nothing of caches, so a cache count always comes from the backend.
     """
     usage = reported.usage or {}
     if reported.start_usage is not None:
@@ -97,7 +101,10 @@ def may_be_estimate(reported: Reported) -> bool:
 
 
 def read_cost(figure: Any) -> float | None:
-    """In dollars. LiteLLM states a zero for a model that it has no price for."""
+    """Return a cost that LiteLLM states, in dollars, or None if it is invalid or zero.
+
+    LiteLLM states zero for a model that it has no price for.
+    """
     try:
         dollars = float(figure or 0)
     except (ValueError, TypeError, OverflowError):
@@ -112,6 +119,8 @@ class ListedDeployment(NamedTuple):
 
 
 class DeploymentList(NamedTuple):
+    """What LiteLLM has told the gateway about its deployments and its token counter."""
+
     by_id: Mapping[bytes, ListedDeployment] = {}
     groups: frozenset[str] = frozenset()
     first_model: str | None = None  # a name that the key may use, which can be a wildcard
@@ -138,7 +147,10 @@ class _Entries(msgspec.Struct):
 
 
 def parse_deployments(body: bytes) -> DeploymentList:
-    """The answer at `DEPLOYMENTS_PATH`, less the wildcard routes, whose ids say nothing of a model."""
+    """Parse LiteLLM's response at DEPLOYMENTS_PATH. An invalid one gives an empty list.
+
+    Wildcard routes are left out, since their ids don't identify a model.
+    """
     try:
         entries = msgspec.json.decode(body, type=_Entries).data
     except (msgspec.DecodeError, UnicodeError, RecursionError):
@@ -146,13 +158,13 @@ def parse_deployments(body: bytes) -> DeploymentList:
     by_id: dict[str, list[_Entry]] = {}
     for entry in entries:
         by_id.setdefault(entry.model_info.id, []).append(entry)
-    listed = {
-        key.encode(): ListedDeployment(
-            tuple(one.model_name for one in own), model, own[0].litellm_params.api_base
-        )
-        for key, own in by_id.items()
-        if key and "*" not in (model := own[0].litellm_params.model)
-        if all(one.litellm_params.model == model for one in own)
-    }
+    listed = {}
+    for deployment_id, own in by_id.items():
+        parameters = own[0].litellm_params
+        is_one_model = all(one.litellm_params.model == parameters.model for one in own)
+        if deployment_id and is_one_model and "*" not in parameters.model:
+            names = tuple(one.model_name for one in own)
+            listed[deployment_id.encode()] = ListedDeployment(names, parameters.model, parameters.api_base)
     groups = frozenset(group for one in listed.values() for group in one.groups)
-    return DeploymentList(listed, groups, entries[0].model_name if entries else None)
+    first_model = entries[0].model_name if entries else None
+    return DeploymentList(listed, groups, first_model)

@@ -1,4 +1,4 @@
-"""A Messages response in JSON. It is held back only if a shape might rewrite it."""
+"""Reads and marks a Messages response in JSON."""
 
 from msgspec import structs
 
@@ -20,6 +20,11 @@ from .verdicts import SIDE_ITERATIONS, Judge, Outcome, Reported, Verdict, assess
 
 
 class MessageFilter:
+    """Reads a JSON Message, and rewrites its usage with exclusive counts and the marker if `judge` allows.
+
+    The body is held back until its end only if `may_mark`.
+    """
+
     def __init__(self, judge: Judge, *, may_mark: bool = True, has_room: Room = fits_size_limit) -> None:
         self._judge = judge
         self._may_mark = may_mark
@@ -35,10 +40,12 @@ class MessageFilter:
             return Step(chunk, is_verbatim=False)
         self._has_begun = True
         given_up = self._copy.add(chunk)
-        return Step(given_up if self._may_mark else chunk)
+        output = given_up if self._may_mark else chunk
+        return Step(output)
 
     def close(self, ending: Ending) -> LastStep:
-        body, is_whole = self._copy.take(), ending is Ending.CLEAN
+        body = self._copy.take()
+        is_whole = ending is Ending.CLEAN
         if not self._copy.is_whole:
             return LastStep(b"", _read_tail(body, is_whole))
         try:
@@ -51,13 +58,17 @@ class MessageFilter:
             verdict = self._decide(reported)
             output = _mark(message, verdict.buckets) if verdict.buckets else None
         except Unreadable as error:
-            reported, verdict, output = Reported(), Verdict(Outcome.UNREADABLE, str(error)), None
+            reported = Reported()
+            verdict = Verdict(Outcome.UNREADABLE, str(error))
+            output = None
         reading = Reading(verdict, meter_message(reported, verdict, is_whole=is_whole), is_whole, reported)
         if output:
             return LastStep(output, reading, is_verbatim=False)
-        return LastStep(bytes(body) if self._may_mark else b"", reading)
+        held_back = bytes(body) if self._may_mark else b""
+        return LastStep(held_back, reading)
 
     def _decide(self, reported: Reported) -> Verdict:
+        """Return the verdict on the usage. Refuse the marker if `iterations` hold further tokens."""
         verdict = assess(reported, self._judge)
         if verdict.buckets and has_side_iterations(reported.usage or {}):
             # A marked total_tokens would leave these tokens out.
@@ -68,10 +79,12 @@ class MessageFilter:
 
 
 def _mark(message: Members, buckets: Buckets) -> bytes:
+    """Return the Message as JSON, with these counts, their total and the marker in its usage."""
     return encode(replace_usage(message, buckets.as_usage() | {TOTAL: sum(buckets), MARKER_KEY: MARKER}))
 
 
 def _read_tail(tail: bytearray, is_whole: bool) -> Reading:
+    """Return a reading, never exact, from the last bytes of a body that was too large to hold."""
     reported = Reported(find_last_usage(tail))
     verdict = Verdict(Outcome.UNREADABLE)
     reading = Reading(verdict, meter_message(reported, verdict, is_whole=is_whole), is_whole, reported)

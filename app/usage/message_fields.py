@@ -39,7 +39,8 @@ _BLOCKS = msgspec.json.Decoder(list[_Block])
 
 
 def read_message(document: Document, what: str) -> Members:
-    # Each member becomes an object in memory, so a large document's size is first traced to its content.
+    """Return a Message's raw members. Raises Unreadable if invalid, or over 1 MiB without `content`."""
+    # Each member becomes a Python object, so first check that a large document is mostly `content`.
     size = len(document)
     if size > DECODE_LIMIT and size - len(read_fields(_CONTENT, document, what).content) > DECODE_LIMIT:
         raise Unreadable(f"{what} holds over 1 MiB beside its content")
@@ -47,24 +48,36 @@ def read_message(document: Document, what: str) -> Members:
 
 
 def describe_message(message: Members, *, ran_code: bool = False) -> Reported:
+    """Return a Message's usage, model, id and stop reason. Raises Unreadable if it has no usage."""
     usage = read_usage(message.get("usage", ABSENT))
+    category = None
+    if "stop_details" in message:
+        category = get_text(read_value(message["stop_details"]), "category")
+    declined = _list_declined_categories(message.get("content", ABSENT)) if usage.get("iterations") else ()
+    diagnosis = _read_cache_diagnosis(message["diagnostics"]) if "diagnostics" in message else None
+    provider = read_string(message["provider"]) if "provider" in message else None
     return Reported(
         usage,
-        read_string(message.get("model", ABSENT)),
-        read_string(message.get("id", ABSENT)),
-        read_string(message.get("stop_reason", ABSENT)),
-        get_text(read_value(message["stop_details"]), "category") if "stop_details" in message else None,
-        _list_declined_categories(message.get("content", ABSENT)) if usage.get("iterations") else (),
-        ran_code,
-        cache_diagnosis=_read_cache_diagnosis(message["diagnostics"]) if "diagnostics" in message else None,
-        provider=read_string(message["provider"]) if "provider" in message else None,
+        model=read_string(message.get("model", ABSENT)),
+        id=read_string(message.get("id", ABSENT)),
+        stop_reason=read_string(message.get("stop_reason", ABSENT)),
+        refusal_category=category,
+        declined_categories=declined,
+        has_uncounted_work=ran_code,
+        cache_diagnosis=diagnosis,
+        provider=provider,
     )
 
 
 def find_answering_model(usage: Usage | None) -> str | None:
-    """A stream's start may name the model that declined. Only `iterations` names the one that answered."""
+    """Return the model that answered after a fallback, or None if there was no fallback.
+
+    Only `iterations` names it. A stream's start may name the model that declined.
+    """
     iterations = usage.get("iterations") if usage else None
-    for entry in reversed(iterations) if isinstance(iterations, list) else ():
+    if not isinstance(iterations, list):
+        return None
+    for entry in reversed(iterations):
         if get_text(entry, "type") == "fallback_message":
             return get_text(entry, "model")
     return None
@@ -75,6 +88,7 @@ def _read_cache_diagnosis(diagnostics: Raw) -> str | None:
 
 
 def _list_declined_categories(content: Raw) -> tuple[str | None, ...]:
+    """Return the refusal category of each `fallback` block in a Message's content."""
     with suppress(Unreadable):
         blocks = read_fields(_BLOCKS, content, "the content")
         fallbacks = (block for block in blocks if read_string(block.type) == "fallback")

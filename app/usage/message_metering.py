@@ -1,4 +1,4 @@
-"""The bill for a Messages response."""
+"""Turns the usage of a Messages response into its model calls, and decides how certain they are."""
 
 from typing import Any
 
@@ -40,6 +40,10 @@ _CAVEATS = {
 
 
 def meter_message(reported: Reported, verdict: Verdict, *, is_whole: bool) -> MeteredUsage:
+    """Return the calls that a Messages response reports, and how certain their counts are.
+
+    `verdict` says how the upstream counts. Without that, each call gets the smallest counts that it can mean.
+    """
     usage = reported.usage or {}
     doubt = None if reported.start_usage is None else _doubt_stream(reported, reported.start_usage, usage)
     if verdict.buckets and is_whole and reported.is_final and not doubt and _is_plain(reported, usage):
@@ -49,7 +53,9 @@ def meter_message(reported: Reported, verdict: Verdict, *, is_whole: bool) -> Me
         return NOTHING_REPORTED
 
     treatment = None if verdict.contradicts_shape else verdict.treatment
-    counted = [_count(entry, treatment) if treatment else None for entry in entries]
+    counted: list[Buckets | None] = [None] * len(entries)
+    if treatment:
+        counted = [_count(entry, treatment) for entry in entries]
     calls = _describe_calls(reported, entries, counted)
     if None in counted:
         return MeteredUsage(Certainty.UNVERIFIED, _CAVEATS.get(verdict.outcome, Caveat.NOT_MEASURED), calls)
@@ -64,29 +70,36 @@ def meter_message(reported: Reported, verdict: Verdict, *, is_whole: bool) -> Me
 
 
 def _is_plain(reported: Reported, usage: Usage) -> bool:
-    """Most answers are one call, with no server tool and no refusal."""
+    """Return whether the response is one call with no server tool and no refusal, as most are."""
     has_extras = usage.get("iterations") or reported.has_uncounted_work or reported.stop_reason == "refusal"
     tools = usage.get("server_tool_use")
     return not has_extras and not (tools and any(keep_counts(tools).values()))
 
 
 def _doubt_stream(reported: Reported, start: Usage, final: Usage) -> Caveat | None:
-    """Why a stream is not exact under any shape, such as writes that end with another lifetime."""
+    """Return why a stream can't be exact under any shape, or None.
+
+    Either LiteLLM may have estimated it, or its start and its end disagree on the cache writes' lifetime.
+    """
     if reported.may_be_estimate:
         return Caveat.MAYBE_ESTIMATED
     if start.get("cache_creation") == final.get("cache_creation") or has_side_iterations(final):
         return None
-    first, last = keep_counts(start.get("cache_creation")), keep_counts(final.get("cache_creation"))
+    first = keep_counts(start.get("cache_creation"))
+    last = keep_counts(final.get("cache_creation"))
     has_fallen = any(last.get(lifetime, 0) < count for lifetime, count in first.items())
     return Caveat.BAD_COUNTS if has_fallen and first.get(_HOUR, 0) != last.get(_HOUR, 0) else None
 
 
 def list_entries(usage: Usage) -> list[Usage]:
-    """The counts of each call: `iterations` where they hold any, since the top level leaves some out."""
+    """Return the usage of each model call: the entries of `iterations`, or else the top-level usage.
+
+    The top level leaves some calls out, such as compaction.
+    """
     iterations = usage.get("iterations")
     if not iterations:
         return [usage]
-    entries = [one if isinstance(one, dict) else {} for one in _as_list(iterations)]
+    entries = [_as_dict(one) for one in _as_list(iterations)]
     own = [keep_counts(entry) for entry in entries if entry.get("type") == "message"]
     has_fallback = any(entry.get("type") == "fallback_message" for entry in entries)
     if has_fallback or (
@@ -98,18 +111,20 @@ def list_entries(usage: Usage) -> list[Usage]:
 
 
 def _is_complete(counts: Counts, usage: Usage) -> bool:
+    """Return whether an entry's `counts` include each count that is above zero in the top-level `usage`."""
     return all(key in counts or not usage.get(key) for key in COUNTS)
 
 
 def _count(entry: Usage, treatment: Treatment) -> Buckets | None:
-    """None if the treatment does not settle this entry."""
+    """Return one call's exclusive counts under the treatment, or None if they can't be known for certain."""
     try:
         counts = read_counts(entry, required=(INPUT,))
         buckets = make_exclusive(counts, treatment)
     except (Unreadable, Contradiction):
         return None
     kind = entry.get("type", "message")
-    # A layer that folds its `message` entries may have copied the others from the vendor. No probe shows it.
+    # An upstream that counts cached tokens twice in `message` entries may have copied the other entries from
+    # the vendor unchanged. No probe can show that.
     is_unmeasured = kind != "message" and buckets.input_tokens != counts[INPUT]
     return None if kind not in _ITERATION_TYPES or is_unmeasured else buckets
 
@@ -117,11 +132,16 @@ def _count(entry: Usage, treatment: Treatment) -> Buckets | None:
 def _describe_calls(
     reported: Reported, entries: list[Usage], counted: list[Buckets | None]
 ) -> tuple[Charge, ...]:
+    """Return a charge for each entry, with its refusal and the web searches.
+
+    An entry whose `counted` is None gets the smallest counts that it can mean.
+    """
     usage = reported.usage or {}
-    calls = [
-        _describe_call(entry if len(entries) > 1 else usage | entry, known or _estimate(entry, usage), usage)
-        for entry, known in zip(entries, counted, strict=True)
-    ]
+    calls = []
+    for entry, known in zip(entries, counted, strict=True):
+        # A single entry may leave its details to the top level.
+        details = entry if len(entries) > 1 else usage | entry
+        calls.append(_describe_call(details, known or _estimate(entry, usage), usage))
     kinds = [entry.get("type", "message") for entry in entries]
     attempts = [index for index, kind in enumerate(kinds) if kind in ("message", "fallback_message")] or [-1]
 
@@ -143,6 +163,7 @@ def _describe_calls(
 
 
 def _estimate(entry: Usage, usage: Usage) -> Buckets:
+    """Return the smallest counts that an entry can mean. If another gateway marked it, trust that."""
     counts = keep_counts(entry)
     if usage.get(MARKER_KEY) == MARKER and entry is usage:
         return make_exclusive(counts, EXCLUSIVE)
@@ -150,16 +171,22 @@ def _estimate(entry: Usage, usage: Usage) -> Buckets:
 
 
 def _describe_call(entry: Usage, buckets: Buckets, usage: Usage) -> Charge:
+    """Return one call's charge from `buckets`, its entry's model and the usage's price terms."""
     split = keep_counts(entry["cache_creation"]) if "cache_creation" in entry else {}
     facts: dict[str, Any] = {key: get_text(usage, key) for key in _PRICE_FACTS if key in usage}
     if entry.get("type") == "advisor_message":
         facts.pop("speed", None)  # fast mode is the requested model's
+    model = None if entry is usage else get_text(entry, "model")
     return make_charge(
-        get_text(entry, "model") if entry is not usage else None,
+        model,
         buckets,
         cache_write_1h_tokens=min(split.get(_HOUR, 0), buckets.cache_creation_input_tokens),
         **facts,
     )
+
+
+def _as_dict(value: Any) -> Usage:
+    return value if isinstance(value, dict) else {}
 
 
 def _as_list(value: Any) -> list[Any]:

@@ -1,4 +1,4 @@
-"""Reads the bill of an OpenAI-style response from a copy. The response itself is left alone."""
+"""Reads the usage of a Chat Completions, Responses or embeddings response, in JSON or as a stream."""
 
 from contextlib import suppress
 
@@ -96,7 +96,7 @@ class _Facts:
         self._is_background: bool | None = None
 
     def take(self, fields: _Fields, choices: list[_Choice]) -> bool:
-        """Returns whether these fields held a usage."""
+        """Merge one response, chunk or event into the facts. Return whether it held a usage."""
         old = self.reported
         usage = read_object(fields.usage)
         if not usage:  # Groq and Moonshot
@@ -112,6 +112,8 @@ class _Facts:
         diagnosis = old.cache_diagnosis
         if fields.prompt_cache_diagnostics:
             diagnosis = get_text(read_value(fields.prompt_cache_diagnostics), "reason") or diagnosis
+        provider = read_string(fields.provider) if fields.provider else old.provider
+        first_id = (old.first_id or answer_id) if self._is_background else None
         self.reported = Reported(
             usage or old.usage,
             read_string(fields.model) or old.model,
@@ -119,8 +121,8 @@ class _Facts:
             stop_reason or old.stop_reason,
             has_changed_id=old.has_changed_id or bool(fields.choices and old.id and old.id != answer_id),
             cache_diagnosis=diagnosis,
-            provider=read_string(fields.provider) if fields.provider else old.provider,
-            first_id=(old.first_id or answer_id) if self._is_background else None,
+            provider=provider,
+            first_id=first_id,
         )
         self.has_failed |= is_set(fields.error)
         for name in ("service_tier", "timings", "tool_usage"):
@@ -132,12 +134,15 @@ class _Facts:
         return bool(usage)
 
     def _take_items(self, text: Raw) -> None:
+        """Note the hosted tool calls and the web searches among a response's output items."""
         try:
             items = read_fields(_ITEMS, text, "the items")
         except Unreadable:
             items = []
             self._calls.add("unreadable items")
-        for place, item in enumerate(items if isinstance(items, list) else [items]):
+        if not isinstance(items, list):
+            items = [items]
+        for place, item in enumerate(items):
             kind = read_string(item.type) or ""
             is_free = kind in _FREE_CALLS or get_text(read_value(item.environment), "type") == "local"
             if kind.endswith("_call") and not is_free and len(self._calls) < _CALLS_KEPT:
@@ -148,6 +153,7 @@ class _Facts:
                 self._searches[read_string(item.id) or place] = action == "search"
 
     def read(self, *, is_whole: bool, fault: str | None = None) -> Reading:
+        """Return the reading of the facts so far. `fault` says why the body could not be parsed, if so."""
         is_whole = is_whole and not self.has_failed
         metered, reason = self._meter()
         has_no_end = self.needs_stop_reason and not self.reported.stop_reason
@@ -160,12 +166,15 @@ class _Facts:
             metered = MeteredUsage(Certainty.PARTIAL, Caveat.CUT_SHORT, metered.calls)
         buckets = metered.calls[0].buckets if is_vouched_for else None
         reported = self.reported
-        if unknown_calls := self._calls and self._calls - _UNCOUNTED_CALLS - {_SEARCH_CALL}:
+        unknown_calls = self._calls and self._calls - _UNCOUNTED_CALLS - {_SEARCH_CALL}
+        if unknown_calls:
             reported = structs.replace(reported, unpriced_parts=tuple(sorted(unknown_calls))[:8])
         return Reading(Verdict(Outcome.PASSTHROUGH, fault or reason, buckets), metered, is_whole, reported)
 
     def _meter(self) -> tuple[MeteredUsage, str | None]:
-        usage, is_running = self.reported.usage, self.reported.stop_reason in _UNFINISHED
+        """Return the response's metered usage, and the reason if its counts are missing or in doubt."""
+        usage = self.reported.usage
+        is_running = self.reported.stop_reason in _UNFINISHED
         if self._is_fetched and (self._is_background is False or is_running or not usage):
             return FREE, None  # the request that created the response stands for its cost
         if is_running and self._is_background:
@@ -174,7 +183,7 @@ class _Facts:
             return NOTHING_REPORTED, "the upstream reported no usage"
         beside = self._beside
         tools = beside["tool_usage"] if isinstance(beside.get("tool_usage"), dict) else {}
-        if self._searches and not tools.get("web_search"):  # layers leave that out, and keep the items
+        if self._searches and not tools.get("web_search"):  # proxies drop this count, but keep the items
             searches = {"web_search": {"num_requests": sum(self._searches.values())}}
             beside = beside | {"tool_usage": tools | searches}
         metered, reason = meter_usage(usage, beside, has_output=self._has_output)
@@ -185,6 +194,11 @@ class _Facts:
 
 
 class OpenAIJsonFilter:
+    """Forwards an OpenAI-style JSON response unchanged, and reads its usage from a copy.
+
+    `has_output` is False for embeddings. `is_fetched` is True for a later request for a stored response.
+    """
+
     def __init__(
         self, *, has_room: Room = fits_size_limit, has_output: bool = True, is_fetched: bool = False
     ) -> None:
@@ -199,7 +213,8 @@ class OpenAIJsonFilter:
         return Step(chunk)
 
     def close(self, ending: Ending) -> LastStep:
-        body, is_whole = self._copy.take(), ending is Ending.CLEAN
+        body = self._copy.take()
+        is_whole = ending is Ending.CLEAN
         if not self._copy.is_whole:
             return LastStep(b"", self._read_tail(body, is_whole))
         try:
@@ -209,12 +224,16 @@ class OpenAIJsonFilter:
         return LastStep(b"", self._facts.read(is_whole=is_whole))
 
     def _read_tail(self, tail: bytearray, is_whole: bool) -> Reading:
+        """Return a reading, never exact, from the last bytes of a body that was too large to hold."""
         self._facts.reported = Reported(find_last_usage(tail))
         return distrust_tail(self._facts.read(is_whole=is_whole), Outcome.PASSTHROUGH)
 
 
 class OpenAIStreamFilter:
-    """`hides_usage` takes out the chunk that the gateway, and not the caller, asked for."""
+    """Forwards a Chat Completions or Responses stream, and reads its usage.
+
+    With `hides_usage`, it removes the usage chunk, which the gateway asked for and the caller did not.
+    """
 
     def __init__(
         self, *, has_room: Room = fits_size_limit, is_fetched: bool = False, hides_usage: bool = False
@@ -224,9 +243,8 @@ class OpenAIStreamFilter:
         self._hides_usage = hides_usage
         self._has_begun = False  # the first event names the model, so it is always read
         self._has_ended = False
-        self._may_have_ended = (
-            False  # some Chat upstreams put the usage on a choice's end, and send no [DONE]
-        )
+        # Some Chat upstreams put the usage on a choice's last chunk, and send no [DONE].
+        self._may_have_ended = False
 
     def can_skip(self, chunk: bytes) -> bool:
         return self._has_begun and self._framer.is_aligned(chunk) and not may_matter(chunk)
@@ -236,10 +254,12 @@ class OpenAIStreamFilter:
             return Step(chunk, None, not self._hides_usage)
         pieces = self._framer.feed(chunk)
         kept = [piece.data for piece in pieces if piece.part != "whole" or self._take_event(piece.data)]
-        reading = (
-            self._facts.read(is_whole=self._has_ended) if self._has_ended or self._may_have_ended else None
-        )
-        return Step(b"".join(kept), reading, False) if self._hides_usage else Step(chunk, reading)
+        reading = None
+        if self._has_ended or self._may_have_ended:
+            reading = self._facts.read(is_whole=self._has_ended)
+        if self._hides_usage:
+            return Step(b"".join(kept), reading, is_verbatim=False)
+        return Step(chunk, reading)
 
     def close(self, ending: Ending) -> LastStep:
         tail = self._framer.pending
@@ -247,16 +267,17 @@ class OpenAIStreamFilter:
         reading = self._facts.read(
             is_whole=self._has_ended or (self._may_have_ended and ending is Ending.CLEAN)
         )
-        return LastStep(tail if self._hides_usage and is_kept else b"", reading, not self._hides_usage)
+        held_back = tail if self._hides_usage and is_kept else b""
+        return LastStep(held_back, reading, not self._hides_usage)
 
     def _take_event(self, event: bytes) -> bool:
-        """Returns whether the event is for the client."""
+        """Read one server-sent event unless it is only content. Return whether to forward it."""
         if self._has_begun and not may_matter(event):
             return True
         return self.take_data(read_event(event)[1])
 
     def take_data(self, data: bytes) -> bool:
-        """Reads an event's JSON, as a WebSocket carries it. Returns whether the event is for the client."""
+        """Read one event's JSON, as a WebSocket carries it. Return whether to forward the event."""
         self._has_ended |= data.strip() == b"[DONE]"
         self._has_begun |= bool(data)
         with suppress(Unreadable):
@@ -274,7 +295,7 @@ class OpenAIStreamFilter:
 
 
 def read_whole_answer(document: Document) -> Reading:
-    """Of any endpoint. Raises Unreadable."""
+    """Read the usage of a complete JSON response of any OpenAI-style endpoint. Raises Unreadable."""
     fields, choices = _read_document(document)
     facts = _Facts(has_output=not fields.data)
     facts.take(fields, choices)
@@ -282,7 +303,10 @@ def read_whole_answer(document: Document) -> Reading:
 
 
 def may_matter(data: bytes) -> bool:
-    """False only for content. It runs on every chunk, so it spares itself the calls of `contains`."""
+    """Return whether these bytes may hold an OpenAI event that must be read. False means only content.
+
+    It runs on every chunk, so it calls `rfind` directly, and not through `contains`.
+    """
     return (
         data.rfind(b'_tokens"') >= 0
         or data.rfind(b"error") >= 0
@@ -295,11 +319,14 @@ def may_matter(data: bytes) -> bool:
 
 
 def _read_document(document: Document) -> tuple[_Fields, list[_Choice]]:
+    """Decode a response or an event into its fields and its choices. Invalid choices count as none."""
     fields = read_fields(_FIELDS, document, "the body")
-    with suppress(Unreadable):
-        return fields, read_fields(_CHOICES, fields.choices, "the choices") if fields.choices else []
+    if fields.choices:
+        with suppress(Unreadable):
+            return fields, read_fields(_CHOICES, fields.choices, "the choices")
     return fields, []
 
 
 def _says_anything(choice: _Choice) -> bool:
+    """Return whether a Chat chunk's choice has a finish reason or any content."""
     return is_set(choice.finish_reason) or any(read_object(choice.delta).values())

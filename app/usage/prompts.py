@@ -12,15 +12,19 @@ from msgspec import Raw
 
 from .documents import ABSENT, contains, is_set, read_fields, read_string
 
-# More of these would hold up other requests.
-MESSAGES_SEARCHED, _BLOCKS_READ, _TOOLS_READ, _MARKERS_REMOVED = 64, 64, 2048, 16
+# Limits on the work for one prompt. More would hold up other requests.
+MESSAGES_SEARCHED = 64
+_BLOCKS_READ = 64
+_TOOLS_READ = 2048
+_MARKERS_REMOVED = 16
 MARKER_NAMES = (b'"cache_control"', b'"prompt_cache_breakpoint"')
 _MARKER = rb"(?:%s)\s*:\s*" % b"|".join(MARKER_NAMES)
 _split_at_markers = re.compile(_MARKER + rb"(?:\{[^{}]*+\}|null)(\s*,\s*)?").split
 find_breakpoint = re.compile(_MARKER + rb"\{").search
 _ATTRIBUTION = b'"x-anthropic-billing-header:'
 _SYSTEM_ROLES = (Raw(b'"system"'), Raw(b'"developer"'))
-_ASSISTANT, _TRUE = Raw(b'"assistant"'), Raw(b"true")
+_ASSISTANT = Raw(b'"assistant"')
+_TRUE = Raw(b"true")
 _LIST_START, _OBJECT_START, _STRING_START = b'[{"'
 
 Pieces: TypeAlias = list[Raw | bytes]
@@ -53,6 +57,8 @@ class Item(msgspec.Struct, gc=False):
 
 
 class Parts(NamedTuple):
+    """A prompt, split into the parts that a cache reads in order."""
+
     tools: Pieces
     attribution: Pieces  # Claude Code's first system block, which only Anthropic leaves out of the prompt
     system: Pieces
@@ -61,16 +67,21 @@ class Parts(NamedTuple):
     opening: Pieces  # the content of the first of these
 
 
-_LIST, _ITEM = msgspec.json.Decoder(list[Raw]), msgspec.json.Decoder(Item)
+_LIST = msgspec.json.Decoder(list[Raw])
+_ITEM = msgspec.json.Decoder(Item)
 
 
 def split_prompt(prompt: PromptFields) -> Parts:
-    """OpenAI's APIs can have the tools, the system prompt and the other messages in one list."""
+    """Split a request's prompt into its tools, its system prompt and its messages.
+
+    OpenAI's APIs can have all three in one list.
+    """
     tools = _read_tools(prompt.tools) if prompt.tools else []
     system = _read_content(prompt.system) if prompt.system else []
     if prompt.instructions:
         system += _read_content(prompt.instructions)
-    messages, opening = _list_items(prompt.messages or prompt.input), []
+    messages = _list_items(prompt.messages or prompt.input)
+    opening = []
     leading = 0
     for message in messages:
         item = read_item(message)
@@ -86,38 +97,45 @@ def split_prompt(prompt: PromptFields) -> Parts:
 
 
 def read_item(value: Raw) -> Item:
+    """Decode a tool, a message or a block. A value that is no object becomes an item's `text`."""
     return read_fields(_ITEM, value, "an item") if memoryview(value)[0] == _OBJECT_START else Item(text=value)
 
 
 def read_message(message: Raw, item: Item | None = None) -> Pieces:
     """Return a message's content. `item` spares reading the message again."""
     item = item or read_item(message)
-    return _read_content(item.content if is_set(item.content) else message)
+    content = item.content if is_set(item.content) else message
+    return _read_content(content)
 
 
 def is_from_model(item: Item) -> bool:
-    """In Responses, calls, their outputs and reasoning have no role."""
+    """Return whether the model wrote this item. In Responses, tool calls and reasoning have no role."""
     if item.role or not item.type:
         return item.role == _ASSISTANT
     return not (read_string(item.type) or "").endswith("_output")
 
 
 def is_text(content: Pieces) -> bool:
+    """Return whether every piece is text, and none is an image, a file or another kind of block."""
     return all(memoryview(piece)[0] == _STRING_START for piece in content)
 
 
 def _read_tools(tools: Raw) -> Pieces:
-    text, loaded = bytes(tools), _list_items(tools)[:_TOOLS_READ]
+    """Return each tool that is not deferred, as JSON without its cache breakpoints."""
+    text = bytes(tools)
+    loaded = _list_items(tools)[:_TOOLS_READ]
     if contains(text, b'"defer_loading"'):
         loaded = [tool for tool in loaded if read_item(tool).defer_loading != _TRUE]
     return [*map(_remove_markers, loaded)] if _may_have_markers(text) else [*loaded]
 
 
 def _read_content(content: Raw) -> Pieces:
+    """Return each block's text, or its JSON without cache breakpoints if it has no text."""
     return [read_item(block).text or _remove_markers(block) for block in _list_items(content)[:_BLOCKS_READ]]
 
 
 def _list_items(value: Raw) -> list[Raw]:
+    """Return a JSON list's raw items. Any other value counts as one item, and null as none."""
     if not is_set(value):
         return []
     return read_fields(_LIST, value, "a list") if memoryview(value)[0] == _LIST_START else [value]
@@ -128,10 +146,16 @@ def _may_have_markers(text: bytes) -> bool:
 
 
 def _remove_markers(value: Raw) -> bytes:
+    """Return a JSON value without its cache breakpoint members."""
     text = bytes(value)
     if not _may_have_markers(text):
         return text
     *pieces, rest = _split_at_markers(text, _MARKERS_REMOVED)
-    # A marker takes the comma after it along, or else the one before it.
-    pairs = zip(pieces[::2], pieces[1::2], strict=True)
-    return b"".join(piece if comma else piece.rstrip(b", \t\r\n") for piece, comma in pairs) + rest
+    # Remove the comma after each breakpoint, or else the one before it.
+    kept = []
+    for piece, comma in zip(pieces[::2], pieces[1::2], strict=True):
+        if comma:
+            kept.append(piece)
+        else:
+            kept.append(piece.rstrip(b", \t\r\n"))
+    return b"".join(kept) + rest

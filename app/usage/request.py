@@ -1,4 +1,4 @@
-"""What a request says about how its answer will be counted."""
+"""Reads what a request says about how its response will be counted and priced."""
 
 import re
 from collections.abc import Iterator
@@ -48,11 +48,11 @@ _SPECIAL_FIELDS = (
     "web_search_options",
 )
 _get_special_fields = attrgetter(*_SPECIAL_FIELDS)
-# Fields that set a price. The first five hold a term, and the others ask for an extra that may be billed.
+# Fields that affect the price. A term changes the rates, and an extra may be billed on top.
 _PRICE_TERMS = ("service_tier", "speed", "inference_geo", "background_options", "billing_policy")
 _PRICE_EXTRAS = ("audio", "container", "modalities", "plugins", "search_parameters", "web_search_options")
 _get_price_fields = attrgetter(*_PRICE_TERMS, *_PRICE_EXTRAS)
-_TTL_REACH = 200  # from the start of its object
+_TTL_REACH = 200  # how many bytes into its object a "ttl" is looked for
 _find_long_ttl = re.compile(
     rb'"(?:cache_control|prompt_cache_[a-z]{1,20})"\s*:\s*\{[^{}]{0,%d}?"ttl"\s*:\s*"(\d{1,3}h)"' % _TTL_REACH
 ).search
@@ -95,6 +95,8 @@ _TOOLS = msgspec.json.Decoder(list[_Tool])
 
 
 class Requested(msgspec.Struct, frozen=True, gc=False):
+    """The facts that the gateway keeps from a request's body."""
+
     model: str | None = None
     thinking: bool = False
     # Server tools and routing fields, by name. No probe has them.
@@ -108,11 +110,17 @@ class Requested(msgspec.Struct, frozen=True, gc=False):
 
 
 def read_request(body: bytes | bytearray, *, is_messages: bool = True, key: bytes | None = None) -> Requested:
-    """A compressed or broken body names no model. The upstream judges it. `key` is the caller's."""
+    """Read a request's model, price options, prompt sizes and fingerprints from its body.
+
+    `key` is the caller's API key, without which no fingerprints are taken. A compressed or broken body raises
+    nothing and gives no model: rejecting it is left to the upstream.
+    """
     try:
         request = read_fields(_REQUEST, body, "the request")
     except Unreadable:
-        return Requested(body_bytes=len(body), asked=UNREAD if body else None)
+        if not body:
+            return Requested()
+        return Requested(body_bytes=len(body), asked=UNREAD)
     model = read_string(request.model)
     features = []
     if any(values := _get_special_fields(request)):
@@ -126,7 +134,8 @@ def read_request(body: bytes | bytearray, *, is_messages: bool = True, key: byte
         size, cacheable = _measure_prompt(request, contains(body, b'"base64"'), has_breakpoint)
         has_breakpoint = cacheable > 0
     else:
-        thinks, size = False, 0
+        thinks = False
+        size = 0
         cacheable = _find_last_breakpoint(memoryview(body)) if has_breakpoint else 0
         has_breakpoint = cacheable > 0
     fingerprints = take_fingerprints(request, body, key, has_breakpoint) if key else None
@@ -134,7 +143,9 @@ def read_request(body: bytes | bytearray, *, is_messages: bool = True, key: byte
 
 
 def _read_asked(request: _RequestFields, body: bytes | bytearray, tools: list[str]) -> Asked | None:
-    values, has_ttl = _get_price_fields(request), contains(body, b'"ttl"')
+    """Return the request's options that affect its price, or None if all are standard."""
+    values = _get_price_fields(request)
+    has_ttl = contains(body, b'"ttl"')
     if not has_ttl and not tools and not any(values):
         return None
     tier, speed, region, background, billing, *extras = map(read_value, values)
@@ -145,26 +156,28 @@ def _read_asked(request: _RequestFields, body: bytes | bytearray, tools: list[st
     if tools and contains(body, b'"container_upload"'):  # a file costs a container's time, with no tool call
         billed.append("container_upload")
     ttl = _find_long_ttl(body, max(body.find(b'"ttl"') - 2 * _TTL_REACH, 0)) if has_ttl else None
+    cache_ttl = ttl[1].decode() if ttl else None
+    window = background.get("completion_window") if isinstance(background, dict) else None
+    payer = billing.get("bill_to") if isinstance(billing, dict) else billing
     asked = Asked(
         _name_term(tier),
         _name_term(speed),
         _name_term(region),
-        cache_ttl=ttl[1].decode() if ttl else None,
-        completion_window=_name_term(
-            background.get("completion_window") if isinstance(background, dict) else None
-        ),
-        bill_to=_name_term(billing.get("bill_to") if isinstance(billing, dict) else billing),
+        cache_ttl=cache_ttl,
+        completion_window=_name_term(window),
+        bill_to=_name_term(payer),
         tools=tuple(billed),
     )
     return None if asked == Asked() else asked
 
 
 def _name_term(value: object) -> str | None:
+    """Return a price option's value as a short text, or None if it means the standard price."""
     return None if value in STANDARD_TERMS else (get_text({"term": value}, "term") or "unreadable")[:80]
 
 
 def _measure_prompt(request: _RequestFields, has_media: bool, has_breakpoint: bool) -> tuple[int, int]:
-    """The size of the whole prompt, and of its cacheable part."""
+    """Return the bytes of a Messages prompt without media: all of it, and up to its last cache breakpoint."""
     if not has_media and not has_breakpoint:
         return len(request.tools) + len(request.system) + len(request.messages), 0
     # This is the order in which a cache reads a prompt.
@@ -172,14 +185,19 @@ def _measure_prompt(request: _RequestFields, has_media: bool, has_breakpoint: bo
     sizes = [_count_text(part, has_media) for part in parts]
     if is_set(request.cache_control):
         return sum(sizes), sum(sizes)
-    for at in reversed(range(len(parts)) if has_breakpoint else ()):
+    if not has_breakpoint:
+        return sum(sizes), 0
+    for at in reversed(range(len(parts))):
         if end := _find_last_breakpoint(parts[at]):
             return sum(sizes), sum(sizes[:at]) + _count_text(parts[at][:end], has_media)
     return sum(sizes), 0
 
 
 def ask_for_stream_usage(body: Document) -> bytes | None:
-    """A Chat request with `include_usage` added, or None if it is no stream or has asked already."""
+    """Return a Chat request with `include_usage` added.
+
+    Return None if it is not a stream, has asked already, or can't be changed safely.
+    """
     try:
         request = read_fields(_REQUEST, body, "the request")
     except Unreadable:
@@ -198,25 +216,25 @@ def ask_for_stream_usage(body: Document) -> bytes | None:
 
 
 def _list_server_tools(tools: Raw) -> list[str]:
+    """Return the types of the tools that the upstream runs, sorted. The caller's own tools are left out."""
     if len(tools) > TOOLS_LIMIT:
         return ["over 4 MiB of tools"]
     try:
-        # Gemini's own tools have neither a type nor a name.
-        listed = (
-            tool
-            for tool in read_fields(_TOOLS, tools, "tools")
-            if tool.type or not (tool.name or tool.function)
-        )
-        kinds = {read_string(tool.type) if tool.type else "a tool with no type" for tool in listed}
+        listed = read_fields(_TOOLS, tools, "tools")
     except Unreadable:
         return ["tools that can't be read"]
-    return sorted(ascii(kind)[1:-1][:80] for kind in kinds if kind and not _is_client_tool(kind))[
-        :_FEATURES_KEPT
-    ]
+    kinds = set()
+    for tool in listed:
+        if tool.type:
+            kinds.add(read_string(tool.type))
+        elif not (tool.name or tool.function):  # Gemini's own tools have neither a type nor a name
+            kinds.add("a tool with no type")
+    names = sorted(ascii(kind)[1:-1][:80] for kind in kinds if kind and not _is_client_tool(kind))
+    return names[:_FEATURES_KEPT]
 
 
 def _find_last_breakpoint(text: memoryview) -> int:
-    """Where the last block with a `cache_control` ends, or 0."""
+    """Return the offset at which the last block with a `cache_control` ends, or 0 if there is none."""
     for position in islice(_search_backwards(text, _BREAKPOINT), _BLOCKS_SEARCHED):
         # No match means a null in place of a breakpoint.
         if block := _match_rest_of_block(text, position, position + 2 * _SEARCH_STEP):
@@ -225,7 +243,7 @@ def _find_last_breakpoint(text: memoryview) -> int:
 
 
 def _search_backwards(text: memoryview, wanted: bytes) -> Iterator[int]:
-    """A view has no `rfind`, so it is copied, a step at a time."""
+    """Yield each offset of `wanted` in `text`, last first. A view has no `rfind`, so parts are copied."""
     for end in range(len(text), 0, -_SEARCH_STEP):
         start = max(0, end - _SEARCH_STEP - len(wanted))
         window = bytes(text[start:end])
@@ -235,5 +253,6 @@ def _search_backwards(text: memoryview, wanted: bytes) -> Iterator[int]:
 
 
 def _count_text(text: memoryview, has_media: bool) -> int:
+    """Return the size of `text` in bytes, less its base64 media."""
     media = islice(_find_media(text), _BLOCKS_SEARCHED) if has_media else ()
     return len(text) - sum(one.end() - one.start() for one in media)

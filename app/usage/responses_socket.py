@@ -44,6 +44,8 @@ _ENVELOPE = msgspec.json.Decoder(_Envelope)
 
 
 class ErrorEvent(NamedTuple):
+    """An `error` event from the upstream, with the request that it may have rejected."""
+
     status: int | None
     text: bytes
     waiting: "SocketResponse | None"  # the oldest request of its lane that had not begun
@@ -53,7 +55,8 @@ class SocketResponse:
     """One response, from its request to its last event."""
 
     def __init__(self, lane: str | None, previous_id: str | None = None, is_warm_up: bool = False) -> None:
-        self.lane, self.previous_id = lane, previous_id
+        self.lane = lane
+        self.previous_id = previous_id
         self.requested = Requested()
         self.has_begun = self.has_ended = False
         self.error: ErrorEvent | None = None
@@ -61,6 +64,7 @@ class SocketResponse:
         self._is_warm_up = is_warm_up
 
     def read(self) -> Reading:
+        """Return the response's reading so far. A warm-up is unverified, or free if LiteLLM answered it."""
         reading = self.reader.close(Ending.BROKEN).reading  # only its last event makes a response whole
         metered = reading.metered
         if not self._is_warm_up:
@@ -75,6 +79,8 @@ class SocketResponse:
 
 
 class ResponseTracker:
+    """Matches the upstream's events on one socket to the client's requests."""
+
     def __init__(self) -> None:
         self.open: list[SocketResponse] = []  # the oldest is first
         self._latest: dict[str | None, Requested] = {}  # of the last response to begin in each lane
@@ -84,21 +90,26 @@ class ResponseTracker:
 
     @property
     def is_busy(self) -> bool:
-        """Whether the upstream owes an event. After an error, it may or may not send a last one."""
+        """True if a response is waiting or running. One with an error doesn't count, as it may never end."""
         return any(not response.error for response in self.open)
 
     def take_request(self, message: bytes) -> tuple[SocketResponse, bytes] | None:
-        """Returns the response that the client's message asks for, if any, and the request's body."""
+        """Open a response if the client's message is a `response.create`. Return it and the body."""
         outer = _read_envelope(message)
         kind = read_string(outer.type)
-        if kind == "response.steer" and (steered_id := read_string(outer.previous_response_id)):
-            self._steered_ids.append(steered_id)
+        if kind == "response.steer":
+            steered_id = read_string(outer.previous_response_id)
+            if steered_id:
+                self._steered_ids.append(steered_id)
         # The upstream may take a message that can't be read here, so that gets a row too.
         if kind != "response.create" and (kind or not contains(message, b"response.create")):
             return None
-        fields, body = outer, message
-        if (nested := bytes(outer.response)).startswith(b"{") and nested != b"{}":  # LiteLLM's form
-            fields, body = _read_envelope(nested), nested
+        fields = outer
+        body = message
+        nested = bytes(outer.response)
+        if nested.startswith(b"{") and nested != b"{}":  # LiteLLM's form
+            fields = _read_envelope(nested)
+            body = nested
         is_warm_up = read_value(fields.generate) is False
         self.open.append(
             SocketResponse(_read_lane(outer), read_string(fields.previous_response_id), is_warm_up)
@@ -106,11 +117,12 @@ class ResponseTracker:
         return self.open[-1], body
 
     def take_event(self, message: bytes) -> list[SocketResponse]:
-        """Returns the responses that the upstream's message has begun or ended."""
+        """Feed the upstream's message to its response. Return the responses that it begins or ends."""
         if not may_matter(message):
             return []
         event = _read_envelope(message)
-        kind, lane = read_string(event.type), _read_lane(event)
+        kind = read_string(event.type)
+        lane = _read_lane(event)
         self._upstream_names_lanes |= lane is not None
         if kind == "error":
             return self._take_error(lane, event, message)
@@ -120,7 +132,8 @@ class ResponseTracker:
                 running.reader.take_data(message)
             return []
 
-        changed, inner = [], _read_envelope(event.response)
+        changed = []
+        inner = _read_envelope(event.response)
         response_id = read_string(inner.id)
         if running and kind == "response.created":  # the one before it broke off
             changed.append(self._end(running))
@@ -141,11 +154,15 @@ class ResponseTracker:
         return list(dict.fromkeys(changed))
 
     def _take_error(self, lane: str | None, event: _Envelope, message: bytes) -> list[SocketResponse]:
-        """An error names no response. One that has begun stays open, since its counts may still follow."""
+        """Assign an error event to the lane's running or waiting response. Return the responses that end.
+
+        An error names no response. One that has begun stays open, since its counts may still follow.
+        """
         status = read_value(event.status) or read_value(event.status_code)
         if type(status) is not int or not 400 <= status <= 599:
             status = None
-        running, waiting = self._find(lane, has_begun=True), self._find(lane, has_begun=False)
+        running = self._find(lane, has_begun=True)
+        waiting = self._find(lane, has_begun=False)
         error = ErrorEvent(status, message[:READ_BYTES], waiting)
         if running and not running.error:
             running.error = error
@@ -154,17 +171,22 @@ class ResponseTracker:
         return [self._end(running), *refused] if running and refused else refused
 
     def _refuse(self, error: ErrorEvent) -> list[SocketResponse]:
+        """End the request that was waiting when the error came, if it still waits. Return it in a list."""
         if not error.waiting or error.waiting.has_begun or error.waiting.has_ended:
             return []
         error.waiting.error = error._replace(waiting=None)
         return [self._end(error.waiting)]
 
     def _find(self, lane: str | None, *, has_begun: bool) -> SocketResponse | None:
+        """Return the lane's oldest running or waiting response. Try all lanes if the upstream names none."""
         candidates = [response for response in self.open if response.has_begun == has_begun]
         in_lane = [response for response in candidates if response.lane == lane]
-        return next(iter(in_lane if in_lane or self._upstream_names_lanes else candidates), None)
+        if in_lane or self._upstream_names_lanes:
+            candidates = in_lane
+        return next(iter(candidates), None)
 
     def _begin(self, lane: str | None, previous_id: str | None) -> SocketResponse:
+        """Mark the lane's next waiting response as begun, and return it. Add one if none is waiting."""
         response = self._find(lane, has_begun=False)
         if not response or (previous_id in self._steered_ids and response.previous_id != previous_id):
             # The upstream has started it, with the settings of the one before.
@@ -172,18 +194,21 @@ class ResponseTracker:
             if before := self._latest.get(lane):
                 response.requested = structs.replace(before, body_bytes=0, fingerprints=None)
             self.open.append(response)
-        response.lane, response.has_begun = lane, True
+        response.lane = lane
+        response.has_begun = True
         if lane in self._latest or len(self._latest) < _LANES_KEPT:
             self._latest[lane] = response.requested
         return response
 
     def _end(self, response: SocketResponse) -> SocketResponse:
+        """Mark a response as ended, remove it from the open ones, and return it."""
         response.has_ended = True
         self.open.remove(response)
         return response
 
 
 def _read_envelope(message: Document) -> _Envelope:
+    """Decode a message's top-level members. All are absent if it is not a JSON object."""
     try:
         return read_fields(_ENVELOPE, message, "the message")
     except Unreadable:
@@ -191,6 +216,9 @@ def _read_envelope(message: Document) -> _Envelope:
 
 
 def _read_lane(message: _Envelope) -> str | None:
-    """An invalid name is refused with an error that names no lane, so it counts as the default one."""
+    """Return a message's `stream_id`, or None for the default lane.
+
+    The upstream rejects an invalid name with an error that names no lane, so that counts as the default too.
+    """
     lane = read_string(message.stream_id)
     return lane if lane and _is_lane_name(lane) else None

@@ -36,15 +36,17 @@ def list_ends(sketch: str) -> tuple[str, str]:
 
 
 def are_similar(one: str, other: str) -> bool:
-    """True if the two texts agree in all but two chunks, which is three quarters of them or more."""
+    """Return whether two sketches come from texts that differ in at most two chunks, a quarter or less."""
     same = sum(map(_count_same_start, _split(one), _split(other)))
     return same >= max(len(one), len(other)) // 2 - _CHANGED_CHUNKS
 
 
 def _count_same_start(one: str, other: str) -> int:
+    """Return the length of the two strings' common prefix."""
     return sum(takewhile(bool, map(eq, one, other)))
 
 
 def _split(sketch: str) -> tuple[str, str]:
+    """Return a sketch's halves: the cut from the text's start, and the cut from its end."""
     middle = len(sketch) // 2
     return sketch[:middle], sketch[middle:]

@@ -20,12 +20,16 @@ _EVENT_END = re.compile(rb"\n[\n\r]|\r\r")
 
 
 class Piece(Struct, frozen=True, gc=False):
+    """One event, comment or blank line of a stream, or a part of an oversized event."""
+
     data: bytes
     # An event that there is no room for comes as one head and any number of rests.
     part: Literal["whole", "head", "rest"] = "whole"
 
 
 class Framer:
+    """Splits a stream's chunks into pieces, and buffers an unfinished one."""
+
     def __init__(self, has_room: Room = fits_size_limit) -> None:
         self._has_room = has_room
         self._buffer = bytearray()
@@ -36,17 +40,20 @@ class Framer:
 
     @property
     def pending(self) -> bytes:
+        """The bytes of the unfinished piece that have not been yielded yet."""
         return bytes(self._buffer[self._released :])
 
     @property
     def is_overflowing(self) -> bool:
+        """True while an event that is too large to buffer is being passed on in parts."""
         return bool(self._released)
 
     def is_aligned(self, chunk: bytes) -> bool:
-        """Whether `chunk` holds whole events only, so that it can be skipped without being fed."""
+        """Return whether `chunk` holds only whole events, so that it need not be fed."""
         return self._end is None and not self._is_at_start and chunk.endswith((b"\n\n", b"\r\n\r\n"))
 
     def feed(self, chunk: bytes) -> Iterator[Piece]:
+        """Add a chunk, and yield each piece that it completes."""
         buffer = self._buffer
         buffer += chunk
         if self._is_at_start:
@@ -70,18 +77,26 @@ class Framer:
                 self._searched = len(buffer) - 1
                 return
             piece = self._cut(found.end())
-            self._end, self._searched, self._released = None, 0, 0
+            self._end = None
+            self._searched = 0
+            self._released = 0
             yield piece
 
     def _cut(self, end: int) -> Piece:
+        """Remove the buffer's first `end` bytes, and return them as a piece."""
         data = bytes(memoryview(self._buffer)[self._released : end])
         del self._buffer[:end]
-        return Piece(data, "rest" if self._released else "whole" if self._has_room(end) else "head")
+        if self._released:
+            return Piece(data, "rest")
+        if self._has_room(end):
+            return Piece(data, "whole")
+        return Piece(data, "head")
 
 
 def read_event(event: bytes) -> tuple[bytes, bytes]:
-    """Its name, which may be empty, and its data."""
-    name, data = b"", []
+    """Return an event's name, which may be empty, and its data lines joined by LF."""
+    name = b""
+    data = []
     for line in event.splitlines():  # it knows only LF, CR and CRLF, unlike str's
         field, _, value = line.partition(b":")
         if field == b"data":
@@ -92,14 +107,16 @@ def read_event(event: bytes) -> tuple[bytes, bytes]:
 
 
 def replace_data(event: bytes, data: bytes) -> bytes:
-    """`event` with new data where its first data line was. Other lines and line ends stay."""
+    """Return `event` with new data where its first data line was. Other lines and line ends stay."""
     lines = [b""]
     replaced = False
     for line in event.splitlines(keepends=True):
         text = line.rstrip(b"\r\n")
         if text.partition(b":")[0] != b"data":
             # Dropping a data line must not join the CR before it to the LF after it.
-            lines.append(b"\n" + line if line == b"\n" and lines[-1].endswith(b"\r") else line)
+            if line == b"\n" and lines[-1].endswith(b"\r"):
+                lines.append(b"\n")
+            lines.append(line)
         elif not replaced:
             replaced = True
             prefix = b"data: " if text.startswith(b"data: ") else b"data:"

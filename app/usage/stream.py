@@ -1,4 +1,6 @@
-"""A Messages stream. Clients apply each later usage over the start's, and the result must be the truth.
+"""Reads and marks a Messages stream.
+
+Clients apply each later usage over that of message_start, and the result must be true. The states are:
 
     AwaitingStart -> Unmarked    no shape covers the first message_start; the bytes are the upstream's
     AwaitingStart -> Marked      a shape covers it; the marker goes out
@@ -66,6 +68,8 @@ _EMPTY_DELTA: Members = {"type": DELTA, "delta": {"stop_reason": None, "stop_seq
 
 
 class StreamFilter:
+    """Reads a Messages stream, and gives it exclusive counts and the marker if `judge` allows."""
+
     def __init__(
         self,
         judge: Judge,
@@ -80,7 +84,7 @@ class StreamFilter:
         self._framer = Framer(has_room)
         self._said = Transcript()
         self._state: StreamState = AwaitingStart()
-        # Clients differ in which events they heed, so a client may hold any input side that was sent.
+        # The input counts sent so far. Clients differ in which events they read, so any may be in use.
         self._inputs_sent: set[tuple[int, ...]] = set()
 
     def can_skip(self, chunk: bytes) -> bool:
@@ -93,8 +97,8 @@ class StreamFilter:
         output = b"".join([self._pass_piece(piece) for piece in self._framer.feed(chunk)])
         if self._is_verbatim():
             output = chunk if was_verbatim else output + self._framer.pending
-        is_answering = self._said.progress is StreamStage.ANSWERING
-        return Step(output, None if is_answering else self._read(), self._is_verbatim())
+        reading = None if self._said.progress is StreamStage.ANSWERING else self._read()
+        return Step(output, reading, self._is_verbatim())
 
     def close(self, ending: Ending) -> LastStep:
         tail = self._framer.pending
@@ -117,10 +121,13 @@ class StreamFilter:
         )
 
     def _is_verbatim(self) -> bool:
+        """Return whether the stream is certain to pass unchanged."""
         return not self._may_mark or isinstance(self._state, Unmarked)
 
     def _pass_piece(self, piece: Piece) -> bytes:
-        event, said = piece.data, self._said
+        """Read one piece of the stream, and return the bytes to send in its place."""
+        event = piece.data
+        said = self._said
         if piece.part == "head" and _may_hold_usage(event):
             return self._note_gap("an event that may hold usage is over the size limit") + event
         if piece.part != "whole" or not may_matter(event):
@@ -149,6 +156,7 @@ class StreamFilter:
         return name + replace_data(event, encode(rewritten))
 
     def _pass_start(self, event: Members) -> Members | None:
+        """Judge a message_start. Return the rewritten event, or None to send it unchanged."""
         message = read_members(event.get("message", ABSENT), f"the message of {START}")
         self._said.take_start(message)
         if isinstance(self._state, Unmarked):
@@ -162,21 +170,26 @@ class StreamFilter:
             self._state = Unmarked(verdict)
             return None
         else:
-            self._state, usage = Retracted(verdict), {MARKER_KEY: None}
+            self._state = Retracted(verdict)
+            usage = {MARKER_KEY: None}
         return event | {"message": replace_usage(message, usage, drop=(TOTAL,))}
 
     def _pass_delta(self, event: Members) -> Members | None:
+        """Judge a message_delta. Return the rewritten event, or None to send it unchanged."""
         if isinstance(self._state, AwaitingStart):
             self._state = Unmarked(Verdict(Outcome.UNREADABLE, f"{DELTA} came before {START}"))
         try:
             own = self._said.take_delta(event)
         except Unreadable as error:
-            self._said.gap, own, event = str(error), {}, event | {"usage": ABSENT}
+            self._said.gap = str(error)
+            own = {}
+            event = event | {"usage": ABSENT}
         if isinstance(self._state, Unmarked):
             return None
         verdict = self._assess()
         has_inputs = not own.keys().isdisjoint(INPUTS)
-        if not (buckets := verdict.buckets):
+        buckets = verdict.buckets
+        if not buckets:
             return self._retract(verdict, event)
 
         usage: Usage = {MARKER_KEY: MARKER} if isinstance(self._state, Retracted) else {}
@@ -187,6 +200,7 @@ class StreamFilter:
         return replace_usage(event, {OUTPUT: buckets.output_tokens}, drop=(*COUNTS, TOTAL))
 
     def _pass_stop(self, event: bytes) -> bytes:
+        """Return what to send for message_stop: a retraction first if one is due, then it or an error."""
         was_answering = self._said.progress is StreamStage.ANSWERING
         self._said.take_stop()
         if self._said.progress is StreamStage.FAILED or isinstance(self._state, AwaitingStart | Unmarked):
@@ -197,10 +211,12 @@ class StreamFilter:
             if verdict.buckets and isinstance(self._state, Marked):
                 self._state = Marked(verdict)
             else:
-                notice = self._insert_retraction(self._state.verdict if verdict.buckets else verdict)
+                cause = self._state.verdict if verdict.buckets else verdict
+                notice = self._insert_retraction(cause)
         return notice + (self._format_error() or event)
 
     def _assess(self) -> Verdict:
+        """Return the verdict on the counts that the stream has reported so far."""
         said = self._said
         if said.gap:
             return Verdict(Outcome.UNREADABLE, said.gap)
@@ -211,19 +227,19 @@ class StreamFilter:
         return verdict
 
     def _note_gap(self, reason: str) -> bytes:
-        """For an event that passes unread. Returns what must go out before it."""
+        """Note that an event with counts could not be read. Return the retraction to send first, if any."""
         self._said.gap = reason
         if isinstance(self._state, AwaitingStart):
             self._state = Unmarked(self._assess())
         return b"" if isinstance(self._state, Unmarked) else self._insert_retraction(self._assess())
 
     def _insert_retraction(self, verdict: Verdict) -> bytes:
-        """A delta of our own, where the upstream has none that could carry the null marker."""
+        """Retract the marker, and return an extra message_delta event that carries the null marker."""
         data = encode(self._retract(verdict, _EMPTY_DELTA))
         return format_event(DELTA, data) if self._said.names_events else b"data: %s\n\n" % data
 
     def _retract(self, verdict: Verdict, delta: Members) -> Members:
-        """Returns the delta with a null marker, and with the upstream's counts in place of any of ours."""
+        """Enter the Retracted state. Return `delta` with a null marker and the upstream's own counts."""
         self._state = Retracted(verdict)
         raw = keep_counts({key: self._said.usage.get(key) for key in COUNTS})
         inputs = tuple(raw.get(key, 0) for key in INPUTS)
@@ -234,7 +250,7 @@ class StreamFilter:
         return replace_usage(delta, usage | {MARKER_KEY: None})
 
     def _format_error(self) -> bytes:
-        """The error event for a subtraction that can't be made. It is empty in every other case."""
+        """Return an error event if the cache counts exceed the input that should include them, else b""."""
         verdict = self._state.verdict
         if not (verdict.contradicts_shape and verdict.treatment):
             return b""
@@ -242,14 +258,17 @@ class StreamFilter:
             return b""
         message = (
             f"usage-gateway retracted this stream's usage marker: {verdict.reason}. "
-            "Its shape is withdrawn; retry."
+            "The upstream no longer counts tokens as it did when it was measured. Retry the request."
         )
         return format_event(
             ERROR, encode({"type": ERROR, "error": {"type": "api_error", "message": message}})
         )
 
     def _read(self, *, ended_cleanly: bool = False) -> Reading:
-        reported, progress, verdict = self._said.reported, self._said.progress, self._state.verdict
+        """Return the stream's reading so far: its outcome, its metered usage and whether it is complete."""
+        reported = self._said.reported
+        progress = self._said.progress
+        verdict = self._state.verdict
         if verdict.outcome is Outcome.UNMEASURED_REQUEST and reported.is_final:
             # It stays unmarked, but its last counts may show how it is billed.
             verdict = structs.replace(verdict, treatment=self._assess().treatment)
@@ -271,5 +290,8 @@ class StreamFilter:
 
 
 def _may_hold_usage(head: bytes) -> bool:
-    """Only the first bytes are looked at, so that the answer is the same however much has come."""
+    """Return whether an oversized event may be a message_start or a message_delta.
+
+    Only its first bytes are searched, so that the result does not depend on how it was chunked.
+    """
     return not head.startswith(b":") and guess_kind(head[:128]) in (START, DELTA, None)

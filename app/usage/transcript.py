@@ -18,11 +18,13 @@ class StreamStage(Enum):
 
 
 class Transcript:
+    """The usage and progress of one Messages stream, merged from its events as a client would."""
+
     def __init__(self) -> None:
         self.reported = Reported(is_final=False)
         self.progress = StreamStage.ANSWERING
         self.names_events = False
-        self.gap: str | None = None  # set once the counts are lost for good, to the reason
+        self.gap: str | None = None  # why the counts can no longer be known, if so
         self._has_delta_counts = False
 
     @property
@@ -30,6 +32,7 @@ class Transcript:
         return self.reported.usage or {}
 
     def take_start(self, message: Members) -> None:
+        """Start again from the Message in a message_start. A second Message is noted as uncounted work."""
         said = describe_message(message)
         old = self.reported
         is_second_message = said.id != old.id and has_prompt(self.usage)
@@ -43,7 +46,7 @@ class Transcript:
         self.advance(StreamStage.ANSWERING)
 
     def take_delta(self, event: Members) -> Usage:
-        """Returns what the delta itself reported."""
+        """Merge a message_delta's usage and stop reason. Return the usage members that it set."""
         changes = read_object(event.get("delta", ABSENT))
         # Only a null stop reason says that the answer goes on.
         stop_reason = changes.get("stop_reason", ABSENT)
@@ -56,10 +59,12 @@ class Transcript:
             self.gap = "message_delta puts zeros in place of the input counts"
             own = {key: value for key, value in own.items() if key not in INPUTS}
         self._has_delta_counts |= not own.keys().isdisjoint(COUNTS)
+        if not isinstance(stop_reason, str):
+            stop_reason = self.reported.stop_reason
         self.reported = structs.replace(
             self.reported,
             usage=self.usage | own,
-            stop_reason=stop_reason if isinstance(stop_reason, str) else self.reported.stop_reason,
+            stop_reason=stop_reason,
             refusal_category=get_text(changes.get("stop_details"), "category")
             or self.reported.refusal_category,
             is_final=self._has_delta_counts and self.progress is not StreamStage.ANSWERING,
@@ -67,16 +72,21 @@ class Transcript:
         return own
 
     def take_block_start(self, event: bytes, data: Members | None) -> None:
+        """Note a content block that shows code execution, or a fallback to another model."""
         if contains(event, CODE_RESULT):
             self.reported = structs.replace(self.reported, has_uncounted_work=True)
-        elif data and (block := read_object(data.get("content_block", ABSENT))).get("type") == "fallback":
-            categories = (*self.reported.declined_categories, get_text(block.get("trigger"), "category"))
-            self.reported = structs.replace(self.reported, declined_categories=categories)
+        elif data:
+            block = read_object(data.get("content_block", ABSENT))
+            if block.get("type") == "fallback":
+                categories = (*self.reported.declined_categories, get_text(block.get("trigger"), "category"))
+                self.reported = structs.replace(self.reported, declined_categories=categories)
 
     def take_stop(self) -> None:
+        """Note message_stop. The counts are final if a delta has reported any."""
         self.advance(StreamStage.STOPPED)
         self.reported = structs.replace(self.reported, is_final=self._has_delta_counts)
 
     def advance(self, progress: StreamStage) -> None:
+        """Move to this stage, unless the stream has already failed."""
         if self.progress is not StreamStage.FAILED:
             self.progress = progress

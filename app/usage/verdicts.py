@@ -1,4 +1,4 @@
-"""What an upstream reported of an answer, and what the gateway makes of that."""
+"""What an upstream reported about a response, and the gateway's decision on marking it."""
 
 from collections.abc import Callable
 from enum import StrEnum
@@ -28,6 +28,8 @@ SIDE_ITERATIONS = "iterations hold tokens that the four counts leave out"
 
 
 class Outcome(StrEnum):
+    """Whether a response was marked, and why not. docs/records.md defines the values."""
+
     ERROR = "error"
     UNREADABLE = "unreadable"
     ALREADY_MARKED = "already_marked"
@@ -72,23 +74,26 @@ class Reported(Struct, frozen=True, gc=False):
 
 
 class Verdict(Struct, frozen=True, gc=False):
+    """The decision on one response's usage: its outcome, the reason, and the exclusive counts if known."""
+
     outcome: Outcome
     reason: str | None = None
     buckets: Buckets | None = None  # only where the gateway vouches for them
     treatment: Treatment | None = None  # only where a shape says how the response was counted
-    shape_id: str | None = None  # the shape that the response was held against
+    shape_id: str | None = None  # the shape that the response was compared with
     contradicts_shape: bool = False
 
 
-# Holds readable counts against the shapes. It changes nothing, so it may be asked again.
+# Compares readable counts with the measured shapes. It has no side effects, so it may be called again.
 Judge: TypeAlias = Callable[[Reported, Counts], Verdict]
 
 
 def assess(reported: Reported, judge: Judge) -> Verdict:
-    """Decide on a Message's usage. The first two outcomes need no shape, and `judge` gives the others."""
+    """Return the verdict on a Message's usage. `judge` decides, unless it is unreadable or already marked."""
     usage = reported.usage or {}
+    required = (INPUT, OUTPUT) if reported.is_final else (INPUT,)
     try:
-        counts = read_counts(usage, required=(INPUT, OUTPUT) if reported.is_final else (INPUT,))
+        counts = read_counts(usage, required)
     except Unreadable as error:
         return Verdict(Outcome.UNREADABLE, str(error))
     # On-demand compaction reports all its work in iterations.
@@ -100,6 +105,10 @@ def assess(reported: Reported, judge: Judge) -> Verdict:
 
 
 def apply_treatment(counts: Counts, treatment: Treatment, name: str, shape_id: str | None = None) -> Verdict:
+    """Return a `normalized` verdict with the exclusive counts, or `contradicted` if they don't fit.
+
+    `name` names the treatment's source in the verdict's reason.
+    """
     try:
         return Verdict(Outcome.NORMALIZED, name, make_exclusive(counts, treatment), treatment, shape_id)
     except Contradiction as error:
@@ -107,7 +116,7 @@ def apply_treatment(counts: Counts, treatment: Treatment, name: str, shape_id: s
 
 
 def count_removed(reported: Reported, verdict: Verdict) -> int:
-    """The tokens that marking takes out of `input_tokens`."""
+    """Return how many double-counted tokens marking took out of `input_tokens`."""
     if verdict.buckets and reported.usage and verdict.outcome is Outcome.NORMALIZED:
         return int(reported.usage[INPUT]) - verdict.buckets.input_tokens
     return 0

@@ -24,7 +24,7 @@ pytestmark = pytest.mark.anyio
 
 OPENAI, GPT = "https://api.openai.com", "gpt-5.4"
 COUNTS = {"prompt_tokens": 10_000, "completion_tokens": 2000}
-COST = Decimal("0.055")
+COST = (10_000 * Decimal("2.50") + 2000 * Decimal(15)) / 10**6  # at GPT's input and output rates
 LINE = {"custom_id": "1", "response": {"status_code": 200, "body": {"model": GPT, "usage": COUNTS}}}
 RESULT = json.dumps(LINE).encode() + b"\n"
 
