@@ -13,6 +13,7 @@ from .errors import SetupError
 
 
 def find_proxy(url: str) -> httpx.URL | None:
+    """Return the proxy that the environment sets for `url`, or None. Raises SetupError if it is invalid."""
     target = httpx.URL(url)
     variables = {name: value.strip() for name, value in getproxies_environment().items()}
     name = target.scheme if variables.get(target.scheme) else "all"
@@ -20,8 +21,10 @@ def find_proxy(url: str) -> httpx.URL | None:
     exemptions = re.findall(r"[^,\s]+", variables.get("no", "").lower())
     if not proxy or any(_is_exempt(target, exemption) for exemption in exemptions):
         return None
+    if "://" not in proxy:
+        proxy = f"http://{proxy}"
     with suppress(httpx.InvalidURL):
-        parsed = httpx.URL(proxy if "://" in proxy else f"http://{proxy}")
+        parsed = httpx.URL(proxy)
         if parsed.scheme in ("http", "https") and parsed.host and (parsed.port or 0) < 65536:
             return parsed
     # The value stays out of the message: it may hold a password.
@@ -31,6 +34,7 @@ def find_proxy(url: str) -> httpx.URL | None:
 
 
 def load_trusted_certificates() -> ssl.SSLContext:
+    """Return a TLS context that trusts SSL_CERT_FILE's authorities, or else the default ones."""
     try:
         return httpx.create_ssl_context()
     except OSError as error:
@@ -40,7 +44,10 @@ def load_trusted_certificates() -> ssl.SSLContext:
 
 
 def _is_exempt(target: httpx.URL, exemption: str) -> bool:
-    """An entry of NO_PROXY is `*`, an address, an address range, a domain, or a host with its port."""
+    """Return whether one entry of NO_PROXY covers `target`.
+
+    An entry is `*`, an address, an address range, a domain, or a host with its port.
+    """
     with suppress(ValueError):
         return ip_address(target.host) in ip_network(exemption.strip("[]"), strict=False)
     if exemption in ("*", target.netloc.decode()):

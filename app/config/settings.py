@@ -31,17 +31,20 @@ _CREDENTIAL = re.compile(
 
 
 def _check_recorded_header(name: str) -> str:
+    """Return a header's name in lower case. Raises ValueError if it is invalid or looks like a credential."""
     if not HEADER_NAME.fullmatch(name):
         raise ValueError("expected a header's name, such as x-tenant")
     # An authenticating proxy passes on who the caller is under names such as x-authenticated-user.
     if _CREDENTIAL.search(name.lower().replace("authenticated", "")):
         raise ValueError(
-            "that header looks like a credential, which must not be logged; key_hash tells keys apart"
+            "that header looks like a credential, which must not be logged."
+            " To bill by API key, use `usage-gateway report --by key`."
         )
     return name.lower()
 
 
 def _clean_prefix(prefix: str) -> str:
+    """Return a --pass-path prefix with one leading slash and no trailing one. `/` becomes empty."""
     if not re.fullmatch(r"[\w./~%-]+(/\*)?", prefix.strip()):
         raise ValueError("expected the start of a path, such as /gemini, or / for all")
     return f"/{prefix.strip().strip('/*')}".rstrip("/")
@@ -52,59 +55,76 @@ PathPrefix = Annotated[str, AfterValidator(_clean_prefix)]
 
 
 class Settings(BudgetSettings, LedgerSettings):
-    """Forward /v1/ to the upstream, and rewrite measured Messages usage into exclusive, marked buckets.
-    The usage log goes to standard output. With a key for the upstream in the variable UGW_MEASURE_KEY,
-    it measures the routes that traffic uses by itself."""
+    """Forward LLM requests to the upstream, such as LiteLLM, and record each one's token usage in the ledger.
+    Each record is also printed to standard output. Set the variable UGW_MEASURE_KEY to an API key for the
+    upstream, and the gateway measures how it counts cached tokens, and corrects Messages responses."""
 
-    upstream: RootUrl | None = Field(None, title="URL", description="the upstream of both APIs")
+    upstream: RootUrl | None = Field(
+        None, title="URL", description="where to forward Anthropic and OpenAI requests"
+    )
     anthropic_upstream: BaseUrl | None = Field(
-        None, title="URL", description="the Anthropic SDK's base_url; wins over --upstream"
+        None,
+        title="URL",
+        description="where to forward Anthropic requests, without /v1; wins over --upstream",
     )
     openai_upstream: BaseUrl | None = Field(
-        None, title="URL", description="the OpenAI SDK's base_url, with its /v1; wins over --upstream"
+        None, title="URL", description="where to forward OpenAI requests, with /v1; wins over --upstream"
     )
     shapes: UserPath | None = Field(
-        None, title="FILE", description="the file that `measure` wrote; read again when it changes"
+        None, title="FILE", description="the measurements that `measure` wrote; read again when they change"
     )
     host: str = Field("127.0.0.1", title="ADDRESS", description="the address to listen on")
     port: int = Field(8080, ge=0, le=65535, title="PORT", description="the port to listen on")
     workers: int = Field(
-        1, ge=1, le=64, title="N", description="the processes that serve requests; each can use one core"
+        1, ge=1, le=64, title="N", description="how many processes serve requests; each can use one core"
     )
     metrics_port: int | None = Field(
         None, ge=0, le=65535, title="PORT", description="serve Prometheus metrics on this port"
     )
     tenant_header: RecordedHeader | None = Field(
-        None, title="NAME", description="a request header whose value is logged as the tenant"
+        None, title="NAME", description="a request header that names the team or customer to bill"
     )
     tag_header: Annotated[list[RecordedHeader], NoDecode, BeforeValidator(split_list)] = Field(
-        [], title="NAME", description="a request header whose value is logged as a tag; repeat for more"
+        [],
+        title="NAME",
+        description="a request header to record, for `report --by tag:NAME`; repeat for more",
     )
     prices: UserPath | None = Field(
-        None, title="FILE", description="your own prices for the metric of dollars, as for `report`"
+        None, title="FILE", description="your own prices, as for `report`; used only in the cost metric"
     )
     tenants: UserPaths = Field(
-        [], title="FILE", description="the tenant of each key for that metric, as for `report`"
+        [],
+        title="FILE",
+        description="the tenant of each API key, as for `report`; used only in the cost metric",
     )
     pass_path: Annotated[list[PathPrefix], NoDecode, BeforeValidator(split_list)] = Field(
         [],
         title="PREFIX",
-        description="also forward the paths under this to --upstream; / for all; repeat for more",
+        description="also forward paths outside /v1/ that start with this; / for all; repeat for more",
     )
     read_timeout: float = Field(
-        3600, gt=0, le=86400, title="SECONDS", description="give up on a request after this much silence"
+        3600,
+        gt=0,
+        le=86400,
+        title="SECONDS",
+        description="end a request if the upstream sends nothing for this long",
     )
     drain_timeout: float = Field(
         600, ge=0, le=86400, title="SECONDS", description="how long open requests may run after SIGTERM"
     )
     buffer_mib: int = Field(
-        512, ge=1, le=2**20, title="MIB", description="the memory for all the bodies held at one time"
+        512,
+        ge=1,
+        le=2**20,
+        title="MIB",
+        description="the memory for buffering request and response bodies, in all",
     )
     output_only_deltas: bool = Field(
-        False, description="take repeated input counts off a marked stream's message_delta"
+        False,
+        description="remove repeated input counts from message_delta, for clients that would add them up",
     )
     request_stream_usage: bool = Field(
-        False, description="ask for the usage of a Chat stream whose caller did not"
+        False, description="add include_usage to Chat Completions streams, so that they can be billed"
     )
 
     @cached_property
@@ -121,15 +141,18 @@ class Settings(BudgetSettings, LedgerSettings):
 
     @model_validator(mode="after")
     def _check_whole(self) -> Self:
+        """Check that there is an upstream, and that the addresses and ports don't clash."""
         if not (self.anthropic_url or self.openai_url):
             raise ValueError("no upstream: give --upstream, --anthropic-upstream or --openai-upstream")
-        names = {self.host, *(LOOPBACK if self.host in (*LOOPBACK, "0.0.0.0") else ())}
+        names = {self.host}
+        if self.host in (*LOOPBACK, "0.0.0.0"):
+            names.update(LOOPBACK)
         for url in filter(None, (self.anthropic_url, self.openai_url)):
             parts = urlsplit(url)
             if parts.hostname in names and (parts.port or DEFAULT_PORTS[parts.scheme]) == self.port:
                 raise ValueError(f"the upstream {url} is this gateway's own address; choose another --port")
         if self.pass_path and not self.upstream:
-            raise ValueError("--pass-path forwards to --upstream, which is not given")
+            raise ValueError("--pass-path forwards to --upstream, which is not given; add --upstream URL")
         if self.metrics_port and self.metrics_port == self.port:
             raise ValueError("--metrics-port must differ from --port")
         return self
@@ -137,9 +160,9 @@ class Settings(BudgetSettings, LedgerSettings):
     @model_validator(mode="after")
     def _check_workers(self) -> Self:
         if self.workers > 1 and self.ledger == OFF:
-            raise ValueError("--workers above 1 need a ledger to share withdrawn shapes, and --ledger is off")
+            raise ValueError("--workers above 1 need a ledger; remove `--ledger off`, or use one worker")
         if self.buffer_mib < self.workers:
-            raise ValueError("--buffer-mib is divided among the --workers, and must give each at least 1")
+            raise ValueError("--buffer-mib is divided among the --workers; set it to at least their number")
         return self
 
     @model_validator(mode="after")
@@ -147,9 +170,13 @@ class Settings(BudgetSettings, LedgerSettings):
         if not self.measure_key:
             return self
         if not is_header_value(self.measure_key.get_secret_value()):
-            raise ValueError(f"{MEASURE_KEY} holds a character that can't go in a header")
+            raise ValueError(f"{MEASURE_KEY} holds a character that can't go in a header; copy the key again")
         if self.ledger == OFF:
-            raise ValueError(f"{MEASURE_KEY} needs a ledger to keep its budget in, and --ledger is off")
+            raise ValueError(
+                f"{MEASURE_KEY} needs a ledger to track what measuring costs; remove `--ledger off`"
+            )
         if not self.anthropic_url:
-            raise ValueError(f"{MEASURE_KEY} is for Messages: give --upstream or --anthropic-upstream")
+            raise ValueError(
+                f"{MEASURE_KEY} is only for the Anthropic API: give --upstream or --anthropic-upstream"
+            )
         return self

@@ -8,7 +8,10 @@ _V1_PATH = re.compile(r"/v1(/messages|/chat/completions|/responses)?$")
 
 
 def clean_base_url(url: str) -> str:
-    """Errors never quote the URL, which may hold a secret."""
+    """Return the URL in its one spelling: a lower-case host, no default port and no final slash.
+
+    Raises ValueError for a bad URL. The message never quotes it, since it may hold a secret.
+    """
     url = url.strip()
     if "@" in url.partition("//")[2].partition("/")[0]:
         raise ValueError("the URL must not hold a user name or password; callers send their own keys")
@@ -30,6 +33,6 @@ def clean_base_url(url: str) -> str:
 
 
 def clean_root_url(url: str) -> str:
-    """The same, for a URL that people type with or without its `/v1` or its endpoint."""
+    """Return the URL as `clean_base_url` does, and also without a final `/v1` or endpoint path."""
     scheme, _, rest = clean_base_url(url).partition("://")
     return f"{scheme}://{_V1_PATH.sub('', rest)}"

@@ -1,1 +1,1 @@
-"""One request from top to bottom. Start at `exchange.py`."""
+"""Forwards one request and records it. Start reading at `exchange.py`."""

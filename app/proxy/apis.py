@@ -11,7 +11,10 @@ from ..records.record import TEXT_LIMIT
 from ..usage.documents import ID_LIMIT, shorten, shorten_id
 from ..usage.verdicts import Outcome
 
-MESSAGES, CHAT, RESPONSES, OTHER = "/v1/messages", "/v1/chat/completions", "/v1/responses", "other"
+MESSAGES = "/v1/messages"
+CHAT = "/v1/chat/completions"
+RESPONSES = "/v1/responses"
+OTHER = "other"
 ENDPOINTS = (MESSAGES, CHAT, RESPONSES)
 
 
@@ -24,14 +27,14 @@ class RequestKind(Enum):
     """How the cost of a request is found."""
 
     MESSAGE = auto()
-    COMPLETION = auto()  # it has an OpenAI-style usage
+    COMPLETION = auto()  # its response has an OpenAI-style usage
     EMBEDDING = auto()  # the same, with no output
-    FETCH = auto()  # a stored response, which repeats its usage
-    BATCH = auto()  # it creates one, and is billed from the results
+    FETCH = auto()  # it fetches a stored response, which repeats its usage
+    BATCH = auto()  # it creates a batch, which is billed from its results
     BATCH_STATUS = auto()
     BATCH_RESULTS = auto()  # or any other file's content
     UNKNOWN_PATH = auto()  # its answer is billed if it is plainly one of the three APIs
-    UNCOUNTED = auto()
+    UNCOUNTED = auto()  # it costs money that the gateway can't count, as for images
     FREE = auto()
 
 
@@ -78,7 +81,7 @@ _match_twin = re.compile(
 
 
 def find_twin(method: str, path: str) -> str | None:
-    """The path under /v1/ that this one stands for, if any."""
+    """Return the path under /v1/ that `path` is another spelling of, such as LiteLLM's, or None."""
     if path.startswith("/v1/"):
         return path
     found = _match_twin(request := f"{method} {path}")
@@ -86,7 +89,7 @@ def find_twin(method: str, path: str) -> str | None:
 
 
 class Operation(Struct, frozen=True, gc=False):
-    """What a request's method and path say of it."""
+    """What a request's method and path say about it: its API, its endpoint and how it is billed."""
 
     method: str
     path: str  # as a record has it
@@ -95,6 +98,7 @@ class Operation(Struct, frozen=True, gc=False):
     api: Api | None  # None if both have such a path
 
     def choose_api(self, header_names: Container[bytes]) -> Api:
+        """Return the path's API. For a path that both APIs have, decide by the request's headers."""
         if self.api:
             return self.api
         is_anthropic = b"anthropic-version" in header_names or b"x-api-key" in header_names
@@ -103,6 +107,7 @@ class Operation(Struct, frozen=True, gc=False):
 
 @lru_cache(maxsize=64)
 def find_operation(method: str, path: str) -> Operation:
+    """Return the `Operation` for a request's method and path."""
     twin = find_twin(method, path) or path
     endpoint = twin if method == "POST" and twin in ENDPOINTS else OTHER
     section = twin.removeprefix("/v1/").partition("/")[0]
@@ -115,12 +120,13 @@ def find_operation(method: str, path: str) -> Operation:
 
 
 def read_stored_id(path: str) -> str:
-    """The id of the response, batch or file that a fetch asks for."""
+    """Return the id of the response, batch or file that a fetch's path names."""
     *_, before, last = path.split("/")
     return before if last in ("cancel", "content", "results") else last
 
 
 def classify(method: str, path: str) -> RequestKind:
+    """Return the kind of a request. An unlisted POST is UNKNOWN_PATH, and any other unlisted one is FREE."""
     if method == "POST" and path in _POSTS:
         return _POSTS[path]
     for pattern, kind in _BY_PATTERN.items():
@@ -130,5 +136,5 @@ def classify(method: str, path: str) -> RequestKind:
 
 
 def choose_outcome(kind: RequestKind, for_messages: Outcome) -> Outcome:
-    """Only Messages has outcomes of its own."""
+    """Return `for_messages` for a Messages request, and `passthrough` for any other kind."""
     return for_messages if kind is RequestKind.MESSAGE else Outcome.PASSTHROUGH

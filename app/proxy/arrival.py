@@ -33,6 +33,8 @@ _NOT_READ_YET = Requested()
 
 
 class Arrival:
+    """A request that has arrived, with its first record, which says that it is still open."""
+
     __slots__ = ("_key", "clock", "kind", "record", "requested")
 
     def __init__(
@@ -43,9 +45,18 @@ class Arrival:
         tenant_header: bytes | None = None,
         tag_headers: Sequence[bytes] = (),
     ) -> None:
-        now, kind = datetime.now(UTC), operation.kind
-        key = _find_key(headers, upstream.host if upstream else b"")
-        self.clock, self.kind, self.requested = monotonic(), kind, _NOT_READ_YET
+        now = datetime.now(UTC)
+        kind = operation.kind
+        upstream_host = upstream.host if upstream else b""
+        upstream_url = upstream.url if upstream else None
+        key = _find_key(headers, upstream_host)
+        key_hash = sha256(key).hexdigest()[:KEY_HASH_LENGTH] if key else None
+        tenant = _read_tenant(headers, tenant_header) if tenant_header else None
+        tags = _read_tags(headers, tag_headers) if tag_headers else None
+        thinking = False if kind is RequestKind.MESSAGE else None
+        self.clock = monotonic()
+        self.kind = kind
+        self.requested = _NOT_READ_YET
         self._key = None if operation.endpoint == OTHER else key  # for the prompt's fingerprints
         # This stays in the ledger if the gateway is killed. Each later record adds to it.
         self.record = Record(
@@ -58,23 +69,26 @@ class Arrival:
             choose_outcome(kind, Outcome.ERROR),
             Certainty.UNKNOWN,
             Caveat.STILL_OPEN,
-            upstream=upstream.url if upstream else None,
-            thinking=False if kind is RequestKind.MESSAGE else None,
-            key_hash=sha256(key).hexdigest()[:KEY_HASH_LENGTH] if key else None,
-            tenant=_read_tenant(headers, tenant_header) if tenant_header else None,
+            upstream=upstream_url,
+            thinking=thinking,
+            key_hash=key_hash,
+            tenant=tenant,
             session=find_text(headers, _SESSION_HEADERS),
-            tags=_read_tags(headers, tag_headers) if tag_headers else None,
+            tags=tags,
         )
 
     def read_body(self, body: bytes | bytearray) -> None:
+        """Read the model and the other facts from the request's whole body into the record."""
         self.note_request(read_request(body, is_messages=self.kind is RequestKind.MESSAGE, key=self._key))
 
     def note_request(self, requested: Requested) -> None:
+        """Copy the facts about the request's body into the record."""
         self.requested = requested
+        thinking = requested.thinking if self.kind is RequestKind.MESSAGE else None
         self.record = structs.replace(
             self.record,
             model=clip(requested.model),
-            thinking=requested.thinking if self.kind is RequestKind.MESSAGE else None,
+            thinking=thinking,
             asked=requested.asked,
             request_bytes=requested.body_bytes or None,
             fingerprints=requested.fingerprints,
@@ -82,7 +96,7 @@ class Arrival:
 
 
 def find_text(headers: dict[bytes, bytes], names: tuple[bytes, ...]) -> str | None:
-    """The first of these headers that has a value."""
+    """Return the value of the first of these headers that has one, cut to fit a record."""
     for name in names:
         if headers.get(name):
             return clip(decode(headers, name))
@@ -90,22 +104,24 @@ def find_text(headers: dict[bytes, bytes], names: tuple[bytes, ...]) -> str | No
 
 
 def _read_tenant(headers: dict[bytes, bytes], name: bytes) -> str | None:
-    """A caller must not pass its spend off as the cost of measuring."""
+    """Return the tenant header's value. The probes' tenant gets a suffix, so that no caller can use it."""
     tenant = clip(decode(headers, name))
     return f"{tenant} (caller)" if tenant == PROBES_TENANT else tenant
 
 
 def _read_tags(headers: dict[bytes, bytes], names: Sequence[bytes]) -> dict[str, str] | None:
+    """Return the values of the tag headers by name, or None if the request has none."""
     return {name.decode(): value for name in names if (value := clip(decode(headers, name)))} or None
 
 
 def _find_key(headers: dict[bytes, bytes], upstream_host: bytes) -> bytes | None:
-    """The caller's key, which is the same under any header."""
+    """Return the API key that the upstream would use from these headers, without a scheme such as Bearer."""
     for name in _VENDORS_KEY_HEADERS.get(upstream_host, _KEY_HEADERS):
         if value := headers.get(name):
             value = value.partition(b", ")[0]  # of a repeated header, servers read the first
             scheme, _, credential = value.partition(b" ")
             is_scheme = (name == b"authorization" and credential) or scheme.lower() == b"bearer"
-            if key := (credential if is_scheme else value).strip():
+            key = credential.strip() if is_scheme else value.strip()
+            if key:
                 return key
     return None

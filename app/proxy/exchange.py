@@ -54,8 +54,11 @@ class Proxy:
 
 
 class Exchange:
+    """One request and its response."""
+
     def __init__(self, gateway: Gateway, scope: Scope, receive: Receive, send: Send) -> None:
-        self.gateway, self.scope = gateway, scope
+        self.gateway = gateway
+        self.scope = scope
         self.headers = headers.index(scope["headers"])
         operation = find_operation(scope["method"], scope["path"])
         self.api = operation.choose_api(self.headers)
@@ -69,11 +72,15 @@ class Exchange:
         self.reply = Reply(send)
 
     async def run(self) -> None:
-        is_forwarded, relay, error = False, None, None
+        """Forward the request and relay its response. On any failure, record it and tell the client."""
+        is_forwarded = False
+        relay = None
+        error = None
         try:
             upstream = self._route()
             request = await self._build_request(upstream)
-            if (ledger := self.gateway.ledger) and not await ledger.begin(self.arrival.record):
+            ledger = self.gateway.ledger
+            if ledger and not await ledger.begin(self.arrival.record):
                 raise GatewayError(Failure.NO_LEDGER)
             is_forwarded = True
             response = await upstream.transport.handle_async_request(request)
@@ -93,31 +100,39 @@ class Exchange:
         if error is None:
             return
         record = relay.break_off(error) if relay else self._record_failure(error, is_forwarded)
-        if record and (stored := self.gateway.close_row(record)):
+        stored = self.gateway.close_row(record) if record else None
+        if stored:
             with suppress(asyncio.CancelledError):  # the client must still get its answer
                 await stored
         if self.reply.stage is Stage.NOT_BEGUN and error.failure is not Failure.CLIENT_LEFT:
             await self._send_error(error)
 
     def _route(self) -> Upstream:
+        """Return the upstream for this request. Raises GatewayError if the path is bad or has none."""
         check_path(self.scope["raw_path"])
         if not self.is_under_v1 and not self._is_open():
             raise GatewayError(Failure.NOT_FOUND, f"{BASE_URL_HINT}; --pass-path opens other paths")
         if not self.upstream:
-            flags = (
-                f"--{self.api}-upstream or --upstream" if self.is_under_v1 else f"--upstream; {BASE_URL_HINT}"
-            )
+            flags = f"--upstream; {BASE_URL_HINT}"
+            if self.is_under_v1:
+                flags = f"--{self.api}-upstream or --upstream"
             raise GatewayError(Failure.NOT_FOUND, f"start the gateway with {flags}")
         return self.upstream
 
     def _is_open(self) -> bool:
-        """Servers such as vLLM and Ollama keep unguarded controls outside /v1/."""
+        """Return whether this path outside /v1/ may be forwarded.
+
+        Most may not, since servers such as vLLM and Ollama keep unguarded controls there.
+        """
         path = self.scope["raw_path"].decode(errors="replace")
         is_passed = any(f"{path}/".startswith(f"{prefix}/") for prefix in self.gateway.settings.pass_path)
         return is_passed or bool(find_twin(self.scope["method"], path))
 
     async def _build_request(self, upstream: Upstream) -> httpx.Request:
-        scope, upload, kind = self.scope, self.upload, self.arrival.kind
+        """Read as much of the client's body as is needed first, and return the request for the upstream."""
+        scope = self.scope
+        upload = self.upload
+        kind = self.arrival.kind
         url, target = upstream.locate(scope["raw_path"], scope["query_string"])
         length = self.headers.get(b"content-length")
         if kind is RequestKind.MESSAGE:
@@ -142,23 +157,27 @@ class Exchange:
         return request
 
     def _pass_interim(self, status: int, received: Headers) -> None:
-        """An upstream sends 102 Processing to keep its client from timing out."""
+        """Forward a 1xx response, such as the 102 Processing that keeps a client from timing out."""
         self.watchdog.quiet_rounds = 0
         if sender := self.scope.get(SENDER):
             with suppress(GatewayError):  # one with an invalid header is left out
                 sender.send_interim(status, headers.for_client_interim(received))
 
     def _asks_for_socket(self) -> bool:
-        """Only the gateway's own server can hand a connection over. Any other upgrade is left out."""
+        """Return whether the request is a WebSocket handshake that this server can take over.
+
+        Only the gateway's own server can hand a connection over. Other kinds of upgrade are not forwarded.
+        """
         is_bare_get = self.scope["method"] == "GET" and self.upload.is_received
         return is_bare_get and headers.names_websocket(self.headers) and SENDER in self.scope
 
     def _find_socket_operation(self) -> Operation | None:
-        """What each response on the socket is recorded as. None for a socket that is not read."""
+        """Return the operation to record for each response on this socket, or None if it is not read."""
         operation = find_operation("POST", self.scope["path"].removesuffix("/"))
         return structs.replace(operation, method="GET") if operation.endpoint == RESPONSES else None
 
     async def _relay_socket(self, upstream: Upstream, response: httpx.Response) -> None:
+        """Send the upstream's 101 to the client, and relay the WebSocket until it closes."""
         from .websocket import SocketRelay  # it loads `websockets`, which would slow every start
 
         received = get_headers(response)
@@ -173,17 +192,22 @@ class Exchange:
         )
 
     def _create_relay(self, upstream: Upstream, response: httpx.Response) -> Relay:
+        """Prepare the client's status and headers, and return the `Relay` for the response's body."""
         received = get_headers(response)
-        by_name, status = headers.index(received), response.status_code
+        by_name = headers.index(received)
+        status = response.status_code
         head = headers.for_client(status, received, by_name)
         if b"location" in by_name:
-            head = [(name, upstream.map_location(to) if name == b"location" else to) for name, to in head]
+            for index, (name, value) in enumerate(head):
+                if name == b"location":
+                    head[index] = (name, upstream.map_location(value))
         self.reply.prepare(status, head)
         answer = ResponseHead(upstream, status, read_mode(by_name.get(b"content-type", b"")), by_name)
         hides_usage = self.upload.has_added_stream_usage
         return Relay(self.gateway, self.arrival, self.watchdog, answer, self.reply, hides_usage)
 
     def _record_failure(self, error: GatewayError, is_forwarded: bool) -> Record:
+        """Return the record of a request that failed before any response came."""
         may_have_cost = (
             is_forwarded
             and self.upload.is_received
@@ -193,7 +217,9 @@ class Exchange:
         return record_failure(self.arrival, error, may_have_cost=may_have_cost)
 
     async def _send_error(self, error: GatewayError) -> None:
-        body, failure = error.format_body(self.api), error.failure
+        """Answer the client with the gateway's own error, in the format of the API that it called."""
+        body = error.format_body(self.api)
+        failure = error.failure
         head = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
         if failure.is_temporary:
             head.append((b"retry-after", b"1"))

@@ -1,4 +1,4 @@
-"""Every answer that the gateway gives by itself, in the called API's error envelope."""
+"""The errors that the gateway answers with by itself, in the format of the API that was called."""
 
 import asyncio
 import logging
@@ -15,6 +15,8 @@ logger = logging.getLogger(__name__)
 
 
 class Failure(Enum):
+    """A way in which a request can fail: its status, its API error type, and its record's `reason`."""
+
     BAD_REQUEST = 400, "invalid_request_error", "the request can't be forwarded"
     NOT_FOUND = 404, "not_found_error", "there is no upstream for this path"
     CLIENT_STALLED = 408, "timeout_error", "the client stalled"
@@ -34,7 +36,9 @@ class Failure(Enum):
     UPSTREAM_SILENT = 504, "timeout_error", "the upstream was silent for longer than --read-timeout"
 
     def __init__(self, status: int, error_type: str, summary: str) -> None:
-        self.status, self.error_type, self.summary = status, error_type, summary
+        self.status = status
+        self.error_type = error_type
+        self.summary = summary
 
     @property
     def is_refusal(self) -> bool:
@@ -47,22 +51,42 @@ class Failure(Enum):
         return self in (Failure.NO_ROOM, Failure.NO_LEDGER)
 
 
+_CHECK_UPSTREAM = ". If this keeps happening, ask the gateway's operator to check the upstream."
+# Added to the caller's message only, since a record's `reason` must keep its wording.
+_ADVICE = {
+    Failure.BUG: ". Tell the gateway's operator, whose log has the details.",
+    Failure.UNREACHABLE: _CHECK_UPSTREAM,
+    Failure.UPSTREAM_FAILED: _CHECK_UPSTREAM,
+    Failure.NO_CONNECTION: _CHECK_UPSTREAM,
+    Failure.UPSTREAM_SILENT: ". If the model needs longer, ask the gateway's operator to raise that timeout.",
+    Failure.NO_ROOM: ". If this keeps happening, ask the gateway's operator to raise that memory limit.",
+    Failure.NO_LEDGER: ". If this keeps happening, ask the gateway's operator to check its database.",
+}
+
+
 class GatewayError(Exception):
-    """`detail` goes to the caller and the log, so it never quotes a header's value, a query or a body."""
+    """A failure with its detail. Callers and logs see that, so it never quotes a header, query or body."""
 
     def __init__(self, failure: Failure, detail: str | None = None) -> None:
-        super().__init__(f"{failure.summary}: {detail}" if detail else failure.summary)
-        self.failure, self.detail = failure, detail
+        message = f"{failure.summary}: {detail}" if detail else failure.summary
+        super().__init__(message)
+        self.failure = failure
+        self.detail = detail
 
     def format_body(self, api: Api) -> bytes:
-        error = {"type": self.failure.error_type, "message": f"usage-gateway: {self}"}
+        """Return the error as a JSON body in this API's format, with advice on what to do."""
+        message = f"usage-gateway: {self}{_ADVICE.get(self.failure, '')}"
+        error = {"type": self.failure.error_type, "message": message}
         if api is Api.ANTHROPIC:
             return encode({"type": "error", "error": error})
         return encode({"error": error | {"param": None, "code": self.failure.name.lower()}})
 
 
 def explain(cause: BaseException, timed_out: Failure | None) -> GatewayError:
-    """The error for whatever ended a request. `timed_out` is set if its watchdog cancelled it."""
+    """Return the GatewayError for the exception that ended a request, and log it if it is a bug.
+
+    `timed_out` is set if the request's watchdog cancelled it.
+    """
     match cause:
         case GatewayError():
             return GatewayError(cause.failure, cause.detail)  # a fresh one holds no frames

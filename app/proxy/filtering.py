@@ -26,7 +26,12 @@ def choose_filter(
     *,
     hides_usage: bool = False,
 ) -> BodyFilter:
-    kind, encoding = arrival.kind, answer.headers.get(b"content-encoding", b"identity").strip().lower()
+    """Return the filter that reads this response's body, wrapped to decompress it if necessary.
+
+    `filter_messages` makes the filter for a Messages response.
+    """
+    kind = arrival.kind
+    encoding = answer.headers.get(b"content-encoding", b"identity").strip().lower()
     is_plain = encoding in (b"", b"identity")
     can_decode = is_plain or encoding in compressed.ENCODINGS
     if kind is RequestKind.UNKNOWN_PATH and can_decode and _may_be_known_api(answer):
@@ -51,6 +56,7 @@ def choose_filter(
 
 
 def _may_be_known_api(answer: ResponseHead) -> bool:
+    """Return whether the response is a 200 that is JSON, an event stream or of no stated type."""
     has_other_type = answer.mode is None and b"content-type" in answer.headers
     return answer.status == 200 and not has_other_type
 
@@ -66,15 +72,20 @@ def filter_uncounted(kind: RequestKind, status: int) -> BodyFilter:
         return BadRequestFilter(verdict)
     if status in LOST_ANSWER_STATUSES:
         return Unread(verdict, MAY_HAVE_WORKED)
-    return Unread(verdict, UNCOUNTED if status < 300 else FREE)
+    if status < 300:
+        return Unread(verdict, UNCOUNTED)
+    return Unread(verdict, FREE)
 
 
 def _leave_unread(kind: RequestKind, outcome: Outcome, reason: str) -> Unread:
+    """Return a filter that forwards the body unread. Its cost is unknown, unless the request is free."""
     verdict = Verdict(choose_outcome(kind, outcome), reason)
-    return Unread(verdict, FREE if kind in COSTS_NOTHING else NOTHING_REPORTED)
+    metered = FREE if kind in COSTS_NOTHING else NOTHING_REPORTED
+    return Unread(verdict, metered)
 
 
 def _filter_openai(kind: RequestKind, mode: Mode | None, has_room: Room, hides_usage: bool) -> BodyFilter:
+    """Return the filter for an OpenAI-style response in JSON, as a stream, or of unknown type."""
     is_fetched = kind is RequestKind.FETCH
     if mode == "stream":
         return OpenAIStreamFilter(has_room=has_room, is_fetched=is_fetched, hides_usage=hides_usage)

@@ -1,4 +1,4 @@
-"""All that requests share."""
+"""The state that all requests of one process share."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -17,16 +17,16 @@ Consumer: TypeAlias = Callable[[Record], None]
 
 
 class Ledger(Protocol):
-    """Each method queues its row at once, also if nobody awaits the result: whether it is committed."""
+    """Stores records. Each method queues its row at once, and awaiting it tells whether it was committed."""
 
     @property
     def is_writable(self) -> bool: ...
 
     def begin(self, record: Record) -> Awaitable[bool]:
-        """If it fails, the row is dropped, since the request will not be forwarded."""
+        """Add a request's first row. If that fails, the row is dropped, and the request is not forwarded."""
 
     def update(self, record: Record) -> Awaitable[bool]:
-        """Adds the row, or replaces the one with its id. If it fails, the row is written later."""
+        """Add the row, or replace the one with its id. If that fails, the row is written later."""
 
 
 @dataclass
@@ -50,14 +50,20 @@ class Gateway:
         return [*self.upstreams.values(), *filter(None, [self.root_upstream])]
 
     def close_row(self, record: Record) -> Awaitable[bool] | None:
-        """Hands on a request's last record. The result, if there is a ledger, waits for its commit."""
+        """Give a request's final record to the log, the ledger and the consumers.
+
+        Return an awaitable for the ledger's commit, or None if the ledger is off.
+        """
         stored = self.write_last(record)
         for consume in self.consumers:
             consume(record)
         return stored
 
     def write_last(self, record: Record) -> Awaitable[bool] | None:
-        """Only to the log and the ledger. The consumers count traffic, and a probe is none."""
+        """Write a final record to the log and the ledger only, and return the awaitable commit.
+
+        Probes use this, because the consumers count callers' traffic.
+        """
         if self.log:
             self.log.write(record)
         return self.ledger.update(record) if self.ledger else None

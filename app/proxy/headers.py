@@ -25,7 +25,7 @@ _NOT_FOR_READ_UPSTREAM = _NOT_FOR_UPSTREAM | {b"accept-encoding"}
 WEBSOCKET_UPGRADE = [(b"connection", b"Upgrade"), (b"upgrade", b"websocket")]
 WEBSOCKET_EXTENSIONS = frozenset({b"sec-websocket-extensions"})
 
-# True only of the upstream's own bytes.
+# These describe the upstream's exact bytes, so a rewritten body loses them.
 BODY_HEADERS = frozenset(
     {b"content-digest", b"content-length", b"content-md5", b"digest", b"etag", b"repr-digest"}
 )
@@ -36,7 +36,7 @@ _VALUE_BYTES = bytes([0x09, *range(0x20, 0x7F), *range(0x80, 0x100)])
 
 
 def index(headers: Headers) -> dict[bytes, bytes]:
-    """For look-up. A repeated header's values are joined (RFC 9110, section 5.3)."""
+    """Return the headers by name. A repeated header's values are joined (RFC 9110, section 5.3)."""
     by_name = dict(headers)
     if len(by_name) < len(headers):
         values: dict[bytes, list[bytes]] = {}
@@ -47,15 +47,18 @@ def index(headers: Headers) -> dict[bytes, bytes]:
 
 
 def decode(by_name: dict[bytes, bytes], name: bytes) -> str | None:
+    """Return a header's value as stripped text, or None if it is missing."""
     value = by_name.get(name)
     return None if value is None else value.strip().decode(errors="replace")
 
 
 def make_getter(by_name: dict[bytes, bytes]) -> GetHeader:
+    """Return a function that looks a header up by its name as text."""
     return lambda name: decode(by_name, name.encode())
 
 
 def for_upstream(headers: Headers, by_name: dict[bytes, bytes], *, reads_usage: bool) -> Headers:
+    """Return the request headers to forward. With `reads_usage`, also ask for an uncompressed response."""
     if not reads_usage:
         return without(headers, _add_connection_named(_NOT_FOR_UPSTREAM, by_name))
     kept = without(headers, _add_connection_named(_NOT_FOR_READ_UPSTREAM, by_name))
@@ -63,7 +66,7 @@ def for_upstream(headers: Headers, by_name: dict[bytes, bytes], *, reads_usage: 
 
 
 def for_client(status: int, headers: Headers, by_name: dict[bytes, bytes]) -> Headers:
-    """Refuses what can't be sent on as valid HTTP."""
+    """Return the response headers to forward. Raises GatewayError if they or the status are invalid HTTP."""
     coding = by_name.get(b"transfer-encoding", b"chunked").lower()
     if (
         not 200 <= status <= 599
@@ -79,11 +82,12 @@ def for_client(status: int, headers: Headers, by_name: dict[bytes, bytes]) -> He
 
 
 def for_client_interim(headers: Headers) -> Headers:
-    """The same for a 1xx response. Like a 204, it has no body."""
+    """Return the headers of a 1xx response to forward. Like a 204, it has no body."""
     return for_client(204, headers, index(headers))
 
 
 def names_websocket(by_name: dict[bytes, bytes]) -> bool:
+    """Return whether the Upgrade header names WebSocket."""
     return b"websocket" in by_name.get(b"upgrade", b"").lower()
 
 
@@ -92,6 +96,7 @@ def without(headers: Headers, names: frozenset[bytes]) -> Headers:
 
 
 def _add_connection_named(names: frozenset[bytes], by_name: dict[bytes, bytes]) -> frozenset[bytes]:
+    """Return `names` plus the headers that the Connection header declares to be hop-by-hop."""
     connection = by_name.get(b"connection", b"keep-alive")
     if connection == b"keep-alive":
         return names

@@ -1,4 +1,4 @@
-"""What LiteLLM's headers and habits add to a bill: who really worked, and what it hides."""
+"""Corrects a record from LiteLLM's response headers: which model answered, and what its usage may hide."""
 
 import re
 from base64 import b64decode
@@ -19,11 +19,16 @@ from .headers import decode, make_getter
 from .upstream import ResponseHead
 
 # The proxy keeps headers as bytes.
-VERSION, DEPLOYMENT = litellm.VERSION_HEADER.encode(), litellm.DEPLOYMENT_HEADER.encode()
-GROUP, MODEL = litellm.GROUP_HEADER.encode(), litellm.MODEL_HEADER.encode()
-CACHE_HIT, COST = litellm.CACHE_HIT_HEADER.encode(), litellm.COST_HEADER.encode()
-FALLBACKS, RETRIES = litellm.FALLBACKS_HEADER.encode(), litellm.RETRIES_HEADER.encode()
-API_BASE, GUARDRAILS = litellm.API_BASE_HEADER.encode(), litellm.GUARDRAILS_HEADER.encode()
+VERSION = litellm.VERSION_HEADER.encode()
+DEPLOYMENT = litellm.DEPLOYMENT_HEADER.encode()
+GROUP = litellm.GROUP_HEADER.encode()
+MODEL = litellm.MODEL_HEADER.encode()
+CACHE_HIT = litellm.CACHE_HIT_HEADER.encode()
+COST = litellm.COST_HEADER.encode()
+FALLBACKS = litellm.FALLBACKS_HEADER.encode()
+RETRIES = litellm.RETRIES_HEADER.encode()
+API_BASE = litellm.API_BASE_HEADER.encode()
+GUARDRAILS = litellm.GUARDRAILS_HEADER.encode()
 _INNER_VERSION = litellm.VENDORS_PREFIX.encode() + VERSION  # of a LiteLLM behind this one
 _match_decoded_id = re.compile(rb"litellm:custom_llm_provider:[^;]*;model_id:([^;]*);").match
 
@@ -53,8 +58,12 @@ def correct_metering(
     answer: ResponseHead,
     is_repeat: Callable[[], bool],
 ) -> MeteredUsage:
-    """The body's own bill, as LiteLLM's headers and habits change it."""
-    metered, headers = reading.metered, answer.headers
+    """Return the body's metered usage, corrected for LiteLLM's cache hits, retries and estimates.
+
+    `is_repeat` tells whether an earlier response had the same id and counts.
+    """
+    metered = reading.metered
+    headers = answer.headers
     if headers.get(CACHE_HIT):
         return FREE
     if kind in COSTS_NOTHING:
@@ -69,15 +78,17 @@ def correct_metering(
         return MeteredUsage(Certainty.UNVERIFIED, Caveat.MAYBE_REPLAYED, metered.calls)
     if answer.mode == "stream" and _may_be_estimate(reading, answer):
         return MeteredUsage(Certainty.UNVERIFIED, Caveat.MAYBE_ESTIMATED, metered.calls)
-    if metered.certainty is Certainty.EXACT and (caveat := _find_caveat(reading, kind, requested, answer)):
+    if metered.certainty is not Certainty.EXACT:
+        return metered
+    if caveat := _find_caveat(reading, kind, requested, answer):
         return MeteredUsage(Certainty.UNVERIFIED, caveat, metered.calls)
-    if metered.certainty is Certainty.EXACT and had_other_attempts(reading, requested, answer):
+    if had_other_attempts(reading, requested, answer):
         return MeteredUsage(Certainty.PARTIAL, Caveat.OTHER_ATTEMPTS, metered.calls)
     return metered
 
 
 def had_other_attempts(reading: Reading, requested: Requested, answer: ResponseHead) -> bool:
-    """An attempt that timed out or broke off may have been billed too."""
+    """Return whether LiteLLM retried or fell back. The failed attempts may also have been billed."""
     if _counts_any(answer, RETRIES) or _counts_any(answer, FALLBACKS):
         return True
     if reading.reported.has_changed_id:  # a fallback within a stream
@@ -86,6 +97,7 @@ def had_other_attempts(reading: Reading, requested: Requested, answer: ResponseH
 
 
 def read_stated_cost(reading: Reading, answer: ResponseHead) -> float | None:
+    """Return the dollars that LiteLLM states for the response, in its header or in the usage, or None."""
     if COST in answer.headers:
         return litellm.read_cost(decode(answer.headers, COST))
     usage = reading.reported.usage
@@ -93,9 +105,10 @@ def read_stated_cost(reading: Reading, answer: ResponseHead) -> float | None:
 
 
 def read_api_base(answer: ResponseHead) -> str | None:
-    """Where LiteLLM sent the request. Only the host is kept, since the rest may hold a key."""
+    """Return the host to which LiteLLM sent the request. The rest of the URL may hold a key."""
     deployment = _look_up(answer)
-    if url := decode(answer.headers, API_BASE) or (deployment and deployment.api_base):
+    url = decode(answer.headers, API_BASE) or (deployment and deployment.api_base)
+    if url:
         with suppress(ValueError):
             return clip(urlsplit(url).hostname) or "unreadable"
         return "unreadable"
@@ -103,7 +116,10 @@ def read_api_base(answer: ResponseHead) -> str | None:
 
 
 def find_real_model(answer: ResponseHead) -> str | None:
-    """With its provider's prefix. Older releases send no header for it, but list their deployments."""
+    """Return the model behind LiteLLM's alias, with its provider's prefix, or None if it is unknown.
+
+    Older releases send no header for it, so their list of deployments is used.
+    """
     if MODEL in answer.headers:
         return decode(answer.headers, MODEL)
     return deployment.model if (deployment := _look_up(answer)) else None
@@ -112,41 +128,51 @@ def find_real_model(answer: ResponseHead) -> str | None:
 def name_charges(
     metered: MeteredUsage, requested_model: str | None, served_model: str | None, answer: ResponseHead
 ) -> tuple[Charge, ...]:
-    """One charge for each model. A call that names none was made by the model that answered."""
-    model, alias = served_model or requested_model, None
+    """Return one charge for each model. A call with no model gets the real name of the one that answered."""
+    model = served_model or requested_model
+    alias = None
     if len(metered.calls) > 1 and metered.calls[-1].model == served_model:
         # The response names the fallback that answered, and the unnamed calls came before that one.
         model = requested_model or served_model
     if DEPLOYMENT in answer.headers or GROUP in answer.headers or MODEL in answer.headers:
         if model == requested_model:
             model = _find_fallback(requested_model, answer) or model
-        if (real_name := find_real_model(answer)) and real_name != model:
-            model, alias = real_name, model
-    named = [
-        structs.replace(call, model=clip(call.model or model), alias=None if call.model else clip(alias))
-        for call in metered.calls
-    ]
+        real_name = find_real_model(answer)
+        if real_name and real_name != model:
+            alias = model
+            model = real_name
+    named = []
+    for call in metered.calls:
+        own_alias = None if call.model else clip(alias)
+        named.append(structs.replace(call, model=clip(call.model or model), alias=own_alias))
     return sum_by_model(named)
 
 
 def _counts_any(answer: ResponseHead, header: bytes) -> bool:
+    """Return whether a header that holds a count, such as of retries, is present and not zero."""
     return answer.headers.get(header, b"0") != b"0"
 
 
 def _look_up(answer: ResponseHead) -> litellm.ListedDeployment | None:
+    """Return the entry in LiteLLM's list for the deployment that answered, or None."""
     return answer.upstream.deployments.by_id.get(answer.headers.get(DEPLOYMENT, b""))
 
 
 def _find_fallback(requested_model: str | None, answer: ResponseHead) -> str | None:
-    """The model that answered in place of the requested one, which the response itself may still name."""
-    deployment, groups = _look_up(answer), answer.upstream.deployments.groups
+    """Return the model that answered in place of the requested one, or None if there was no fallback."""
+    deployment = _look_up(answer)
+    groups = answer.upstream.deployments.groups
     if deployment and requested_model in groups and FALLBACKS not in answer.headers:
         return None if requested_model in deployment.groups else deployment.groups[0]
     return answer.upstream.shapes.catalog.find_fallback_model(requested_model, make_getter(answer.headers))
 
 
 def _may_be_estimate(reading: Reading, answer: ResponseHead) -> bool:
-    """False for a bill that is unverified for another reason, unless measuring could make it exact."""
+    """Return whether to record this stream's counts as possibly estimated by LiteLLM.
+
+    Return False if its token counter is known to be off, or if they are unverified for a reason that
+    measuring can't fix.
+    """
     metered = reading.metered
     if metered.certainty is Certainty.UNVERIFIED and metered.caveat is not Caveat.NOT_MEASURED:
         return False
@@ -158,16 +184,17 @@ def _may_be_estimate(reading: Reading, answer: ResponseHead) -> bool:
 def _find_caveat(
     reading: Reading, kind: RequestKind, requested: Requested, answer: ResponseHead
 ) -> Caveat | None:
+    """Return why LiteLLM's counts are unverified although the body looks exact, or None."""
     usage = reading.reported.usage or {}
-    # Its tool loops report only their last call.
+    # LiteLLM's tool loops report only their last call.
     if any(feature.startswith(("mcp", "advisor")) for feature in requested.special_features):
         return Caveat.HIDDEN_CALLS
     if litellm.has_unsplit_iterations(usage):
         return Caveat.HIDDEN_CALLS
-    # It serves single inputs from its cache, and counts them as if they had been paid for.
+    # LiteLLM serves single embedding inputs from its cache, and counts them as if they had been paid for.
     # The only sign is that such an answer has no backend's address.
     if kind is RequestKind.EMBEDDING and API_BASE not in answer.headers:
         return Caveat.MAYBE_REPLAYED
-    # If its backend reported only the input, it ends an OpenAI-style stream with an output count of zero.
+    # If its backend reported only the input, LiteLLM ends an OpenAI-style stream with zero output tokens.
     is_openai_stream = answer.mode == "stream" and reading.reported.start_usage is None
     return Caveat.DOUBTED if is_openai_stream and not reading.metered.calls[0].output_tokens else None

@@ -24,6 +24,7 @@ class Lease:
         self._size = 0
 
     def would_fit(self, size: int) -> bool:
+        """Return whether this lease could grow to `size` bytes, without reserving them."""
         if size <= ALWAYS_TAKEN_BYTES:
             return True
         budget = self._budget
@@ -33,7 +34,7 @@ class Lease:
         return size <= SIZE_LIMIT and (others + size <= limit or (size > limit and others < SMALL_BYTES))
 
     def resize(self, size: int) -> bool:
-        """Returns whether there is room for a body of this size. If not, the lease stays as it is."""
+        """Reserve `size` bytes in all for this body. Return False, and change nothing, if they don't fit."""
         size = max(size, self._least_size)
         if size > self._size and not self.would_fit(size):
             return False

@@ -1,4 +1,4 @@
-"""Adds to the record of an arrival how its request went."""
+"""Completes a request's record from its response, or from the failure that ended it."""
 
 from datetime import UTC, datetime
 from time import monotonic
@@ -36,7 +36,9 @@ _OVERAGE_HEADERS = [prefix + b"anthropic-ratelimit-unified-overage-in-use" for p
 
 
 def record_failure(arrival: Arrival, error: GatewayError, *, may_have_cost: bool) -> Record:
-    """For a request that ends before any of an upstream's response has come."""
+    """Return the final record of a request that ended before any response came from the upstream."""
+    certainty = Certainty.UNKNOWN if may_have_cost else Certainty.FREE
+    caveat = Caveat.NO_ANSWER if may_have_cost else None
     return structs.replace(
         arrival.record,
         time=datetime.now(UTC),
@@ -44,8 +46,8 @@ def record_failure(arrival: Arrival, error: GatewayError, *, may_have_cost: bool
         duration_ms=_milliseconds(arrival.clock, monotonic()),
         reason=str(error),
         complete=error.failure.is_refusal,
-        certainty=Certainty.UNKNOWN if may_have_cost else Certainty.FREE,
-        caveat=Caveat.NO_ANSWER if may_have_cost else None,
+        certainty=certainty,
+        caveat=caveat,
     )
 
 
@@ -56,8 +58,11 @@ def record_answer(
     first_byte_at: float | None,
     replays: ReplayDetector,
 ) -> Record:
-    requested, headers = arrival.requested, answer.headers
-    verdict, reported = reading.verdict, reading.reported
+    """Return the request's record, completed from the response's headers and from what its body reported."""
+    requested = arrival.requested
+    headers = answer.headers
+    verdict = reading.verdict
+    reported = reading.reported
     metered = _correct_metering(arrival, answer, reading, replays)
     now = monotonic()
     is_litellm = litellm.is_litellm(answer)
@@ -68,6 +73,14 @@ def record_answer(
     if arrival.kind is RequestKind.FETCH and response_id:
         other_id = response_id
         response_id = read_stored_id(arrival.record.path)
+    if other_id == response_id:
+        other_id = None
+    usage = verdict.buckets.as_usage() if verdict.buckets else None
+    api_host = litellm.read_api_base(answer) if is_litellm or litellm.API_BASE in headers else None
+    routed_model = clip(litellm.find_real_model(answer)) if is_litellm and not metered.calls else None
+    settling_facts = None
+    if reading.metered.caveat is Caveat.NOT_MEASURED and metered.caveat in _MEASURABLE:
+        settling_facts = _collect_settling_facts(requested, reading, answer)
     return structs.replace(
         arrival.record,
         time=datetime.now(UTC),
@@ -78,7 +91,7 @@ def record_answer(
         ttfb_ms=_milliseconds(arrival.clock, first_byte_at or now),
         request_id=find_text(headers, _REQUEST_ID_HEADERS),
         response_id=response_id,
-        other_response_id=None if other_id == response_id else other_id,
+        other_response_id=other_id,
         deployment=clip(decode(headers, litellm.DEPLOYMENT)),
         litellm_version=clip(decode(headers, litellm.VERSION)),
         outcome=verdict.outcome,
@@ -90,11 +103,11 @@ def record_answer(
         caveat=metered.caveat,
         charges=litellm.name_charges(metered, requested.model, served_model, answer),
         is_fetch=arrival.kind in FETCHES,
-        usage=verdict.buckets.as_usage() if verdict.buckets else None,
+        usage=usage,
         double_counted_tokens=count_removed(reported, verdict),
         stated_cost=litellm.read_stated_cost(reading, answer),
-        api_host=litellm.read_api_base(answer) if is_litellm or litellm.API_BASE in headers else None,
-        routed_model=clip(litellm.find_real_model(answer)) if is_litellm and not metered.calls else None,
+        api_host=api_host,
+        routed_model=routed_model,
         subscription=_find_subscription(headers),
         unpriced_parts=tuple(
             clip(part) or "" for part in (*reported.unpriced_parts, *list_unknown_counts(reported.usage))
@@ -103,17 +116,16 @@ def record_answer(
         cache_diagnosis=reported.cache_diagnosis,
         provider=reported.provider and clip(reported.provider),
         upstream_usage=clip_usage(reported.usage),
-        settling_facts=_collect_settling_facts(requested, reading, answer)
-        if reading.metered.caveat is Caveat.NOT_MEASURED and metered.caveat in _MEASURABLE
-        else None,
+        settling_facts=settling_facts,
     )
 
 
 def _correct_metering(
     arrival: Arrival, answer: ResponseHead, reading: Reading, replays: ReplayDetector
 ) -> MeteredUsage:
-    """The body's own bill, made less certain by what the request and the response's headers show."""
-    requested, reported = arrival.requested, reading.reported
+    """Return the body's metered usage, made less certain by what the request and the headers show."""
+    requested = arrival.requested
+    reported = reading.reported
     metered = litellm.correct_metering(
         reading,
         arrival.kind,
@@ -123,7 +135,7 @@ def _correct_metering(
     )
     if metered.caveat is Caveat.NO_USAGE and not reading.is_whole:
         return MeteredUsage(Certainty.UNKNOWN, Caveat.CUT_BEFORE_COUNTS)
-    # The body's own bill has this caveat only in a Messages answer that no shape could judge.
+    # A body gets this caveat only if it is a Messages response that no shape could judge.
     if (
         metered is reading.metered
         and metered.caveat is Caveat.HIDDEN_CALLS
@@ -147,10 +159,11 @@ def _correct_metering(
 
 
 def _lacks_writes(arrival: Arrival, answer: ResponseHead, reading: Reading) -> bool:
-    """Whether an OpenAI-style answer of Claude's leaves out the cache writes that the request asked for."""
-    if arrival.record.endpoint in (MESSAGES, RESPONSES):  # measuring and pricing look after those
+    """Return whether Claude's OpenAI-style usage leaves out the cache writes that the request asked for."""
+    if arrival.record.endpoint in (MESSAGES, RESPONSES):  # measuring and pricing check these instead
         return False
-    requested, reported = arrival.requested, reading.reported
+    requested = arrival.requested
+    reported = reading.reported
     model = litellm.find_real_model(answer) or reported.model or requested.model or ""
     share = requested.cacheable_bytes / requested.body_bytes
     return "claude" in model.lower() and lacks_claudes_writes(
@@ -159,7 +172,10 @@ def _lacks_writes(arrival: Arrival, answer: ResponseHead, reading: Reading) -> b
 
 
 def _find_subscription(headers: dict[bytes, bytes]) -> Literal["plan", "overage"] | None:
-    """The kind of token proves nothing, since some OAuth tokens are billed like a key."""
+    """Return "plan" or "overage" if the response's headers show a subscription, and else None.
+
+    The caller's kind of token proves nothing, since some OAuth tokens are billed like an API key.
+    """
     if _PLAN_HEADERS.isdisjoint(headers):
         return None
     return "overage" if any(headers.get(name) == b"true" for name in _OVERAGE_HEADERS) else "plan"
@@ -168,8 +184,9 @@ def _find_subscription(headers: dict[bytes, bytes]) -> Literal["plan", "overage"
 def _collect_settling_facts(
     requested: Requested, reading: Reading, answer: ResponseHead
 ) -> SettlingFacts | None:
-    """Only for a record that keeps all that a shape would have been held against."""
-    reported, headers = reading.reported, answer.headers
+    """Return the facts that let a shape measured later recount this record, or None if none could."""
+    reported = reading.reported
+    headers = answer.headers
     if (
         not (reading.is_whole and reported.is_final)
         or requested.special_features
@@ -184,4 +201,5 @@ def _collect_settling_facts(
 
 
 def _milliseconds(start: float, end: float) -> float:
+    """Return the time between two clock readings in milliseconds, rounded down to one decimal."""
     return int((end - start) * 10_000) / 10

@@ -10,8 +10,10 @@ from .recording import record_failure
 
 
 def explain_refusal(gateway: Gateway, refused: Refused) -> bytes:
+    """Record a request that the HTTP server rejected, and return the JSON body of its error."""
     failure = Failure.BAD_REQUEST if refused.status == 400 else Failure.HEADERS_TOO_LARGE
-    error, by_name = GatewayError(failure, refused.detail), headers.index(refused.headers)
+    error = GatewayError(failure, refused.detail)
+    by_name = headers.index(refused.headers)
     operation = find_operation(refused.method, refused.path)
     if not refused.is_known_to_app:
         arrival = Arrival(operation, by_name, None, gateway.tenant_header, gateway.tag_headers)

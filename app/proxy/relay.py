@@ -31,6 +31,8 @@ from .watchdog import Awaited, Watchdog
 
 
 class Relay:
+    """Passes one upstream response to the client."""
+
     def __init__(
         self,
         gateway: Gateway,
@@ -40,8 +42,11 @@ class Relay:
         reply: Reply,
         hides_usage: bool,
     ) -> None:
-        self._gateway, self._arrival, self._watchdog = gateway, arrival, watchdog
-        self._answer, self._reply = answer, reply
+        self._gateway = gateway
+        self._arrival = arrival
+        self._watchdog = watchdog
+        self._answer = answer
+        self._reply = reply
         # Room for all of a JSON body is reserved at once. Otherwise many large ones could fill
         # the budget with their first halves, and none of them would be read.
         length = int(answer.headers.get(b"content-length", 0)) if answer.mode == "json" else 0
@@ -54,10 +59,12 @@ class Relay:
         self._is_recorded = False
 
     async def run(self, scope: Scope, response: httpx.Response) -> None:
+        """Send the response's headers and its filtered body to the client, and store its final record."""
         is_stream = self._answer.mode == "stream"
         self._gateway.open_streams += is_stream
         try:
-            # A head waits if it describes the body's bytes, or if a 502 may still take its place.
+            # Delay the headers if they have a length or a digest, or if the body is buffered:
+            # a rewritten body changes those, and a buffered one may still fail with a 502.
             if not self._may_hold_body and headers.BODY_HEADERS.isdisjoint(self._answer.headers):
                 await self._reply.send_head()
             await self._pass_body(scope, response)
@@ -67,7 +74,7 @@ class Relay:
             self._lease.release()
 
     def break_off(self, error: GatewayError) -> Record | None:
-        """The last record of a response that `run` did not finish. None if it has been made already."""
+        """Return the final record of a response that `error` interrupted, or None if it has one already."""
         if self._is_recorded:
             return None
         reading = self._filter.close(Ending.BROKEN).reading
@@ -83,13 +90,17 @@ class Relay:
         return record if record.complete else structs.replace(record, reason=str(error))
 
     def _filter_messages(self, mode: Mode) -> BodyFilter:
-        answer, has_room = self._answer, self._lease.resize
+        """Return the filter for a Messages response, with the shapes that match this request."""
+        answer = self._answer
+        has_room = self._lease.resize
         match = answer.upstream.shapes.match(
             self._arrival.requested, mode, headers.make_getter(answer.headers)
         )
-        judge, may_mark = match.judge, match.may_mark
+        judge = match.judge
+        may_mark = match.may_mark
         if self._arrival.record.path != MESSAGES:
-            judge, may_mark = _judge_other_path, False
+            judge = _judge_other_path
+            may_mark = False
         if mode == "json":
             self._may_hold_body = may_mark
             return MessageFilter(judge, may_mark=may_mark, has_room=has_room)
@@ -97,7 +108,10 @@ class Relay:
         return StreamFilter(judge, may_mark=may_mark, has_room=has_room, output_only_deltas=output_only)
 
     async def _pass_body(self, scope: Scope, response: httpx.Response) -> None:
-        reply, watchdog, ledger = self._reply, self._watchdog, self._gateway.ledger
+        """Filter and forward each chunk. Store the counts before a chunk that may complete the answer."""
+        reply = self._reply
+        watchdog = self._watchdog
+        ledger = self._gateway.ledger
         watchdog.wait_for(Awaited.UPSTREAM)
         async for chunk in cast(httpx.AsyncByteStream, response.stream):
             step = self._filter.feed(chunk)
@@ -119,21 +133,27 @@ class Relay:
             watchdog.wait_for(Awaited.UPSTREAM)
 
     async def _end_body(self) -> None:
+        """Store the final record, then send the last bytes, unless the connection must be aborted."""
         last = self._filter.close(Ending.CLEAN)
         self._watchdog.wait_for(Awaited.CLIENT)
         self._tell_registry(last.reading)
-        record, self._is_recorded = self._record(last.reading), True
+        record = self._record(last.reading)
+        self._is_recorded = True
         if stored := self._gateway.close_row(record):
             await stored
         if not last.must_abort:
             await self._reply.end(last.output, is_verbatim=last.is_verbatim)
 
     def _can_skip(self, chunk: bytes) -> bool:
+        """Restart the read timeout, and return whether this chunk may bypass the filter."""
         self._watchdog.quiet_rounds = 0
         return self._filter.can_skip(chunk)
 
     def _tell_registry(self, reading: Reading) -> None:
-        """This comes before the client has the answer, so that its next request meets the result."""
+        """Report the verdict to the shape registry, once, so that it can withdraw a contradicted shape.
+
+        This happens before the client has the whole response, so that its next request sees the effect.
+        """
         if reading.verdict.shape_id and not self._has_told_registry:
             self._has_told_registry = True
             self._answer.upstream.shapes.observe(reading.verdict, reading.reported)
@@ -145,4 +165,5 @@ class Relay:
 
 
 def _judge_other_path(reported: Reported, counts: Counts) -> Verdict:
+    """Refuse the marker to a Messages response that came on a path other than /v1/messages."""
     return Verdict(Outcome.UNMEASURED_REQUEST, f"only {MESSAGES} is measured")

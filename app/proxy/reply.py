@@ -1,4 +1,4 @@
-"""The response to the client. It alone knows how much has been sent."""
+"""Sends the response to the client, and tracks how much of it has been sent."""
 
 from enum import Enum, auto
 from time import monotonic
@@ -22,14 +22,14 @@ class Stage(Enum):
 
 
 class JsonEnd:
-    """Tells which chunks may complete a JSON object that has counts."""
+    """Detects the chunks that may complete a JSON object that has a `usage`."""
 
     def __init__(self) -> None:
         self._first_byte = self._tail = b""
         self._has_usage = False
 
     def may_be_in(self, chunk: bytes) -> bool:
-        """Call it with each chunk in turn."""
+        """Return whether the object may end in this chunk. Call it with each chunk in turn."""
         self._first_byte = self._first_byte or chunk.lstrip()[:1]
         if self._first_byte == b"[":  # a list, such as Gemini's stream, does not end in a brace
             return False
@@ -52,26 +52,31 @@ class Reply:
         self._json_end: JsonEnd | None = None
 
     def prepare(self, status: int, head: Headers) -> None:
-        """The head goes out with the first piece of the body, unless `send_head` is called before."""
-        self.status, self._head, self._last_piece = status, head, b""
+        """Set the status and headers. They go out with the body's first piece, or with `send_head`."""
+        self.status = status
+        self._head = head
+        self._last_piece = b""
 
     async def send_head(self) -> None:
+        """Send the prepared status and headers now, before any of the body."""
         await self._send_piece(b"", Stage.HEAD_SENT)
 
     async def switch_protocols(self, head: Headers) -> None:
+        """Start a 101 response with these headers."""
         self.stage = Stage.HEAD_SENT
         await self._send({"type": "http.response.start", "status": 101, "headers": head})
 
     async def write(self, data: bytes, *, is_verbatim: bool, is_read_json: bool) -> None:
-        """Keeps back a piece that may complete the body, until `end` or until more comes.
+        """Send a piece of the body, but hold back what may be its end, until `end` or the next piece.
 
-        That lets the counts be stored first. `is_read_json` says that they are read from a JSON body.
+        That lets the counts be stored first. `is_read_json` says that they are being read from a JSON body.
         """
         if self.first_byte_at is None:
             self._begin_body(is_verbatim)
         if self._unsent_length is not None:
             self._unsent_length -= len(data)
-        data, self._last_piece = self._last_piece + data, b""
+        data = self._last_piece + data
+        self._last_piece = b""
         if self._unsent_length == 0 or (is_read_json and self._may_end_json(data)):
             self._last_piece = data if len(data) <= LARGE_BYTES else data[-JSON_END_BYTES:]
             data = data[: -len(self._last_piece)]
@@ -79,6 +84,7 @@ class Reply:
             await self._send_piece(data, Stage.IN_BODY)
 
     async def end(self, data: bytes, *, is_verbatim: bool = True) -> None:
+        """Send what was held back and `data`, and end the response."""
         if self.stage is Stage.NOT_BEGUN and self.first_byte_at is None:
             self._begin_body(is_verbatim)
             if not is_verbatim:
@@ -95,6 +101,7 @@ class Reply:
         return self._json_end.may_be_in(data)
 
     def _begin_body(self, is_verbatim: bool) -> None:
+        """Note the time of the first byte. Drop the length and digest headers if the body may change."""
         self.first_byte_at = monotonic()
         if not is_verbatim:
             self._head = headers.without(self._head, headers.BODY_HEADERS)
@@ -102,7 +109,9 @@ class Reply:
             self._unsent_length = int(length)
 
     async def _send_piece(self, data: bytes, next_stage: Stage) -> None:
-        stage, self.stage = self.stage, next_stage
+        """Send body bytes, after the headers if those have not gone out, and move to `next_stage`."""
+        stage = self.stage
+        self.stage = next_stage
         if stage is Stage.NOT_BEGUN:
             await self._send({"type": "http.response.start", "status": self.status, "headers": self._head})
         await self._send(

@@ -25,6 +25,8 @@ class _Row(Struct, gc=False):
 
 
 class SocketRecords:
+    """The open records of one socket. `request_headers` and `answer` are those of its handshake."""
+
     def __init__(
         self,
         gateway: Gateway,
@@ -32,8 +34,9 @@ class SocketRecords:
         request_headers: dict[bytes, bytes],
         answer: ResponseHead,
     ) -> None:
-        """`request_headers` and `answer` are the handshake's."""
-        self._gateway, self._operation, self._request_headers = gateway, operation, request_headers
+        self._gateway = gateway
+        self._operation = operation
+        self._request_headers = request_headers
         self._answer = structs.replace(answer, status=200, mode="stream")
         self._tracker = ResponseTracker()
         self._rows: dict[SocketResponse, _Row] = {}
@@ -43,16 +46,18 @@ class SocketRecords:
         return self._tracker.is_busy
 
     async def take_request(self, message: bytes) -> None:
-        """Commits the row of a `response.create`. Raises GatewayError if it must not be forwarded."""
-        if not (asked := self._tracker.take_request(message)):
+        """Store the first row for a `response.create`. Raises GatewayError if it must not be forwarded."""
+        asked = self._tracker.take_request(message)
+        if not asked:
             return
         response, body = asked
         arrival = self._add_row(response).arrival
         arrival.read_body(body)
         response.requested = arrival.requested
+        ledger = self._gateway.ledger
         if len(self._rows) > OPEN_RESPONSES_LIMIT:
             error = GatewayError(Failure.TOO_MANY_RESPONSES)
-        elif (ledger := self._gateway.ledger) and not await ledger.begin(arrival.record):
+        elif ledger and not await ledger.begin(arrival.record):
             error = GatewayError(Failure.NO_LEDGER)
         else:
             return
@@ -61,7 +66,7 @@ class SocketRecords:
         raise error
 
     async def take_event(self, message: bytes) -> None:
-        """Commits the rows of the responses that the upstream's message begins or ends."""
+        """Store the rows of the responses that the upstream's message begins or ends."""
         commits = []
         for response in self._tracker.take_event(message):
             row = self._rows.get(response)
@@ -79,7 +84,7 @@ class SocketRecords:
             await commit
 
     def break_off(self, error: GatewayError) -> None:
-        """Records the responses that were open when the socket closed."""
+        """Store a final record for each response that was still open when the socket closed."""
         for response, row in list(self._rows.items()):
             self._remove_row(response)
             if not response.has_begun:
@@ -91,7 +96,8 @@ class SocketRecords:
             self._gateway.close_row(record)
 
     def _add_row(self, response: SocketResponse) -> _Row:
-        gateway, upstream = self._gateway, self._answer.upstream
+        gateway = self._gateway
+        upstream = self._answer.upstream
         arrival = Arrival(
             self._operation, self._request_headers, upstream, gateway.tenant_header, gateway.tag_headers
         )
@@ -100,13 +106,15 @@ class SocketRecords:
         return self._rows[response]
 
     def _remove_row(self, response: SocketResponse) -> bool:
-        """Returns whether it was still open."""
+        """Forget a response's open row. Return whether it had one."""
         was_open = self._rows.pop(response, None) is not None
         self._gateway.open_streams -= was_open
         return was_open
 
     def _record(self, response: SocketResponse, row: _Row) -> Record:
-        answer, error = self._answer, response.error
+        """Return the final record of a response, from its events or from the error that rejected it."""
+        answer = self._answer
+        error = response.error
         if error and error.status and not response.has_begun:
             answer = structs.replace(answer, status=error.status)
             reading = _read_refusal(row.arrival.kind, error.status, error.text)

@@ -1,4 +1,4 @@
-"""The request's body on its way to the upstream. It is let go as soon as it is sent."""
+"""The request's body on its way to the upstream. Its memory is released as soon as it is sent."""
 
 from collections.abc import AsyncIterator
 from typing import cast
@@ -20,7 +20,7 @@ ONE_WRITE_BYTES = 32 * 1024  # a body this small goes out with the head, and nee
 
 class Upload(httpx.AsyncByteStream):
     def __init__(self, arrival: Arrival, receive: Receive, watchdog: Watchdog, lease: Lease) -> None:
-        """`arrival` gets to read the body once all of it has come."""
+        """`arrival.read_body` is called once the whole body has come."""
         self.is_received = False
         self.has_added_stream_usage = False
         self._arrival = arrival
@@ -31,12 +31,12 @@ class Upload(httpx.AsyncByteStream):
         self._unsent = b""
 
     async def read_whole(self, declared_length: int) -> None:
-        """Hold the body back until it is known to be within the limits."""
+        """Read the whole body before any is sent. Raises GatewayError if it is too large or has no room."""
         if not self._lease.would_fit(declared_length):
             raise _explain_no_room(declared_length)
         body = await self._read_chunk()
         if not self.is_received:
-            body = cast(bytes, bytearray(body))  # every user takes a bytearray, and a copy costs time
+            body = cast(bytes, bytearray(body))  # a bytearray works wherever it goes, and saves a copy
             while not self.is_received:
                 body += await self._read_chunk()
                 if not self._lease.resize(len(body)):
@@ -45,7 +45,7 @@ class Upload(httpx.AsyncByteStream):
         self._arrival.read_body(body)
 
     async def read_start(self, *, names_model: bool) -> None:
-        """The rest of the body is passed on as it comes."""
+        """Read only the first chunk, and stream the rest later. With `names_model`, keep a copy to read."""
         self._copy = BodyCopy(self._lease.resize) if names_model else None
         self._unsent = await self._read_and_copy()
         if self._copy and not self.is_received and self._unsent.lstrip()[:1] not in (b"{", b""):
@@ -53,17 +53,19 @@ class Upload(httpx.AsyncByteStream):
             self._arrival.note_request(Requested(asked=UNREAD))
 
     def ask_for_stream_usage(self) -> None:
-        """Call after `read_whole`."""
+        """Add `include_usage` to a Chat stream request that lacks it. Call it after `read_whole`."""
         if changed := ask_for_stream_usage(self._unsent):
-            self._unsent, self.has_added_stream_usage = changed, True
+            self._unsent = changed
+            self.has_added_stream_usage = True
 
     def frame(self, declared_length: bytes | None) -> tuple[bytes, bytes]:
-        """The header that tells the upstream where the body ends."""
+        """Return the Content-Length or Transfer-Encoding header for the body."""
         if self.is_received:
             return b"content-length", b"%d" % len(self._unsent)
         return (b"content-length", declared_length) if declared_length else (b"transfer-encoding", b"chunked")
 
     def as_stream(self) -> httpx.AsyncByteStream:
+        """Return the body as an httpx stream: plain bytes if it is small and complete, else this object."""
         if not self.is_received or len(self._unsent) > ONE_WRITE_BYTES:
             return self
         stream = httpx.ByteStream(bytes(self._unsent))
@@ -71,7 +73,8 @@ class Upload(httpx.AsyncByteStream):
         return stream
 
     def release(self) -> None:
-        self._unsent, self._copy = b"", None
+        self._unsent = b""
+        self._copy = None
         self._lease.release()
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
@@ -81,10 +84,11 @@ class Upload(httpx.AsyncByteStream):
         self.release()
 
     async def _read_and_copy(self) -> bytes:
+        """Return the client's next chunk and add it to the copy. Read the copy once it is complete."""
         chunk = await self._read_chunk()
         if copy := self._copy:
             copy.add(chunk)
-            if not copy.is_whole:  # the model's name is not worth a refusal
+            if not copy.is_whole:  # forward it anyway, and record it without its model
                 self._arrival.note_request(Requested(asked=UNREAD))
                 self.release()
             elif self.is_received:
@@ -92,6 +96,7 @@ class Upload(httpx.AsyncByteStream):
         return chunk
 
     async def _read_chunk(self) -> bytes:
+        """Return the client's next chunk. Raises GatewayError if the client has left."""
         self._watchdog.wait_for(Awaited.UPLOAD)
         message = await self._receive()
         self._watchdog.wait_for(Awaited.UPSTREAM)
@@ -103,4 +108,6 @@ class Upload(httpx.AsyncByteStream):
 
 
 def _explain_no_room(size: int) -> GatewayError:
-    return GatewayError(Failure.BODY_TOO_LARGE if size > SIZE_LIMIT else Failure.NO_ROOM)
+    """Return the error for a body that can't be held: 413 if it never could be, and else 503."""
+    failure = Failure.BODY_TOO_LARGE if size > SIZE_LIMIT else Failure.NO_ROOM
+    return GatewayError(failure)

@@ -21,10 +21,11 @@ class Upstream:
     def __init__(
         self, base_url: str, transport: httpx.AsyncBaseTransport, shapes: Registry, prefix: bytes = b"/v1"
     ) -> None:
-        """`base_url` is what the gateway's own `prefix` stands for."""
+        """Paths under the gateway's `prefix` are forwarded to the same paths under `base_url`."""
         self._prefix = prefix
         self.url = base_url.removesuffix("/v1")  # its name in records
-        self.transport, self.shapes = transport, shapes
+        self.transport = transport
+        self.shapes = shapes
         self._base_url = httpx.URL(base_url)
         self._base_path = self._base_url.raw_path.rstrip(b"/")
         self.deployments = DeploymentList()  # LiteLLM's, if the gateway has a key with which to ask
@@ -36,15 +37,20 @@ class Upstream:
         self.locate = lru_cache(maxsize=64)(self._locate)
 
     def map_location(self, location: bytes) -> bytes:
-        """A redirect to the upstream itself would lead the client past the gateway and its ledger."""
+        """Rewrite a redirect to the upstream itself into a path on the gateway. Leave others unchanged.
+
+        The client would otherwise bypass the gateway and its ledger.
+        """
         found = self._own_location.match(location)
         if not found or location.startswith(b"//", found.end()):  # two slashes would name another host
             return location
         return self._prefix + location[found.end() :] or b"/"
 
     def _locate(self, raw_path: bytes, query: bytes) -> tuple[httpx.URL, bytes]:
-        """The URL to call, and its target as it must go on the wire: httpx.URL requotes."""
-        target = self._base_path + raw_path.removeprefix(self._prefix) + (b"?" + query if query else b"")
+        """Return a request's upstream URL, and its path and query as raw bytes, which httpx requotes."""
+        target = self._base_path + raw_path.removeprefix(self._prefix)
+        if query:
+            target += b"?" + query
         try:
             return self._base_url.copy_with(raw_path=target), target
         except (httpx.InvalidURL, UnicodeDecodeError):
@@ -52,7 +58,7 @@ class Upstream:
 
 
 class ResponseHead(Struct, frozen=True, gc=False):
-    """The head of an upstream's response."""
+    """The status and headers of an upstream's response."""
 
     upstream: Upstream
     status: int
@@ -62,6 +68,7 @@ class ResponseHead(Struct, frozen=True, gc=False):
 
 @lru_cache(maxsize=64)
 def check_path(raw_path: bytes) -> None:
+    """Raise GatewayError if the path has a `.` or `..` segment, or starts with /v1/v1/."""
     if _DOT_SEGMENT.search(unquote_to_bytes(raw_path)):
         raise GatewayError(Failure.BAD_REQUEST, "its path has a dot segment")
     if raw_path.startswith(b"/v1/v1/"):

@@ -13,6 +13,8 @@ LONGEST_ROUND_SECONDS = 1
 
 
 class Awaited(Enum):
+    """What a request is waiting for, which decides its timeout."""
+
     UPLOAD = auto()
     UPSTREAM = auto()
     CLIENT = auto()  # a slow client meets back-pressure, and the kernel drops one that has stopped
@@ -20,20 +22,25 @@ class Awaited(Enum):
 
 
 class Watchdog:
-    """For one request."""
+    """The timeout state of one request. `tripped` is the failure with which it timed out."""
 
     __slots__ = ("awaited", "quiet_rounds", "task", "tripped")
 
     def __init__(self) -> None:
-        self.awaited, self.quiet_rounds = Awaited.UPLOAD, 0
+        self.awaited = Awaited.UPLOAD
+        self.quiet_rounds = 0
         self.tripped: Failure | None = None
         self.task = asyncio.current_task()
 
     def wait_for(self, awaited: Awaited) -> None:
-        self.awaited, self.quiet_rounds = awaited, 0
+        """Note what the request now waits for, and restart its timeout."""
+        self.awaited = awaited
+        self.quiet_rounds = 0
 
 
 class Watchdogs:
+    """The watchdogs of all open requests, and the one timer that checks them."""
+
     def __init__(self, read_timeout: float) -> None:
         self._round_seconds = min(read_timeout / 4, LONGEST_ROUND_SECONDS)
         self._limits = {
@@ -44,6 +51,7 @@ class Watchdogs:
         self._timer: asyncio.TimerHandle | None = None
 
     def start(self) -> Watchdog:
+        """Start watching the current task, and return its watchdog."""
         watchdog = Watchdog()
         self._running.add(watchdog)
         if not self._timer:
@@ -54,11 +62,14 @@ class Watchdogs:
         self._running.discard(watchdog)
 
     def _plan_round(self) -> None:
+        """Schedule the next check of the timeouts."""
         self._timer = asyncio.get_running_loop().call_later(self._round_seconds, self._make_round)
 
     def _make_round(self) -> None:
+        """Cancel each request that has waited for too long, and schedule the next check."""
         for watchdog in self._running:
-            if (limit := self._limits.get(watchdog.awaited)) and watchdog.task and not watchdog.tripped:
+            limit = self._limits.get(watchdog.awaited)
+            if limit and watchdog.task and not watchdog.tripped:
                 seconds, failure = limit
                 if watchdog.quiet_rounds * self._round_seconds >= seconds:
                     watchdog.tripped = failure

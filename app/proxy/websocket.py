@@ -28,7 +28,8 @@ from .socket_records import SocketRecords
 from .upstream import ResponseHead
 from .watchdog import STALLED_UPLOAD_SECONDS, Awaited, Watchdog
 
-GOING_AWAY, INTERNAL_ERROR = 1001, 1011
+GOING_AWAY = 1001
+INTERNAL_ERROR = 1011
 # RFC 6455, section 7.4. OpenAI's SDK can reconnect after 1011, 1012 and 1013.
 _CLOSE_CODES = {
     Failure.CLIENT_STALLED: 1008,
@@ -47,6 +48,8 @@ _WIRE_FAILURES: dict[type, Failure] = {
 
 
 class SocketRelay:
+    """Passes one WebSocket's messages in both directions. `records` is None if they are not read."""
+
     _client: Peer
     _upstream: Peer
 
@@ -58,16 +61,22 @@ class SocketRelay:
         answer: ResponseHead,
         records: SocketRecords | None,
     ) -> None:
-        self._gateway, self._handshake, self._watchdog = gateway, handshake, watchdog
-        self._answer, self._records = answer, records
+        self._gateway = gateway
+        self._handshake = handshake
+        self._watchdog = watchdog
+        self._answer = answer
+        self._records = records
         self._opened_at = monotonic()
         self._is_draining = False
         self._first_to_close: Peer | None = None
-        # Its result is None if a peer has ended the socket, and otherwise why the gateway does.
+        # The result is None if a peer ends the socket, or the error with which the gateway ends it.
         self._ending: asyncio.Future[GatewayError | None] = asyncio.get_running_loop().create_future()
 
     async def run(self, scope: Scope, response: httpx.Response) -> None:
-        """Call it after starting the 101 response. Once the socket is open, it raises nothing."""
+        """Relay messages until either side ends the socket, then close both connections.
+
+        Call it after starting the 101 response. Once the socket is open, it raises nothing.
+        """
         gateway = self._gateway
         self._client = await take_client(scope, Lease(gateway.memory).resize, self._drain)
         self._client.stall_seconds = min(gateway.settings.read_timeout, STALLED_UPLOAD_SECONDS)
@@ -88,16 +97,18 @@ class SocketRelay:
             await asyncio.gather(self._client.close(), self._upstream.close())
 
     async def _repeat(self, pass_message: Callable[[], Awaitable[bool]]) -> None:
+        """Call `pass_message` until it returns False or fails, and then end the socket."""
         try:
             while await pass_message():
                 pass
             self._end(None)
         except Exception as cause:
             failure = _WIRE_FAILURES.get(type(cause))
-            self._end(GatewayError(failure) if failure else explain(cause, None))
+            error = GatewayError(failure) if failure else explain(cause, None)
+            self._end(error)
 
     async def _pass_request(self) -> bool:
-        """Forwards one message of the client. Returns False if no more can come."""
+        """Forward one message from the client. Return False if no more can come."""
         message = await self._client.receive(is_read=self._records is not None)
         if not message:
             if self._first_to_close and self._client.is_writable:
@@ -115,13 +126,13 @@ class SocketRelay:
         return True
 
     async def _pass_event(self) -> bool:
-        """Forwards one message of the upstream. Returns False if no more can come."""
+        """Forward one message from the upstream. Return False if no more can come."""
         message = await self._upstream.receive(is_read=self._records is not None)
         if not message or message.is_close:
             self._first_to_close = self._first_to_close or self._upstream
         if not message:
             return False
-        if not (self._records and message.payload):  # a ping is no sign that a response is getting on
+        if not (self._records and message.payload):  # a ping must not restart the read timeout
             await self._client.send(message)
             return True
         self._watchdog.wait_for(Awaited.CLIENT)
@@ -132,27 +143,34 @@ class SocketRelay:
         return True
 
     def _can_skip(self, frames: bytes) -> bool:
+        """Restart the read timeout, and return whether these frames may be forwarded unread."""
         self._watchdog.quiet_rounds = 0
         return not (self._records and may_matter(frames))
 
     def _watch_upstream(self) -> None:
-        """Starts --read-timeout if a response is running. If none is, a draining gateway can close."""
+        """Start --read-timeout if a response is running. If none is and the gateway is stopping, end."""
         is_busy = self._records and self._records.is_busy
-        self._watchdog.wait_for(Awaited.UPSTREAM if is_busy else Awaited.NOBODY)
+        awaited = Awaited.UPSTREAM if is_busy else Awaited.NOBODY
+        self._watchdog.wait_for(awaited)
         if self._is_draining and self._records and not is_busy:
             self._end(GatewayError(Failure.DRAINED))
 
     def _drain(self) -> None:
+        """Note that the gateway is stopping, so that the socket ends once no response is running."""
         self._is_draining = True
         if self._watchdog.awaited is Awaited.NOBODY:
             self._watch_upstream()
 
     def _end(self, error: GatewayError | None) -> None:
+        """Tell `run` to close the socket. Only the first call counts."""
         if not self._ending.done():
             self._ending.set_result(error)
 
     def _close(self, error: GatewayError | None) -> None:
-        """Without an `error`, the gateway adds no close frame, so a cut is passed on as a cut."""
+        """Store the last records, and end the output to both peers.
+
+        A close frame is added only with an `error`, so a dropped connection reaches the other peer as one.
+        """
         self._watchdog.wait_for(Awaited.NOBODY)
         if not self._records:
             self._record_handshake(UNCOUNTED, error)
@@ -169,6 +187,9 @@ class SocketRelay:
             self._upstream.end()
 
     def _record_handshake(self, metered: MeteredUsage, error: GatewayError | None = None) -> None:
+        """Store the final record of the handshake request."""
         reading = Reading(Verdict(Outcome.PASSTHROUGH), metered, is_whole=error is None)
         record = record_answer(self._handshake, self._answer, reading, self._opened_at, self._gateway.replays)
-        self._gateway.close_row(structs.replace(record, reason=str(error)) if error else record)
+        if error:
+            record = structs.replace(record, reason=str(error))
+        self._gateway.close_row(record)

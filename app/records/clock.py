@@ -10,6 +10,7 @@ MICROSECOND = timedelta(microseconds=1)
 
 
 def read_clock() -> int:
+    """Return the current time in microseconds since 1970."""
     return time.time_ns() // 1000
 
 

@@ -32,13 +32,17 @@ class UsageLog:
         self._sink.write(format_line(record))
         if self._sink.dropped and not self._told_of_drops:
             self._told_of_drops = True
-            logger.warning("standard output is not taking the usage log, and lines are being dropped")
+            logger.warning(
+                "usage log lines are being dropped, because standard output is full, closed or slow."
+                " Check the file or program that it goes to. The ledger is not affected."
+            )
 
 
 def format_line(record: Record) -> bytes:
-    line = msgspec.json.encode(
-        structs.replace(record, caveat=SENTENCES[record.caveat]) if record.caveat else record
-    )
+    """Return a record as one line of ASCII JSON, with its caveat as a sentence."""
+    if record.caveat:
+        record = structs.replace(record, caveat=SENTENCES[record.caveat])
+    line = msgspec.json.encode(record)
     if not line.isascii():
         # Escaped, so that no log shipper can split a line on U+2028 or U+0085.
         line = json.dumps(json.loads(line), separators=(",", ":")).encode()
@@ -46,11 +50,13 @@ def format_line(record: Record) -> bytes:
 
 
 def parse_line(line: str | bytes) -> Record:
-    """Reads a line of release 0.2.0 or later. Raises msgspec's errors."""
+    """Parse a usage log line of release 0.2.0 or later into a record. Raises msgspec's errors."""
     parsed = _decode_line(line)
     caveat: Caveat | None = BY_SENTENCE.get(parsed.caveat or "")
     if parsed.caveat and not caveat:
         raise msgspec.ValidationError("its caveat is not one that this release knows")
     # Before 0.4.0 a line had no `shape_id`, and only its reason showed that it had met a shape.
-    shape_id = parsed.shape_id or ("unknown" if (parsed.reason or "").endswith(_DRIFT_IN_OLD_LINES) else None)
+    shape_id = parsed.shape_id or None
+    if not shape_id and (parsed.reason or "").endswith(_DRIFT_IN_OLD_LINES):
+        shape_id = "unknown"
     return Record(*structs.astuple(structs.replace(parsed, caveat=caveat, shape_id=shape_id)))

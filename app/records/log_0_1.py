@@ -29,7 +29,7 @@ CanCost: TypeAlias = Callable[[str, str], bool]
 
 
 class OldLine(Struct, frozen=True):
-    """Ids are made from these fields, so a change to them would import each line a second time."""
+    """A line of a 0.1.0 log. Ids are made from its fields, so changing them would import lines twice."""
 
     time: Annotated[datetime, Meta(tz=True)]
     method: str
@@ -54,13 +54,16 @@ class OldLine(Struct, frozen=True):
         return self.time - timedelta(milliseconds=self.duration_ms or 0)
 
     def make_id(self, earlier_copies: int) -> str:
+        """Return a record id from the line's content, and from how many identical lines came before."""
         in_utc = structs.replace(self, time=self.time.astimezone(UTC))  # a log shipper may rewrite the time
         digest = sha256(json.encode([in_utc, earlier_copies], order="sorted")).hexdigest()
         return f"{to_microseconds(self.started_at) * 1000:016x}{digest[:16]}"
 
 
 def convert(line: OldLine, record_id: str, can_cost: CanCost) -> Record:
-    metered, model = _meter(line, can_cost), clip(line.model)
+    """Return the record for a line of a 0.1.0 log."""
+    metered = _meter(line, can_cost)
+    model = clip(line.model)
     removed = 0
     if line.outcome is Outcome.NORMALIZED and line.usage and line.upstream_usage:
         removed = line.upstream_usage[INPUT] - line.usage[INPUT]
@@ -76,7 +79,8 @@ def convert(line: OldLine, record_id: str, can_cost: CanCost) -> Record:
 
 
 def _meter(line: OldLine, can_cost: CanCost) -> MeteredUsage:
-    # No line is exact. A fallback to another model, a free replay and an estimate all look like any other.
+    """Return an old line's metered usage. It is never exact."""
+    # In such a log, a fallback to another model, a free replay and an estimate all look like any other line.
     if calls := _find_calls(line):
         return MeteredUsage(Certainty.UNVERIFIED, Caveat.OLD_LOG, calls)
     is_answered = line.status is not None and line.status < 300
@@ -84,15 +88,13 @@ def _meter(line: OldLine, can_cost: CanCost) -> MeteredUsage:
         return FREE
     if not is_answered:
         return MeteredUsage(Certainty.UNKNOWN, Caveat.NO_ANSWER)
-    return (
-        MeteredUsage(Certainty.UNKNOWN, Caveat.UNREAD_ENDPOINT)
-        if line.endpoint == "other"
-        else NOTHING_REPORTED
-    )
+    if line.endpoint == "other":
+        return MeteredUsage(Certainty.UNKNOWN, Caveat.UNREAD_ENDPOINT)
+    return NOTHING_REPORTED
 
 
 def _find_calls(line: OldLine) -> tuple[Charge, ...]:
-    """What the upstream said is read again, for the facts that set a price and for newly known dialects."""
+    """Return the calls in an old line, by reading its upstream usage again with today's rules."""
     if line.endpoint == "/v1/messages":
         calls = meter_message(Reported(line.upstream_usage), Verdict(line.outcome), is_whole=True).calls
     elif calls := meter_usage(line.upstream_usage or {}, {})[0].calls:
@@ -100,4 +102,5 @@ def _find_calls(line: OldLine) -> tuple[Charge, ...]:
     if not line.usage or len(calls) > 1:
         return calls
     counts = {name: line.usage[name] for name in COUNTS}
-    return (structs.replace(calls[0] if calls else make_charge(None), **counts),)
+    call = calls[0] if calls else make_charge(None)
+    return (structs.replace(call, **counts),)

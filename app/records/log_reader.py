@@ -20,13 +20,16 @@ from .record import Record
 
 LINE_LIMIT = 2 * 2**20
 _DURATION_LIMIT_MS = 10**10
-_FIRST_YEAR, _LAST_YEAR = 1970, 2554  # an id begins with the time, in 64 bits of nanoseconds
+_FIRST_YEAR = 1970  # an id begins with the time, in 64 bits of nanoseconds
+_LAST_YEAR = 2554
 _NOT_JSON = "torn, or not a line of JSON"
 _ID = re.compile("[0-9a-f]{32}")
 _BEFORE_A_RECORD = re.compile(r'(?=\{"(?:id|time)":")')
 
 
 class Skipped(NamedTuple):
+    """A line that could not be imported, and why."""
+
     line_number: int
     cause: str
 
@@ -43,6 +46,7 @@ class _NewFields(Struct):
 
 
 def read_log(file: io.BufferedReader, can_cost: CanCost) -> Iterator[Item]:
+    """Yield each record and each shape's measurements in a log or export, and `Skipped` for bad lines."""
     # A log that was truncated while it was written begins with NULs.
     encoding = detect_encoding(file.peek().lstrip(b"\0"))
     with (
@@ -73,6 +77,7 @@ class _LineParser:
         self._given.close()
 
     def parse_line(self, line: str, number: int) -> list[Item]:
+        """Parse one line. If it is torn, also return any whole records that follow on the same line."""
         whole = self._parse(line, number)
         if not isinstance(whole, Skipped) or whole.cause != _NOT_JSON:
             return [whole]
@@ -82,6 +87,7 @@ class _LineParser:
         return records if len(records) == len(parts) else [*records, whole]
 
     def _parse(self, line: str, number: int) -> Item:
+        """Parse one JSON object as measurements, a record or a 0.1.0 line. Return `Skipped` if it is none."""
         try:
             fields = json.decode(line, type=_NewFields)
             if fields.confirmed_at is not None:
@@ -98,7 +104,7 @@ class _LineParser:
             return Skipped(number, "not a record: its usage or its time is not as a gateway writes it")
 
     def _give_id(self, line: OldLine) -> str:
-        """Identical lines in one file are separate requests."""
+        """Return the id for a 0.1.0 line. Identical lines in one file are separate requests, with own ids."""
         first = line.make_id(0)
         [copies] = self._given.execute("SELECT copies FROM ids WHERE id = ?", [first]).fetchone() or [0]
         self._given.execute("REPLACE INTO ids VALUES (?, ?)", [first, copies + 1])
@@ -106,7 +112,7 @@ class _LineParser:
 
 
 def _check(record: Record) -> Record:
-    """Refuses what no gateway writes and a ledger can't hold."""
+    """Return the record, or raise ValidationError if a value is one that no gateway writes."""
     if not (record.started_at.tzinfo and record.time.tzinfo):
         raise ValidationError("a time has no time zone")
     if not _FIRST_YEAR <= record.started_at.year <= _LAST_YEAR:

@@ -12,7 +12,7 @@ from .clock import from_microseconds, to_microseconds
 
 
 class Measurements(NamedTuple):
-    """One shape, and each time that probes bore it out."""
+    """One shape, and each time at which probes confirmed it."""
 
     shape: Shape
     times_us: list[int]
@@ -24,11 +24,13 @@ class _MeasurementsLine(msgspec.Struct):
 
 
 def format_measurements(shape: Shape, times_us: list[int]) -> str:
+    """Return the JSON line that exports a shape and the times at which it was confirmed."""
     times = [from_microseconds(at_us).isoformat() for at_us in times_us]
     return json.dumps({"shape": shape.model_dump(exclude_unset=True), "confirmed_at": times})
 
 
 def parse_measurements(text: str) -> Measurements:
+    """Parse a line that `format_measurements` wrote. Raises msgspec's errors."""
     line = msgspec.json.decode(text, type=_MeasurementsLine)
     try:
         shape = Shape.model_validate(line.shape)

@@ -1,4 +1,4 @@
-"""The gauges and counters that a process reads off its own parts, and how those of several combine."""
+"""The gauges and counters that each process samples from its own state, and how workers' samples combine."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from enum import StrEnum, auto
@@ -11,6 +11,8 @@ PREFIX = "usage_gateway_"
 
 
 class Combine(StrEnum):
+    """How the values that several processes have for one metric become one value."""
+
     COUNTER = auto()  # the sum over every process that has lived
     # The others are gauges, over the processes that live now.
     SUM = auto()
@@ -31,6 +33,8 @@ _PROCESS_METRICS = {
 
 
 class MetricSample(Struct, frozen=True, array_like=True):
+    """One process's current value of one metric."""
+
     name: str
     meaning: str
     combine: Combine
@@ -39,7 +43,7 @@ class MetricSample(Struct, frozen=True, array_like=True):
 
 
 class Readers:
-    """Those of this process. Each `read` is called from another thread."""
+    """The functions that sample this process's metrics. They are called from another thread."""
 
     def __init__(self) -> None:
         self._readers: list[Callable[[], MetricSample]] = []
@@ -52,9 +56,11 @@ class Readers:
         self.add_gauge(name, meaning, read, Combine.COUNTER)
 
     def add_distinct(self, name: str, meaning: str, read: Callable[[], Collection[str]]) -> None:
+        """Add a gauge of how many different names `read` returns across all processes."""
         self._readers.append(lambda: MetricSample(PREFIX + name, meaning, Combine.DISTINCT, names=[*read()]))
 
     def read(self) -> list[MetricSample]:
+        """Return a sample of each added metric, and of the standard process metrics."""
         standard = [
             MetricSample(family.name, family.documentation, combine, family.samples[0].value)
             for family in self._process.collect()
@@ -64,7 +70,7 @@ class Readers:
 
 
 class WorkerSamples:
-    """One thread updates them, and another may collect them meanwhile."""
+    """The workers' latest metric samples. One thread updates them while another may list them."""
 
     def __init__(self) -> None:
         self._living: dict[int, dict[str, MetricSample]] = {}  # by the process's id
@@ -72,12 +78,14 @@ class WorkerSamples:
         self._latest_gauges: dict[str, MetricSample] = {}
 
     def update(self, pid: int, samples: Sequence[MetricSample]) -> None:
+        """Store a worker's latest samples, and add its counters' increases to the totals."""
         before = self._living.setdefault(pid, {})
         for sample in samples:
             name = sample.name
             if sample.combine is Combine.COUNTER:
                 # A total only ever takes steps up, so not even rounding can make it step back.
-                step = sample.value - (before[name].value if name in before else 0)
+                previous = before[name].value if name in before else 0
+                step = sample.value - previous
                 total = self._counters[name].value if name in self._counters else 0
                 self._counters[name] = structs.replace(sample, value=total + step)
             else:
@@ -85,10 +93,13 @@ class WorkerSamples:
             before[name] = sample
 
     def retire(self, pid: int) -> None:
+        """Drop the gauges of a worker that has exited. Its counts stay in the totals."""
         self._living.pop(pid, None)
 
     def list_all(self) -> list[MetricSample]:
-        samples, living = [*self._counters.copy().values()], self._living.copy().values()
+        """Return the counters' totals, and each living worker's gauges."""
+        samples = [*self._counters.copy().values()]
+        living = self._living.copy().values()
         for name, latest in self._latest_gauges.copy().items():
             # While no worker lives, nothing is open or held, and the other gauges stay as they were.
             vacant = structs.replace(latest, value=0) if latest.combine is Combine.SUM else latest
@@ -97,11 +108,13 @@ class WorkerSamples:
 
 
 def combine_samples(samples: Sequence[MetricSample]) -> Iterator[Metric]:
+    """Yield one Prometheus metric for each name, combining its samples as their `combine` says."""
     by_name: dict[str, list[MetricSample]] = {}
     for sample in samples:
         by_name.setdefault(sample.name, []).append(sample)
     for name, same in by_name.items():
-        meaning, values = same[0].meaning, [one.value for one in same]
+        meaning = same[0].meaning
+        values = [one.value for one in same]
         match same[0].combine:
             case Combine.COUNTER:
                 yield CounterMetricFamily(name, meaning, sum(values))

@@ -20,7 +20,8 @@ from .new_series import NewSeries
 from .record import Record
 
 # Callers choose model names, so those that no shape covers get a share of their own.
-MARKED_MODEL_LIMIT, OTHER_MODEL_LIMIT = 1000, 100
+MARKED_MODEL_LIMIT = 1000
+OTHER_MODEL_LIMIT = 100
 OTHERS = "(other)"
 BUCKETS = ("input", "cache_creation", "cache_read", "output")
 SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, float("inf"))
@@ -50,14 +51,16 @@ class Metrics:
         self._removed: dict[str, int] = defaultdict(int)
         self._durations: dict[str, _Histogram] = defaultdict(_Histogram)
         self._first_bytes: dict[str, _Histogram] = defaultdict(_Histogram)
-        self._labels_left = {True: MARKED_MODEL_LIMIT, False: OTHER_MODEL_LIMIT}
-        # By whether a fetch was what counted them. A day's responses must not push out its few batches.
+        self._labels_left = {True: MARKED_MODEL_LIMIT, False: OTHER_MODEL_LIMIT}  # by whether it is marked
+        # The ids of counted responses. Those that a fetch counted are kept apart (under True), so that a
+        # day's many responses don't push out its few batches.
         self._counted_responses: dict[bool, dict[str, None]] = {True: {}, False: {}}
-        # Each gets every record, but for one that repeats the charges of an earlier one.
+        # Each is called with every record, except those that repeat the charges of an earlier one.
         self.billing_consumers: list[Callable[[Record], None]] = []
         self._labelled_counters: list[Callable[[], Metric]] = []
         self._first_ids: dict[int, str | None] = {}  # by the hash of each other id of a stored response
-        self.readers, self.workers = Readers(), WorkerSamples()
+        self.readers = Readers()
+        self.workers = WorkerSamples()
         self.registry = CollectorRegistry()
         self.registry.register(self)
         self._new_series = NewSeries()
@@ -65,17 +68,22 @@ class Metrics:
         self._scrapers_registry.register(_Collector(self._collect_for_scraper))
 
     def serve(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
-        """The WSGI app. A scraper asks for a version of the format, which curl and browsers don't."""
+        """Answer a request for /metrics, as a WSGI app. Only scrapers see new series held at zero.
+
+        A scraper asks for a version of the format, which curl and browsers don't.
+        """
         is_scraper = "version=" in environ.get("HTTP_ACCEPT", "")
-        app = make_wsgi_app(self._scrapers_registry if is_scraper else self.registry)
+        registry = self._scrapers_registry if is_scraper else self.registry
+        app = make_wsgi_app(registry)
         body: Iterable[bytes] = app(environ, start_response)
         return body
 
     def add_counters(self, name: str, meaning: str, labels: list[str], counts: dict[Any, float]) -> None:
-        """`counts` are by the labels' values, and their owner keeps adding to them."""
+        """Export `counts` as a counter. Its keys are the labels' values, and its owner keeps updating it."""
         self._labelled_counters.append(lambda: _count(name, meaning, labels, counts))
 
     def take(self, record: Record) -> None:
+        """Count a finished request. Its tokens and cost are skipped if an earlier record had them."""
         self._requests[record.endpoint, record.status, record.outcome] += 1
         self._certainties[record.certainty] += 1
         self._durations[record.endpoint].observe(record.duration_ms or 0)
@@ -111,23 +119,25 @@ class Metrics:
         yield from self._collect_samples()
 
     def _collect_labelled(self) -> Iterator[Metric]:
-        """The counters and histograms whose series appear with their first use."""
+        """Yield the counters and histograms whose series appear with their first use."""
         tokens = self._tokens.copy()
         by_bucket = {(name, model): tokens[model][i] for model in tokens for i, name in enumerate(BUCKETS)}
         yield _count("requests", "Finished requests.", ["endpoint", "status", "outcome"], self._requests)
         yield _count("records", "Records by how far they can be billed.", ["certainty"], self._certainties)
         yield _count("tokens", "Tokens charged, in disjoint buckets.", ["bucket", "model"], by_bucket)
         yield _count("double_counted_tokens_removed", "Tokens taken out of input.", ["model"], self._removed)
-        yield _time("request_duration_seconds", "From a request's head to its end.", self._durations)
+        yield _time("request_duration_seconds", "From a request's arrival to its end.", self._durations)
         yield _time(
-            "time_to_first_byte_seconds", "From a request's head to the first byte.", self._first_bytes
+            "time_to_first_byte_seconds", "From a request's arrival to the first byte.", self._first_bytes
         )
         yield from (read() for read in self._labelled_counters)
 
     def _collect_samples(self) -> Iterator[Metric]:
+        """Return the gauges and counters of this process and of its workers, combined."""
         return combine_samples([*self.readers.read(), *self.workers.list_all()])
 
     def _label(self, model: str, is_marked: bool) -> str:
+        """Return the `model` label for token counts: its name, or "(other)" once the labels have run out."""
         if model not in self._tokens:
             if self._labels_left[is_marked]:
                 self._labels_left[is_marked] -= 1
@@ -137,13 +147,17 @@ class Metrics:
         return model
 
     def _note_other_id(self, record: Record) -> None:
+        """Remember that the record's second response id belongs to the same stored response."""
         first_id = self._first_ids.get(hash(record.response_id), record.response_id)
         self._first_ids[hash(record.other_response_id)] = first_id
         if len(self._first_ids) > REMEMBERED_RESPONSES:
             self._first_ids = dict([*self._first_ids.items()][REMEMBERED_RESPONSES // 2 :])
 
     def _was_counted(self, record: Record) -> bool:
-        """A stored response repeats its usage each time that it is fetched."""
+        """Return whether this record fetches a response whose usage was counted before, and remember it.
+
+        A stored response repeats its usage each time that it is fetched.
+        """
         if not (record.response_id and record.stored_response):
             return False
         first_id = self._first_ids.get(hash(record.response_id)) or record.response_id
@@ -157,13 +171,16 @@ class Metrics:
 
 
 def _count(name: str, meaning: str, labels: list[str], counts: dict[Any, int] | dict[Any, float]) -> Metric:
+    """Return a counter family with one series for each key of `counts`."""
     family = CounterMetricFamily(PREFIX + name, meaning, labels=labels)
     for key, count in counts.copy().items():
-        family.add_metric([str(part) for part in (key if isinstance(key, tuple) else [key])], count)
+        values = key if isinstance(key, tuple) else [key]
+        family.add_metric([str(value) for value in values], count)
     return family
 
 
 def _time(name: str, meaning: str, by_endpoint: dict[str, _Histogram]) -> Metric:
+    """Return a histogram family with one series for each endpoint."""
     family = HistogramMetricFamily(PREFIX + name, meaning, labels=["endpoint"])
     for endpoint, histogram in by_endpoint.copy().items():
         bounds = map(floatToGoString, SECONDS)

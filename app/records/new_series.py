@@ -21,7 +21,7 @@ class NewSeries:
         self._zero_until: dict[tuple[str, ...], float] = {}  # by the family's name and the labels' values
 
     def hold_at_zero(self, families: Iterable[Metric]) -> Iterator[Metric]:
-        """Gives the families of one scrape, with zero for each series that first showed a short time ago."""
+        """Yield one scrape's families, with zero for each series that is newer than ZERO_SECONDS."""
         now = monotonic()
         are_old = not self._has_been_scraped and now > self._started_at + FIRST_SCRAPE_SECONDS
         deadline = now if are_old else now + ZERO_SECONDS

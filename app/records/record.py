@@ -24,7 +24,7 @@ NESTING_LIMIT = 500  # objects and lists in a usage; more could be too deep for 
 
 
 class SettlingFacts(Struct, frozen=True, gc=False):
-    """What else is needed to hold an unverified Messages response against a shape that is measured later."""
+    """The extra facts with which a shape that is measured later can recount an unverified response."""
 
     pins: dict[str, str]
     start_usage: Usage | None
@@ -33,7 +33,10 @@ class SettlingFacts(Struct, frozen=True, gc=False):
 
 
 class Record(Struct, frozen=True, gc=False):
-    """The fields before `charges` are columns of the ledger. Add a new one at the end, with a default."""
+    """One request's record. The fields before `charges` are ledger columns.
+
+    Add a new field at the end, with a default.
+    """
 
     id: str  # 32 hex digits, which sort by the time of arrival
     started_at: datetime
@@ -45,7 +48,7 @@ class Record(Struct, frozen=True, gc=False):
     certainty: Certainty
     caveat: Caveat | None = None
     reason: str | None = None
-    shape_id: str | None = None  # the shape that the response was held against
+    shape_id: str | None = None  # the shape that the response was compared with
     upstream: str | None = None
     model: str | None = None
     served_model: str | None = None
@@ -71,11 +74,11 @@ class Record(Struct, frozen=True, gc=False):
     usage: dict[str, int] | None = None
     upstream_usage: Usage | None = None
     settling_facts: SettlingFacts | None = field(default=None, name="sighting")
-    # These are for its price.
+    # Most of the fields below are used in pricing.
     asked: Asked | None = None
     request_bytes: int | None = None
-    api_host: str | None = None  # where a layer sent the request
-    routed_model: str | None = None  # the model that a layer chose, if there is no charge to name it
+    api_host: str | None = None  # where LiteLLM sent the request
+    routed_model: str | None = None  # the model that LiteLLM chose, if there is no charge to name it
     subscription: Literal["plan", "overage"] | None = None
     unpriced_parts: tuple[str, ...] = ()  # counts and items that no rule prices
     batch_files: dict[str, str] | None = None  # the batch whose results each file holds
@@ -92,7 +95,7 @@ class Record(Struct, frozen=True, gc=False):
 
     @property
     def route(self) -> Route | None:
-        """Only a Messages request has one, and only it has `thinking`."""
+        """The request's model, mode and thinking. None unless it is an answered Messages request."""
         if self.model is None or self.mode is None or self.thinking is None:
             return None
         return Route(self.model, self.mode, self.thinking)
@@ -106,11 +109,11 @@ class Record(Struct, frozen=True, gc=False):
 
     @property
     def has_drifted(self) -> bool:
-        """Whether its shape fitted, and was under suspicion of no longer being true."""
+        """True if a shape matched, but was suspected of being out of date."""
         return self.outcome is Outcome.UPSTREAM_CHANGED and self.shape_id is not None
 
     def recall_reported(self) -> Reported:
-        """What the upstream said, as far as the record keeps it."""
+        """Return what the upstream reported, as far as the record keeps it."""
         start = self.settling_facts.start_usage if self.settling_facts else None
         may_be_estimate = self.caveat is Caveat.MAYBE_ESTIMATED
         return Reported(
@@ -123,14 +126,14 @@ class Record(Struct, frozen=True, gc=False):
 
 
 def clip(text: str | None, limit: int = TEXT_LIMIT) -> str | None:
-    """Text for a record, as `shorten` makes it."""
+    """Return text cut to fit a record, as `shorten` does. None stays None."""
     if text is None or (len(text) <= limit and text.isascii()):
         return text
     return shorten(text, limit)
 
 
 def clip_usage(usage: Usage | None) -> Usage | None:
-    """An outsized usage, or one that can't be stored, keeps only its counts."""
+    """Return the usage itself, or only its four counts if it is too large or can't be stored as JSON."""
     try:
         text = json.encode(usage)
         if len(text) <= 2 * NESTING_LIMIT:  # too short to be deep, or to hold a long number

@@ -17,6 +17,7 @@ class FaultLog:
 
     @contextmanager
     def catch(self) -> Iterator[None]:
+        """Swallow an exception from the block, and log it unless the last round failed too."""
         try:
             yield
         except Exception:
@@ -29,7 +30,7 @@ class FaultLog:
 
 @contextmanager
 def repeat_in_thread(name: str, step: Callable[[], None], pause_seconds: float) -> Iterator[None]:
-    """Each step comes after a pause. Leaving waits for a step that has begun."""
+    """Call `step` in a thread after every pause, until the block ends. Leaving waits for a running step."""
 
     def repeat() -> None:
         faults = FaultLog(f"the thread {name}")

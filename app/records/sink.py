@@ -17,10 +17,14 @@ BUFFER_BYTES = 16 * 1024 * 1024
 BATCH_BYTES = 64 * 1024
 GATHER_SECONDS = 0.02  # waking the thread for each line would cost more than the line
 EXIT_TIMEOUT_SECONDS = 10
-TURN_LINES, TURN_PAUSE_SECONDS = 200, 0.001  # so that processes which share a slow reader take turns
+# Processes that share a slow reader take turns: each pauses after this many lines.
+TURN_LINES = 200
+TURN_PAUSE_SECONDS = 0.001
 
 
 class LineSink:
+    """Buffers lines and writes them to a file descriptor from a thread. `dropped` counts those lost."""
+
     def __init__(self, descriptor: int, limit: int = BUFFER_BYTES) -> None:
         self._descriptor = descriptor
         self._limit = limit
@@ -39,6 +43,7 @@ class LineSink:
         self._thread.start()
 
     def write(self, line: bytes) -> None:
+        """Queue a line without blocking, or drop it if the buffer is full."""
         with self._lock:
             if self._waiting_bytes + len(line) > self._limit:
                 self.dropped += 1
@@ -50,7 +55,7 @@ class LineSink:
             self._wanted.set()
 
     def close(self, timeout: float = EXIT_TIMEOUT_SECONDS) -> None:
-        """Flush for as long as the reader makes progress."""
+        """Write the queued lines and stop. Give up once none has been written for `timeout` seconds."""
         self._closing.set()
         self._wanted.set()
         waiting = None
@@ -60,6 +65,7 @@ class LineSink:
         self.dropped += self._waiting_lines
 
     def _drain(self) -> None:
+        """Write queued lines until the sink is closed. This is the thread's loop."""
         while not self._closing.is_set() or self._lines:
             self._wanted.wait()
             self._closing.wait(GATHER_SECONDS)
@@ -71,18 +77,21 @@ class LineSink:
                 time.sleep(TURN_PAUSE_SECONDS)
 
     def _gather(self, count: int) -> Iterator[bytes]:
+        """Take `count` lines from the queue, and yield them joined into batches for one write each."""
         lines: list[bytes] = []
         size = 0
         for _ in range(count):
             if lines and size + len(self._lines[0]) > self._batch_bytes:
                 yield b"".join(lines)
-                lines, size = [], 0
+                lines = []
+                size = 0
             lines.append(self._lines.popleft())
             size += len(lines[-1])
         if lines:
             yield b"".join(lines)
 
     def _write_batch(self, batch: bytes) -> None:
+        """Write whole lines. If the write fails, count the rest as dropped."""
         written = 0
         try:
             while written < len(batch):
@@ -98,14 +107,14 @@ class LineSink:
             self.dropped += batch.count(b"\n", written)
 
     def _take_back(self, size: int) -> None:
-        """Cuts half a line off a file, or the next line would be joined to it."""
+        """Cut the last `size` bytes, a half-written line, off the file, so that the next line is whole."""
         if size:
             with suppress(OSError):
                 os.ftruncate(self._descriptor, os.lseek(self._descriptor, -size, os.SEEK_CUR))
 
     @contextmanager
     def _keep_other_writers_out(self) -> Iterator[None]:
-        """For lines too long for one write. Not every kind of descriptor can be locked."""
+        """Lock the descriptor, where possible, so that other processes can't write into a long line."""
         with suppress(OSError):
             fcntl.lockf(self._descriptor, fcntl.LOCK_EX)
         yield

@@ -1,4 +1,4 @@
-"""Whose a request is, in reports and in the metrics alike."""
+"""Decides which tenant a request belongs to, for reports and metrics alike."""
 
 from ..config.tenants import Owner
 from .record import PROBES_TENANT, Record

@@ -31,7 +31,10 @@ def create_gateway(
     shapes: Registry,
     connect: Callable[[str], httpx.AsyncBaseTransport] = UpstreamTransport,
 ) -> Gateway:
-    """Takes each API's URL as its SDK takes `base_url`: Anthropic's without `/v1`, OpenAI's with it."""
+    """Return a `Gateway` with the upstreams that the settings name, and no ledger or log yet.
+
+    Each API's URL is spelt as its SDK's `base_url`: Anthropic's without `/v1`, and OpenAI's with it.
+    """
     v1_urls = {
         Api.ANTHROPIC: settings.anthropic_url and f"{settings.anthropic_url}/v1",
         Api.OPENAI: settings.openai_url,
@@ -44,6 +47,8 @@ def create_gateway(
 def create_app(
     gateway: Gateway, services: Sequence[Service] = (), is_draining: Callable[[], bool] = lambda: False
 ) -> FastAPI:
+    """Return the FastAPI app, with the proxy and the health checks. `services` run for its lifespan."""
+
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[Mapping[str, Any]]:
         async with AsyncExitStack() as stack:

@@ -37,7 +37,10 @@ def run_gateway(
     readers: Readers | None,
     on_start: Callable[[Server], None],
 ) -> None:
-    """`on_start` is called before the first request, once the shapes are loaded and signals are handled."""
+    """Serve requests on `listener`, with the background services, until a signal stops the server.
+
+    `on_start` is called before the first request, once the shapes are loaded and signals are handled.
+    """
     settings = gateway.settings
     gateway.log = UsageLog(output)
     location = settings.locate_ledger() if gateway.ledger else None
@@ -63,21 +66,25 @@ def run_gateway(
 
 @contextmanager
 def open_standard_output() -> Iterator[LineSink]:
-    """Open it before the ledger, whose last rows must not wait for a slow reader."""
+    """Yield the sink for the usage log, and flush it at the end.
+
+    Open it before the ledger, so that the ledger's last rows don't wait for a slow reader.
+    """
     sink = LineSink(STDOUT)
     try:
         yield sink
     finally:
         sink.close()
         if sink.dropped:
-            logger.warning("usage log lines dropped: %d", sink.dropped)
+            logger.warning("usage log lines dropped: %d. Standard output did not take them.", sink.dropped)
 
 
 @asynccontextmanager
 async def _finish_starting(on_start: Callable[[], None]) -> AsyncIterator[None]:
+    """Call `on_start`, and tune the garbage collector for serving."""
     on_start()
-    # Spare the collector what was loaded at start and most requests in flight. With that
-    # little left, it can look at the older generations often, and memory stays flat.
+    # Freezing hides the objects loaded at start from the collector, and the high threshold lets most
+    # requests end before it runs. So it can check the older generations often, and memory stays flat.
     gc.freeze()
     gc.set_threshold(100_000, 1, 1)
     yield
@@ -86,7 +93,8 @@ async def _finish_starting(on_start: Callable[[], None]) -> AsyncIterator[None]:
 def _add_serving_metrics(
     readers: Readers, gateway: Gateway, shapes: Registry, output: LineSink, server: Server
 ) -> None:
-    gauge, counter = readers.add_gauge, readers.add_counter
+    gauge = readers.add_gauge
+    counter = readers.add_counter
     gauge(
         "shapes",
         "Shapes loaded for the Messages upstream.",
@@ -116,23 +124,30 @@ def _add_measuring_metrics(
     )
     gauge("measure_budget_tokens", "What probes may use in 24 hours; 0 without the key.", lambda: tokens)
     gauge("measure_budget_dollars", "What probes may cost in 24 hours; 0 without the key.", lambda: dollars)
+
+    def read_loop(read: "Callable[[MeasuringLoop], float]") -> Callable[[], float]:
+        """Return a function that reads a figure from the measuring loop, or gives 0 if there is none."""
+        if loop is None:
+            return lambda: 0
+        return lambda: read(loop)
+
     gauge(
         "measure_budget_used_tokens",
         "What probes used in the last 24 hours.",
-        lambda: loop.spent.tokens if loop else 0,
+        read_loop(lambda loop: loop.spent.tokens),
     )
     gauge(
         "measure_budget_used_dollars",
         "What probes cost in the last 24 hours.",
-        lambda: loop.spent.microdollars / 10**6 if loop else 0,
+        read_loop(lambda loop: loop.spent.microdollars / 10**6),
     )
     readers.add_counter(
         "measurements",
         "Measurements and daily checks that have ended.",
-        lambda: loop.measurements if loop else 0,
+        read_loop(lambda loop: loop.measurements),
     )
     readers.add_counter(
         "measurement_failures",
-        "Those that left a deployment unmeasured.",
-        lambda: loop.failures if loop else 0,
+        "Measurements that left a deployment unmeasured.",
+        read_loop(lambda loop: loop.failures),
     )

@@ -24,16 +24,22 @@ START_TIMEOUT_SECONDS = 2
 
 @asynccontextmanager
 async def follow_deployments(gateway: Gateway, key: str) -> AsyncIterator[None]:
-    """The key is for the Messages upstream, and goes nowhere else."""
+    """Keep LiteLLM's list of deployments up to date in the background, until the block ends.
+
+    The key is for the Messages upstream, and is sent nowhere else.
+    """
     url = gateway.upstreams[Api.ANTHROPIC].url
 
     async def is_counter_off(model: str) -> bool:
-        """Without `call_endpoint` LiteLLM asks no vendor. It would log an error for an unknown model."""
+        """Ask LiteLLM to count a text, and return whether it says that its token counter is off.
+
+        Without `call_endpoint` it asks no vendor. It would log an error for an unknown model.
+        """
         response = await client.post(url + TOKEN_COUNTER_PATH, json={"model": model, "prompt": "hello"})
         return response.status_code == 503 and COUNTER_IS_OFF in response.content
 
     async def refresh(seconds: float) -> None:
-        """A list that can't be had is dropped, since the deployments may have changed."""
+        """Fetch the list within `seconds`. If that fails, drop the old one, which may be out of date."""
         listed = DeploymentList()
         with suppress(httpx.HTTPError, TimeoutError):
             async with asyncio.timeout(seconds):
@@ -50,7 +56,8 @@ async def follow_deployments(gateway: Gateway, key: str) -> AsyncIterator[None]:
             await asyncio.sleep(REFRESH_SECONDS)
             await refresh(TIMEOUT_SECONDS)
 
-    headers, transport = {"authorization": f"Bearer {key}"}, UpstreamTransport(url)
+    headers = {"authorization": f"Bearer {key}"}
+    transport = UpstreamTransport(url)
     async with httpx.AsyncClient(
         transport=transport, headers=headers, timeout=None, trust_env=False
     ) as client:

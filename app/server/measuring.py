@@ -17,7 +17,10 @@ from .shape_sync import ShapeSync
 
 
 def create_loop(gateway: Gateway, sync: ShapeSync, is_draining: Callable[[], bool]) -> MeasuringLoop:
-    writer, upstream, secret = gateway.ledger, gateway.upstreams[Api.ANTHROPIC], gateway.settings.measure_key
+    """Return the loop that measures this gateway's upstream, and records its probes in the ledger."""
+    writer = gateway.ledger
+    upstream = gateway.upstreams[Api.ANTHROPIC]
+    secret = gateway.settings.measure_key
     assert writer and sync.ledger and secret
 
     async def close_row(record: Record) -> None:

@@ -1,4 +1,4 @@
-"""Opens all that can fail at the start. Then it runs the gateway in this process, or supervises workers."""
+"""Starts `serve`: opens the ports and the ledger, then runs the gateway or supervises its workers."""
 
 import logging
 import resource
@@ -25,6 +25,7 @@ logger = logging.getLogger(__name__)
 
 
 def serve(settings: Settings) -> None:
+    """Run the gateway until it is stopped. Raises SetupError if it can't start."""
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until the event loop or the supervisor takes it over
     _raise_open_file_limit()
     with send_notices_to_stderr(), open_standard_output() as output, ExitStack() as stack:
@@ -40,15 +41,18 @@ def serve(settings: Settings) -> None:
         ledger = None
         if settings.ledger != OFF:
             ledger = stack.enter_context(run_ledger(settings.locate_ledger(), damage))
-        notices.append(
-            ledger.description if ledger else "the ledger is off, so `report` will have no records"
-        )
+        if ledger:
+            notices.append(ledger.description)
+        else:
+            notices.append("the ledger is off, so `report` will have no records")
         if metrics:
             notices.append(f"metrics on {_serve_metrics(metrics, settings)}/metrics")
             if ledger and ledger.shipper:
                 add_shipper_metrics(metrics.readers, ledger.shipper)
         elif settings.prices or settings.tenants:
-            notices.append("without --metrics-port, `serve` has no use for --prices and --tenants")
+            notices.append(
+                "`serve` ignores --prices and --tenants without --metrics-port; they only affect metrics"
+            )
 
         def announce(about_shapes: Sequence[str]) -> None:
             for notice in [*notices, *about_shapes]:
@@ -59,6 +63,7 @@ def serve(settings: Settings) -> None:
             Supervisor(settings, listeners, ledger.file, damage, metrics, announce).run()
             return
         gateway.ledger = ledger.writer if ledger else None
+        readers = metrics.readers if metrics else None
         if metrics:
             gateway.consumers.append(metrics.take)
             if ledger:
@@ -68,7 +73,7 @@ def serve(settings: Settings) -> None:
             shapes,
             listeners[0],
             output,
-            metrics.readers if metrics else None,
+            readers,
             lambda _: announce(describe_shapes(settings, shapes.registry.catalog)),
         )
 
@@ -82,17 +87,21 @@ def _create_metrics(settings: Settings) -> Metrics:
 
 
 def _serve_metrics(metrics: Metrics, settings: Settings) -> str:
-    host, port = settings.host, settings.metrics_port or 0
+    """Start the metrics server in a thread, and return its URL."""
+    host = settings.host
+    port = settings.metrics_port or 0
     try:
         server, _ = start_http_server(port, host.strip("[]"), metrics.registry)
     except OSError as error:
-        raise SetupError(f"can't serve metrics on {host!r} port {port}: {error}") from None
+        raise SetupError(
+            f"can't serve metrics on {host!r} port {port}: {error}. Choose another --metrics-port."
+        ) from None
     server.set_app(metrics.serve)
     return format_address(server.server_address)
 
 
 def _raise_open_file_limit() -> None:
-    """Each stream takes two sockets, and the usual soft limit is 1,024."""
+    """Raise the limit on open files to its maximum. A stream takes two, and the usual limit is 1,024."""
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

@@ -29,7 +29,7 @@ from .shape_reload import ShapesInForce
 ROUND_SECONDS = 0.5
 BUSY_ROUND_SECONDS = 0.1
 BUSY_SECONDS = 60  # after the last response that met a shape
-MARKED_TRAFFIC_SECONDS = 3  # it is in no hurry, and each write can make a request's commit wait
+MARKED_TRAFFIC_SECONDS = 3  # between writes of marked traffic, which can delay a request's commit
 FAULT_PAUSE_SECONDS = 10
 RECENT_US = 3_600_000_000
 SYNC_TIMEOUT_SECONDS = 3  # at the start and at the end
@@ -39,8 +39,10 @@ logger = logging.getLogger(__name__)
 
 class ShapeSync:
     def __init__(self, upstream: str, shapes: ShapesInForce, location: Location | None) -> None:
-        self._shapes, self._registry = shapes, shapes.registry
-        self._shapes_table, self._traffic_table = ShapesTable(upstream), TrafficTable(upstream)
+        self._shapes = shapes
+        self._registry = shapes.registry
+        self._shapes_table = ShapesTable(upstream)
+        self._traffic_table = TrafficTable(upstream)
         self.ledger = LedgerThread(partial(open_beside_writer, location)) if location else None
         self.counter = TrafficCounter()
         self.news = asyncio.Event()  # set when something may need measuring
@@ -59,13 +61,13 @@ class ShapeSync:
         return self._shapes.known.on_file
 
     def hurry(self) -> None:
-        """After a measurement."""
+        """Sync now, and wake the measuring loop. It is called after a measurement."""
         self._traffic_due_at = 0
         self._hurry.set()
         self.news.set()
 
     def list_unmarked_routes(self) -> set[str]:
-        """Any thread may ask."""
+        """Return the routes used in the last hour that no shape covers. Any thread may call it."""
         now_us = read_clock()
         recent = [one for one in self._recent if abs(now_us - one.last_us) <= RECENT_US]
         known = self._shapes.known
@@ -77,6 +79,7 @@ class ShapeSync:
 
     @asynccontextmanager
     async def run(self) -> AsyncIterator[None]:
+        """Sync with the ledger at the start, in the background until the block ends, and once more then."""
         await self._sync_briefly()  # so that the first request meets the learnt shapes
         task = asyncio.create_task(self._keep_syncing())
         try:
@@ -89,12 +92,14 @@ class ShapeSync:
                 self.ledger.close()
 
     def _take_verdict(self, verdict: Verdict) -> None:
+        """Sync more often while responses meet shapes, and at once if one contradicts its shape."""
         now = monotonic()
         if verdict.contradicts_shape or now > self._busy_until:
             self._hurry.set()
         self._busy_until = now + BUSY_SECONDS
 
     async def _sync_briefly(self) -> None:
+        """Sync once, but give up after SYNC_TIMEOUT_SECONDS."""
         with suppress(TimeoutError):
             async with asyncio.timeout(SYNC_TIMEOUT_SECONDS):
                 await self._sync()
@@ -102,23 +107,26 @@ class ShapeSync:
     async def _keep_syncing(self) -> None:
         while True:
             is_busy = monotonic() < self._busy_until and not self._is_failing
+            pause = BUSY_ROUND_SECONDS if is_busy else ROUND_SECONDS
             with suppress(TimeoutError):
-                async with asyncio.timeout(BUSY_ROUND_SECONDS if is_busy else ROUND_SECONDS):
+                async with asyncio.timeout(pause):
                     await self._hurry.wait()
             self._hurry.clear()
             try:
                 await self._sync()
             except Exception:  # the withdrawals of other gateways must not stop coming for good
-                logger.exception("sharing with the ledger failed")
+                logger.exception("internal error in sharing shapes with the ledger, which keeps trying")
                 await asyncio.sleep(FAULT_PAUSE_SECONDS)
 
     async def _sync(self) -> None:
+        """Exchange shapes and withdrawals with the ledger once, and write the traffic if it is due."""
         # Traffic keeps the slower pace, since each write can make a request's commit wait.
-        if is_traffic_due := monotonic() >= self._traffic_due_at:
+        is_traffic_due = monotonic() >= self._traffic_due_at
+        if is_traffic_due:
             self._traffic_due_at = monotonic() + ROUND_SECONDS - BUSY_ROUND_SECONDS
-        if is_traffic_due and (traffic := self.counter.drain()):
-            self._recent = add_up([*self._recent, *traffic])
-            self._unwritten = add_up([*self._unwritten, *traffic])
+            if traffic := self.counter.drain():
+                self._recent = add_up([*self._recent, *traffic])
+                self._unwritten = add_up([*self._unwritten, *traffic])
         if not self.ledger:
             return
         try:
@@ -127,20 +135,26 @@ class ShapeSync:
                 await self._write_traffic(self.ledger)
         except LedgerError as error:
             if not self._is_failing:
-                logger.warning("the shapes stay as they are, and nothing is measured, for now: %s", error)
+                logger.warning(
+                    "measuring is paused, and the shapes stay as they are, until the ledger works again: %s",
+                    error,
+                )
             self._is_failing = True
         else:
             self._is_failing = False
 
     async def _write_traffic(self, ledger: LedgerThread) -> None:
+        """Write the counted traffic to the ledger: now if any was unmarked, and else every few seconds."""
         has_unmarked = any(one.kind.outcome is not Outcome.NORMALIZED for one in self._unwritten)
         if has_unmarked or (self._unwritten and monotonic() > self._written_at + MARKED_TRAFFIC_SECONDS):
             await ledger.run(self._traffic_table.add_traffic, self._unwritten)
-            self._unwritten, self._written_at = [], monotonic()
+            self._unwritten = []
+            self._written_at = monotonic()
             if has_unmarked:
                 self.news.set()
 
     async def _sync_shapes(self, ledger: LedgerThread) -> None:
+        """Write this process's withdrawals and restorations, and put the ledger's shapes in force."""
         restorations = self._shapes.restorations
         if restorations != self._shared_restorations:
             await ledger.run(self._restore)
@@ -154,19 +168,23 @@ class ShapeSync:
             self.news.set()
 
     def _end_suspensions(self, stored: StoredShapes) -> None:
+        """Put back in use the shapes that the ledger shows as confirmed again or no longer withdrawn."""
         for shape_id, status in stored.statuses.items():
             if status.confirmed_us != self._stored.statuses.get(shape_id, ShapeStatus()).confirmed_us:
                 self._registry.end_suspicion(shape_id)
         shared = {shape_id for shape_id, status in stored.statuses.items() if status.withdrawn_us}
         for shape_id in self._shared_withdrawals - shared:
             self._registry.end_withdrawal(shape_id)
-        self._stored, self._shared_withdrawals = stored, shared
+        self._stored = stored
+        self._shared_withdrawals = shared
 
     def _exchange(self, database: Database, withdrawn: set[str]) -> StoredShapes:
+        """Write these withdrawals to the ledger, and return the shapes that it stores."""
         for shape_id in withdrawn:
             self._shapes_table.withdraw(database, shape_id, read_clock())
         return self._shapes_table.read(database, self.get_file_shapes())
 
     def _restore(self, database: Database) -> None:
+        """End all withdrawals in the ledger, and clear the waits after failed measurements."""
         self._shapes_table.end_withdrawals(database)
         self._traffic_table.drop_backoffs(database, self._traffic_table.read_backoffs(database))

@@ -47,7 +47,7 @@ class _Worker:
         self.pid = self.process.pid or 0
 
     def read_lines(self) -> list[bytes] | None:
-        """None once the process has closed its pipe, which it does by ending."""
+        """Return the whole lines that the worker has written to its pipe, or None once it has exited."""
         if not (data := os.read(self.pipe.fileno(), READ_BYTES)):
             return None
         *lines, self._unfinished_line = (self._unfinished_line + data).split(b"\n")
@@ -58,7 +58,7 @@ class _Worker:
             os.kill(self.pid, number)
 
     def reap(self) -> int:
-        """Returns the exit status, or minus the number of the signal that killed it."""
+        """Wait for the process to exit. Return its status, or minus the signal that killed it."""
         self.pipe.close()
         self.process.join()
         return self.process.exitcode or 0
@@ -74,16 +74,21 @@ class Supervisor:
         metrics: Metrics | None,
         announce: Callable[[Sequence[str]], None],
     ) -> None:
-        """`announce` is called when every worker has started, with what one of them says of its shapes."""
-        self._settings, self._metrics, self._announce = settings, metrics, announce
-        self._ledger_file, self._damage, self._ending = ledger_file, damage, SharedFlag()
-        self._listeners, self._port = dict(enumerate(listeners, 1)), listeners[0].getsockname()[1]
+        """`announce` is called once every worker has started, with the notices about their shapes."""
+        self._settings = settings
+        self._metrics = metrics
+        self._announce = announce
+        self._ledger_file = ledger_file
+        self._damage = damage
+        self._ending = SharedFlag()
+        self._listeners = dict(enumerate(listeners, 1))
+        self._port = listeners[0].getsockname()[1]
         self._workers: list[_Worker] = []
         self._starts_due = dict.fromkeys(self._listeners, 0.0)  # when each number's next worker is due
         self._has_started = self._is_stopping = False
 
     def run(self) -> None:
-        """Raises SetupError if one of the first workers can't start."""
+        """Run the workers until told to stop. Raises SetupError if one of the first workers can't start."""
         # Left to the first worker's start, this helper of `multiprocessing` would unblock that one's signals.
         resource_tracker.ensure_running()
         with _catch_signals() as signals:
@@ -98,6 +103,7 @@ class Supervisor:
                     worker.reap()
 
     def _handle_events(self, signals: socket.socket) -> None:
+        """Wait for a signal, a worker's message or exit, or the next start that is due, and handle it."""
         timeout = min(self._starts_due.values()) - monotonic() if self._starts_due else None
         ready = wait([signals, *(worker.pipe for worker in self._workers)], timeout)
         if signals in ready:
@@ -113,6 +119,7 @@ class Supervisor:
                     logger.exception("internal error in a message from worker %d", worker.number)
 
     def _take_signal(self, number: int) -> None:
+        """Pass SIGHUP on. Stop on SIGTERM or SIGINT, and end open requests on a further SIGINT."""
         if number == signal.SIGHUP:
             for worker in self._workers:
                 worker.send_signal(number)
@@ -122,6 +129,7 @@ class Supervisor:
             self._stop()
 
     def _stop(self) -> None:
+        """Close the listeners, and tell every worker to drain and exit."""
         self._is_stopping = True
         self._starts_due.clear()
         for listener in self._listeners.values():
@@ -130,6 +138,7 @@ class Supervisor:
             worker.send_signal(signal.SIGTERM)
 
     def _take_message(self, worker: _Worker, line: bytes) -> None:
+        """Handle one line from a worker: its status, or a record for the metrics."""
         message = parse_message(line)
         if isinstance(message, Status):
             self._take_status(worker, message)
@@ -137,6 +146,7 @@ class Supervisor:
             self._metrics.take(message)
 
     def _take_status(self, worker: _Worker, status: Status) -> None:
+        """Store a worker's metrics, announce the start once all are up, and replace one that is draining."""
         if status.failure:
             worker.failure = status.failure
             return
@@ -147,11 +157,12 @@ class Supervisor:
             self._has_started = True
             self._announce(status.about_shapes)
         if status.is_draining and not (worker.is_draining or self._is_stopping):
-            # It alone was sent SIGTERM. New connections can't wait for its streams to end.
+            # Only this worker got SIGTERM. Replace it now, since its streams may take minutes to end.
             worker.is_draining = True
             self._replace(worker.number, f"(process {worker.pid}) was told to stop", PAUSE_SECONDS)
 
     def _take_exit(self, worker: _Worker) -> None:
+        """Reap a worker that has exited, and schedule a replacement if one is needed."""
         self._workers.remove(worker)
         status = worker.reap()
         if self._metrics:
@@ -166,6 +177,7 @@ class Supervisor:
             self._take_failed_start(worker.number, worker.failure or f"it {how}")
 
     def _take_failed_start(self, number: int, cause: str) -> None:
+        """Raise SetupError during start-up. Later, close the worker's listener and schedule another try."""
         if not self._has_started:
             raise SetupError(f"worker {number} could not start: {cause}")
         if listener := self._listeners.pop(number, None):
@@ -173,6 +185,7 @@ class Supervisor:
         self._replace(number, f"could not start ({cause})", FAILED_START_PAUSE_SECONDS)
 
     def _replace(self, number: int, what_happened: str, pause: float) -> None:
+        """Log what happened to a worker, and schedule its replacement in `pause` seconds."""
         logger.error("worker %d %s, and is replaced in %g s", number, what_happened, pause)
         self._starts_due[number] = monotonic() + pause
 
@@ -185,6 +198,7 @@ class Supervisor:
                 self._take_failed_start(number, str(error))
 
     def _assign(self, number: int) -> Assignment:
+        """Return what the worker with this number needs to start. Reopen its listener if that was closed."""
         if number not in self._listeners:
             self._listeners[number] = listen(self._settings.host, self._port, reuse_port=True)
         return Assignment(
@@ -200,7 +214,7 @@ class Supervisor:
 
 @contextmanager
 def _catch_signals() -> Iterator[socket.socket]:
-    """Gives a socket with a byte for each signal. Afterwards they do nothing, while the last rows ship."""
+    """Yield a socket that gets one byte for each signal. Afterwards, ignore them while the last rows ship."""
     reader, writer = socket.socketpair()
     with reader, writer:
         writer.setblocking(False)

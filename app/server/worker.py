@@ -39,7 +39,10 @@ logger = logging.getLogger(__name__)
 
 
 class SharedFlag:
-    """Any process may set it, for good. `multiprocessing.Event` has a lock that a killed one could keep."""
+    """A flag that any process can set, and none can clear.
+
+    `multiprocessing.Event` has a lock that a killed process could keep.
+    """
 
     def __init__(self) -> None:
         self.reader, self._writer = multiprocessing.Pipe(duplex=False)
@@ -53,31 +56,38 @@ class SharedFlag:
 
 
 class Assignment(NamedTuple):
+    """What the supervisor gives a worker at its start."""
+
     settings: Settings
     number: int
     listener: socket.socket
     is_replacement: bool
     ledger_file: os.stat_result
-    damage: SharedFlag  # of the ledger
+    damage: SharedFlag  # set once the ledger is found damaged
     ending: SharedFlag  # open requests must end now
 
 
 class Status(Struct, array_like=True):
+    """What a worker regularly reports to its supervisor."""
+
     samples: Sequence[MetricSample] = ()
     is_draining: bool = False
-    about_shapes: Sequence[str] = ()  # in the first one
+    about_shapes: Sequence[str] = ()  # the notices about its shapes, in its first status only
     failure: str | None = None  # why it could not start
 
 
 _encode = json.Encoder().encode
-_decode_status, _decode_record = json.Decoder(Status).decode, json.Decoder(Record).decode
+_decode_status = json.Decoder(Status).decode
+_decode_record = json.Decoder(Record).decode
 
 
 def parse_message(line: bytes) -> Status | Record:
+    """Parse a line from a worker's pipe: a `Status` is a JSON array, and a `Record` an object."""
     return _decode_status(line) if line.startswith(b"[") else _decode_record(line)
 
 
 def run_worker(assignment: Assignment, pipe: Connection) -> None:
+    """Run one worker process. If it can't start, tell the supervisor why and exit with status 2."""
     sink = LineSink(pipe.fileno())
     with send_notices_to_stderr(f"worker {assignment.number}: "):
         try:
@@ -90,6 +100,7 @@ def run_worker(assignment: Assignment, pipe: Connection) -> None:
 
 
 def _serve(assignment: Assignment, sink: LineSink) -> None:
+    """Build the worker's gateway and serve until it stops. `sink` leads to the supervisor."""
     whole = assignment.settings
     settings = whole.model_copy(update={"buffer_mib": whole.buffer_mib // whole.workers})
     readers = None if settings.metrics_port is None else Readers()
@@ -114,7 +125,7 @@ def _serve(assignment: Assignment, sink: LineSink) -> None:
 
 
 def _end_when_due(server: Server, ending: SharedFlag) -> None:
-    """When the supervisor says so, or has died."""
+    """Wait until the supervisor sets `ending` or dies, and then cancel the open requests."""
     supervisor = multiprocessing.parent_process()
     assert supervisor
     wait([ending.reader, supervisor.sentinel])
@@ -125,6 +136,7 @@ def _end_when_due(server: Server, ending: SharedFlag) -> None:
 def _keep_reporting(
     sink: LineSink, server: Server, readers: Readers | None, about_shapes: Sequence[str]
 ) -> Iterator[None]:
+    """Send the supervisor a `Status` now, a few times a second, and when the block ends."""
     has_warned = False
 
     def report(about_shapes: Sequence[str] = ()) -> None:
@@ -136,7 +148,9 @@ def _keep_reporting(
         report()
         if sink.dropped and not (has_warned or server.should_exit):
             has_warned = True
-            logger.warning("the supervisor is not keeping up, so the metrics miss some requests")
+            logger.warning(
+                "the main process is overloaded, so the metrics miss some requests; the ledger has them"
+            )
 
     report([line.encode(errors="backslashreplace").decode() for line in about_shapes])
     try:

@@ -1,1 +1,1 @@
-"""The two sockets of a request. Every private or undocumented name of a library is in this package."""
+"""The HTTP connections to clients and upstreams. Only this package uses libraries' private names."""

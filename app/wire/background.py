@@ -14,7 +14,7 @@ from .server import format_address, listen
 
 @contextmanager
 def run_server(server: uvicorn.Server, listener: socket.socket | None = None) -> Iterator[str]:
-    """Run a server until this block ends, and give its URL. By default it takes a free loopback port."""
+    """Run a server in a thread until the block ends, and yield its URL. The default is a loopback port."""
     listener = listener or listen("127.0.0.1", 0)
     url = format_address(listener.getsockname())
     thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
@@ -30,6 +30,7 @@ def run_server(server: uvicorn.Server, listener: socket.socket | None = None) ->
 
 @contextmanager
 def run_app(app: ASGIApp, listener: socket.socket | None = None) -> Iterator[str]:
+    """Serve an ASGI app from a thread until the block ends, and yield its URL."""
     config = uvicorn.Config(
         app,
         http="httptools",

@@ -1,6 +1,6 @@
 """A client's connection: uvicorn's fastest parser, with what a proxy needs and it lacks.
 
-- A limit on the head, and on the time that an idle connection or an unfinished head may take.
+- A limit on the size of the head (the request line and headers), and timeouts for it and for idleness.
 - A request with `Upgrade` reaches the app as plain HTTP, with its body. websocket.py may then take over.
 - A client that leaves cancels its request at once. One that only half-closes gets its answer.
 - An app that returns with its response unfinished aborts the connection.
@@ -22,9 +22,11 @@ from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 from .sending import SENDER, Sender
 
 HEAD_LIMIT = 64 * 1024
-LINGER_SECONDS, UPLOAD_LINGER_SECONDS = 2, 30
+LINGER_SECONDS = 2
+UPLOAD_LINGER_SECONDS = 30
 LAST_CALL_SECONDS = 0.5
-FIRST_LOOK_SECONDS, LONGEST_LOOK_SECONDS = 0.002, 0.5
+FIRST_LOOK_SECONDS = 0.002
+LONGEST_LOOK_SECONDS = 0.5
 CLIENT_LEFT = "the client left"  # the message with which its request is cancelled
 EXPLAINER = "explain_refusal"  # the key of an Explainer in the lifespan's state
 
@@ -40,13 +42,14 @@ class Refused(NamedTuple):
     is_known_to_app: bool  # its head was good, and its body is not
 
 
-# Gives the JSON body of the answer.
+# Returns the JSON body of the error response.
 Explainer: TypeAlias = Callable[[Refused], bytes]
 
 
 class _BadHead(Exception):
     def __init__(self, status: int, detail: str | None = None) -> None:
-        self.status, self.detail = status, detail
+        self.status = status
+        self.detail = detail
 
 
 class ClientConnection(HttpToolsProtocol):
@@ -77,7 +80,7 @@ class ClientConnection(HttpToolsProtocol):
 
     @override
     def eof_received(self) -> bool:  # type: ignore[override]
-        """Says whether to keep the connection. An end of input right after a request may be a half-close."""
+        """Return whether to keep the connection: yes if the client may only have half-closed it."""
         if not self._sender or self.cycle.response_started or self._in_body or self._refused or self.pipeline:
             return False
         self.cycle.keep_alive = self.cycle.waiting_for_100_continue = False
@@ -95,9 +98,9 @@ class ClientConnection(HttpToolsProtocol):
                 data = self._restart_without_upgrade() + data[upgrade.args[0] :]
             except httptools.HttpParserError as error:
                 cause = error.__context__
-                self._refuse(
-                    cause if isinstance(cause, _BadHead) else _BadHead(400, "it is not valid HTTP/1.1")
-                )
+                if not isinstance(cause, _BadHead):
+                    cause = _BadHead(400, "it is not valid HTTP/1.1")
+                self._refuse(cause)
         if self._head_bytes > HEAD_LIMIT and not self._refused:
             self._refuse(_BadHead(431))
 
@@ -105,7 +108,8 @@ class ClientConnection(HttpToolsProtocol):
     def on_header(self, name: bytes, value: bytes) -> None:
         if self._in_body:
             return  # a trailer must not join the headers
-        name, value = name.lower(), value.rstrip(b" \t")
+        name = name.lower()
+        value = value.rstrip(b" \t")
         self.headers.append((name, value))
         if name == b"expect":
             self.expect_100_continue = value.lower() == b"100-continue"
@@ -151,7 +155,10 @@ class ClientConnection(HttpToolsProtocol):
 
     @override
     def shutdown(self) -> None:
-        """A request may be on its way over an idle connection, and closing at once would reset it."""
+        """Close the connection after its current response, or after a short wait if it is idle.
+
+        A request may be on its way over an idle connection, and closing at once would reset it.
+        """
         self.deadline = 0  # any further response closes the connection
         if self.cycle and not self.cycle.response_started:
             self.cycle.keep_alive = False
@@ -160,8 +167,9 @@ class ClientConnection(HttpToolsProtocol):
             self._on_shutdown()
 
     def hand_over(self, on_shutdown: Callable[[], None]) -> None:
-        """Leaves the connection to another protocol, which must still call `connection_lost`."""
-        self._running, self._on_shutdown = None, on_shutdown
+        """Give the connection to another protocol, which must still call `connection_lost`."""
+        self._running = None
+        self._on_shutdown = on_shutdown
         if not self.deadline:
             on_shutdown()
 
@@ -171,10 +179,13 @@ class ClientConnection(HttpToolsProtocol):
         self.tasks.add(self.loop.create_task(self._serve(cycle, self._sender)))
 
     async def _serve(self, cycle: RequestResponseCycle, sender: Sender) -> None:
+        """Run the app for one request, and abort the connection if it leaves the response unfinished."""
         # Set from inside: a task that is cancelled before its first step would never be logged.
-        task, scope = asyncio.current_task(), cast(dict[str, Any], cycle.scope)
+        task = asyncio.current_task()
+        scope = cast(dict[str, Any], cycle.scope)
         assert task
-        self._running, scope[SENDER] = (cycle, task), sender
+        self._running = (cycle, task)
+        scope[SENDER] = sender
         try:
             await self.app(scope, cycle.receive, sender.send)
         finally:
@@ -188,7 +199,11 @@ class ClientConnection(HttpToolsProtocol):
                 self._abort(resets=scope["http_version"] == "1.0")
 
     def _watch_for_reset(self, seconds: float) -> None:
-        """A client that has left answers any byte with a reset. A relay in between needs several bytes."""
+        """Poll a half-closed connection, and abort it if the client turns out to have left.
+
+        Each poll sends one byte of the response, which a client that has left answers with a reset. A relay
+        in between needs several bytes.
+        """
         if not self._sender or self.transport.is_closing():
             return
         if self.transport.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
@@ -198,6 +213,7 @@ class ClientConnection(HttpToolsProtocol):
         self.loop.call_later(seconds, self._watch_for_reset, min(seconds * 3, LONGEST_LOOK_SECONDS))
 
     def _abort(self, *, resets: bool) -> None:
+        """Close the connection in the middle of a response, with a TCP reset if `resets`."""
         if resets:  # a close would pass for the end of the body
             with suppress(OSError, AttributeError):
                 linger = struct.pack("ii", 1, 0)
@@ -205,26 +221,33 @@ class ClientConnection(HttpToolsProtocol):
                     socket.SOL_SOCKET, socket.SO_LINGER, linger
                 )
         # close() delivers what was written, but would wait for ever on a client that has stopped.
-        (self.transport.abort if self.flow.write_paused else self.transport.close)()
+        if self.flow.write_paused:
+            self.transport.abort()
+        else:
+            self.transport.close()
 
     def _restart_without_upgrade(self) -> bytes:
-        """The parser stops before the body of a request that asks for an upgrade.
+        """Start a new parser, and return the request's head for it without `upgrade` in Connection.
 
-        This starts a new parser, and returns the same head for it with the upgrade taken out of `Connection`.
+        The parser would otherwise stop before the body of a request that asks for an upgrade.
         """
-        method, version = self.parser.get_method(), self.parser.get_http_version().encode()
+        method = self.parser.get_method()
+        version = self.parser.get_http_version().encode()
         self.parser = httptools.HttpRequestParser(self)
         lines = [b"%s %s HTTP/%s" % (method, self.url, version)]
         for name, value in self.headers:
             is_connection = name in (b"connection", b"proxy-connection")
-            lines.append(name + b": " + (re.sub(rb"(?i)upgrade", b"te", value) if is_connection else value))
+            new_value = re.sub(rb"(?i)upgrade", b"te", value) if is_connection else value
+            lines.append(name + b": " + new_value)
         return b"\r\n".join([*lines, b"", b""])
 
     def _refuse(self, fault: _BadHead) -> None:
-        """Answer a request that the app will never see whole."""
+        """Answer a malformed or oversized request with an error, and close the connection."""
         self._refused = True
         is_open = self.cycle is not None and not self.cycle.response_complete
-        if self.cycle and (self.cycle.response_started if self._in_body else is_open):
+        has_started = self.cycle is not None and self.cycle.response_started
+        is_answering = has_started if self._in_body else is_open
+        if is_answering:
             self.transport.close()  # an answer now would land inside another, or after it
             return
         method = self.parser.get_method().decode() if self.url else ""
@@ -239,18 +262,25 @@ class ClientConnection(HttpToolsProtocol):
         self._linger(LINGER_SECONDS)
 
     def _linger(self, seconds: float) -> None:
-        """Closing on unread bytes sends a reset, which can overtake the answer. So they are dropped first."""
+        """End the output, and discard input for up to `seconds` before closing.
+
+        Closing with unread input sends a reset, which can overtake the response.
+        """
         self._refused = True
         self.transport.write_eof()
         self.flow.resume_reading()
         self._close_when_idle_for(min(seconds, self._idle_seconds))
 
     def _close_when_idle_for(self, seconds: float) -> None:
-        self._idle_since, self._idle_seconds = self.loop.time(), seconds
+        self._idle_since = self.loop.time()
+        self._idle_seconds = seconds
         self._check_idleness()
 
     def _check_idleness(self) -> None:
-        """One timer serves all of a connection's requests. uvicorn makes and cancels one for each."""
+        """Close the connection if it has been idle for too long, or else schedule the next check.
+
+        One timer serves all of a connection's requests, where uvicorn makes and cancels one for each.
+        """
         if self._idle_timer:
             self._idle_timer.cancel()
         remaining = self._idle_seconds

@@ -31,7 +31,7 @@ class ConnectionState(Enum):
 
 
 class _Unwanted(Exception):
-    """Stops the parser: more came than one response."""
+    """Raised to stop the parser when a second response comes for one request."""
 
 
 class UpstreamConnection(asyncio.Protocol):
@@ -54,11 +54,14 @@ class UpstreamConnection(asyncio.Protocol):
         self._reader: asyncio.Future[None] | None = None
         self._writer: asyncio.Future[None] | None = None
         self._spare_socket: SpareSocket | None = None
-        self._parser, self._expects_body = self._create_parser(), True
+        self._parser = self._create_parser()
+        self._expects_body = True
 
     def begin(self, data: bytes, *, expects_body: bool = True) -> None:
-        """Sends a request's head, or all of a small request."""
-        self.state, self.shortcut, self._unread_bytes = ConnectionState.AWAITING_HEAD, None, 0
+        """Start a request by sending its head, or all of it if it is small."""
+        self.state = ConnectionState.AWAITING_HEAD
+        self.shortcut = None
+        self._unread_bytes = 0
         if not self._expects_body:  # the parser would still wait for the body that the last head described
             self._parser = self._create_parser()
         self._expects_body = expects_body
@@ -68,7 +71,7 @@ class UpstreamConnection(asyncio.Protocol):
             self.transport.write(data)
 
     async def write(self, data: bytes) -> None:
-        """In slices, so that a large body is never copied and an early answer is noticed."""
+        """Send a part of the request's body, in slices, so that a large one is never copied."""
         if not (self._spare_socket or 200 <= self.status < 300 or self.transport.is_closing()):
             self._spare_socket = SpareSocket(self.transport)
         view = memoryview(data)
@@ -80,6 +83,7 @@ class UpstreamConnection(asyncio.Protocol):
             self.transport.write(view[start : start + SLICE_BYTES])
 
     async def read_head(self) -> None:
+        """Wait until the response's status and headers have come. Raises an httpx error if they can't."""
         while self.state is ConnectionState.AWAITING_HEAD:
             self._reader = self._loop.create_future()
             await self._reader
@@ -87,12 +91,14 @@ class UpstreamConnection(asyncio.Protocol):
             raise self._fault()
 
     async def read_chunk(self) -> bytes:
-        """Raises StopAsyncIteration at the body's end."""
+        """Return the body's bytes that have come, waiting for some. Raises StopAsyncIteration at its end."""
         while not self._pieces and self.state is ConnectionState.IN_BODY:
             self._reader = self._loop.create_future()
             await self._reader
         if not self._pieces:
-            raise self._fault() if self._fault else StopAsyncIteration
+            if self._fault:
+                raise self._fault()
+            raise StopAsyncIteration
         chunk = b"".join(self._pieces)
         self._pieces.clear()
         if self._unread_bytes > UNREAD_LIMIT and not self.transport.is_closing():
@@ -101,13 +107,13 @@ class UpstreamConnection(asyncio.Protocol):
         return chunk
 
     def take_unread(self) -> bytes:
-        """What came after a 101."""
+        """Return the bytes that came after a 101 response, and forget them."""
         unread = b"".join(self._pieces)
         self._pieces.clear()
         return unread
 
     def release(self) -> bool:
-        """Returns whether the connection can carry another request. If it can't, it is closed."""
+        """Return whether the connection can carry another request. If it can't, close it."""
         self._close_spare_socket()
         if (
             self.state is ConnectionState.ANSWERED
@@ -115,13 +121,16 @@ class UpstreamConnection(asyncio.Protocol):
             and not self._pieces
             and not self._writer
         ):
-            self.state, self.status, self.shortcut = ConnectionState.IDLE, 0, None
+            self.state = ConnectionState.IDLE
+            self.status = 0
+            self.shortcut = None
             return True
         self.abort()
         return False
 
     def abort(self) -> None:
-        self.is_reusable, self.shortcut = False, None
+        self.is_reusable = False
+        self.shortcut = None
         self._close_spare_socket()
         self.transport.abort()  # close() would wait for an upstream that has stopped reading
 
@@ -143,13 +152,15 @@ class UpstreamConnection(asyncio.Protocol):
         try:
             self._parser.feed_data(data)
         except httptools.HttpParserUpgrade as upgrade:
-            self.state, self.status = ConnectionState.UPGRADED, self._parser.get_status_code()
+            self.state = ConnectionState.UPGRADED
+            self.status = self._parser.get_status_code()
             self._pieces.append(data[upgrade.args[0] :])
             self.transport.pause_reading()
         except httptools.HttpParserError:
             self._break(httpx.RemoteProtocolError, "it sent broken HTTP")
             self.abort()
-        pieces, reader = self._pieces, self._reader
+        pieces = self._pieces
+        reader = self._reader
         if self.shortcut and reader and pieces and self.shortcut(b"".join(pieces)):
             pieces.clear()
         if pieces or self.state is not ConnectionState.IN_BODY:
@@ -165,7 +176,8 @@ class UpstreamConnection(asyncio.Protocol):
     @override
     def connection_lost(self, exc: Exception | None) -> None:
         self.is_reusable = False
-        if self._spare_socket and (unread := self._spare_socket.read_rest()):
+        unread = self._spare_socket.read_rest() if self._spare_socket else b""
+        if unread:
             self.data_received(unread)
         self._close_spare_socket()
         by_name = dict(self.headers)
@@ -173,9 +185,8 @@ class UpstreamConnection(asyncio.Protocol):
             b"content-length" in by_name or b"chunked" in by_name.get(b"transfer-encoding", b"").lower()
         )
         if self.state is ConnectionState.IN_BODY and not exc and not is_framed:
-            self.state = (
-                ConnectionState.ANSWERED
-            )  # such a body ends with its connection: RFC 9112, section 6.3
+            # A body with no length ends with its connection: RFC 9112, section 6.3.
+            self.state = ConnectionState.ANSWERED
         elif self.state is ConnectionState.IN_BODY:
             self._break(httpx.ReadError, "the connection broke in the middle of the response")
         else:
@@ -190,7 +201,8 @@ class UpstreamConnection(asyncio.Protocol):
 
     @override
     def resume_writing(self) -> None:
-        writer, self._writer = self._writer, None
+        writer = self._writer
+        self._writer = None
         if writer and not writer.done():
             writer.set_result(None)
 
@@ -209,7 +221,8 @@ class UpstreamConnection(asyncio.Protocol):
             if self.on_interim and status != 101:  # a 101 stops the parser
                 self.on_interim(status, self.headers)
             return
-        self.status, self.is_reusable = status, self._parser.should_keep_alive()
+        self.status = status
+        self.is_reusable = self._parser.should_keep_alive()
         self.state = ConnectionState.IN_BODY if self._expects_body else ConnectionState.ANSWERED
         self._wake_reader()
         if status < 300:  # the upstream has taken the request, and a stream may stay open for long
@@ -234,11 +247,14 @@ class UpstreamConnection(asyncio.Protocol):
             self._spare_socket = None
 
     def _break(self, kind: type[httpx.TransportError], message: str) -> None:
+        """Fail the open request, if there is one, so that its reader gets this error."""
         if self.state in (ConnectionState.AWAITING_HEAD, ConnectionState.IN_BODY):
-            self.state, self._fault = ConnectionState.BROKEN, partial(kind, message)
+            self.state = ConnectionState.BROKEN
+            self._fault = partial(kind, message)
             self._wake_reader()
 
     def _wake_reader(self) -> None:
-        reader, self._reader = self._reader, None
+        reader = self._reader
+        self._reader = None
         if reader and not reader.done():
             reader.set_result(None)

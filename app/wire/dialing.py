@@ -19,6 +19,7 @@ KEEP_ALIVE = {"TCP_KEEPIDLE": 60, "TCP_KEEPINTVL": 15, "TCP_KEEPCNT": 4}
 
 
 async def dial(url: httpx.URL, proxy: httpx.URL | None, tls: ssl.SSLContext | None) -> UpstreamConnection:
+    """Return a new connection to `url`, through `proxy` if given. Its httpx errors are safe to show."""
     peer = " to the proxy" if proxy else ""
     try:
         async with asyncio.timeout(CONNECT_SECONDS):
@@ -43,27 +44,32 @@ async def dial(url: httpx.URL, proxy: httpx.URL | None, tls: ssl.SSLContext | No
 
 
 def format_proxy_login(proxy: httpx.URL) -> bytes:
-    """The header line, or nothing."""
+    """Return the Proxy-Authorization header line, or b"" if the proxy's URL has no user name."""
     login = base64.b64encode(f"{proxy.username}:{proxy.password}".encode())
     return b"proxy-authorization: Basic %s\r\n" % login if proxy.username else b""
 
 
 async def _connect(url: httpx.URL, tls: ssl.SSLContext | None) -> UpstreamConnection:
-    loop, host = asyncio.get_running_loop(), url.raw_host.decode()
+    """Open a TCP connection to the URL's host, with TLS if it is https."""
+    loop = asyncio.get_running_loop()
+    host = url.raw_host.decode()
     addresses = await loop.getaddrinfo(host, url.port or DEFAULT_PORTS[url.scheme], type=socket.SOCK_STREAM)
     plain = await start_connection(
         addresses, happy_eyeballs_delay=NEXT_ADDRESS_SECONDS, socket_factory=_create_socket
     )
     if _is_secure(url):
-        return (await loop.create_connection(UpstreamConnection, sock=plain, ssl=tls, server_hostname=host))[
-            1
-        ]
-    return (await loop.create_connection(UpstreamConnection, sock=plain))[1]
+        _, connection = await loop.create_connection(
+            UpstreamConnection, sock=plain, ssl=tls, server_hostname=host
+        )
+    else:
+        _, connection = await loop.create_connection(UpstreamConnection, sock=plain)
+    return connection
 
 
 async def _tunnel(
     to_proxy: UpstreamConnection, url: httpx.URL, proxy: httpx.URL, tls: ssl.SSLContext | None
 ) -> UpstreamConnection:
+    """Ask the proxy for a CONNECT tunnel to `url`, and return a TLS connection through it."""
     authority = url.netloc if url.port else url.netloc + b":443"
     head = b"CONNECT %s HTTP/1.1\r\nhost: %s\r\n%s\r\n" % (authority, authority, format_proxy_login(proxy))
     to_proxy.begin(head, expects_body=False)
@@ -74,7 +80,8 @@ async def _tunnel(
     if to_proxy.status != 200:
         raise httpx.ProxyError(f"the proxy answered {to_proxy.status}")
     assert tls
-    connection, loop = UpstreamConnection(), asyncio.get_running_loop()
+    connection = UpstreamConnection()
+    loop = asyncio.get_running_loop()
     secure = await loop.start_tls(to_proxy.transport, connection, tls, server_hostname=url.raw_host.decode())
     assert secure
     connection.connection_made(secure)
@@ -82,6 +89,7 @@ async def _tunnel(
 
 
 def _create_socket(address: AddrInfoType) -> socket.socket:
+    """Return a socket for this address, with TCP keep-alive on."""
     created = socket.socket(*address[:3])
     created.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     for name, value in KEEP_ALIVE.items():

@@ -1,4 +1,4 @@
-"""The parts of an HTTP message. Headers go into httpx's messages and out without its check of each one."""
+"""Builds httpx requests and responses from raw header pairs, without httpx's check of each header."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -14,7 +14,7 @@ ON_INTERIM = "on_interim"  # its key in a request's extensions
 
 
 class _Pairs(httpx.Headers):
-    """httpx's own form of the headers is made only if httpx asks for it."""
+    """Raw header pairs that are converted to httpx's own form only if httpx reads them."""
 
     _encoding = None
 
@@ -30,9 +30,12 @@ class _Pairs(httpx.Headers):
 def build_request(
     method: str, url: httpx.URL, target: bytes, headers: Headers, body: httpx.AsyncByteStream
 ) -> httpx.Request:
-    """`target` goes on the wire in place of the URL's own path and query, which httpx requotes."""
+    """Return an httpx request. `target` replaces the URL's path and query, which httpx would requote."""
     request = httpx.Request.__new__(httpx.Request)  # its __init__ would copy the URL
-    request.method, request.url, request.stream, request.extensions = method, url, body, {"target": target}
+    request.method = method
+    request.url = url
+    request.stream = body
+    request.extensions = {"target": target}
     request.headers = _Pairs(headers)
     return request
 
@@ -44,11 +47,12 @@ def build_response(status: int, headers: Headers, body: httpx.AsyncByteStream) -
 
 
 def get_headers(message: httpx.Request | httpx.Response) -> Headers:
+    """Return a message's headers as pairs of bytes, with lower-case names."""
     headers = message.headers
     return headers.pairs if type(headers) is _Pairs else [(name, value) for _, name, value in headers._list]
 
 
 def frame_chunk(data: bytes, *, is_last: bool = False) -> list[bytes]:
-    """The pieces that carry `data` in a chunked body: RFC 9112, section 7.1."""
+    """Return the pieces that carry `data` in a chunked body: RFC 9112, section 7.1."""
     pieces = [b"%x\r\n" % len(data), data, b"\r\n"] if data else []
     return [*pieces, b"0\r\n\r\n"] if is_last else pieces

@@ -22,12 +22,14 @@ class Sender:
 
     def __init__(self, cycle: RequestResponseCycle) -> None:
         self._cycle = cycle
-        self._unsent_head, self._sent_ahead = b"", 0
+        self._unsent_head = b""
+        self._sent_ahead = 0
         self._has_body = cycle.scope["method"] != "HEAD"
         self._is_chunked = False
         self._start_signal: asyncio.Event | None = None
 
     async def send(self, message: Message) -> None:
+        """Write one ASGI response message to the client. The headers wait for the body's first message."""
         cycle = self._cycle
         if cycle.flow.write_paused and not cycle.disconnected:
             await cycle.flow.drain()
@@ -38,11 +40,12 @@ class Sender:
             if self._start_signal:
                 self._start_signal.set()
             return
-        body, has_more = message.get("body", b"") if self._has_body else b"", message.get("more_body")
-        pieces = [
-            self._unsent_head,
-            *(frame_chunk(body, is_last=not has_more) if self._is_chunked else [body]),
-        ]
+        body = message.get("body", b"") if self._has_body else b""
+        has_more = message.get("more_body")
+        if self._is_chunked:
+            pieces = [self._unsent_head, *frame_chunk(body, is_last=not has_more)]
+        else:
+            pieces = [self._unsent_head, body]
         self._unsent_head = b""
         if len(body) > JOINED_BYTES:
             cycle.transport.writelines(pieces)
@@ -54,7 +57,7 @@ class Sender:
             cycle.on_response()
 
     def send_interim(self, status: int, headers: Headers) -> None:
-        """Writes a 1xx response, which an HTTP/1.0 client must not get: RFC 9110, section 15.2."""
+        """Write a 1xx response, unless the client speaks HTTP/1.0: RFC 9110, section 15.2."""
         cycle = self._cycle
         if cycle.scope["http_version"] != "1.0" and not cycle.transport.is_closing():
             lines = b"\r\n".join([*map(b": ".join, headers), b"\r\n"])
@@ -62,12 +65,13 @@ class Sender:
             self._sent_ahead = 0
 
     async def switch_protocols(self) -> asyncio.Transport:
-        """Writes the 101 that the app has started, and returns the connection."""
+        """Write the 101 response that the app has started, and return the connection."""
         cycle = self._cycle
         if not cycle.response_started:  # middleware may pass it on from another task
             self._start_signal = asyncio.Event()
             await self._start_signal.wait()
-        head, self._unsent_head = self._unsent_head, b""
+        head = self._unsent_head
+        self._unsent_head = b""
         if head.startswith(STATUS_LINE[101]) and not cycle.transport.is_closing():
             cycle.transport.write(head)
         else:  # middleware has replaced it, or the client has closed its side
@@ -75,20 +79,21 @@ class Sender:
         return cycle.transport
 
     def send_ahead(self) -> None:
-        """Writes one more byte of the status line, as long as it is the same for any status."""
+        """Write the next byte of "HTTP/1.1 " before the response starts, to test if the client is there."""
         if not self._cycle.response_started and self._sent_ahead < len(HEAD_START):
             self._cycle.transport.write(HEAD_START[self._sent_ahead : self._sent_ahead + 1])
             self._sent_ahead += 1
 
     def make_direct_writer(self, admits: Callable[[bytes], bool]) -> Callable[[bytes], bool] | None:
-        """A function that writes a chunk at once if the client keeps up and `admits` allows it."""
+        """Return a function that writes a chunk at once if the client keeps up and `admits` allows it.
+
+        Return None if the response is not chunked, or its headers have not gone out.
+        """
         if not self._is_chunked or self._unsent_head:
             return None
-        flow, is_closing, write = (
-            self._cycle.flow,
-            self._cycle.transport.is_closing,
-            self._cycle.transport.write,
-        )
+        flow = self._cycle.flow
+        is_closing = self._cycle.transport.is_closing
+        write = self._cycle.transport.write
 
         def write_directly(chunk: bytes) -> bool:
             if flow.write_paused or is_closing() or not admits(chunk):
@@ -99,8 +104,11 @@ class Sender:
         return write_directly
 
     def _start(self, status: int, headers: list[tuple[bytes, bytes]]) -> None:
-        cycle, by_name = self._cycle, dict(headers)
-        cycle.response_started, cycle.waiting_for_100_continue = True, False
+        """Format the status line and headers, and keep them to send with the body's first piece."""
+        cycle = self._cycle
+        by_name = dict(headers)
+        cycle.response_started = True
+        cycle.waiting_for_100_continue = False
         lines = [*map(b": ".join, headers)]
         if b"connection" in by_name:  # the app sends only `close`, or `upgrade` with a 101
             cycle.keep_alive = False

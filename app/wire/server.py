@@ -27,7 +27,7 @@ logger = logging.getLogger(__name__)
 
 
 class Server(uvicorn.Server):
-    """Give `run` one socket from `listen`."""
+    """A uvicorn server that drains open requests when it stops. Give `run` one socket from `listen`."""
 
     def __init__(self, app: ASGIApp, drain_timeout: float) -> None:
         config = uvicorn.Config(
@@ -66,7 +66,11 @@ class Server(uvicorn.Server):
         self._listener.close()
         await asyncio.gather(*self._opening)
         if count := len(self.server_state.tasks):
-            logger.info("draining open requests (%d) for up to --drain-timeout; Ctrl-C ends them now", count)
+            logger.info(
+                "draining open requests (%d): waiting up to --drain-timeout for them to finish."
+                " Press Ctrl-C to end them now.",
+                count,
+            )
         await super().shutdown()
 
     @override
@@ -77,18 +81,19 @@ class Server(uvicorn.Server):
         self.should_exit = True
 
     def end_requests(self) -> None:
-        """Stops without draining. Any thread may call it."""
+        """Cancel the open requests and stop, without draining. Any thread may call it."""
         self.config.timeout_graceful_shutdown = ENDING_SECONDS  # for requests that are still on their way in
         self.should_exit = True
         for task in list(self.server_state.tasks):
             task.get_loop().call_soon_threadsafe(task.cancel)
 
     def _watch_listener(self) -> None:
+        """Start accepting connections, unless the listener has been closed."""
         if self._listener.fileno() >= 0:
             asyncio.get_running_loop().add_reader(self._listener, self._accept_all)
 
     def _accept_all(self) -> None:
-        """uvloop accepts one connection in each turn of the loop, and under load a turn is long."""
+        """Accept every waiting connection. uvloop accepts only one in each turn of the loop."""
         for _ in range(BACKLOG):
             try:
                 accepted, _ = self._listener.accept()
@@ -104,6 +109,8 @@ class Server(uvicorn.Server):
             task.add_done_callback(self._opening.discard)
 
     async def _open(self, accepted: socket.socket) -> None:
+        """Start serving HTTP on an accepted socket."""
+
         def create_protocol() -> ClientConnection:
             return ClientConnection(self.config, self.server_state, self.lifespan.state)
 
@@ -113,19 +120,26 @@ class Server(uvicorn.Server):
             accepted.close()
 
     def _pause_accepting(self, error: OSError) -> None:
-        """Mostly the descriptors have run out. New connections wait in the kernel's queue meanwhile."""
+        """Stop accepting for a moment after an error, which mostly means that file descriptors ran out.
+
+        New connections wait in the kernel's queue meanwhile.
+        """
         self.accept_failures += 1
         if monotonic() >= self._next_notice:
             self._next_notice = monotonic() + NOTICE_SECONDS
             cause = os.strerror(error.errno or 0)
-            logger.warning("new connections must wait (%s); each request takes two descriptors", cause)
+            logger.warning(
+                "new connections must wait (%s). Each open request uses two file descriptors."
+                " Raise the hard limit on open files (`ulimit -Hn`), or add --workers.",
+                cause,
+            )
         loop = asyncio.get_running_loop()
         loop.remove_reader(self._listener)
         loop.call_later(ACCEPT_PAUSE_SECONDS, self._watch_listener)
 
 
 def listen_together(host: str, port: int, count: int) -> list[socket.socket]:
-    """Listeners on one port, among which Linux spreads the connections.
+    """Return `count` listeners on one port, among which Linux spreads the connections.
 
     On one shared listener, the first process to wake would take the whole of a burst.
     """
@@ -138,11 +152,14 @@ def listen_together(host: str, port: int, count: int) -> list[socket.socket]:
 
 
 def listen(host: str, port: int, *, reuse_port: bool = False) -> socket.socket:
+    """Return a socket that listens on this address. Raises SetupError if that fails."""
     try:
         family, _, _, _, address = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)[0]
         listener = socket.create_server(address, family=family, backlog=BACKLOG, reuse_port=reuse_port)
     except (OSError, UnicodeError) as error:
-        raise SetupError(f"can't listen on {host!r} port {port}: {error}") from None
+        raise SetupError(
+            f"can't listen on {host!r} port {port}: {error}. Choose another --host or --port."
+        ) from None
     # Accepted sockets inherit these.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     if hasattr(socket, "TCP_USER_TIMEOUT"):  # Linux
@@ -151,5 +168,6 @@ def listen(host: str, port: int, *, reuse_port: bool = False) -> socket.socket:
 
 
 def format_address(address: tuple[Any, ...]) -> str:
+    """Return the http:// URL of a socket's address."""
     host, port = address[:2]
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

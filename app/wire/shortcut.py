@@ -14,9 +14,10 @@ from .transport import ResponseBody
 
 
 def open_shortcut(scope: Scope, response: httpx.Response, admits: Callable[[bytes], bool]) -> None:
-    """Call once the response's body has begun. Under another server or transport it does nothing.
+    """Forward the chunks that `admits` allows straight from the upstream's socket to the client's.
 
-    Nor does it in an app with middleware, which must get to see every chunk.
+    Call it once the response's body has begun. It does nothing under another server or transport, or in an
+    app with middleware, which must see every chunk.
     """
     sender: Sender | None = scope.get(SENDER)
     if sender and isinstance(response.stream, ResponseBody) and not scope["app"].user_middleware:

@@ -17,7 +17,7 @@ _encrypted_inputs: WeakKeyDictionary[ssl.SSLObject, ssl.MemoryBIO] = WeakKeyDict
 
 
 class TlsSession(ssl.SSLObject):
-    """As a context's `sslobject_class`, it notes where each session takes its encrypted bytes from."""
+    """An SSLObject that remembers its buffer of encrypted input, for `SpareSocket` to write to."""
 
     @classmethod
     def _create(cls, incoming: ssl.MemoryBIO, *arguments: Any, **options: Any) -> ssl.SSLObject:
@@ -27,6 +27,8 @@ class TlsSession(ssl.SSLObject):
 
 
 class SpareSocket:
+    """A second file descriptor for a connection's socket, which stays readable after the first is closed."""
+
     def __init__(self, transport: asyncio.Transport) -> None:
         self._session: ssl.SSLObject | None = transport.get_extra_info("ssl_object")
         self._descriptor: int | None = None
@@ -34,6 +36,7 @@ class SpareSocket:
             self._descriptor = os.dup(transport.get_extra_info("socket").fileno())
 
     def read_rest(self) -> bytes:
+        """Return the bytes that are still unread on the socket, decrypted if it uses TLS."""
         data = b""
         if self._descriptor is not None:
             with suppress(OSError):

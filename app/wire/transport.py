@@ -28,6 +28,8 @@ _find_idle_hint = re.compile(rb"timeout=(\d{1,6})").search
 
 
 class _Idle(NamedTuple):
+    """A pooled connection, with the times at which it is too old and has been idle for too long."""
+
     connection: UpstreamConnection
     retires_at: float
     expires_at: float
@@ -35,15 +37,17 @@ class _Idle(NamedTuple):
 
 class UpstreamTransport(httpx.AsyncBaseTransport):
     def __init__(self, url: str) -> None:
-        """Raises SetupError if the proxy or certificate variables are bad."""
-        self._url, self._proxy = httpx.URL(url), find_proxy(url)
+        """Create an empty pool. Raises SetupError if the proxy or certificate variables are bad."""
+        self._url = httpx.URL(url)
+        self._proxy = find_proxy(url)
         is_secure = any(one and one.scheme == "https" for one in (self._url, self._proxy))
         self._tls = load_trusted_certificates() if is_secure else None
         if self._tls:
             self._tls.sslobject_class = TlsSession
         self._target_prefix = self._login = b""
         if self._proxy and self._url.scheme == "http":  # no tunnel: RFC 9112, section 3.2.2
-            self._target_prefix, self._login = b"http://" + self._url.netloc, format_proxy_login(self._proxy)
+            self._target_prefix = b"http://" + self._url.netloc
+            self._login = format_proxy_login(self._proxy)
         self._idle: deque[_Idle] = deque()  # the most recently used is last
         self._sweeper: asyncio.TimerHandle | None = None
 
@@ -71,9 +75,11 @@ class UpstreamTransport(httpx.AsyncBaseTransport):
             self._idle.pop().connection.abort()
 
     def keep(self, connection: UpstreamConnection, retires_at: float) -> None:
+        """Put a connection back in the pool, until shortly before the upstream would close it."""
         seconds: float = IDLE_SECONDS
         headers = dict(connection.headers)
-        if b"keep-alive" in headers and (hint := _find_idle_hint(headers[b"keep-alive"])):
+        hint = _find_idle_hint(headers[b"keep-alive"]) if b"keep-alive" in headers else None
+        if hint:
             seconds = min(seconds, max(int(hint[1]) - 1, int(hint[1]) / 2))
         if headers.get(b"server") == b"llama.cpp" and b"transfer-encoding" in headers:
             seconds = 0  # it closes after each stream without saying so
@@ -86,6 +92,7 @@ class UpstreamTransport(httpx.AsyncBaseTransport):
         return _Idle(connection, monotonic() + MAX_AGE_SECONDS, 0)
 
     def _take_idle(self) -> _Idle | None:
+        """Return the most recently used connection that is still good, or None. Close expired ones."""
         while self._idle:
             idle = self._idle.pop()
             if idle.expires_at > monotonic() and not idle.connection.transport.is_closing():
@@ -94,6 +101,7 @@ class UpstreamTransport(httpx.AsyncBaseTransport):
         return None
 
     def _sweep(self) -> None:
+        """Close the expired idle connections, and run again in a second if any remain."""
         while self._idle and self._idle[0].expires_at <= monotonic():
             self._idle.popleft().connection.abort()
         self._sweeper = asyncio.get_running_loop().call_later(1, self._sweep) if self._idle else None
@@ -112,15 +120,16 @@ class ResponseBody(httpx.AsyncByteStream):
         pool: UpstreamTransport,
         connection: UpstreamConnection,
         retires_at: float,
-        timeout: float | None,
+        read_timeout: float | None,
     ) -> None:
         self.connection = connection
         self._pool: UpstreamTransport | None = pool
         self._retires_at = retires_at
-        self._read_timeout = timeout
+        self._read_timeout = read_timeout
         self._sender: asyncio.Task[bool] | None = None
 
     def send(self, head: bytes, request: httpx.Request) -> None:
+        """Send the request. A streamed body is sent from a task of its own."""
         expects_body = request.method != "HEAD"
         if isinstance(request.stream, httpx.ByteStream):
             self.connection.begin(b"".join([head, *request.stream]), expects_body=expects_body)
@@ -130,6 +139,7 @@ class ResponseBody(httpx.AsyncByteStream):
             self._sender = asyncio.create_task(self._send_body(request))
 
     def wait(self, reading: Awaitable[Result]) -> Awaitable[Result]:
+        """Return `reading`, limited by the request's read timeout if it has one."""
         return reading if self._read_timeout is None else self._wait_with_timeout(reading)
 
     @override
@@ -141,7 +151,9 @@ class ResponseBody(httpx.AsyncByteStream):
 
     @override
     async def aclose(self) -> None:
-        pool, sender = self._pool, self._sender
+        """Return the connection to the pool, or close it if the request or the response is unfinished."""
+        pool = self._pool
+        sender = self._sender
         self._pool = self._sender = None  # a cancelled sender's frames refer back to this
         if not pool:
             return
@@ -158,10 +170,12 @@ class ResponseBody(httpx.AsyncByteStream):
             raise httpx.ReadTimeout("the upstream was silent for too long") from None
 
     async def _send_body(self, request: httpx.Request) -> bool:
+        """Stream the request's body to the upstream. Return whether all of it was sent."""
         is_chunked = "transfer-encoding" in request.headers
         try:
             async for chunk in cast(httpx.AsyncByteStream, request.stream):
-                await self.connection.write(b"".join(frame_chunk(chunk)) if is_chunked else chunk)
+                data = b"".join(frame_chunk(chunk)) if is_chunked else chunk
+                await self.connection.write(data)
             if is_chunked:
                 await self.connection.write(*frame_chunk(b"", is_last=True))
         except httpx.WriteError:

@@ -21,10 +21,16 @@ from .connection import UNREAD_LIMIT
 from .sending import SENDER, Sender
 from .transport import ResponseBody
 
-ROOM_TIMEOUT_SECONDS, ROOM_RETRY_SECONDS = 10, 0.05
+ROOM_TIMEOUT_SECONDS = 10
+ROOM_RETRY_SECONDS = 0.05
 FRAMES_IN_A_TURN = 256  # a flood of tiny frames must not hold up other requests
-_FINAL, _CONTROL, _OPCODE = 0x80, 0x08, 0x0F  # in a frame's first byte
-_MASKED, _LENGTH = 0x80, 0x7F  # in its second
+# The bits of a frame's first byte.
+_FINAL = 0x80
+_CONTROL = 0x08
+_OPCODE = 0x0F
+# The bits of its second byte.
+_MASKED = 0x80
+_LENGTH = 0x7F
 _WHOLE_TEXT = _FINAL | Opcode.TEXT
 _MASK_BYTES = 4
 
@@ -47,33 +53,37 @@ class SocketMessage(Struct, gc=False):
 
 
 class Peer(asyncio.Protocol):
-    """The client or the upstream. Its connection is not read far ahead of `receive`."""
+    """One end of a relayed WebSocket: the connection to the client, or the one to the upstream."""
 
     def __init__(
         self, transport: asyncio.Transport, has_room: Room, *, is_upstream: bool, unread: bytes = b""
     ) -> None:
         self.is_writable = not transport.is_closing()  # False after a close frame, too
         self.stall_seconds: float | None = None  # how long it may pause inside a message
-        self._transport, self._has_room, self._is_upstream = transport, has_room, is_upstream
+        self._transport = transport
+        self._has_room = has_room
+        self._is_upstream = is_upstream
         self._buffer = bytearray(unread)
-        self._fragments, self._payload = bytearray(), bytearray()  # of an unfinished message
+        self._fragments = bytearray()  # of an unfinished message
+        self._payload = bytearray()
         self._wanted_bytes = self._frames_read = 0
         self._is_idle = False  # `receive` waits, and nothing of a message has come
         self._is_discarding = False
         self._has_ended = transport.is_closing()
         self._shortcut: tuple[Peer, Callable[[bytes], bool]] | None = None
-        self._has_news, self._has_drained = asyncio.Event(), asyncio.Event()
+        self._has_news = asyncio.Event()
+        self._has_drained = asyncio.Event()
         self._has_drained.set()
         if not self._has_ended:
             self._http_protocol = transport.get_protocol()
             transport.set_protocol(self)
 
     def open_shortcut(self, target: "Peer", admits: Callable[[bytes], bool]) -> None:
-        """Sends whole text frames straight to `target` if `admits` allows them. shortcut.py says why."""
+        """Send whole text frames straight to `target` whenever `admits` allows. shortcut.py says why."""
         self._shortcut = target, admits
 
     async def receive(self, *, is_read: bool) -> SocketMessage | None:
-        """Returns the next frame, or None at the connection's end. If `is_read`, fragments are joined.
+        """Return the next frame, or None at the connection's end. With `is_read`, join and unmask fragments.
 
         Raises MessageTooLarge, NoRoomForMessage, or TimeoutError after `stall_seconds`.
         """
@@ -87,22 +97,28 @@ class Peer(asyncio.Protocol):
             self._payload += _unmask(frame)
             if frame[0] & _FINAL:
                 message = SocketMessage(self._fragments, bytes(self._payload))
-                self._fragments, self._payload = bytearray(), bytearray()
+                self._fragments = bytearray()
+                self._payload = bytearray()
                 return message
         return None
 
     async def send(self, message: SocketMessage) -> None:
-        """Returns when the peer has taken most of it."""
+        """Write a message, and wait until the peer has taken most of it. Drop it if the peer has closed."""
         if self.is_writable and not self._transport.is_closing():
             self.is_writable = not message.is_close
             self._transport.write(message.frames)
             await self._has_drained.wait()
 
     def end(self, code: int | None = None, reason: str = "") -> None:
-        """Ends the output, with a close frame if there is a `code`, and drops all further input."""
-        transport, may_write = self._transport, self.is_writable
-        self.is_writable, self._is_discarding, self._shortcut = False, True, None
-        self._buffer, self._fragments, self._payload = bytearray(), bytearray(), bytearray()
+        """End the output, with a close frame if there is a `code`, and discard all further input."""
+        transport = self._transport
+        may_write = self.is_writable
+        self.is_writable = False
+        self._is_discarding = True
+        self._shortcut = None
+        self._buffer = bytearray()
+        self._fragments = bytearray()
+        self._payload = bytearray()
         self._has_room(0)
         if transport.is_closing():
             return
@@ -110,10 +126,16 @@ class Peer(asyncio.Protocol):
             frame = Frame(Opcode.CLOSE, Close(code, reason).serialize())
             transport.write(frame.serialize(mask=self._is_upstream))
         with suppress(OSError):  # the peer may have reset the connection
-            (transport.write_eof if transport.can_write_eof() else transport.close)()
+            if transport.can_write_eof():
+                transport.write_eof()
+            else:
+                transport.close()
 
     async def close(self) -> None:
-        """Call after `end`. It lingers, since closing on unread bytes sends a reset, which can lose ours."""
+        """Wait briefly for the peer to close, and then close the connection. Call it after `end`.
+
+        Closing with unread input sends a reset, which can discard the last bytes sent.
+        """
         try:
             async with asyncio.timeout(LINGER_SECONDS):
                 while not self._has_ended:
@@ -141,14 +163,15 @@ class Peer(asyncio.Protocol):
 
     @override
     def eof_received(self) -> bool:
-        """Keeps the connection, since the peer may still read."""
+        """Note the end of the input. Keep the connection if possible, since the peer may still read."""
         self._has_ended = True
         self._has_news.set()
         return self._transport.can_write_eof()
 
     @override
     def connection_lost(self, exc: Exception | None) -> None:
-        self.is_writable, self._has_ended = False, True
+        self.is_writable = False
+        self._has_ended = True
         self._has_news.set()
         self._has_drained.set()
         self._http_protocol.connection_lost(exc)
@@ -162,6 +185,7 @@ class Peer(asyncio.Protocol):
         self._has_drained.set()
 
     async def _read_frame(self) -> bytearray | None:
+        """Return the next whole frame's bytes, or None if the connection ends first."""
         self._frames_read += 1
         if self._frames_read % FRAMES_IN_A_TURN == 0:
             await asyncio.sleep(0)
@@ -175,11 +199,13 @@ class Peer(asyncio.Protocol):
             if self._has_ended:
                 return None
             self._is_idle = not self._buffer and not self._fragments
-            async with asyncio.timeout(None if self._is_idle else self.stall_seconds):
+            timeout = None if self._is_idle else self.stall_seconds
+            async with asyncio.timeout(timeout):
                 await self._wait_for_news()
         self._wanted_bytes = 0
         if end > UNREAD_LIMIT:  # copying the rest is cheaper
-            frame, self._buffer = self._buffer, self._buffer[end:]
+            frame = self._buffer
+            self._buffer = self._buffer[end:]
             del frame[end:]
         else:
             frame = self._buffer[:end]
@@ -187,7 +213,10 @@ class Peer(asyncio.Protocol):
         return frame
 
     async def _reserve(self, size: int) -> None:
-        """Waits for room, because closing the socket would lose all of its running responses."""
+        """Reserve memory for a message of `size` bytes, waiting for it if necessary.
+
+        Closing the socket at once would lose all of its running responses.
+        """
         if size > SIZE_LIMIT:
             raise MessageTooLarge
         for _ in range(round(ROOM_TIMEOUT_SECONDS / ROOM_RETRY_SECONDS)):
@@ -197,6 +226,7 @@ class Peer(asyncio.Protocol):
         raise NoRoomForMessage
 
     async def _wait_for_news(self) -> None:
+        """Resume reading, and wait until more data comes or the connection ends."""
         self._has_news.clear()
         if not self._transport.is_closing():
             self._transport.resume_reading()
@@ -204,13 +234,13 @@ class Peer(asyncio.Protocol):
 
 
 def take_upstream(response: httpx.Response, has_room: Room) -> Peer:
-    """Takes over the connection on which a 101 came."""
+    """Take over the upstream connection on which a 101 came, and return it as a `Peer`."""
     connection = cast(ResponseBody, response.stream).connection
     return Peer(connection.transport, has_room, is_upstream=True, unread=connection.take_unread())
 
 
 async def take_client(scope: Scope, has_room: Room, on_shutdown: Callable[[], None]) -> Peer:
-    """Takes over the client's connection. Call it after starting a 101 response."""
+    """Take over the client's connection, and return it as a `Peer`. Call it after starting a 101."""
     sender: Sender = scope[SENDER]
     transport = await sender.switch_protocols()
     if not transport.is_closing():
@@ -219,13 +249,14 @@ async def take_client(scope: Scope, has_room: Room, on_shutdown: Callable[[], No
 
 
 def _locate_payload(data: bytes | bytearray, at: int = 0) -> tuple[int, int]:
-    """Where the payload of the frame at `at` starts and ends. Both are past `data` if its header is cut."""
+    """Return where the payload of the frame at `at` starts and ends. Both are past a cut-off header."""
     start = at + 2
     if len(data) < start:
         return start, start
     length = data[at + 1] & _LENGTH
     if length >= 126:
-        start += 2 if length == 126 else 8
+        length_bytes = 2 if length == 126 else 8
+        start += length_bytes
         length = int.from_bytes(data[at + 2 : start])
     if data[at + 1] & _MASKED:
         start += _MASK_BYTES
@@ -233,13 +264,16 @@ def _locate_payload(data: bytes | bytearray, at: int = 0) -> tuple[int, int]:
 
 
 def _is_whole_text(data: bytes) -> bool:
-    end, size = 0, len(data)
+    """Return whether `data` is a run of complete, unfragmented text frames."""
+    end = 0
+    size = len(data)
     while end < size and data[end] == _WHOLE_TEXT:
         _, end = _locate_payload(data, end)
     return end == size
 
 
 def _unmask(frame: bytearray) -> bytes:
+    """Return a frame's payload, with its mask removed if it has one."""
     start, _ = _locate_payload(frame)
     with memoryview(frame) as view:
         if frame[1] & _MASKED:

@@ -132,7 +132,7 @@ def test_an_unmarked_route_is_announced_once_with_the_command_that_mends_it(capl
     notices.take(build_record(mode="json", outcome=Outcome.UPSTREAM_CHANGED, reason="why"))
     first, *_, last = caplog.messages
     assert (len(caplog.messages), first.isprintable()) == (102, True)
-    assert shlex.split(last.partition("To mend it: ")[2]) == [
+    assert shlex.split(last.partition("To measure it, run: ")[2]) == [
         *("usage-gateway", "measure", "--upstream", "http://llm.test"),
         *(f"--model={MODEL}", "--shapes", "my shapes.json"),
     ]

@@ -43,7 +43,7 @@ def test_variables_as_people_type_them(monkeypatch):
         (["-1"], "--workers: Input should be greater than or equal to 1"),
         (["65"], "--workers: Input should be less than or equal to 64"),
         (["abc"], "--workers: expected a whole number"),
-        (["2", "--ledger", "off"], "--ledger is off"),
+        (["2", "--ledger", "off"], "remove `--ledger off`"),
         (["4", "--buffer-mib", "3"], "--buffer-mib is divided among the --workers"),
     ],
 )

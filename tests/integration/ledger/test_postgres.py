@@ -75,7 +75,7 @@ def test_a_pooled_connection_is_left_as_it_was(traffic, postgres):
                     traffic.wait_for_answers(30)
                     assert ask(url, "SELECT of_another_application FROM records") == []
             stop(gateway)
-            assert "rows wait" not in gateway.stderr and "for now" not in gateway.stderr
+            assert "rows wait" not in gateway.stderr and "measuring is paused" not in gateway.stderr
         for words in (["report"], ["shapes"], ["ledger", "prune", "--before", "2020-01-01"]):
             assert run_command(*words, "--ledger", url).returncode == 0
         traffic.check(read_ledger(url))

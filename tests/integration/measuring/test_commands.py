@@ -92,7 +92,7 @@ def test_without_the_key_nothing_is_probed_until_the_operator_asks(run, ledger_f
 @pytest.mark.parametrize(
     ("words", "key", "cause"),
     [
-        ("serve --upstream http://127.0.0.1:9 --ledger off", KEY, "--ledger is off"),
+        ("serve --upstream http://127.0.0.1:9 --ledger off", KEY, "remove `--ledger off`"),
         ("serve --openai-upstream http://127.0.0.1:9/v1", KEY, "--anthropic-upstream"),
         ("serve --upstream http://127.0.0.1:9", f"{KEY}\nmore", "can't go in a header"),
         (f"serve --upstream http://127.0.0.1:9 --measure-key {KEY}", "", "so set UGW_MEASURE_KEY"),

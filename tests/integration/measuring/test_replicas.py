@@ -84,7 +84,7 @@ def test_an_outage_keeps_the_shapes_and_stops_the_probes(start, upstream, postgr
     wait_until(lambda: ask(gateway, upstream))
     sent = len(upstream.probes)
     postgres.stop("immediate")
-    wait_for_notice(gateway, "nothing is measured, for now")
+    wait_for_notice(gateway, "measuring is paused")
     assert not ask(gateway, upstream, "new")
     time.sleep(2)
     assert ask(gateway, upstream)

@@ -44,7 +44,7 @@ def test_a_route_is_measured_from_its_traffic_and_again_when_its_pins_change(led
             records = gateway.log(len(upstream.truths))
             assert sum(one["tenant"] == "usage-gateway" for one in records) == len(upstream.probes)
             wait_until(lambda: sum(one["complete"] for one in read_ledger(ledger_flag)) == len(records))
-            assert "Measuring is under way" in gateway.stderr
+            assert "The gateway will measure it" in gateway.stderr
             assert "usage-gateway measure" not in gateway.stderr
             assert "not a setting" not in gateway.stderr
             with open_ledger(ledger_flag) as database:
