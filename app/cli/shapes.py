@@ -113,6 +113,8 @@ def _show(settings: ShapesSettings, database: Database, all_tables: Sequence[Mea
         }
         say(json.dumps({"routes": routes} | spent, indent=2))
     elif routes:
+        if not all(route["marked"] for route in routes):
+            say("A route that is not marked still works, but its token counts are not corrected or verified.")
         say(f"Probes used {describe_amount(used)} in the last 24 hours.")
     elif upstreams := ", ".join(list_upstreams(database)):
         which = "has that model and upstream" if _is_narrowed(settings) else "was used in the last seven days"
