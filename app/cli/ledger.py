@@ -176,6 +176,7 @@ def _read_ledger(path: Path, target: Database) -> Iterator[Record | Measurements
 
 
 def _can_cost(method: str, path: str) -> bool:
+    """Return whether a request with this method and path can cost money."""
     return classify(method, path) not in COSTS_NOTHING
 
 

@@ -56,6 +56,7 @@ class ProgressBars(ProgressLines):
 
     @override
     def _show(self, route: Route, text: str, probes: int) -> None:
+        """Put the text beside the model's bar, and advance the bar by `probes`."""
         model = route.model
         self._sent[model] += probes
         # The plan is an estimate, and a bar must not be full while its model is under way.

@@ -88,6 +88,7 @@ class Simulator:
         return answers.spread_usage(usage, late=self.late_usage)
 
     def _report_on_chat(self, truth: Buckets) -> Usage:
+        """Return the usage that Chat Completions reports for these true counts."""
         # The two Messages counts at the top level are what LiteLLM takes from a Claude-like backend.
         usage = _report_inclusive(truth, "prompt_tokens", "completion_tokens")
         return usage | {CREATION: truth.cache_creation_input_tokens, READ: truth.cache_read_input_tokens}

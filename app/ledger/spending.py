@@ -43,6 +43,7 @@ class Spent(NamedTuple):
     early: Amount = Amount()  # the part for models whose traffic had not yet cost as much as their probes
 
     def add(self, amount: Amount, is_early: bool) -> "Spent":
+        """Return these totals with `amount` added, also to the early part if `is_early`."""
         if is_early:
             return Spent(self.total + amount, self.early + amount)
         return Spent(self.total + amount, self.early)

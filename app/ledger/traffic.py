@@ -36,7 +36,7 @@ class StatedCost(Struct, frozen=True, array_like=True, gc=False):
     dollars: float
 
 
-class Traffic(Struct, frozen=True, gc=False):
+class RouteTraffic(Struct, frozen=True, gc=False):
     """The sum of one route's responses of one kind."""
 
     route: Route
@@ -93,7 +93,7 @@ class TrafficTable:
         self._upstream = upstream
         self._clock = clock
 
-    def add_traffic(self, database: Database, traffic: Sequence[Traffic]) -> None:
+    def add_traffic(self, database: Database, traffic: Sequence[RouteTraffic]) -> None:
         """Add these counts to the stored ones, and trim the table if it has grown too large."""
         rows = []
         for one in traffic:
@@ -112,11 +112,11 @@ class TrafficTable:
         statement = "UPDATE traffic SET stated = ? WHERE upstream = ? AND route = ?"
         database.query(statement, [_encode(stated), self._upstream, _encode(route)])
 
-    def read_traffic(self, database: Database) -> list[Traffic]:
-        def parse(row: Row) -> Traffic:
+    def read_traffic(self, database: Database) -> list[RouteTraffic]:
+        def parse(row: Row) -> RouteTraffic:
             requests, *tokens, first_us, last_us = map(int, row[len(_AS_JSON) :])
             texts = (decode(text) for decode, text in zip(_DECODERS, row, strict=False))
-            return Traffic(*texts, requests, Buckets(*tokens), first_us, last_us)  # type: ignore[call-arg]
+            return RouteTraffic(*texts, requests, Buckets(*tokens), first_us, last_us)  # type: ignore[call-arg]
 
         columns = [*map(database.AS_BYTES.format, _AS_JSON), *_SUMS, "first_us", "last_us"]
         return self._read(database, "traffic", columns, parse)

@@ -100,6 +100,7 @@ class MeasuringLoop:
         return 0 < self._paused_until_us - self._tables.clock() <= LONGEST_PAUSE_US
 
     async def _measure(self, entry: QueueEntry, store: LedgerStore) -> Measurement | None:
+        """Measure one queue entry, log what came of it, and free its slot. Errors are not raised."""
         measurement = None
         with self._outlast_failures():
             if measurement := await self._measurer.measure(entry.claim, store):

@@ -157,6 +157,7 @@ class LedgerStore:
         return Job([route], shapes, declared, in_traffic, is_for_ledger=True)
 
     def _save(self, database: Database, measurement: Measurement, revealed: Revealed) -> None:
+        """Store what a measurement showed: its stated cost, findings, shapes and backoff."""
         if revealed.stated:
             self.tables.traffic.note_stated(database, self.need.route, revealed.stated)
         for shape, finding in measurement.findings:

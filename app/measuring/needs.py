@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ..ledger.spending import is_ahead
-from ..ledger.traffic import Traffic
+from ..ledger.traffic import RouteTraffic
 from ..records.clock import DAY_US
 from ..shapes.known import KnownShapes
 from ..shapes.model import Route, Shape
@@ -19,7 +19,7 @@ WITHDRAWN = "its shape was withdrawn, since a response or a check contradicted i
 class Gap(NamedTuple):
     """Traffic that would still pass unmarked."""
 
-    traffic: Traffic
+    traffic: RouteTraffic
     why: str
 
 
@@ -35,12 +35,12 @@ class Need(NamedTuple):
         return [gap.traffic.kind.signature for gap in self.gaps if gap.traffic.kind.signature]
 
 
-def list_gaps(traffic: Iterable[Traffic], known: KnownShapes) -> list[Gap]:
+def list_gaps(traffic: Iterable[RouteTraffic], known: KnownShapes) -> list[Gap]:
     """Return the traffic that today's shapes would not mark and that measuring may fix, with the reasons."""
     return [Gap(one, why) for one in traffic if (why := _explain_gap(one, known))]
 
 
-def list_needs(traffic: Sequence[Traffic], known: KnownShapes, now_us: int) -> list[Need]:
+def list_needs(traffic: Sequence[RouteTraffic], known: KnownShapes, now_us: int) -> list[Need]:
     """Return a Need for each route that has unmarked traffic, or shapes that are due for a check."""
     gaps = defaultdict(list)
     due = defaultdict(list)
@@ -51,7 +51,7 @@ def list_needs(traffic: Sequence[Traffic], known: KnownShapes, now_us: int) -> l
     return [Need(route, gaps[route], due[route]) for route in sorted({*gaps, *due})]
 
 
-def _explain_gap(traffic: Traffic, known: KnownShapes) -> str | None:
+def _explain_gap(traffic: RouteTraffic, known: KnownShapes) -> str | None:
     """Return why this traffic needs a measurement, or None if it is marked or probes would not help."""
     kind = traffic.kind
     catalog = known.catalog
@@ -73,7 +73,7 @@ def _explain_gap(traffic: Traffic, known: KnownShapes) -> str | None:
     return traffic.reason if is_suspected else None
 
 
-def _list_due(traffic: Sequence[Traffic], known: KnownShapes, now_us: int) -> list[Shape]:
+def _list_due(traffic: Sequence[RouteTraffic], known: KnownShapes, now_us: int) -> list[Shape]:
     """Return the shapes that are due for their daily check.
 
     A shape is due if its last check is over a day old and it has marked a response since, or if that check is

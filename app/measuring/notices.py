@@ -93,4 +93,5 @@ def describe_amount(amount: Amount) -> str:
 
 
 def format_dollars(microdollars: int) -> str:
+    """Return microdollars as text, such as "$1.25" or "under $0.01"."""
     return "under $0.01" if 0 < microdollars < 5000 else f"${microdollars / 10**6:,.2f}"

@@ -11,7 +11,7 @@ from functools import partial
 from typing import NamedTuple
 
 from ..ledger.spending import Amount, Spent
-from ..ledger.traffic import Backoff, StatedCost, Traffic
+from ..ledger.traffic import Backoff, RouteTraffic, StatedCost
 from ..prices.rates import Rates
 from ..records.clock import DAY_US
 from ..records.record import TEXT_LIMIT
@@ -42,7 +42,7 @@ class Demand(NamedTuple):
     upstream: str
     now_us: int
     needs: Sequence[Need]
-    traffic: Sequence[Traffic]
+    traffic: Sequence[RouteTraffic]
     stated: Mapping[str, StatedCost]  # the latest for each model, however old
     backoffs: Mapping[Route, Backoff]
     leased_models: Collection[str]

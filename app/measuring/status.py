@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..ledger.traffic import Backoff, Traffic
+from ..ledger.traffic import Backoff, RouteTraffic
 from ..records.clock import DAY_US, format_time
 from ..shapes.catalog import ShapeInForce
 from ..shapes.known import KnownShapes
@@ -29,13 +29,13 @@ class RouteState(NamedTuple):
 
 
 def list_states(
-    traffic: Sequence[Traffic],
+    traffic: Sequence[RouteTraffic],
     known: KnownShapes,
     queue: Sequence[QueueEntry],
     demand: Demand,
 ) -> list[RouteState]:
     """Return whether each route is marked, since when, and if not why not. The busiest comes first."""
-    by_route: dict[Route, list[Traffic]] = {}
+    by_route: dict[Route, list[RouteTraffic]] = {}
     for one in sorted(traffic, key=lambda one: -one.last_us):
         by_route.setdefault(one.route, []).append(one)
     entries = {entry.need.route: entry for entry in queue}
@@ -56,7 +56,7 @@ def list_states(
     return sorted(states, key=lambda state: (-state.requests, state.route))
 
 
-def _find_current_gap(own: Sequence[Traffic], known: KnownShapes, backoff: Backoff | None) -> Gap | None:
+def _find_current_gap(own: Sequence[RouteTraffic], known: KnownShapes, backoff: Backoff | None) -> Gap | None:
     """Return the route's latest gap, but none of a deployment that seems gone. `own` is newest first."""
     gone_us = own[0].last_us - GONE_AFTER_US
     if backoff and backoff.cause == "no_effect":  # probes have looked for what answered before, in vain
@@ -64,7 +64,7 @@ def _find_current_gap(own: Sequence[Traffic], known: KnownShapes, backoff: Backo
     return next(iter(list_gaps((one for one in own if one.last_us >= gone_us), known)), None)
 
 
-def _find_start_of_gap(gap: Gap, own: Sequence[Traffic]) -> int:
+def _find_start_of_gap(gap: Gap, own: Sequence[RouteTraffic]) -> int:
     """Return when the gap began: at its first response, or at the last marked one before its latest."""
     marked = [
         one.last_us
@@ -74,7 +74,7 @@ def _find_start_of_gap(gap: Gap, own: Sequence[Traffic]) -> int:
     return max([gap.traffic.first_us, *marked])
 
 
-def _find_start_of_marking(own: Sequence[Traffic], known: KnownShapes) -> int:
+def _find_start_of_marking(own: Sequence[RouteTraffic], known: KnownShapes) -> int:
     """Return since when a route with no gap is marked, or 0 if it is not. `own` is newest first."""
     for one in own:
         kind = one.kind
@@ -90,7 +90,7 @@ def _find_start_of_marking(own: Sequence[Traffic], known: KnownShapes) -> int:
     return 0
 
 
-def _find_later_measurement(traffic: Traffic, known: KnownShapes) -> int:
+def _find_later_measurement(traffic: RouteTraffic, known: KnownShapes) -> int:
     """Return when the shape that would now mark this traffic was measured, or 0 if there is none."""
     if signature := traffic.kind.signature:
         shape = signature.select_shape(known.catalog, traffic.route)

@@ -6,7 +6,7 @@ from operator import add
 
 from msgspec import structs
 
-from ..ledger.traffic import StatedCost, Traffic, TrafficKind
+from ..ledger.traffic import RouteTraffic, StatedCost, TrafficKind
 from ..records.clock import to_microseconds
 from ..records.record import Record
 from ..shapes.model import Route
@@ -50,16 +50,16 @@ class TrafficCounter:
         elif len(self._counts) < KINDS_LIMIT:
             self._counts[key] = _Count(record, 1, add_tokens(record.charges))
 
-    def drain(self) -> list[Traffic]:
+    def drain(self) -> list[RouteTraffic]:
         """Return the traffic counted since the last call, and start again from zero."""
         counts = self._counts
         self._counts = {}
         return [_describe(count, route) for count in counts.values() if (route := count.latest.route)]
 
 
-def add_up(traffic: Iterable[Traffic]) -> list[Traffic]:
+def add_up(traffic: Iterable[RouteTraffic]) -> list[RouteTraffic]:
     """Merge traffic, given oldest first, into one item for each route and kind. Keep the latest kinds."""
-    sums: dict[tuple[Route, TrafficKind], Traffic] = {}
+    sums: dict[tuple[Route, TrafficKind], RouteTraffic] = {}
     for one in traffic:
         if old := sums.pop((one.route, one.kind), None):
             one = structs.replace(
@@ -80,8 +80,8 @@ def read_stated_cost(record: Record) -> StatedCost | None:
     return None
 
 
-def _describe(count: _Count, route: Route) -> Traffic:
-    """Turn a count into Traffic, which takes its kind and its time from the latest record."""
+def _describe(count: _Count, route: Route) -> RouteTraffic:
+    """Turn a count into RouteTraffic, which takes its kind and its time from the latest record."""
     latest = count.latest
     if latest.outcome is Outcome.NORMALIZED:
         kind = TrafficKind(latest.outcome, latest.shape_id)
@@ -92,7 +92,7 @@ def _describe(count: _Count, route: Route) -> Traffic:
     # The start is used, since a response is judged by the shapes in force when it began.
     began_us = to_microseconds(latest.started_at)
     charged_model = latest.charges[0].model if latest.charges else None
-    return Traffic(
+    return RouteTraffic(
         route,
         kind,
         latest.reason or "",

@@ -17,7 +17,7 @@ from ..ledger.database import Database, LedgerError
 from ..ledger.serving import open_beside_writer
 from ..ledger.shapes import ShapesTable
 from ..ledger.thread import LedgerThread
-from ..ledger.traffic import Traffic, TrafficTable
+from ..ledger.traffic import RouteTraffic, TrafficTable
 from ..measuring.needs import list_gaps
 from ..measuring.traffic import TrafficCounter, add_up
 from ..records.clock import read_clock
@@ -47,8 +47,8 @@ class ShapeSync:
         self.counter = TrafficCounter()
         self.news = asyncio.Event()  # set when something may need measuring
         self._hurry = asyncio.Event()
-        self._recent: list[Traffic] = []
-        self._unwritten: list[Traffic] = []
+        self._recent: list[RouteTraffic] = []
+        self._unwritten: list[RouteTraffic] = []
         self._written_at = 0.0
         self._stored = StoredShapes()
         self._shared_withdrawals: set[str] = set()

@@ -17,6 +17,7 @@ def build_identity(shape: Shape) -> Identity:
 
 
 def are_in_conflict(shape: Shape, other: Shape) -> bool:
+    """Return whether two shapes have the same identity, or could count one response in two ways."""
     return any(find_conflicts([shape, other]))
 
 

@@ -47,7 +47,7 @@ class Strict(BaseModel):
     model_config = ConfigDict(strict=True, extra="forbid", frozen=True)
 
 
-class Evidence(Strict):
+class ProbeEvidence(Strict):
     """One probe's reported usage and true size, which a shape must explain."""
 
     probe: str
@@ -83,7 +83,7 @@ class Shape(Strict):
     traits: Traits | None = None
     measured_at: str | None = None
     note: str | None = None
-    evidence: list[Evidence] = Field(min_length=1)
+    evidence: list[ProbeEvidence] = Field(min_length=1)
 
     @property
     def route(self) -> Route:

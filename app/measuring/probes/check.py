@@ -7,7 +7,7 @@ from math import ceil
 from operator import attrgetter
 from typing import Literal, NamedTuple
 
-from ...shapes.model import Evidence, Shape
+from ...shapes.model import ProbeEvidence, Shape
 from ...shapes.traits import list_differences
 from ...usage.buckets import CREATION, KNOWN_KEYS, Contradiction, format_inputs
 from .answers import Cause, Sample, Unusable, are_siblings, get_deployment
@@ -105,7 +105,7 @@ def _is_absent(history: History, shape: Shape) -> bool:
     )
 
 
-def _choose_model_probe(shape: Shape) -> Evidence:
+def _choose_model_probe(shape: Shape) -> ProbeEvidence:
     """Return the evidence whose size the check copies: the smallest probe that the cache wrote.
 
     If none was written, return the largest.

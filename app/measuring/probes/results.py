@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
-from ...shapes.model import Evidence, Route, Shape, Traits
+from ...shapes.model import ProbeEvidence, Route, Shape, Traits
 from ...shapes.traits import find_common_traits
 from ...usage.buckets import CREATION, KNOWN_KEYS, Treatment
 from ...usage.litellm import PINNED_HEADERS
@@ -125,7 +125,7 @@ def _build_shape(
         traits=_find_traits(samples),
         measured_at=now,
         evidence=[
-            Evidence(
+            ProbeEvidence(
                 probe=sample.probe.name,
                 prompt_tokens=split(sample, treatment).prompt_tokens,
                 usage=sample.usage,

@@ -134,7 +134,7 @@ class Traffic(ThreadingHTTPServer):
 
     @contextmanager
     def hold_open(self, gateway, requests):
-        """They have reached the upstream, which answers them when the block ends."""
+        """Hold requests open at the upstream, which answers them when the block ends."""
         goal = len(self.seen) + requests
         self.answering.clear()
         with ThreadPoolExecutor(requests) as pool:

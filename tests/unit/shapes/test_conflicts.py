@@ -11,7 +11,7 @@ def build_shape(headers, creation="folded"):
 
 
 def are_in_conflict(one, other):
-    """They are twins, or they count in two ways and no pin tells them apart."""
+    """Return whether two shapes have the same pins, or count differently and no pin tells them apart."""
     can_meet = all(other.headers.get(name, value) == value for name, value in one.headers.items())
     return one.headers == other.headers or (can_meet and one.treatment != other.treatment)
 

@@ -12,7 +12,7 @@ from tests.support.records import build_record
 from usage_gateway.ledger.migrations import VERSION
 from usage_gateway.ledger.shapes import ShapesTable
 from usage_gateway.ledger.spending import Amount, ModelLease, note_spending, take_lease
-from usage_gateway.ledger.traffic import Backoff, StatedCost, Traffic, TrafficKind, TrafficTable
+from usage_gateway.ledger.traffic import Backoff, RouteTraffic, StatedCost, TrafficKind, TrafficTable
 from usage_gateway.records.clock import DAY_US, to_microseconds
 from usage_gateway.records.log import format_line
 from usage_gateway.records.record import SettlingFacts
@@ -82,7 +82,7 @@ def add_measuring(path, start_us):
     shapes, routes = ShapesTable(url), TrafficTable(url)
     signature = Signature((("x-litellm-version", "1.91.0"),), OPUS, "msg_", True, (*USAGE,), (*USAGE,))
     tokens = Buckets(**USAGE)
-    traffic = Traffic(
+    traffic = RouteTraffic(
         route,
         TrafficKind(Outcome.NO_SHAPE, None, signature),
         "why",
