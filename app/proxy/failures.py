@@ -42,12 +42,12 @@ class Failure(Enum):
 
     @property
     def is_refusal(self) -> bool:
-        """Whether the gateway chose not to forward the request."""
+        """True if the gateway chose not to forward the request."""
         return self.status in (400, 404, 413, 429, 431) or self.is_temporary
 
     @property
     def is_temporary(self) -> bool:
-        """Whether the same request is likely to be taken in a moment."""
+        """True if a retry of the same request is likely to succeed soon."""
         return self in (Failure.NO_ROOM, Failure.NO_LEDGER)
 
 

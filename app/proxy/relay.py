@@ -159,6 +159,7 @@ class Relay:
             self._answer.upstream.shapes.observe(reading.verdict, reading.reported)
 
     def _record(self, reading: Reading) -> Record:
+        """Return the request's record with this reading, without storing it."""
         return record_answer(
             self._arrival, self._answer, reading, self._reply.first_byte_at, self._gateway.replays
         )

@@ -96,6 +96,7 @@ class SocketRecords:
             self._gateway.close_row(record)
 
     def _add_row(self, response: SocketResponse) -> _Row:
+        """Start a record for a response, in memory only, and count it as an open stream."""
         gateway = self._gateway
         upstream = self._answer.upstream
         arrival = Arrival(

@@ -20,7 +20,7 @@ ONE_WRITE_BYTES = 32 * 1024  # a body this small goes out with the head, and nee
 
 class Upload(httpx.AsyncByteStream):
     def __init__(self, arrival: Arrival, receive: Receive, watchdog: Watchdog, lease: Lease) -> None:
-        """`arrival.read_body` is called once the whole body has come."""
+        """Prepare to read the body. `arrival.read_body` is called once all of it has come."""
         self.is_received = False
         self.has_added_stream_usage = False
         self._arrival = arrival
@@ -73,6 +73,7 @@ class Upload(httpx.AsyncByteStream):
         return stream
 
     def release(self) -> None:
+        """Drop the buffered body, and return its memory to the budget."""
         self._unsent = b""
         self._copy = None
         self._lease.release()

@@ -21,7 +21,7 @@ class Upstream:
     def __init__(
         self, base_url: str, transport: httpx.AsyncBaseTransport, shapes: Registry, prefix: bytes = b"/v1"
     ) -> None:
-        """Paths under the gateway's `prefix` are forwarded to the same paths under `base_url`."""
+        """Set up an upstream that gets the paths under the gateway's `prefix` under its `base_url`."""
         self._prefix = prefix
         self.url = base_url.removesuffix("/v1")  # its name in records
         self.transport = transport

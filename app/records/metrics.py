@@ -99,6 +99,7 @@ class Metrics:
             self._count_tokens(record)
 
     def _count_tokens(self, record: Record) -> None:
+        """Add the record's tokens, and those that marking removed, to the counters by model."""
         is_marked = record.outcome is Outcome.NORMALIZED
         for charge in record.charges:
             label = self._label(charge.model or OTHERS, is_marked)
@@ -115,6 +116,7 @@ class Metrics:
         yield from self._collect_samples()
 
     def _collect_for_scraper(self) -> Iterator[Metric]:
+        """Yield all metrics, with new labelled series held at zero."""
         yield from self._new_series.hold_at_zero(self._collect_labelled())
         yield from self._collect_samples()
 

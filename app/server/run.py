@@ -79,6 +79,7 @@ def serve(settings: Settings) -> None:
 
 
 def _create_metrics(settings: Settings) -> Metrics:
+    """Return the metrics, with the counter of dollars added."""
     from .spend import SpendCounter  # it loads the price list
 
     metrics = Metrics()

@@ -107,6 +107,7 @@ class ShapesInForce:
                 self.registry.withdraw(shape_id)
 
     def _load(self) -> Sequence[Shape]:
+        """Return the shapes in the --shapes file, or none without that flag."""
         return load_shapes(self._settings.shapes) if self._settings.shapes else ()
 
     def _read_stamp(self) -> tuple[int, ...] | None:

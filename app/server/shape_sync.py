@@ -105,6 +105,7 @@ class ShapeSync:
                 await self._sync()
 
     async def _keep_syncing(self) -> None:
+        """Sync with the ledger in a loop, more often while responses are being marked."""
         while True:
             is_busy = monotonic() < self._busy_until and not self._is_failing
             pause = BUSY_ROUND_SECONDS if is_busy else ROUND_SECONDS

@@ -74,7 +74,7 @@ class Supervisor:
         metrics: Metrics | None,
         announce: Callable[[Sequence[str]], None],
     ) -> None:
-        """`announce` is called once every worker has started, with the notices about their shapes."""
+        """Prepare to run one worker for each listener. `announce` is called once all have started."""
         self._settings = settings
         self._metrics = metrics
         self._announce = announce

@@ -177,6 +177,6 @@ def _meter_line(text: bytearray) -> tuple[MeteredUsage, Reported | None]:
         reported = describe_message(message, ran_code=CODE_RESULT in text or bool(_find_container(text)))
     except Unreadable:
         return _UNREAD, Reported()
-    # Only Anthropic's own API writes such lines, and layers pass them on as they are.
+    # Only Anthropic's own API writes such lines, and proxies pass them on as they are.
     verdict = assess(reported, lambda _, counts: apply_treatment(counts, EXCLUSIVE, "a batch"))
     return meter_message(reported, verdict, is_whole=True), reported

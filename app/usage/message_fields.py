@@ -84,6 +84,7 @@ def find_answering_model(usage: Usage | None) -> str | None:
 
 
 def _read_cache_diagnosis(diagnostics: Raw) -> str | None:
+    """Return Anthropic's reason for a cache miss from a Message's `diagnostics`, or None."""
     return get_text(read_object(diagnostics).get("cache_miss_reason"), "type")
 
 

@@ -142,6 +142,7 @@ def _list_items(value: Raw) -> list[Raw]:
 
 
 def _may_have_markers(text: bytes) -> bool:
+    """Return whether the JSON contains the name of a cache breakpoint member."""
     return contains(text, MARKER_NAMES[0]) or contains(text, MARKER_NAMES[1])
 
 

@@ -31,7 +31,7 @@ _FEATURES_KEPT = 32
 
 # Tools that the caller runs. Any other type is run on the way, and can start calls that usage leaves out.
 _is_client_tool = re.compile(r"custom$|function$|(?:bash|browser|computer|memory|text_editor|wait)_").match
-# Fields that start such calls, and fields of translation layers that can send a request another way.
+# Fields that start such calls, and fields of proxies such as LiteLLM that can send a request another way.
 _SPECIAL_FIELDS = (
     "api_base",
     "base_url",

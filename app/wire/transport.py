@@ -88,6 +88,7 @@ class UpstreamTransport(httpx.AsyncBaseTransport):
             self._sweep()
 
     async def _open(self) -> _Idle:
+        """Open a new connection to the upstream, and return it with the time at which it is too old."""
         connection = await dial(self._url, self._proxy, self._tls)
         return _Idle(connection, monotonic() + MAX_AGE_SECONDS, 0)
 
@@ -107,6 +108,7 @@ class UpstreamTransport(httpx.AsyncBaseTransport):
         self._sweeper = asyncio.get_running_loop().call_later(1, self._sweep) if self._idle else None
 
     def _format_head(self, request: httpx.Request) -> bytes:
+        """Return the request line and the headers as bytes, with the proxy's login if one is needed."""
         target = self._target_prefix + (request.extensions.get("target") or request.url.raw_path)
         lines = b"\r\n".join(map(b": ".join, get_headers(request)))
         return b"%s %s HTTP/1.1\r\n%s%s\r\n\r\n" % (request.method.encode(), target, self._login, lines)
