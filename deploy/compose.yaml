@@ -1,4 +1,5 @@
-# See docs/deploying.md. Ports are published on loopback: the gateway has no authentication of its own.
+# docs/deploying.md shows how to use this file. Set the ${VARIABLES} in a file named .env beside it.
+# Ports are published only on loopback, because the gateway has no authentication and nothing here has TLS.
 name: usage-gateway
 
 x-image: &image
@@ -7,6 +8,17 @@ x-image: &image
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
   extra_hosts: ["host.docker.internal:host-gateway"]
+
+# The gateway and the dashboard share these, so that `report` and the dashboard show the same figures.
+x-billing: &billing
+  UGW_LEDGER: ${UGW_LEDGER:-}
+  UGW_TIMEZONE: ${UGW_TIMEZONE:-}
+  # Put these files in ./shapes, and name them as the container sees them: /etc/usage-gateway/prices.toml
+  UGW_PRICES: ${UGW_PRICES:-}
+  UGW_TENANTS: ${UGW_TENANTS:-}
+  UGW_SHAPES: /etc/usage-gateway/shapes.json
+  UGW_MEASURE_DOLLARS: ${UGW_MEASURE_DOLLARS:-}
+  UGW_MEASURE_BUDGET: ${UGW_MEASURE_BUDGET:-}
 
 services:
   gateway:
@@ -23,24 +35,18 @@ services:
     command: [serve]
     secrets: [measure_key]
     environment:
+      <<: *billing
       UGW_UPSTREAM: ${UGW_UPSTREAM:-}
       UGW_ANTHROPIC_UPSTREAM: ${UGW_ANTHROPIC_UPSTREAM:-}
       UGW_OPENAI_UPSTREAM: ${UGW_OPENAI_UPSTREAM:-}
       UGW_TENANT_HEADER: ${UGW_TENANT_HEADER:-}
       UGW_TAG_HEADER: ${UGW_TAG_HEADER:-}
-      # Files in ./shapes, by their paths under /etc/usage-gateway. `report` takes the same variables.
-      UGW_PRICES: ${UGW_PRICES:-}
-      UGW_TENANTS: ${UGW_TENANTS:-}
-      UGW_LEDGER: ${UGW_LEDGER:-}
       UGW_MEASURE_KEY: ${UGW_MEASURE_KEY:-}
-      UGW_MEASURE_DOLLARS: ${UGW_MEASURE_DOLLARS:-}
-      UGW_MEASURE_BUDGET: ${UGW_MEASURE_BUDGET:-}
       UGW_BUFFER_MIB: ${UGW_BUFFER_MIB:-}
-      UGW_SHAPES: /etc/usage-gateway/shapes.json
       UGW_METRICS_PORT: "9464"
     ports: ["127.0.0.1:8080:8080"]
-    volumes:
-      # `measure` replaces the shapes file by renaming, which a mount of the file alone would miss.
+    volumes: &volumes
+      # Mount the whole folder. `measure` replaces the shapes file, and a mount of one file would keep the old one.
       - ./shapes:/etc/usage-gateway:ro
       - ledger:/var/lib/usage-gateway
       - postgres-socket:/run/postgresql:ro
@@ -50,8 +56,23 @@ services:
     stop_grace_period: 630s
     restart: unless-stopped
 
-  # A shape belongs to the upstream's URL as the gateway sees it, so measure from the same network.
-  # It runs as the owner of ./shapes, who can't read the ledger, and so it has no ledger volume.
+  dashboard:
+    <<: *image
+    profiles: [dashboard]
+    command: [dashboard]
+    environment:
+      <<: *billing
+      UGW_DASHBOARD_KEY: ${UGW_DASHBOARD_KEY:-}
+      UGW_BUDGETS: ${UGW_BUDGETS:-} # a file in ./shapes, like UGW_PRICES
+      UGW_PORT: "8081" # only for the image's health check; the dashboard ignores it
+    ports: ["127.0.0.1:8081:8081"]
+    # It changes no record, but the ledger's volume must be writable for SQLite's locks and for temporary files.
+    volumes: *volumes
+    depends_on: [gateway]
+    restart: unless-stopped
+
+  # Writes ./shapes/shapes.json. It runs here so that it reaches the upstream by the same URL as the gateway.
+  # It has no ledger volume, because it runs as the owner of ./shapes, who can't read the ledger.
   measure:
     <<: *image
     profiles: [measure]
@@ -64,7 +85,7 @@ services:
     volumes: ["./shapes:/etc/usage-gateway"]
     healthcheck: {disable: true}
 
-  # It has no network, and so needs no password. Only a container that mounts its socket can reach it.
+  # This database has no network, and so needs no password. Only a container that mounts its socket can reach it.
   postgres:
     image: postgres:17-bookworm
     profiles: [postgres]
@@ -76,7 +97,7 @@ services:
     volumes:
       - postgres:/var/lib/postgresql/data
       - postgres-socket:/var/run/postgresql
-    # On its first start the image runs a temporary server, which answers on the socket but not on TCP.
+    # Check over TCP. On its first start the image runs a temporary server, which answers only on the socket.
     healthcheck:
       test: [CMD, pg_isready, --host=127.0.0.1, --username=gateway, --dbname=ledger]
       interval: 2s
@@ -98,7 +119,7 @@ services:
     image: grafana/grafana:12.1.0
     profiles: [monitoring]
     environment:
-      # Anyone on this host may look, and there is no default password to forget.
+      # Anyone on this host can view Grafana. It gets no admin account, so there is no default password to change.
       GF_AUTH_ANONYMOUS_ENABLED: "true"
       GF_SECURITY_DISABLE_INITIAL_ADMIN_CREATION: "true"
       GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/usage-gateway.json

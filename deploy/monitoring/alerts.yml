@@ -8,7 +8,7 @@ groups:
           summary: "{{ $labels.instance }} withdrew a shape that the upstream contradicted."
           description: Its responses pass unmarked until the route is measured again. Run `usage-gateway shapes`.
 
-      # Against the last day, since some models may be left unmeasured on purpose.
+      # This compares with the last day, since some models may be left unmeasured on purpose.
       # Errors and abandoned streams say nothing about shapes, so they count on neither side.
       # `or 0 *` covers replicas that have marked nothing since they started, and so have no such series.
       - alert: UsageGatewayMarkedShareFalling
@@ -27,7 +27,7 @@ groups:
           summary: "The marked share of Messages responses fell to {{ $value | humanizePercentage }}."
           description: The usage log's outcome and reason say why. Measure the new model or upstream version.
 
-      # The upstream's own 5xx, and the gateway's 502 and 504 on its behalf.
+      # This counts the upstream's own 5xx, and the 502 or 504 that the gateway sends when the upstream fails.
       - alert: UsageGatewayUpstreamErrors
         expr: |
           sum by (job) (rate(usage_gateway_requests_total{status=~"5.."}[5m]))
@@ -107,8 +107,8 @@ groups:
           summary: "Routes left unmarked: {{ $value }}."
           description: Their requests are not exact. Run `usage-gateway shapes`, which says why and what to do.
 
-      # Against the dearest hour of the week before, so that neither a morning nor a Monday is a jump.
-      # A new tenant is held against nothing spent, once the metric has a day of history.
+      # This compares with the most expensive hour of the week before, so that a normal morning or Monday does not alert.
+      # A new tenant is compared with zero, once the metric has a day of history.
       - alert: UsageGatewaySpendJump
         expr: |
           sum by (job, tenant) (increase(usage_gateway_cost_dollars_total[1h])) > 10

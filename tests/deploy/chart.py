@@ -14,7 +14,14 @@ def template(*flags, release="usage-gateway"):
 
 
 def render(*flags, **options):
-    return {one["kind"]: one for one in yaml.safe_load_all(template(*flags, **options)) if one}
+    """Return the objects by kind. The dashboard's Service is under "DashboardService"."""
+    objects = {}
+    for one in filter(None, yaml.safe_load_all(template(*flags, **options))):
+        if one["kind"] == "Service" and one["metadata"]["name"].endswith("-dashboard"):
+            objects["DashboardService"] = one
+        else:
+            objects[one["kind"]] = one
+    return objects
 
 
 def find_pod(workload):

@@ -9,6 +9,8 @@ drainSeconds: 900
 autoscaling: {enabled: true}
 measure: {secretName: measure-key, budget: 5000000, dollars: 12.5}
 postgres: {secretName: database}
+timezone: Europe/Berlin
+dashboard: {enabled: true, secretName: dashboard-key, postgres: {secretName: reader}}
 persistence: {size: 50Gi, storageClass: fast}
 bufferMib: 256
 resources:

@@ -7,7 +7,6 @@ import subprocess
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import httpx
 import psutil
 
 from tests.support import wire
@@ -15,6 +14,7 @@ from tests.support.installs import claim, create_conda_env
 from tests.support.process import find_free_port, wait_until
 
 from .tools import ROOT, STATE, run
+from .traffic import DASHBOARD_KEY, is_up
 
 BASE, IMAGE, CONTAINER = "localhost/base", "localhost/usage-gateway", "gateway"
 CHROOT = ["--isolation", "chroot"]
@@ -105,7 +105,6 @@ class Image:
         assert kind == "CMD"
         return subprocess.run(self.command(*command, UGW_PORT=port), capture_output=True).returncode
 
-    @contextmanager
     def serve(self, upstream, **env):
         port = find_free_port()
         command = self.command(
@@ -117,19 +116,32 @@ class Image:
             UGW_UPSTREAM=upstream,
             **{"UGW_SHAPES": "/etc/usage-gateway/shapes.json"} | env,
         )
+        return self._start(command, port)
+
+    def serve_dashboard(self):
+        port = find_free_port()
+        command = self.command(
+            *self.config["Entrypoint"],
+            "dashboard",
+            UGW_DASHBOARD_HOST="127.0.0.1",
+            UGW_DASHBOARD_PORT=port,
+            UGW_DASHBOARD_KEY=DASHBOARD_KEY,
+        )
+        return self._start(command, port)
+
+    @contextmanager
+    def _start(self, command, port):
+        """Give the port, the container's main process and buildah's. The block ends in SIGKILL."""
         with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as runner:
             try:
                 wait_until(lambda: is_up(port) or runner.poll() is not None, 60)
                 assert runner.poll() is None
-                yield port, psutil.Process(runner.pid).children(recursive=True)[-1], runner
+                processes = psutil.Process(runner.pid).children(recursive=True)
+                main = next(one for one in processes if "/opt/venv/bin/usage-gateway" in one.cmdline())
+                yield port, main, runner
             finally:
                 if runner.poll() is None:
                     with suppress(psutil.NoSuchProcess):
                         for child in reversed(psutil.Process(runner.pid).children(recursive=True)):
                             child.kill()
                     runner.kill()
-
-
-def is_up(port):
-    with suppress(httpx.TransportError):
-        return httpx.get(f"http://127.0.0.1:{port}/healthz").is_success

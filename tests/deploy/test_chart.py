@@ -6,6 +6,7 @@ import pytest
 
 from tests.support import wire
 from tests.support.process import run_command, serve
+from usage_gateway.config.dashboard import DashboardSettings
 from usage_gateway.config.settings import Settings
 from usage_gateway.demo.simulator import fold
 
@@ -13,6 +14,8 @@ from .chart import CHART, REQUIRED, UPSTREAM, find_container, find_pod, read_env
 from .tools import EXIT_SECONDS, STATE, run, tool
 
 pytestmark = pytest.mark.deploy
+
+WORKLOADS = ("StatefulSet", "Deployment", "CronJob")
 
 
 @pytest.fixture(params=["default", "everything"])
@@ -28,7 +31,7 @@ def test_it_renders_valid_objects(values, tmp_path):
     (tmp_path / "all.yaml").write_text(template(*values))
     report = run(tool("kubernetes-validate"), "--strict", tmp_path / "all.yaml")
     kinds = {"ConfigMap", "StatefulSet", "PodDisruptionBudget", "Service"}
-    kinds |= {"CronJob", "HorizontalPodAutoscaler"} if values else set()
+    kinds |= {"CronJob", "HorizontalPodAutoscaler", "Deployment", "DashboardService"} if values else set()
     assert set(render(*values)) == kinds
     # It only warns of an object that it has no schema for.
     assert report.count("passed for resource") == len(kinds), report
@@ -88,7 +91,7 @@ def test_each_replica_has_a_claim_that_its_user_can_write(values):
 @pytest.mark.parametrize("persistence", ["enabled=true", "enabled=false", "fsGroup=null"])
 def test_each_mount_has_exactly_one_volume(everything, persistence):
     objects = render(*everything, "--set", f"persistence.{persistence}")
-    for workload in (objects["StatefulSet"], objects["CronJob"]):
+    for workload in (objects["StatefulSet"], objects["CronJob"], objects["Deployment"]):
         volumes = [claim["metadata"] for claim in workload["spec"].get("volumeClaimTemplates", [])]
         volumes += find_pod(workload)["spec"]["volumes"]
         mounts = find_container(workload)["volumeMounts"]
@@ -167,6 +170,36 @@ def test_the_check_is_apart_from_the_gateway_and_never_retried(everything):
     assert len(objects["CronJob"]["metadata"]["name"]) <= 52
 
 
+def test_the_dashboard_is_apart_from_the_gateway_and_as_hardened(everything):
+    objects = render(*everything, release="r" * 53)
+    gateway, dashboard = objects["StatefulSet"], objects["Deployment"]
+
+    def list_selected(selector):
+        labels = {kind: find_pod(objects[kind])["metadata"]["labels"] for kind in WORKLOADS}
+        return [kind for kind in WORKLOADS if selector.items() <= labels[kind].items()]
+
+    for kind in ("StatefulSet", "PodDisruptionBudget"):
+        assert list_selected(objects[kind]["spec"]["selector"]["matchLabels"]) == ["StatefulSet"]
+    assert list_selected(objects["Service"]["spec"]["selector"]) == ["StatefulSet"]
+    assert list_selected(dashboard["spec"]["selector"]["matchLabels"]) == ["Deployment"]
+    assert list_selected(objects["DashboardService"]["spec"]["selector"]) == ["Deployment"]
+    assert len(objects["DashboardService"]["metadata"]["name"]) <= 63
+
+    for name in ("securityContext", "automountServiceAccountToken", "enableServiceLinks"):
+        assert find_pod(dashboard)["spec"][name] == find_pod(gateway)["spec"][name]
+    assert find_container(dashboard)["securityContext"] == find_container(gateway)["securityContext"]
+    assert "UGW_MEASURE_KEY" not in read_environment(dashboard)
+    assert "UGW_DASHBOARD_KEY" not in read_environment(gateway)
+    [port] = find_container(dashboard)["ports"]
+    assert port["containerPort"] == DashboardSettings.model_fields["dashboard_port"].default
+
+
+def test_the_dashboard_uses_the_gateways_url_unless_it_has_its_own(everything):
+    workload = render(*everything, "--set", "dashboard.postgres.secretName=")["Deployment"]
+    secrets = {"database": {"UGW_LEDGER": "url"}, "dashboard-key": {"UGW_DASHBOARD_KEY": "key"}}
+    assert read_environment(workload, secrets)["UGW_LEDGER"] == "url"
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
@@ -175,6 +208,9 @@ def test_the_check_is_apart_from_the_gateway_and_never_retried(everything):
         (["--set", f"upstream=,openaiUpstream={UPSTREAM}/v1"], "the check needs upstream"),
         (["--set", "check.secretName="], "set check.secretName"),
         (["--set", "persistence=null"], "use --reset-then-reuse-values"),
+        (["--set", "postgres.secretName="], "the dashboard needs PostgreSQL"),
+        (["--set", "dashboard.secretName="], "set dashboard.secretName"),
+        (["--set", "dashboard.secretKey=null"], "use --reset-then-reuse-values"),
     ],
 )
 def test_a_missing_value_is_named(everything, flags, message):
@@ -190,7 +226,8 @@ def test_the_check_is_refused_with_nothing_to_check():
 def test_the_rendered_commands_really_serve_and_check(everything, shapes, simulator, upstream):
     shapes.unlink()
     assert run_command("measure", "--upstream", upstream, "--model", "m", "--shapes", shapes).returncode == 0
-    objects = render(*everything, "--set", f"upstream={upstream},postgres.secretName=,measure.secretName=")
+    values = f"upstream={upstream},postgres.secretName=,measure.secretName=,dashboard.enabled=false"
+    objects = render(*everything, "--set", values)
     shapes.write_text(objects["ConfigMap"]["data"]["shapes.json"])
     here = {"UGW_SHAPES": str(shapes)}
 

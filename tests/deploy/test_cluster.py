@@ -61,6 +61,8 @@ def test_it_installs_as_the_manual_says(newer):
 
 def test_with_everything_on_its_pods_meet_the_restricted_level(newer, everything):
     namespace = install(newer, *everything)
+    [dashboard] = namespace.list("deployments", "apis/apps/v1")
+    assert namespace.try_pod(find_pod(dashboard)).status_code == 201
     [check] = namespace.list("cronjobs", "apis/batch/v1")
     pod = find_pod(check)
     assert namespace.try_pod(pod).status_code == 201

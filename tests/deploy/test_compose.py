@@ -14,11 +14,12 @@ import yaml
 
 from tests.support import wire
 from tests.support.process import run_command, serve, wait_until
+from usage_gateway.config.dashboard import DashboardSettings
 from usage_gateway.config.settings import Settings
 from usage_gateway.shapes.file import load_shapes
 
 from .tools import DEPLOY, EXIT_SECONDS, STATE, read_documented, run, tool
-from .traffic import ask, count_billed
+from .traffic import DASHBOARD_KEY, ask, count_billed, count_requests, read_dashboard, run_dashboard
 
 pytestmark = pytest.mark.deploy
 
@@ -63,9 +64,10 @@ def run_on_a_socket(variables):
                 server.terminate()
 
 
-def test_monitoring_is_a_profile():
+def test_monitoring_and_the_dashboard_are_profiles():
     assert set(read_services()) == {"gateway"}
     assert set(read_services("--profile", "monitoring")) == {"gateway", "prometheus", "grafana"}
+    assert set(read_services("--profile", "dashboard")) == {"gateway", "dashboard"}
 
 
 def test_ports_are_on_loopback_and_mounts_exist():
@@ -81,6 +83,21 @@ def test_tags_prices_and_tenants_pass_through():
         "UGW_TENANTS": "/etc/usage-gateway/t",
     }
     assert given.items() <= read_services(**given)["gateway"]["environment"].items()
+
+
+def test_the_dashboard_has_the_gateways_files_and_hardening_but_not_its_key():
+    shared = {name: name.lower() for name in ("UGW_LEDGER", "UGW_PRICES", "UGW_TENANTS", "UGW_TIMEZONE")}
+    services = read_services("--profile", "dashboard", UGW_BUDGETS="budgets", **shared)
+    gateway, dashboard = services["gateway"], services["dashboard"]
+    assert shared.items() <= gateway["environment"].items() & dashboard["environment"].items()
+    assert dashboard["environment"]["UGW_BUDGETS"] == "budgets"
+    for name in ("volumes", "read_only", "cap_drop", "security_opt"):
+        assert dashboard[name] == gateway[name]
+    assert "secrets" not in dashboard and "UGW_MEASURE_KEY" not in dashboard["environment"]
+
+    [port] = dashboard["ports"]
+    health_check_port = int(dashboard["environment"]["UGW_PORT"])
+    assert port["target"] == health_check_port == DashboardSettings.model_fields["dashboard_port"].default
 
 
 def test_the_grace_period_covers_the_drain():
@@ -145,8 +162,8 @@ def test_the_entrypoint_hands_the_secret_to_the_gateway(in_file, in_variable, ex
 
 
 def test_the_documented_url_reaches_postgresql_through_its_socket(upstream, tmp_path):
-    documented = dict(re.findall(r"^(\w+)=(.*)", read_documented("COMPOSE_PROFILES"), re.M))
-    services = read_services(UGW_UPSTREAM=upstream, **documented)
+    documented = dict(re.findall(r"^(\w+)=(.*)", read_documented("COMPOSE_PROFILES=postgres"), re.M))
+    services = read_services(UGW_UPSTREAM=upstream, UGW_DASHBOARD_KEY=DASHBOARD_KEY, **documented)
     gateway, database = services["gateway"], services["postgres"]
     assert database["network_mode"] == "none"
     assert gateway["depends_on"]["postgres"]["condition"] == "service_healthy"
@@ -164,6 +181,11 @@ def test_the_documented_url_reaches_postgresql_through_its_socket(upstream, tmp_
         copy = shlex.split(read_documented("ledger import -"))[-1].replace(STATE, f"{tmp_path}/usage-gateway")
         run("sh", "-c", copy, env=env | {"PATH": f"{Path(sys.executable).parent}:{os.defpath}"})
         assert count_billed(env) == 2
+
+        dashboard = services["dashboard"]
+        here = {"UGW_SHAPES": "", "UGW_LEDGER": env["UGW_LEDGER"]}
+        with run_dashboard(dashboard["command"], dashboard["environment"] | here) as port:
+            assert count_requests(read_dashboard(port)) == 2
 
 
 def test_the_monitoring_services_point_at_each_other():

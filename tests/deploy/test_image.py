@@ -15,9 +15,9 @@ from tests.support.installs import find_tool
 from tests.support.process import wait_until
 from usage_gateway.wire.background import run_app
 
-from .image import CHROOT, CONTAINER, DEBIAN, PYTHON, USER_ID, Image, is_up
+from .image import CHROOT, CONTAINER, DEBIAN, PYTHON, USER_ID, Image
 from .tools import DEPLOY, ROOT, STATE, run, tool
-from .traffic import REPORT, ask, count_requests
+from .traffic import REPORT, ask, count_requests, is_up, read_dashboard
 
 pytestmark = pytest.mark.deploy
 
@@ -105,6 +105,27 @@ def test_it_has_what_postgresql_and_the_reports_page_need(image, postgres, upstr
     assert "<style" in page and "house-model" in page
 
 
+def test_the_dashboard_and_the_months_papers_need_only_the_volume(image, upstream, monkeypatch):
+    volume = image.create_volume("billing")
+    monkeypatch.setattr(image, "volume", volume)
+    with image.serve(upstream, UGW_SHAPES="") as (gateway_port, *_):
+        ask(f"http://127.0.0.1:{gateway_port}", model="house-model")
+        with image.serve_dashboard() as (port, *_):  # it ends in SIGKILL, and leaves its temporary files
+            assert count_requests(read_dashboard(port)) == 1
+        with image.serve_dashboard() as (port, dashboard, runner):
+            page = read_dashboard(port, "?since=2020-01-01")
+            assert "<style" in page and "house-model" in page
+            assert image.check_health(port) == 0
+            dashboard.terminate()
+            assert runner.wait(20) == 0
+    assert [path.name for path in volume.iterdir() if not path.name.startswith("ledger.db")] == []
+
+    flags = ["--since", "2020-01-01", "--line-items", f"{STATE}/items.csv"]
+    run(*image.command("usage-gateway", "close", f"{STATE}/papers", *flags))
+    assert "house-model" in (volume / "items.csv").read_text()
+    assert {"chargeback.csv", "line-items.parquet"} < {path.name for path in (volume / "papers").iterdir()}
+
+
 def test_sqlite_finds_a_place_for_a_large_sort(image):
     numbers = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT 20000)"
     query = f"{numbers} SELECT count(*) FROM (SELECT 1 FROM n GROUP BY randomblob(1000))"
@@ -179,4 +200,4 @@ def test_nothing_of_the_build_stays_in_it(image):
     for mounted in (image.files / "etc/pip.conf", image.files / "run/ca.crt"):
         assert not mounted.exists() or mounted.read_bytes() == b""
     names = {variable.partition("=")[0] for variable in image.config["Env"]}
-    assert names == {"PATH", "UGW_HOST", "XDG_STATE_HOME", "TMPDIR"}
+    assert names == {"PATH", "UGW_HOST", "UGW_DASHBOARD_HOST", "XDG_STATE_HOME", "TMPDIR"}

@@ -3,18 +3,21 @@
 import os
 import subprocess
 import sys
+from base64 import b64decode
 from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
+import psycopg
 import pytest
 
 from tests.support import wire
+from tests.support.postgres import PASSWORD
 from tests.support.process import clean_environment, serve, wait_until
 
 from .chart import find_container, read_environment, render
 from .tools import read_documented
-from .traffic import REPORT, ask, count_billed, count_requests
+from .traffic import DASHBOARD_KEY, REPORT, ask, count_billed, count_requests, read_dashboard, run_dashboard
 
 pytestmark = pytest.mark.deploy
 
@@ -107,6 +110,38 @@ def test_replicas_measure_with_the_secrets_key_and_share_the_shapes(postgres, up
         assert key not in first.stdout + first.stderr + metrics
         with cluster.run_pod(1) as second:
             assert wire.MARKER_KEY in ask(second.url)
+
+
+def test_the_dashboard_needs_only_the_documented_grants(postgres, upstream, everything, tmp_path):
+    url = postgres.create_database()
+    api_key = "sk-a-callers-own-key"
+    with serve("--upstream", upstream, "--ledger", url, "--tenant-header", "x-tenant") as gateway:
+        headers = {"x-api-key": api_key, "x-tenant": "acme"}
+        httpx.post(f"{gateway.url}/v1/messages", json=wire.request(model="house"), headers=headers)
+        wait_until(lambda: count_billed({"UGW_LEDGER": url}) == 1)
+    with psycopg.connect(url) as connection:
+        connection.execute(f"REVOKE ALL ON DATABASE {connection.info.dbname} FROM PUBLIC")
+        grants = read_documented("CREATE ROLE").replace("'...'", f"'{PASSWORD}'")
+        connection.execute(grants.replace("DATABASE ledger", f"DATABASE {connection.info.dbname}"))
+    reader_url = url.replace("//gateway:", "//dashboard:")
+    with psycopg.connect(reader_url) as connection, pytest.raises(psycopg.errors.InsufficientPrivilege):
+        connection.execute("DELETE FROM usage_gateway.records")
+
+    (tmp_path / "given.csv").write_text("tenant,budget\nacme,4321\n")
+    objects = render(*everything, f"--set-file=dashboard.budgets={tmp_path / 'given.csv'}")
+    (tmp_path / "budgets.csv").write_bytes(b64decode(objects["ConfigMap"]["binaryData"]["budgets.csv"]))
+    secrets = {"reader": {"UGW_LEDGER": reader_url}, "dashboard-key": {"UGW_DASHBOARD_KEY": DASHBOARD_KEY}}
+    env = read_environment(objects["Deployment"], secrets)
+    env = {name: value.replace("/etc/usage-gateway", str(tmp_path)) for name, value in env.items()}
+    container = find_container(objects["Deployment"])
+    with run_dashboard(container["args"], env) as port:
+        for probe in ("startupProbe", "readinessProbe", "livenessProbe"):
+            assert httpx.get(f"http://127.0.0.1:{port}{container[probe]['httpGet']['path']}").is_success
+        assert count_requests(read_dashboard(port)) == 1
+        assert count_requests(read_dashboard(port, key=api_key)) == 1
+        assert "$4,321" in read_dashboard(port, "budgets")
+        assert "Europe/Berlin" in read_dashboard(port, "waste")
+        assert "house" in read_dashboard(port, "routes")
 
 
 def test_a_pod_that_cannot_write_leaves_the_service_and_is_not_restarted(upstream, tmp_path):

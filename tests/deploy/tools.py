@@ -36,8 +36,8 @@ def run(*command, env=None, **options):
 
 
 def read_documented(words):
-    """The first block of shell commands in the manual that has these words."""
-    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/deploying.md").read_text(), re.S)
+    """Return the first block of shell commands or SQL in the manual that has these words."""
+    blocks = re.findall(r"```(?:sh|sql)\n(.*?)```", (ROOT / "docs/deploying.md").read_text(), re.S)
     return next(block for block in blocks if words in block)
 
 

@@ -12,6 +12,7 @@ import duckdb
 from msgspec import json, structs
 
 from ...config.errors import SetupError
+from ...ledger.scratch import make_scratch_folder
 from .item import LineItem, Rough
 
 ITEMS_FOR_A_FILE = 8192  # DuckDB holds a whole file in memory, and its items first wait on disk as JSON
@@ -33,9 +34,9 @@ COLUMN_TYPES = {field.name: _SQL_TYPES[field.type] for field in structs.fields(L
 
 @contextmanager
 def make_folder() -> Iterator[Path]:
-    """Give a folder that only this user can read, and delete it afterwards."""
-    with explain_failures(), tempfile.TemporaryDirectory(prefix="usage-gateway-") as name:
-        yield Path(name)
+    """Give a folder that only this user can read. If we are killed, the next run deletes it."""
+    with explain_failures(), make_scratch_folder(Path(tempfile.gettempdir())) as folder:
+        yield folder
 
 
 @contextmanager

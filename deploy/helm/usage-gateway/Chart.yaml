@@ -1,5 +1,5 @@
 apiVersion: v2
 name: usage-gateway
 description: A reverse proxy for LLM APIs whose token counts can be billed from
-version: 0.5.0
-appVersion: 0.5.0
+version: 0.6.0
+appVersion: 0.6.0

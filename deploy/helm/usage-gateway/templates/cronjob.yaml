@@ -3,7 +3,7 @@
 {{- fail "the check needs shapes: --set-file shapes=FILE" }}
 {{- end }}
 {{- $upstream := required "the check needs upstream or anthropicUpstream" (or .Values.anthropicUpstream .Values.upstream) }}
-{{- $_ := required "set check.secretName" .Values.check.secretName }}
+{{- $_ := required "set check.secretName to a Secret that holds the upstream's key" .Values.check.secretName }}
 apiVersion: batch/v1
 kind: CronJob
 metadata:
@@ -14,7 +14,7 @@ spec:
   concurrencyPolicy: Forbid
   jobTemplate:
     spec:
-      # A difference exits with 1, and a retry would pay to find it again.
+      # Don't retry. The check fails when it finds a difference, and a retry would pay to find it again.
       backoffLimit: 0
       # A stuck run would block every later one.
       activeDeadlineSeconds: 3600
@@ -30,8 +30,9 @@ spec:
           containers:
             - name: check
               args: [measure, --check]
+              resources: {{ include "gateway.resources" . }}
               {{- include "gateway.container" . | nindent 14 }}
                 - {name: UGW_UPSTREAM, value: {{ quote $upstream }}}
                 - {{ include "gateway.secret" (list "ANTHROPIC_API_KEY" .Values.check) }}
-                {{- include "gateway.budgets" . | nindent 16 }}
+                {{- include "gateway.measuringLimits" . | nindent 16 }}
 {{- end }}

@@ -1,4 +1,4 @@
-# Inside the cluster only: the gateway has no authentication of its own.
+# This is reachable only inside the cluster, because the gateway has no authentication of its own.
 apiVersion: v1
 kind: Service
 metadata:

@@ -9,7 +9,7 @@ spec:
   replicas: {{ int .Values.replicas }}
   {{- end }}
   serviceName: {{ include "gateway.name" . }}
-  # An update still replaces one pod at a time. But scaling does not wait for a pod that drains or fails.
+  # With Parallel, scaling does not wait for a pod that is stopping or failing. Updates still go one pod at a time.
   podManagementPolicy: Parallel
   # A new pod must stay ready for this long before the next one is stopped.
   # Under Parallel, Kubernetes honors that only from 1.34 on, so the readiness probe waits too.
@@ -20,10 +20,10 @@ spec:
     metadata:
       labels: {{- include "gateway.selector" . | nindent 8 }}
       annotations:
-        # New shapes change the pod template. The rollout then stops at the first pod if the file is bad.
+        # New shapes restart the pods one at a time, so a bad file stops the update at the first pod.
         checksum/shapes: {{ sha256sum .Values.shapes | quote }}
         {{- if or .Values.prices .Values.tenants }}
-        # The gateway reads these only when it starts.
+        # New prices or tenants restart the pods too, because the gateway reads them only when it starts.
         checksum/billing: {{ print .Values.prices .Values.tenants | sha256sum | quote }}
         {{- end }}
         prometheus.io/scrape: "true"
@@ -36,7 +36,7 @@ spec:
         {{- if not .Values.persistence.enabled }}
         - {name: ledger, emptyDir: {}}
         {{- end }}
-      # This covers the pause, the drain, and writing the last rows and log lines.
+      # This allows for preStopSeconds, drainSeconds, and writing the last rows and log lines.
       terminationGracePeriodSeconds: {{ add .Values.preStopSeconds .Values.drainSeconds 30 }}
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
@@ -47,18 +47,14 @@ spec:
       containers:
         - name: gateway
           args: [serve]
+          resources: {{ include "gateway.resources" . }}
           {{- include "gateway.container" . | nindent 10 }}
             - {name: UGW_UPSTREAM, value: {{ quote .Values.upstream }}}
             - {name: UGW_ANTHROPIC_UPSTREAM, value: {{ quote .Values.anthropicUpstream }}}
             - {name: UGW_OPENAI_UPSTREAM, value: {{ quote .Values.openaiUpstream }}}
             - {name: UGW_TENANT_HEADER, value: {{ quote .Values.tenantHeader }}}
             - {name: UGW_TAG_HEADER, value: {{ join "," .Values.tagHeaders | quote }}}
-            {{- if .Values.prices }}
-            - {name: UGW_PRICES, value: /etc/usage-gateway/prices.toml}
-            {{- end }}
-            {{- if .Values.tenants }}
-            - {name: UGW_TENANTS, value: /etc/usage-gateway/tenants}
-            {{- end }}
+            {{- include "gateway.billing" . | nindent 12 }}
             - {name: UGW_DRAIN_TIMEOUT, value: "{{ int .Values.drainSeconds }}"}
             - {name: UGW_METRICS_PORT, value: "9464"}
             - {name: UGW_BUFFER_MIB, value: "{{ int .Values.bufferMib }}"}
@@ -71,7 +67,7 @@ spec:
             {{- if .Values.measure.secretName }}
             - {{ include "gateway.secret" (list "UGW_MEASURE_KEY" .Values.measure) }}
             {{- end }}
-            {{- include "gateway.budgets" . | nindent 12 }}
+            {{- include "gateway.measuringLimits" . | nindent 12 }}
           ports:
             - {name: http, containerPort: 8080}
             - {name: metrics, containerPort: 9464}
@@ -81,14 +77,14 @@ spec:
             periodSeconds: 2
             failureThreshold: 900
           # A pod that crashes soon after it starts must never count as ready, or the update would go on.
-          # The delay begins anew after a crash. The three passes cover a start that outlasts the delay.
+          # The delay starts again after a crash. Requiring three passes covers a start that takes longer than the delay.
           readinessProbe:
             httpGet: {path: /readyz, port: http}
             initialDelaySeconds: 15
             successThreshold: 3
             periodSeconds: 5
             timeoutSeconds: 3
-          # A restart cuts every open stream and frees no disk, so this is patient and ignores the ledger.
+          # A restart cuts every open stream and frees no disk. So this waits for six failures, and ignores the ledger.
           livenessProbe:
             httpGet: {path: /healthz, port: http}
             timeoutSeconds: 5
