@@ -137,7 +137,7 @@ class Image:
                 wait_until(lambda: is_up(port) or runner.poll() is not None, 60)
                 assert runner.poll() is None
                 processes = psutil.Process(runner.pid).children(recursive=True)
-                main = next(one for one in processes if "/opt/venv/bin/usage-gateway" in one.cmdline())
+                main = next(one for one in processes if one.name() == "usage-gateway")
                 yield port, main, runner
             finally:
                 if runner.poll() is None:
