@@ -113,7 +113,7 @@ def test_the_dashboard_and_the_months_papers_need_only_the_volume(image, upstrea
         with image.serve_dashboard() as (port, *_):  # it ends in SIGKILL, and leaves its temporary files
             assert count_requests(read_dashboard(port)) == 1
         with image.serve_dashboard() as (port, dashboard, runner):
-            page = read_dashboard(port, "?since=2020-01-01")
+            page = read_dashboard(port, "table?since=2020-01-01&by=model")
             assert "<style" in page and "house-model" in page
             assert image.check_health(port) == 0
             dashboard.terminate()
