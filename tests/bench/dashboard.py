@@ -3,8 +3,8 @@
     python -m tests.bench.dashboard --rows 1000000
     python -m tests.bench.dashboard --rows 10000000 --keep /var/tmp/ten-million
 
-Its figures must equal those of `report` and `cache` on the same ledger. Memory is the most that its processes held
-together, so the libraries that they share count in each.
+Its figures must equal those of `report` and `cache` on the same ledger. Memory is the most that its
+processes held together, so the libraries that they share count in each.
 """
 
 import argparse
