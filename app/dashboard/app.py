@@ -1,24 +1,28 @@
 """The dashboard's FastAPI app: signing in and out, its routes, and what it says when it has no figures."""
 
+import tempfile
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from urllib.parse import parse_qs
 
 from anyio import CapacityLimiter, to_thread
 from fastapi import FastAPI, Request
 from fastapi.responses import JSONResponse, PlainTextResponse, RedirectResponse, Response
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 
 from ..config.dashboard import DashboardSettings
 from ..config.errors import SetupError
-from ..reports.line_items.files import explain_failures, make_folder
+from ..ledger.scratch import make_scratch_folder
+from ..reports.line_items.files import explain_failures
 from .answers import Answers, NotPriced
 from .files import OperatorFiles
 from .gate import Gate
 from .pages import Pages, Visit, render
 from .refreshing import Refresher
 from .viewers import SESSION_SECONDS, Viewer
-from .views import View
+from .views import API, View
 
 COOKIE = "ugw_session"
 PAGES_AT_ONCE = 2  # the others wait their turn, which keeps memory bounded
@@ -39,7 +43,7 @@ HEADERS = {
 def open_dashboard(settings: DashboardSettings, operator_key: str) -> Iterator[FastAPI]:
     """Give the app, and keep its figures fresh until this block ends."""
     files = OperatorFiles(settings)
-    with make_folder() as folder:
+    with explain_failures(), make_scratch_folder(Path(tempfile.gettempdir())) as folder:
         refresher = Refresher(settings, files, folder)
         with refresher.run():
             gate = Gate(operator_key, settings.locate_ledger())
@@ -74,7 +78,7 @@ def _create_app(gate: Gate, pages: Pages) -> FastAPI:
         ("routes", pages.show_routes, for_pages),
         ("costs.csv", pages.send_bill_csv, for_files),
         ("waste.csv", pages.send_waste_csv, for_files),
-        ("api/report", pages.send_json, for_files),
+        (API, pages.send_json, for_files),
     ):
         app.add_api_route(f"/{path}", _guard(gate, path, handler, limiter))
     app.exception_handler(HTTPException)(_explain_refusal)
@@ -89,7 +93,9 @@ def _guard(
     """Return the endpoint that lets only a viewer through to `handler`."""
 
     async def endpoint(request: Request) -> Response:
-        scheme, _, key = request.headers.get("authorization", "").partition(" ")
+        # Starlette reads a header as Latin-1, and a key is hashed as UTF-8.
+        authorization = request.headers.get("authorization", "").encode("latin-1").decode(errors="replace")
+        scheme, _, key = authorization.partition(" ")
         if scheme.lower() == "bearer":
             viewer = await gate.admit(key.strip(), _get_address(request))
         else:
@@ -98,7 +104,7 @@ def _guard(
             raise HTTPException(401, "Send your key in the header Authorization: Bearer KEY.")
         if limiter.statistics().tasks_waiting >= MOST_WAITING:
             raise HTTPException(503, "The dashboard is busy. Try again in a moment.", {"Retry-After": "10"})
-        view = View(page, tuple(request.query_params.multi_items()))
+        view = View.read(page, request.query_params.multi_items())
         origin = f"{'https' if _is_https(request) else 'http'}://{request.url.netloc}"
         request.state.visit = visit = Visit(viewer, view, origin)
         return await to_thread.run_sync(explain_failures()(handler), visit, limiter=limiter)
@@ -145,10 +151,13 @@ async def _read_form(request: Request) -> dict[str, list[str]]:
     if request.headers.get("sec-fetch-site") in ("cross-site", "same-site"):
         raise HTTPException(403, "This form was sent from another site. Open the dashboard, and try again.")
     body = b""
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > FORM_LIMIT:
-            raise HTTPException(413, "That is too long for a key.")
+    try:
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > FORM_LIMIT:
+                raise HTTPException(413, "That is too long for a key.")
+    except ClientDisconnect:
+        raise HTTPException(400, "The form broke off. Send it again.") from None
     return parse_qs(body.decode(errors="replace"))
 
 

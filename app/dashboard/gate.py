@@ -39,12 +39,13 @@ class Gate:
         except TimeoutError:
             message = "Too many wrong keys came from your address. Try again in a minute."
             raise HTTPException(429, message, {"Retry-After": "60"}) from None
+        viewer = None
         try:
             viewer = await self._identify(key, allows_api_key)
-            if not viewer:
-                await asyncio.sleep(WRONG_KEY_SECONDS)
             return viewer
         finally:
+            if not viewer:  # also if the ledger can't be read, since that answer rules a guess out too
+                await asyncio.sleep(WRONG_KEY_SECONDS)
             turn.release()
 
     async def _identify(self, key: str, allows_api_key: bool) -> Viewer | None:

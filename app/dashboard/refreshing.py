@@ -59,6 +59,7 @@ class Refresher:
         self._confirmations: int | None = None
         self._changed_at: datetime | None = None  # when a request last came or ended
         self._outdated_at: datetime | None = None  # when earlier days were last known to have changed
+        self._rest_seconds = 0.0  # before the next look at the recent days
         self._next_check = 0.0
         self._repriced_at = datetime.now(UTC)  # when the last round over all days began
         self._repricing_seconds = 0.0
@@ -85,14 +86,17 @@ class Refresher:
                     end = time.monotonic() + PROCESS_LIFETIME_SECONDS
                     while time.monotonic() < end and not self._stop.is_set():
                         job(run)
+                        self.store.note_problem(job.__name__, None)
             except Exception as error:
-                if not self._stop.is_set() and str(error) != self.store.problem:
-                    self.store.problem = str(error)
+                if not self._stop.is_set() and str(error) not in self.store.problems.values():
                     logger.warning("%s", error, exc_info=not isinstance(error, SetupError))
+                self.store.note_problem(job.__name__, str(error))
                 self._stop.wait(SHORTEST_REST_SECONDS)
 
     def _follow_recent_days(self, run: Run) -> None:
         store = self.store
+        if self._stop.wait(self._rest_seconds):
+            return
         if self._files.reload():
             store.begin_edition(self._make_edition())
         edition = store.edition
@@ -108,9 +112,8 @@ class Refresher:
             rest = REST_AFTER_RECENT_CHECK * (time.thread_time() - began)
             for day in changed:
                 self._price(run, database, edition, [day])
-        store.problem = None
         store.has_work.set()
-        self._stop.wait(max(rest, SHORTEST_REST_SECONDS))
+        self._rest_seconds = max(rest, SHORTEST_REST_SECONDS)
 
     def _price_other_days(self, run: Run) -> None:
         store = self.store
@@ -137,10 +140,11 @@ class Refresher:
                     self._outdated_at = datetime.now(UTC)
             self._next_check = began + REST_AFTER_FULL_CHECK * (time.monotonic() - began)
         if self._is_repricing_due():
-            self._repriced_at = datetime.now(UTC)
+            round_start = datetime.now(UTC)
             while wanted and edition is store.edition:
                 wanted -= self._price_latest(run, edition, wanted)
-            self._repricing_seconds = (datetime.now(UTC) - self._repriced_at).total_seconds()
+            self._repriced_at = round_start  # a round that failed is still due
+            self._repricing_seconds = (datetime.now(UTC) - round_start).total_seconds()
 
     def _is_repricing_due(self) -> bool:
         rested = (datetime.now(UTC) - self._repriced_at).total_seconds()
@@ -168,7 +172,11 @@ class Refresher:
 
     def _read_ledger_days(self, database: Database) -> None:
         now = datetime.now(UTC)
-        self.store.ledger = LedgerDays(frozenset(list_days(database)), find_first_start(database), now)
+        days = frozenset(list_days(database))
+        earlier = self.store.ledger
+        if earlier and (days ^ earlier.days) - {*list_recent_days()}:  # a whole day was imported or pruned
+            self._outdated_at = now
+        self.store.ledger = LedgerDays(days, find_first_start(database), now)
 
     def _price_latest(self, run: Run, edition: Edition, days: Collection[date]) -> set[date]:
         """Price the latest stretch of these days, and return it."""

@@ -59,10 +59,19 @@ class Store:
         self.edition = edition
         self.earlier_edition: Edition | None = None  # it answers until the new one is whole
         self.ledger: LedgerDays | None = None  # until the ledger was first read
-        self.problem: str | None = None  # why the ledger could not be read or priced just now
+        self.problems: Mapping[str, str | None] = {}  # the last failure of each thread's job, until it works
         self.has_work = threading.Event()
         self._wanted: dict[date, datetime] = {}  # when each day was last asked for
         self._lock = threading.Lock()
+
+    @property
+    def problem(self) -> str | None:
+        """Why the ledger could not be read or priced just now."""
+        return next(filter(None, self.problems.values()), None)
+
+    def note_problem(self, job: str, problem: str | None) -> None:
+        with self._lock:
+            self.problems = {**self.problems, job: problem}
 
     def begin_edition(self, edition: Edition) -> None:
         self.earlier_edition = self.earlier_edition or self.edition
@@ -88,8 +97,9 @@ class Store:
         return len(needed & self.edition.days.keys()) / len(needed) if needed else 0
 
     def want(self, periods: Iterable[Period]) -> set[date]:
-        """Note that these periods are in use. Return their days that have requests, or soon may."""
-        possible = {*(self.ledger.days if self.ledger else ()), *list_recent_days()}
+        """Note that these periods are in use. Return their days that may have requests."""
+        _, today, yesterday = list_recent_days()  # at midnight, the new tomorrow is not priced yet
+        possible = {*(self.ledger.days if self.ledger else ()), today, yesterday}
         needed: set[date] = set()
         for period in periods:
             start, end = widen_to_utc_days(period.start, period.end)

@@ -15,7 +15,8 @@ from ..reports.period import DAY
 
 PERIOD = ("month", "since", "until")
 TABLE = ("by", "sort", "page", "compare", "top")
-MOST_CONDITIONS = 20
+API = "api/report"
+MOST_NAMES = 20  # in `where`, and in `by`
 _REPEATABLE = ("where", "by")
 _SINGLE = (*PERIOD, "top", "compare")
 # A click on one of these chooses a page, and not only a filter.
@@ -34,6 +35,16 @@ class View:
 
     page: str
     parameters: tuple[tuple[str, str], ...]
+
+    @classmethod
+    def read(cls, page: str, parameters: Iterable[tuple[str, str]]) -> Self:
+        """Return the view of an address. A page drops unknown parameters, or its links would repeat them."""
+        view = cls(page, tuple(parameters))
+        names = (*_SINGLE, *_REPEATABLE) if page == API else (*PERIOD, *TABLE, "where")
+        unknown = {name for name, _ in view.parameters} - {*names}
+        if unknown and page == API:  # a script would take the whole total for what it had asked for
+            raise HTTPException(400, f"A parameter is not known. Use only {', '.join(names)}.")
+        return view.drop(*unknown)
 
     def __str__(self) -> str:
         query = urlencode(self.parameters, safe=":,")
@@ -103,11 +114,21 @@ class View:
         values |= {name: self.list_all(name) for name in _REPEATABLE}
         if self.list_all("compare") == [""]:  # as in ?compare
             values["compare"] = True
-        if len(values["where"]) > MOST_CONDITIONS:
-            raise HTTPException(400, f"where: give at most {MOST_CONDITIONS} conditions")
         try:
-            return Query(timezone=timezone, **values)
+            query = Query(timezone=timezone, **values)
         except ValidationError as invalid:
             problem = invalid.errors()[0]
             cause = problem["msg"].removeprefix("Value error, ").replace("--", "")
             raise HTTPException(400, ": ".join([*map(str, problem["loc"][:1]), cause])) from None
+        if max(len(query.where), len(query.by)) > MOST_NAMES:
+            raise HTTPException(400, f"Give at most {MOST_NAMES} names in where, and as many in by.")
+        if self.page != API:
+            query.where = [*map(_restore_spaces, query.where, values["where"])]
+        return query
+
+
+def _restore_spaces(condition: tuple[str, str], text: str) -> tuple[str, str]:
+    """Return a condition with the spaces around its value. --where drops them, but a name may have some."""
+    name, value = condition
+    whole_value = text.partition("=")[2]
+    return (name, whole_value) if whole_value.strip() == value else condition

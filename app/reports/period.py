@@ -60,7 +60,8 @@ class Period(NamedTuple):
             return month_before._replace(last_day=day_before.replace(day=min(self.today.day, day_before.day)))
         if self.is_month:
             return month_before
-        return Period(max(self.first_day - self.day_count * DAY, START_OF_TIME.date()), day_before, self.zone)
+        length = min(self.day_count * DAY, self.first_day - START_OF_TIME.date())
+        return Period(self.first_day - length, day_before, self.zone)
 
     @property
     def title(self) -> str:

@@ -71,14 +71,15 @@ def start_processes(count: int) -> Iterator[Run]:
             if show:
                 show(sum(shares) / len(tasks))
 
-    others = set(multiprocessing.active_children())
     with ProcessPoolExecutor(count, context, _prepare_child, (shares,)) as pool:
         try:
             yield run
         except BrokenExecutor:
-            raise SetupError("a pricing process was killed, perhaps for memory; try --processes 1") from None
+            advice = "try --processes 1" if count > 1 else "check how much is free"
+            raise SetupError(f"a pricing process was killed, perhaps for memory; {advice}") from None
         except BaseException:
-            for child in set(multiprocessing.active_children()) - others:
+            # Another thread may have a pool too. From Python 3.14 on, this is `pool.kill_workers()`.
+            for child in [*pool._processes.values()]:
                 child.kill()
             raise
 
