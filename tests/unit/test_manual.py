@@ -22,6 +22,7 @@ REFERENCES = {
     "shapes": "measuring.md",
     "report": "billing.md",
     "close": "closing.md",
+    "dashboard": "dashboard.md",
     "reconcile": "reconciling.md",
     "cache": "caching.md",
     "ledger": "ledger.md",
