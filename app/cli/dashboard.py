@@ -3,9 +3,9 @@
 import logging
 import secrets
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from threading import Event
 
 from ..config.dashboard import DASHBOARD_KEY, DashboardSettings, read_operator_key
 from ..wire.background import run_app
@@ -25,8 +25,14 @@ def run(settings: DashboardSettings) -> int:
                 f"usage-gateway: to keep this and the teams' links across restarts, set {DASHBOARD_KEY}",
                 sys.stderr,
             )
-        Event().wait()
+        wait_for_signal()
     return 0
+
+
+def wait_for_signal() -> None:
+    """Sleep until Ctrl-C or SIGTERM. One endless wait would miss a signal that another thread has got."""
+    while True:
+        time.sleep(0.5)
 
 
 @contextmanager

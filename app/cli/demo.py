@@ -5,7 +5,6 @@ import json
 import os
 import secrets
 import tempfile
-import threading
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -36,7 +35,7 @@ from ..usage.sse import Framer, read_event
 from ..wire.background import run_app, run_server
 from ..wire.server import Server
 from ..wire.transport import UpstreamTransport
-from .dashboard import serve_dashboard
+from .dashboard import serve_dashboard, wait_for_signal
 from .demo_money import show_money
 from .terminal import format_table, say
 
@@ -208,4 +207,4 @@ print(client.chat.completions.create(model="{MODEL}", messages={messages}).usage
 
 Each request's log line appears below, and its cost on the dashboard. Ctrl-C stops everything.""",
         )
-        threading.Event().wait()
+        wait_for_signal()

@@ -119,8 +119,10 @@ def test_it_leaves_no_key_no_process_and_no_file_behind(tmp_path, ending):
         assert {path.stat().st_mode & 0o077 for path in (tmp_path / "tmp").iterdir()} == {0}
 
         children = psutil.Process(process.pid).children()
-        send = os.killpg if ending == signal.SIGINT else os.kill  # Ctrl-C reaches the children too
-        send(process.pid, ending)
+        if ending == signal.SIGINT:
+            os.killpg(process.pid, ending)  # Ctrl-C reaches the children too
+        else:  # any thread may be the one that gets a signal
+            os.kill(psutil.Process(process.pid).threads()[1].id, ending)
         assert process.wait(20) == (-ending if ending == signal.SIGKILL else 0)
         wait_until(lambda: not any(map(is_running, children)))
     if ending == signal.SIGKILL:  # the next start deletes its files
