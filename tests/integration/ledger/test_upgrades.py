@@ -16,7 +16,11 @@ from usage_gateway.demo.simulator import Simulator, fold
 
 from .traffic import stop
 
-pytestmark = [pytest.mark.slow, pytest.mark.parametrize("release", COMMITS)]
+pytestmark = pytest.mark.slow
+
+for_each_release = pytest.mark.parametrize("release", COMMITS)
+# A ledger of 0.5.0 has today's schema, so it is never migrated.
+for_each_older_schema = pytest.mark.parametrize("release", ["0.2.0", "0.3.0"])
 
 REPORT = ("report", "--since", "2020-01-01", "--by", "certainty,tenant,model", "--format", "json")
 
@@ -27,6 +31,7 @@ def read_counts(report):
     return [[row[name] for name in figures] for row in report["rows"]], report["total"]["settled_requests"]
 
 
+@for_each_release
 def test_it_opens_with_its_shapes_its_withdrawals_and_the_same_bill(release, ledger_flag):
     with run_upstream() as upstream:
         flags = ("--upstream", upstream.url, "--ledger", ledger_flag)
@@ -58,6 +63,7 @@ def test_it_opens_with_its_shapes_its_withdrawals_and_the_same_bill(release, led
             assert not ask(gateway, upstream, "from a file")
 
 
+@for_each_older_schema
 def test_a_killed_migration_loses_nothing_and_shows_its_progress(release, ledger_flag, traffic, tmp_path):
     with traffic.serve("off", script=make_script(release)) as gateway:
         traffic.send(gateway)
@@ -77,6 +83,7 @@ def test_a_killed_migration_loses_nothing_and_shows_its_progress(release, ledger
     assert [record["id"] for record in read_ledger(ledger_flag)] == ids
 
 
+@for_each_older_schema
 def test_a_file_is_not_upgraded_under_an_older_gateway(release, traffic, tmp_path):
     ledger = tmp_path / "ledger.db"
     with traffic.serve(ledger, script=make_script(release)) as old, traffic.load(old):
@@ -91,6 +98,7 @@ def test_a_file_is_not_upgraded_under_an_older_gateway(release, traffic, tmp_pat
     assert not traffic.refused
 
 
+@for_each_release
 def test_a_rolling_upgrade_loses_no_row(release, traffic, postgres, tmp_path):
     url = postgres.create_database()
     homes = [{"XDG_STATE_HOME": str(tmp_path / name)} for name in "ab"]
