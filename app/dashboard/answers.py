@@ -56,7 +56,9 @@ class Answers:
         With `may_wait`, a report whose own period is priced comes without what needs other days.
         """
         store = self._store
-        ledger_start = store.ledger.start if store.ledger else None
+        if not store.ledger:  # a period may begin where the ledger does
+            raise NotPriced(0, store.problem)
+        ledger_start = store.ledger.start
         period = choose_period(query, ledger_start)
         budgets = self._choose_budgets(viewer) if has_budgets else None
         compares = query.compare
