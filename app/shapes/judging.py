@@ -48,13 +48,13 @@ class ShapeMatch(Struct, frozen=True, gc=False):
         # Such a request may get an answer with other traits, and measuring again would not help.
         if features := self.requested.special_features:
             reason = f"{self.route} was measured without {features[0]!r}"
-            is_billable = (
+            if (
                 isinstance(shape, ShapeInForce)
                 and _was_searched_by_vendor(features, reported)
                 and self._judge_counts(shape, reported, counts).buckets
-            )
-            treatment = shape.treatment if is_billable else None
-            return Verdict(Outcome.UNMEASURED_REQUEST, reason, None, treatment)
+            ):  # it is billed by the shape, though it is not marked
+                return Verdict(Outcome.UNMEASURED_REQUEST, reason, None, shape.treatment, shape.id)
+            return Verdict(Outcome.UNMEASURED_REQUEST, reason)
         return shape if isinstance(shape, Verdict) else self._judge_counts(shape, reported, counts)
 
     def _judge_counts(self, shape: ShapeInForce, reported: Reported, counts: Counts) -> Verdict:

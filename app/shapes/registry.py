@@ -40,6 +40,8 @@ class Registry:
         shape = self.catalog.measured.get(verdict.shape_id or "")
         if shape is None or (self._suspended and self.is_withdrawn(shape.id)):
             return
+        if verdict.outcome is Outcome.UNMEASURED_REQUEST:  # its counts add up several prompts
+            return
         if verdict.contradicts_shape:
             logger.warning("withdrew a shape, which must be measured again: %s", verdict.reason)
             self.withdraw(shape.id)

@@ -271,7 +271,8 @@ class StreamFilter:
         verdict = self._state.verdict
         if verdict.outcome is Outcome.UNMEASURED_REQUEST and reported.is_final:
             # It stays unmarked, but its last counts may show how it is billed.
-            verdict = structs.replace(verdict, treatment=self._assess().treatment)
+            final = self._assess()
+            verdict = structs.replace(verdict, treatment=final.treatment, shape_id=final.shape_id)
         is_whole = progress is StreamStage.STOPPED or (progress is StreamStage.FINAL_DELTA and ended_cleanly)
         is_whole = is_whole and not isinstance(self._state, Aborted)
         metered = meter_message(reported, verdict, is_whole=is_whole)

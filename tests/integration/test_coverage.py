@@ -99,6 +99,20 @@ async def test_a_request_that_can_hide_calls_or_switch_route_is_left_alone(mode,
 
 
 @modes
+async def test_a_search_that_is_billed_by_a_shape_names_it_so_that_a_contradiction_reaches_it(mode):
+    gateway = MockedGateway(wire.both_modes(UPSTREAM))
+    await ask(gateway, mode, COLD)
+    shape_id = gateway.record.shape_id
+    searched = COLD | {"server_tool_use": {"web_search_requests": 1}}
+    body = json.dumps(wire.message(searched)).encode() if mode == "json" else wire.stream(ZERO, searched)
+    request = wire.request(tools=[{"type": "web_search_20250305"}])
+    assert (await gateway.relay(MESSAGES, request, body, MEDIA_TYPES[mode])).content == body
+    record = gateway.record
+    assert (record.outcome, record.certainty) == ("unmeasured_request", "exact")
+    assert shape_id and record.shape_id == shape_id
+
+
+@modes
 async def test_the_built_in_shape_takes_any_request_and_key_and_is_never_withdrawn(mode):
     gateway = MockedGateway(anthropic_upstream="https://api.anthropic.com")
     request = {"tools": [{"type": "advisor_20260301"}], "system": [cached(200_000)]}
