@@ -20,6 +20,7 @@ def run(settings: DashboardSettings) -> int:
     with suppress(KeyboardInterrupt), serve_dashboard(settings, key) as url:
         say(f"usage-gateway: the dashboard is listening on {url}", sys.stderr)
         if not own_key:
+            url = url.replace("//0.0.0.0:", "//127.0.0.1:")  # browsers refuse that address
             say(f"usage-gateway: sign in as the operator at {url}/sign-in?key={key}", sys.stderr)
             say(
                 f"usage-gateway: to keep this and the teams' links across restarts, set {DASHBOARD_KEY}",

@@ -8,7 +8,7 @@ from pathlib import Path
 from ..config.dashboard import DashboardSettings, Query
 from ..reports.bill import BillReport, list_other_periods, make_report
 from ..reports.budgets import Budgets
-from ..reports.inquiry import make_basis
+from ..reports.inquiry import describe_old_price_list, make_basis
 from ..reports.line_items.files import connect, write_files
 from ..reports.line_items.sums import LineItems
 from ..reports.period import Period, choose_period
@@ -79,6 +79,8 @@ class Answers:
             basis, book, self._select(viewer, snapshot), query.groupings, query.wanted, query.top
         )
         basis.notices += [*self._list_notices(viewer, snapshot), *question.describe_unmatched()]
+        if viewer.is_operator:
+            basis.notices += describe_old_price_list(basis)
         report = make_report(question, compares, budgets)
         if viewer.tenant is not None:
             report = replace(report, tenant=viewer.tenant)

@@ -1,9 +1,8 @@
 """The dashboard's FastAPI app: signing in and out, its routes, and what it says when it has no figures."""
 
-import tempfile
+import re
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from urllib.parse import parse_qs
 
 from anyio import CapacityLimiter, to_thread
@@ -14,11 +13,10 @@ from starlette.requests import ClientDisconnect
 
 from ..config.dashboard import DashboardSettings
 from ..config.errors import SetupError
-from ..ledger.scratch import make_scratch_folder
-from ..reports.line_items.files import explain_failures
+from ..reports.line_items.files import explain_failures, make_folder
 from .answers import Answers, NotPriced
 from .files import OperatorFiles
-from .gate import Gate
+from .gate import Address, Gate
 from .pages import Pages, Visit, render
 from .refreshing import Refresher
 from .viewers import SESSION_SECONDS, Viewer
@@ -29,6 +27,7 @@ PAGES_AT_ONCE = 2  # the others wait their turn, which keeps memory bounded
 MOST_WAITING = 200
 FORM_LIMIT = 16 * 1024
 RETRY_SECONDS = 2
+_OWN_PAGE = re.compile(r"\./[a-z]*(\?[!-~]*)?")  # signing in leads nowhere else
 HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:;"
     " form-action 'self'; frame-ancestors 'none'; base-uri 'none'",
@@ -43,7 +42,7 @@ HEADERS = {
 def open_dashboard(settings: DashboardSettings, operator_key: str) -> Iterator[FastAPI]:
     """Give the app, and keep its figures fresh until this block ends."""
     files = OperatorFiles(settings)
-    with explain_failures(), make_scratch_folder(Path(tempfile.gettempdir())) as folder:
+    with make_folder() as folder:
         refresher = Refresher(settings, files, folder)
         with refresher.run():
             gate = Gate(operator_key, settings.locate_ledger())
@@ -113,8 +112,8 @@ def _guard(
 
 
 def _add_sign_in(app: FastAPI, gate: Gate) -> None:
-    def begin_session(request: Request, viewer: Viewer) -> Response:
-        response = RedirectResponse("./", 303)
+    def begin_session(request: Request, viewer: Viewer, destination: str = "./") -> Response:
+        response = RedirectResponse(destination, 303)
         token = gate.tokens.make_session(viewer)
         response.set_cookie(
             COOKIE, token, SESSION_SECONDS, httponly=True, samesite="lax", secure=_is_https(request)
@@ -132,11 +131,14 @@ def _add_sign_in(app: FastAPI, gate: Gate) -> None:
 
     @app.post("/sign-in")
     async def sign_in(request: Request) -> Response:
-        key = (await _read_form(request)).get("key", [""])[0].strip()
-        if viewer := await gate.admit(key, _get_address(request)):
-            return begin_session(request, viewer)
+        form = await _read_form(request)
+        destination = form.get("next", [""])[0]
+        if not _OWN_PAGE.fullmatch(destination):
+            destination = "./"
+        if viewer := await gate.admit(form.get("key", [""])[0].strip(), _get_address(request)):
+            return begin_session(request, viewer, destination)
         problem = "That key is not known here. It must have 16 characters or more, and have made a request."
-        return render("sign_in.html", 401, problem=problem)
+        return render("sign_in.html", 401, problem=problem, destination=destination)
 
     @app.post("/sign-out")
     async def sign_out(request: Request) -> Response:
@@ -161,8 +163,9 @@ async def _read_form(request: Request) -> dict[str, list[str]]:
     return parse_qs(body.decode(errors="replace"))
 
 
-def _get_address(request: Request) -> str:
-    return request.client.host if request.client else ""
+def _get_address(request: Request) -> Address:
+    forwarded_for = ",".join(request.headers.getlist("x-forwarded-for")).rpartition(",")[2].strip()
+    return Address(request.client.host if request.client else "", forwarded_for or None)
 
 
 def _is_https(request: Request) -> bool:
@@ -170,17 +173,16 @@ def _is_https(request: Request) -> bool:
 
 
 def _explain_refusal(request: Request, error: HTTPException) -> Response:
+    if error.status_code == 401 and _wants_json(request):
+        return JSONResponse({"error": error.detail}, 401, {"WWW-Authenticate": "Bearer"})
     if error.status_code == 401:
-        response = (
-            _say(request, 401, "", error.detail)
-            if _wants_json(request)
-            else render("sign_in.html", 401, problem=None)
-        )
+        asked = View.read(request.url.path.removeprefix("/"), request.query_params.multi_items())
+        response = render("sign_in.html", 401, problem=None, destination=asked)
         response.headers["WWW-Authenticate"] = "Bearer"
         return response
-    response = _say(request, error.status_code, "This can't be shown", error.detail)
-    response.headers.update(error.headers or {})
-    return response
+    refusal = _say(request, error.status_code, "This can't be shown", error.detail)
+    refusal.headers.update(error.headers or {})
+    return refusal
 
 
 def _explain_waiting(request: Request, waiting: NotPriced) -> Response:

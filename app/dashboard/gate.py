@@ -4,8 +4,11 @@ import asyncio
 import hmac
 import threading
 import time
+from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
+from functools import partial
 from hashlib import sha256
+from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 from fastapi import HTTPException
@@ -20,8 +23,14 @@ from ..reports.period import DAY
 from .viewers import OPERATOR, Tokens, Viewer, encode
 
 WRONG_KEY_SECONDS = 0.5  # an address gets two guesses a second
+WRONG_KEY_PROXY_SECONDS = 0.05  # and all clients of one proxy get twenty
 QUEUE_SECONDS = 10
 REST_AFTER_SEARCH = 20  # times as long as it took, so that guesses can't keep the ledger busy
+
+
+class Address(NamedTuple):
+    peer: str  # the other end of the connection
+    client: str | None = None  # whom the peer says that it forwards for
 
 
 class Gate:
@@ -29,10 +38,19 @@ class Gate:
         self.tokens = Tokens(operator_key)
         self._operator_key = encode(operator_key)
         self._callers = _Callers(ledger)
-        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()  # by address
+        self._turns: WeakValueDictionary[Address, asyncio.Lock] = WeakValueDictionary()
 
-    async def admit(self, key: str, address: str, *, allows_api_key: bool = True) -> Viewer | None:
+    async def admit(self, key: str, address: Address, *, allows_api_key: bool = True) -> Viewer | None:
         """Return whose a key or a team's token is. An address's attempts wait for its wrong ones."""
+        check = partial(self._identify, key, allows_api_key)
+        if address.client:  # anyone can claim to be a proxy, so all of its clients are slowed a little too
+            check = partial(self._take_turn, Address(address.peer, None), WRONG_KEY_PROXY_SECONDS, check)
+        return await self._take_turn(address, WRONG_KEY_SECONDS, check)
+
+    async def _take_turn(
+        self, address: Address, penalty_seconds: float, check: Callable[[], Awaitable[Viewer | None]]
+    ) -> Viewer | None:
+        """Check a key once the address's earlier ones are done. A wrong one holds up those after it."""
         turn = self._turns.setdefault(address, asyncio.Lock())
         try:
             await asyncio.wait_for(turn.acquire(), QUEUE_SECONDS)
@@ -41,11 +59,11 @@ class Gate:
             raise HTTPException(429, message, {"Retry-After": "60"}) from None
         viewer = None
         try:
-            viewer = await self._identify(key, allows_api_key)
+            viewer = await check()
             return viewer
         finally:
             if not viewer:  # also if the ledger can't be read, since that answer rules a guess out too
-                await asyncio.sleep(WRONG_KEY_SECONDS)
+                await asyncio.sleep(penalty_seconds)
             turn.release()
 
     async def _identify(self, key: str, allows_api_key: bool) -> Viewer | None:

@@ -72,10 +72,7 @@ class Inquiry:
             basis.notices += self._describe_prices(set(matched))
 
     def _describe_prices(self, matched: set[Heading]) -> Iterator[str]:
-        period = self.basis.period
-        as_of = self.basis.prices_as_of
-        if as_of + PRICE_LIST_LIFETIME < min(period.last_day, period.today):
-            yield f"The price list is from about {as_of}, so it may lack newer prices. Add --update-prices."
+        yield from describe_old_price_list(self.basis)
         empty = []
         unused = []
         for heading, entries in self.book.own.entries.items():
@@ -87,6 +84,13 @@ class Inquiry:
             yield f"These entries of --prices say nothing yet; uncomment a setting: {', '.join(empty)}."
         if unused:
             yield f"No request matched these entries of --prices: {', '.join(unused)}."
+
+
+def describe_old_price_list(basis: Basis) -> Iterator[str]:
+    """Yield a notice if the price list is much older than the period."""
+    as_of = basis.prices_as_of
+    if as_of + PRICE_LIST_LIFETIME < min(basis.period.last_day, basis.period.today):
+        yield f"The price list is from about {as_of}, so it may lack newer prices. Add --update-prices."
 
 
 def choose_price_list(settings: PricingSettings) -> PriceList:

@@ -178,6 +178,16 @@ def test_a_form_from_another_site_or_a_huge_one_is_refused(dashboard, route):
     assert dashboard.send("POST", route, data={"key": "k" * 20_000}).status_code == 413
 
 
+@pytest.mark.parametrize(
+    ("asked", "reached"),
+    [("./table?by=user", "./table?by=user"), ("https://other.example/", "./"), (".//other.example", "./")],
+)
+def test_signing_in_leads_to_the_page_that_was_asked_for_and_never_to_another_site(dashboard, asked, reached):
+    assert 'value="./table?by=user"' in dashboard.send("GET", "table?by=user").text
+    answer = dashboard.send("POST", "sign-in", data={"key": OPERATOR_KEY, "next": asked})
+    assert answer.headers["location"] == reached
+
+
 @pytest.fixture
 def pauses(monkeypatch):
     """Each pause after a wrong key is noted, and lasts until the test sets `end`."""
@@ -195,23 +205,47 @@ def pauses(monkeypatch):
 async def test_a_wrong_key_holds_up_its_own_address_and_no_other(company, pauses, monkeypatch):
     monkeypatch.setattr(gate, "QUEUE_SECONDS", 0.05)
     entrance = gate.Gate(OPERATOR_KEY, company["ledger"])
-    guess = asyncio.create_task(entrance.admit("wrong", "first"))
+    guess = asyncio.create_task(entrance.admit("wrong", gate.Address("first")))
     await asyncio.sleep(0)
     with pytest.raises(HTTPException) as refusal:  # or a guesser would know a right key by its speed
-        await entrance.admit(OPERATOR_KEY, "first")
+        await entrance.admit(OPERATOR_KEY, gate.Address("first"))
     assert (refusal.value.status_code, refusal.value.headers) == (429, {"Retry-After": "60"})
-    assert await entrance.admit(OPERATOR_KEY, "second") == OPERATOR
+    assert await entrance.admit(OPERATOR_KEY, gate.Address("second")) == OPERATOR
     pauses.end.set()
     assert await guess is None
-    assert await entrance.admit(OPERATOR_KEY, "first") == OPERATOR
+    assert await entrance.admit(OPERATOR_KEY, gate.Address("first")) == OPERATOR
     assert pauses.count == 1
+
+
+@pytest.mark.anyio
+async def test_behind_a_proxy_a_wrong_key_holds_up_the_others_only_briefly(company, monkeypatch):
+    monkeypatch.setattr(gate, "QUEUE_SECONDS", 0.05)
+    pauses = SimpleNamespace(lengths=[], end=asyncio.Event())
+
+    async def pause(seconds):
+        pauses.lengths.append(seconds)
+        if seconds == gate.WRONG_KEY_SECONDS:
+            await pauses.end.wait()
+
+    monkeypatch.setattr(gate, "asyncio", SimpleNamespace(**vars(asyncio) | {"sleep": pause}))
+    entrance = gate.Gate(OPERATOR_KEY, company["ledger"])
+    guess = asyncio.create_task(entrance.admit("wrong", gate.Address("proxy", "first")))
+    await asyncio.sleep(0)
+    with pytest.raises(HTTPException):
+        await entrance.admit(OPERATOR_KEY, gate.Address("proxy", "first"))
+    assert await entrance.admit(OPERATOR_KEY, gate.Address("proxy", "second")) == OPERATOR
+    pauses.end.set()
+    assert await guess is None
+    assert pauses.lengths == [gate.WRONG_KEY_PROXY_SECONDS, gate.WRONG_KEY_SECONDS]
 
 
 @pytest.mark.anyio
 async def test_guesses_are_slowed_also_while_the_ledger_is_away(tmp_path, pauses):
     pauses.end.set()
     with pytest.raises(SetupError, match="no such file"):
-        await gate.Gate(OPERATOR_KEY, tmp_path / "missing.db").admit("a guess at the operator's key", "")
+        await gate.Gate(OPERATOR_KEY, tmp_path / "missing.db").admit(
+            "a guess at the operator's key", gate.Address("")
+        )
     assert pauses.count == 1
 
 
