@@ -41,6 +41,7 @@ class _DamagedRest:
 
 
 def run_backup(settings: BackupSettings) -> int:
+    """Copy a SQLite ledger to the named file, print its size, and return 0. Refuse a PostgreSQL ledger."""
     ledger = settings.locate_ledger()
     [name] = settings.files
     if not isinstance(ledger, Path):
@@ -104,6 +105,7 @@ def run_import(settings: ImportSettings) -> int:
 
 
 def run_prune(settings: PruneSettings) -> int:
+    """Delete the records older than --before and the shapes that none needs, print how many, and return 0."""
     deleted = 0
     with open_database(settings.locate_ledger()) as database, _show_progress("deleting") as show:
         for count in prune_records(database, settings.before):

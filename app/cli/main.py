@@ -116,6 +116,7 @@ def _run(arguments: list[str] | None) -> int:
 
 
 def _build_parser() -> argparse.ArgumentParser:
+    """Return the parser with a subcommand for each of COMMANDS, whose flags come from its settings."""
     parser = _ArgumentParser(
         prog="usage-gateway",
         description="A reverse proxy for LLM APIs whose token counts can be billed from.",
@@ -129,13 +130,13 @@ def _build_parser() -> argparse.ArgumentParser:
             parent = groups[""].add_parser(group, help=GROUPS[group], allow_abbrev=False)
             actions = ",".join(one.name.split()[1] for one in COMMANDS if one.name.startswith(f"{group} "))
             groups[group] = parent.add_subparsers(metavar=f"{{{actions}}}", required=True)
-        own = groups[group].add_parser(
+        subparser = groups[group].add_parser(
             name,
             help=command.summary,
             description=command.settings.__doc__,
             epilog=describe_variables(command.settings),
             allow_abbrev=False,
         )
-        own.set_defaults(command=command)
-        add_flags(own, command.settings)
+        subparser.set_defaults(command=command)
+        add_flags(subparser, command.settings)
     return parser

@@ -144,10 +144,12 @@ def _choose_jobs(settings: MeasureSettings, shapes: list[Shape]) -> list[Job]:
             by_model.setdefault(shape.model, []).append(shape)
     routes: dict[str, list[Route]] = {model: list_routes(model) for model in settings.model}
     if not settings.model:
-        for model, own in sorted(by_model.items()):
-            routes[model] = [route for route in list_routes(model) if any(one.route == route for one in own)]
+        for model, on_file in sorted(by_model.items()):
+            routes[model] = [
+                route for route in list_routes(model) if any(one.route == route for one in on_file)
+            ]
     if not routes:
         others = ", ".join(sorted({shape.upstream for shape in shapes})) or "nothing"
         raise SetupError(f"{settings.file} holds nothing to check for {settings.upstream} (it has: {others})")
     declared = Declaration(settings.no_cache_writes, settings.no_cache)
-    return [Job(own, by_model.get(model, []), declared) for model, own in routes.items()]
+    return [Job(model_routes, by_model.get(model, []), declared) for model, model_routes in routes.items()]

@@ -45,6 +45,7 @@ class MeasureOutput:
     unfinished: Sequence[str]
 
     def format_text(self) -> str:
+        """Return the run's report as text: each route's probes, the changes, advice and what to run next."""
         parts = [
             "Counts are input tokens/cache writes/cache reads.\n"
             "The last column shows by how much a client that adds up the upstream's counts is too high."
@@ -69,6 +70,7 @@ class MeasureOutput:
         return "\n\n".join(parts)
 
     def build_json(self) -> dict[str, Any]:
+        """Return the run's results, changes, advice and next commands as the fields that --json prints."""
         return {
             "cases": [build_result(result) for result in self.results],
             "changes": [
@@ -83,6 +85,7 @@ class MeasureOutput:
         }
 
     def _format_changes(self) -> str:
+        """Return a heading and a line for each change to the shapes file, or say that there is none."""
         if not self.changes:
             return f"No change to {self.settings.file}."
         preposition = "Against" if self.settings.check else "In"
@@ -91,6 +94,7 @@ class MeasureOutput:
         return "\n".join([heading, *lines])
 
     def _list_advice(self) -> list[str]:
+        """Return any advice: on LiteLLM if a deployment was named, and on shapes with no traits."""
         advice = [LITELLM_ADVICE] if any(result.deployment for result in self.results) else []
         if self.without_traits:
             advice.append("Some shapes have no traits. They still work, and measuring again gains traits.")

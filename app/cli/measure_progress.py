@@ -24,7 +24,7 @@ class ProgressLines(ProbeProgress):
 
     @override
     def show_answer(self, route: Route, answer: ProbeAnswer) -> None:
-        self._show(route, _describe(answer), probes=1)
+        self._show(route, _describe_answer(answer), probes=1)
 
     @override
     def show_wait(self, route: Route, seconds: float, why: str) -> None:
@@ -87,7 +87,7 @@ def show_progress(jobs: Sequence[Job]) -> Iterator[ProgressLines]:
         yield ProgressBars(progress, jobs)
 
 
-def _describe(answer: ProbeAnswer) -> str:
+def _describe_answer(answer: ProbeAnswer) -> str:
     """Return a probe's name with its counts, or with the reason why it has none."""
     name = answer.probe.name
     if isinstance(answer, Sample):

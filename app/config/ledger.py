@@ -59,6 +59,7 @@ def find_state_folder() -> Path:
 
 
 def _parse_url(text: str) -> PostgresUrl:
+    """Return a PostgreSQL URL in two forms: one safe to print, and one to connect with. Raises ValueError."""
     url = _URL.fullmatch(text)
     if not url:
         raise ValueError(

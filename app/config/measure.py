@@ -18,6 +18,7 @@ def _split_variable(value: Any) -> Any:
 
 
 def _check_header(header: str) -> str:
+    """Return a --header unchanged. Raise ValueError unless it is `Name: value` in printable ASCII."""
     name, colon, value = header.partition(":")
     if not colon or not HEADER_NAME.fullmatch(name.strip()) or not is_header_value(value.strip()):
         raise ValueError("expected 'Name: value', in printable ASCII")
@@ -77,8 +78,8 @@ class MeasureSettings(BudgetSettings, LedgerSettings):
     @classmethod
     def _default_to_the_gateways_upstream(cls, values: dict[str, Any]) -> dict[str, Any]:
         """Use UGW_ANTHROPIC_UPSTREAM if --upstream is not given. A gateway's container may have only that."""
-        own = os.environ.get("UGW_ANTHROPIC_UPSTREAM", "").strip()
-        return values | {"upstream": own} if own and not str(values.get("upstream", "")).strip() else values
+        url = os.environ.get("UGW_ANTHROPIC_UPSTREAM", "").strip()
+        return values | {"upstream": url} if url and not str(values.get("upstream", "")).strip() else values
 
     @model_validator(mode="after")
     def _require_model(self) -> Self:

@@ -159,6 +159,7 @@ class Settings(BudgetSettings, LedgerSettings):
 
     @model_validator(mode="after")
     def _check_workers(self) -> Self:
+        """Refuse several workers with no ledger, or with less than 1 MiB of --buffer-mib for each."""
         if self.workers > 1 and self.ledger == OFF:
             raise ValueError("--workers above 1 need a ledger; remove `--ledger off`, or use one worker")
         if self.buffer_mib < self.workers:
@@ -167,6 +168,7 @@ class Settings(BudgetSettings, LedgerSettings):
 
     @model_validator(mode="after")
     def _check_measuring(self) -> Self:
+        """Refuse a measuring key that can't go in a header, or has no ledger or no Anthropic upstream."""
         if not self.measure_key:
             return self
         if not is_header_value(self.measure_key.get_secret_value()):

@@ -36,6 +36,7 @@ class ShapesSettings(BudgetSettings, LedgerSettings):
 
     @model_validator(mode="after")
     def _check_declaration(self) -> Self:
+        """Refuse --take-back with --no-cache or --no-cache-writes, and any of them without --model."""
         declares = self.no_cache or self.no_cache_writes
         if declares and self.take_back:
             raise ValueError("give either --take-back, or --no-cache and --no-cache-writes")

@@ -44,6 +44,7 @@ class Simulator:
     last_truth: Buckets | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Answer a request, as an ASGI app: a GET with `show`, and any other with `answer` or a 400."""
         if scope["type"] != "http":
             return
         try:
@@ -128,6 +129,7 @@ def refuse(status: int, message: str) -> Response:
 
 
 def _read_blocks(content: Any) -> Iterator[Block]:
+    """Yield a block of words for each text in a prompt's nested content, noting its cache breakpoint."""
     match content:
         case str():
             yield Block(content.split())

@@ -55,6 +55,7 @@ class PostgresDatabase(Database):
             cursor.executemany(_mark_parameters(statement), rows)
 
     def read_version(self) -> int:
+        """Return the number of the last migration, or 0 if there is no ledger yet."""
         statement = "SELECT 1 FROM pg_tables WHERE schemaname = ? AND tablename = 'schema_version'"
         if not self.query(statement, [SCHEMA]):
             return 0
@@ -66,6 +67,7 @@ class PostgresDatabase(Database):
 
     @contextmanager
     def lock_schema(self) -> Iterator[None]:
+        """Run the block in a transaction that holds the migration lock. Create the schema if missing."""
         with self._limit_calls(UPGRADE_CALL_SECONDS), self.transaction():
             self.query("SELECT pg_advisory_xact_lock(hashtext(?))", [SCHEMA])  # replicas start together
             # An administrator may have made the schema for a user who has no right to.

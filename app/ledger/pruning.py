@@ -24,7 +24,11 @@ def prune_records(database: Database, before: datetime) -> Iterator[int]:
     stored = StoredResponses(database)
     for page in read_pages(database, end=before):
         related = stored.read_related(page).items()
-        kept = {key for key, own in related if any(one.is_fetch and one.started_at >= before for one in own)}
+        kept = {
+            key
+            for key, requests in related
+            if any(one.is_fetch and one.started_at >= before for one in requests)
+        }
         doomed = [
             one
             for one in page

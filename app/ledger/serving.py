@@ -84,6 +84,7 @@ def open_beside_writer(location: Location) -> Database:
 
 
 def add_writer_metrics(readers: Readers, writer: Writer) -> None:
+    """Register the ledger's metrics: whether it is writable, rows held or dropped, and failed commits."""
     gauge = readers.add_gauge
     counter = readers.add_counter
     gauge(

@@ -13,7 +13,10 @@ _DAMAGED = ShapeStatus(is_replaced=1)  # it may have been withdrawn, so it marks
 
 
 class ShapesTable:
-    """Reads and writes one upstream's rows in the tables `shapes`, `confirmations` and `words`."""
+    """Reads and writes one upstream's rows in the tables `shapes`, `confirmations` and `words`.
+
+    The last holds the operator's declarations, such as "no_cache". Existing ledgers fix its name.
+    """
 
     def __init__(self, upstream: str) -> None:
         self._upstream = upstream
@@ -25,16 +28,21 @@ class ShapesTable:
         """Return the upstream's learnt shapes, and every shape's status.
 
         It is the same object until something changes.
+
+        `on_file` holds the shapes file's shapes. They are not returned, but rows that name one of them by an
+        old release's id are updated to today's id.
         """
         where = "FROM shapes WHERE upstream = ?"
-        own = [self._upstream]
-        [changes] = database.query(f"SELECT count(*), coalesce(sum(changes), 0) {where}", own)
+        parameters = [self._upstream]
+        [changes] = database.query(f"SELECT count(*), coalesce(sum(changes), 0) {where}", parameters)
         if changes == self._changes and on_file is self._on_file:
             return self._stored
         self._renew_old_ids(database, on_file)
         shapes = {}
         statuses = {}
-        for shape_id, is_learnt, *status in database.query(f"SELECT id, is_learnt, {_STATUS} {where}", own):
+        for shape_id, is_learnt, *status in database.query(
+            f"SELECT id, is_learnt, {_STATUS} {where}", parameters
+        ):
             if all(type(value) is int for value in status):
                 statuses[shape_id] = ShapeStatus(*status)
             else:

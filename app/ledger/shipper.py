@@ -62,6 +62,10 @@ class Shipper:
         return float("nan")
 
     def _ship_until_stopped(self, spool: Spool) -> None:
+        """Ship batches in a loop until told to stop, ship what is left, and close both connections.
+
+        A failure is counted and retried on a new connection. Only an outage's start and end are logged.
+        """
         is_failing = False
         while True:
             is_last = self._stopping.is_set()
@@ -89,7 +93,10 @@ class Shipper:
         spool.close()
 
     def _ship_batch(self, spool: Spool) -> bool:
-        """Ship one batch, or resend one that PostgreSQL has lost. Return whether there may be more to do."""
+        """Ship one batch, or resend one that PostgreSQL has lost. Return whether there may be more to do.
+
+        It connects if necessary, and deletes shipped batches that are old or that the disk has no room for.
+        """
         spool.make_room()
         # PostgreSQL is asked last, or it would seem to lack what another process ships meanwhile.
         waiting = spool.read_waiting()

@@ -57,6 +57,7 @@ def locate_spool(url: PostgresUrl) -> Path:
 
 class Spool(SqliteDatabase):
     def __init__(self, path: Path) -> None:
+        """Open the spool's file with automatic checkpoints off, and give it a random id if it has none."""
         super().__init__(path)
         self.query("PRAGMA temp_store = MEMORY")  # a read-only container has no folder for temporary files
         self.query("PRAGMA wal_autocheckpoint = 0")

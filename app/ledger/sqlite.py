@@ -70,6 +70,7 @@ class SqliteDatabase(Database):
         self.query("BEGIN IMMEDIATE")
 
     def query(self, statement: str, parameters: Sequence[Any] = ()) -> list[Row]:
+        """Run any statement, and return all its rows. SQLite's errors are raised as LedgerError."""
         try:
             return self._connection.execute(statement, parameters).fetchall()
         except apsw.Error as error:
@@ -78,6 +79,7 @@ class SqliteDatabase(Database):
             raise DamagedText(self.name, "a row is damaged: its text is not UTF-8") from None
 
     def execute_many(self, statement: str, rows: Sequence[Row]) -> None:
+        """Run the statement once for each row of parameters. SQLite's errors are raised as LedgerError."""
         try:
             self._connection.executemany(statement, rows)
         except apsw.Error as error:

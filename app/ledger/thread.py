@@ -18,6 +18,7 @@ class LedgerThread:
     """A thread with its own connection, which runs calls in order, and connects again after a failure."""
 
     def __init__(self, connect: Callable[[], Database]) -> None:
+        """Start the thread. It calls `connect` for its first call, and again after a LedgerError."""
         self._connect = connect
         self._database: Database | None = None
         self._queue: SimpleQueue[tuple[Callable[[Database], Any], Future[Any]] | None] = SimpleQueue()

@@ -113,6 +113,8 @@ class TrafficTable:
         database.query(statement, [_encode(stated), self._upstream, _encode(route)])
 
     def read_traffic(self, database: Database) -> list[RouteTraffic]:
+        """Return the upstream's stored traffic, by route and kind. A damaged row is logged and left out."""
+
         def parse(row: Row) -> RouteTraffic:
             requests, *tokens, first_us, last_us = map(int, row[len(_AS_JSON) :])
             texts = (decode(text) for decode, text in zip(_DECODERS, row, strict=False))
@@ -131,6 +133,7 @@ class TrafficTable:
         return {route: one for route, one in backoffs if not is_ahead(one.tried_us, self._clock())}
 
     def put_backoff(self, database: Database, route: Route, backoff: Backoff) -> None:
+        """Store the route's backoff, in place of any earlier one."""
         database.query(
             "INSERT INTO holds VALUES (?, ?, ?)"
             " ON CONFLICT (upstream, route) DO UPDATE SET body = excluded.body",
@@ -165,15 +168,17 @@ class TrafficTable:
 
     def _trim(self, database: Database) -> None:
         """If there are too many rows, keep only the busiest and the latest, and their routes' backoffs."""
-        own = "FROM traffic WHERE upstream = ?"
+        rows = "FROM traffic WHERE upstream = ?"
         upstream = self._upstream
-        if database.query(f"SELECT count(*) {own}", [upstream])[0][0] <= 2 * KEPT_ROWS:
+        if database.query(f"SELECT count(*) {rows}", [upstream])[0][0] <= 2 * KEPT_ROWS:
             return
         orders = (f"{' + '.join(COUNTS)} DESC, id", "last_us DESC, id")
-        kept = "".join(f" AND id NOT IN (SELECT id {own} ORDER BY {one} LIMIT {KEPT_ROWS})" for one in orders)
-        database.query(f"DELETE {own}{kept}", [upstream] * 3)
+        kept = "".join(
+            f" AND id NOT IN (SELECT id {rows} ORDER BY {one} LIMIT {KEPT_ROWS})" for one in orders
+        )
+        database.query(f"DELETE {rows}{kept}", [upstream] * 3)
         database.query(
-            f"DELETE FROM holds WHERE upstream = ? AND route NOT IN (SELECT route {own})", [upstream] * 2
+            f"DELETE FROM holds WHERE upstream = ? AND route NOT IN (SELECT route {rows})", [upstream] * 2
         )
 
 

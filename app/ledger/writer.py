@@ -37,6 +37,7 @@ class Writer:
     """Writes records to the SQLite ledger or the spool, and holds them while it can't be written."""
 
     def __init__(self, database: SqliteDatabase) -> None:
+        """Write through `database`, which is set never to wait for a lock or to make a checkpoint."""
         self._database = database
         database.query("PRAGMA busy_timeout = 0")
         database.query("PRAGMA wal_autocheckpoint = 0")
@@ -79,6 +80,9 @@ class Writer:
         """Queue a later state of a request's row. The future says whether it was committed.
 
         If the commit fails, the row is held and written later.
+
+        While the ledger is failing, a row that may have cost money also goes to the rescue file. Past
+        HELD_ROWS_LIMIT, a free one is dropped.
         """
         if self._is_failing:
             self._rescue([record])

@@ -135,7 +135,10 @@ class ProbeBudget(Hooks):
 
     @override
     async def record(self, exchange: ProbeExchange) -> None:
-        """Store the probe's record, and replace its reservation with what it really cost."""
+        """Store the probe's record, and replace its reservation with what it really cost.
+
+        It also notes what the answer shows of the model's rates, deployments and cache writes.
+        """
         assert self._arrival
         record = self._recorder.end(self._arrival, exchange)
         self._learn_price(exchange.probe, record)
@@ -188,13 +191,17 @@ class ProbeBudget(Hooks):
                 )
 
     async def _keep_renewing(self) -> None:
+        """Renew the model's lease every RENEWAL_SECONDS until cancelled, and ignore the ledger's errors."""
         while True:
             await asyncio.sleep(RENEWAL_SECONDS)
             with suppress(LedgerError):
                 await self._ledger.run(spending.renew_lease, self._lease, self._left)
 
     def _take_lease(self, database: Database) -> bool:
-        """Take the model's lease, and return whether we have it and all claims fit the budget."""
+        """Take the model's lease, and return whether we have it and all claims fit the budget.
+
+        It also deletes old probes' spending from the ledger.
+        """
         is_ours = spending.take_lease(database, self._lease, self._left, self._claim.is_early)
         spending.tidy_spending(database, self._clock())
         return is_ours and self._fits(database, with_claims=True)

@@ -56,8 +56,8 @@ def apply_results(
             old[shape.route].append(shape)
         else:
             update.shapes.append(shape)
-    for route, own in by_route.items():
-        _apply_to_route(update, old[route], own, prune)
+    for route, route_results in by_route.items():
+        _apply_to_route(update, old[route], route_results, prune)
     return update
 
 
@@ -70,10 +70,10 @@ def _apply_to_route(update: Update, old: list[Shape], results: list[RouteResult]
         deployment = get_deployment(shape)
         covered = [result for result in results if _covers(shape, result)]
         judged = [result for result in covered if result.status != "failed"]
-        if own := next((one for one in judged if one.shape and one.deployment == deployment), None):
+        if remeasured := next((one for one in judged if one.shape and one.deployment == deployment), None):
             new = _inherit(measured[deployment], shape)
-            detail = _describe_difference(shape, new, own)
-            if not detail and (len(judged) > 1 or sum(_covers(one, own) for one in old) > 1):
+            detail = _describe_difference(shape, new, remeasured)
+            if not detail and (len(judged) > 1 or sum(_covers(one, remeasured) for one in old) > 1):
                 detail = "it overlapped another shape"
             if detail:
                 only_gains_traits = not shape.traits and _summarize(shape) == _summarize(new)

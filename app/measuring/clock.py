@@ -23,6 +23,7 @@ class SteadyClock:
         self._stepped_us: int | None = None
 
     def __call__(self) -> int:
+        """Return the time in microseconds since 1970. A jump of the clock counts only after STEP_DELAY_US."""
         wall_us = self._read_wall()
         monotonic_us = self._read_monotonic()
         if abs(wall_us - monotonic_us - self._offset_us) > SKEW_US:

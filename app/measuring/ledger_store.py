@@ -134,7 +134,11 @@ class LedgerStore:
         await self.ledger.run(self._save, measurement, revealed)
 
     def _prepare_job(self, database: Database) -> Job | None:
-        """Return the job for the route as the ledger now stands, or None if it is no longer needed."""
+        """Return the job for the route as the ledger now stands, or None if it is no longer needed.
+
+        For a full measurement it also updates `need`, and stores the declarations that the file's shapes
+        imply.
+        """
         tables = self.tables
         route = self.need.route
         demand = tables.read_demand(database)

@@ -40,48 +40,58 @@ def list_states(
         by_route.setdefault(one.route, []).append(one)
     entries = {entry.need.route: entry for entry in queue}
     states = []
-    for route, own in by_route.items():
+    for route, route_traffic in by_route.items():
         backoff = demand.backoffs.get(route)
         next_step = f"it {describe_next_step(entries.get(route), backoff, demand.now_us)}"
-        state = RouteState(route, sum(one.requests for one in own), False, "", format_time(own[0].last_us))
-        if gap := _find_current_gap(own, known, backoff):
-            since = format_time(_find_start_of_gap(gap, own))
+        state = RouteState(
+            route,
+            sum(one.requests for one in route_traffic),
+            False,
+            "",
+            format_time(route_traffic[0].last_us),
+        )
+        if gap := _find_current_gap(route_traffic, known, backoff):
+            since = format_time(_find_start_of_gap(gap, route_traffic))
             states.append(state._replace(since=since, why_not=gap.why, next_step=next_step))
-        elif since_us := _find_start_of_marking(own, known):
+        elif since_us := _find_start_of_marking(route_traffic, known):
             states.append(state._replace(is_marked=True, since=format_time(since_us)))
-        elif own[0].kind.outcome is Outcome.NORMALIZED:
+        elif route_traffic[0].kind.outcome is Outcome.NORMALIZED:
             states.append(state._replace(since=state.last_seen, why_not=REMOVED, next_step=next_step))
         else:
-            states.append(state._replace(since=format_time(own[0].first_us), why_not=own[0].reason))
+            states.append(
+                state._replace(since=format_time(route_traffic[0].first_us), why_not=route_traffic[0].reason)
+            )
     return sorted(states, key=lambda state: (-state.requests, state.route))
 
 
-def _find_current_gap(own: Sequence[RouteTraffic], known: KnownShapes, backoff: Backoff | None) -> Gap | None:
-    """Return the route's latest gap, but none of a deployment that seems gone. `own` is newest first."""
-    gone_us = own[0].last_us - GONE_AFTER_US
+def _find_current_gap(
+    route_traffic: Sequence[RouteTraffic], known: KnownShapes, backoff: Backoff | None
+) -> Gap | None:
+    """Return the route's latest gap, but none of a deployment that seems gone. Traffic is newest first."""
+    gone_us = route_traffic[0].last_us - GONE_AFTER_US
     if backoff and backoff.cause == "no_effect":  # probes have looked for what answered before, in vain
-        gone_us = max(gone_us, min(backoff.tried_us, own[0].last_us))
-    return next(iter(list_gaps((one for one in own if one.last_us >= gone_us), known)), None)
+        gone_us = max(gone_us, min(backoff.tried_us, route_traffic[0].last_us))
+    return next(iter(list_gaps((one for one in route_traffic if one.last_us >= gone_us), known)), None)
 
 
-def _find_start_of_gap(gap: Gap, own: Sequence[RouteTraffic]) -> int:
+def _find_start_of_gap(gap: Gap, route_traffic: Sequence[RouteTraffic]) -> int:
     """Return when the gap began: at its first response, or at the last marked one before its latest."""
     marked = [
         one.last_us
-        for one in own
+        for one in route_traffic
         if one.kind.outcome is Outcome.NORMALIZED and one.last_us <= gap.traffic.last_us
     ]
     return max([gap.traffic.first_us, *marked])
 
 
-def _find_start_of_marking(own: Sequence[RouteTraffic], known: KnownShapes) -> int:
-    """Return since when a route with no gap is marked, or 0 if it is not. `own` is newest first."""
-    for one in own:
+def _find_start_of_marking(route_traffic: Sequence[RouteTraffic], known: KnownShapes) -> int:
+    """Return since when a route with no gap is marked, or 0 if it is not. Traffic is newest first."""
+    for one in route_traffic:
         kind = one.kind
         if kind.shape_id and known.get_status(kind.shape_id).is_replaced:
             return _find_later_measurement(one, known)
         if kind.outcome is Outcome.NORMALIZED:
-            mended = [old.last_us for old in own if old.kind.outcome in MENDED_BY_MEASURING]
+            mended = [old.last_us for old in route_traffic if old.kind.outcome in MENDED_BY_MEASURING]
             return max([one.first_us, *(last_us for last_us in mended if last_us < one.last_us)])
         if kind.outcome in MENDED_BY_MEASURING:
             measured_us = _find_later_measurement(one, known)

@@ -54,7 +54,9 @@ class TrafficCounter:
         """Return the traffic counted since the last call, and start again from zero."""
         counts = self._counts
         self._counts = {}
-        return [_describe(count, route) for count in counts.values() if (route := count.latest.route)]
+        return [
+            _make_route_traffic(count, route) for count in counts.values() if (route := count.latest.route)
+        ]
 
 
 def add_up(traffic: Iterable[RouteTraffic]) -> list[RouteTraffic]:
@@ -80,7 +82,7 @@ def read_stated_cost(record: Record) -> StatedCost | None:
     return None
 
 
-def _describe(count: _Count, route: Route) -> RouteTraffic:
+def _make_route_traffic(count: _Count, route: Route) -> RouteTraffic:
     """Turn a count into RouteTraffic, which takes its kind and its time from the latest record."""
     latest = count.latest
     if latest.outcome is Outcome.NORMALIZED:

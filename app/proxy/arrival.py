@@ -45,6 +45,7 @@ class Arrival:
         tenant_header: bytes | None = None,
         tag_headers: Sequence[bytes] = (),
     ) -> None:
+        """Start the request's clock, and make its opening record, with the key's hash, tenant and tags."""
         now = datetime.now(UTC)
         kind = operation.kind
         upstream_host = upstream.host if upstream else b""

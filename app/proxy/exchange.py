@@ -57,6 +57,7 @@ class Exchange:
     """One request and its response."""
 
     def __init__(self, gateway: Gateway, scope: Scope, receive: Receive, send: Send) -> None:
+        """Choose the request's API and upstream, make its opening record, and start its watchdog."""
         self.gateway = gateway
         self.scope = scope
         self.headers = headers.index(scope["headers"])
@@ -72,7 +73,10 @@ class Exchange:
         self.reply = Reply(send)
 
     async def run(self) -> None:
-        """Forward the request and relay its response. On any failure, record it and tell the client."""
+        """Forward the request and relay its response. On any failure, record it and tell the client.
+
+        The request's first row is committed to the ledger before anything is forwarded.
+        """
         is_forwarded = False
         relay = None
         error = None

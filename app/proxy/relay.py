@@ -42,6 +42,7 @@ class Relay:
         reply: Reply,
         hides_usage: bool,
     ) -> None:
+        """Choose the filter that reads the response's body, and set up its lease on the memory budget."""
         self._gateway = gateway
         self._arrival = arrival
         self._watchdog = watchdog
@@ -74,7 +75,10 @@ class Relay:
             self._lease.release()
 
     def break_off(self, error: GatewayError) -> Record | None:
-        """Return the final record of a response that `error` interrupted, or None if it has one already."""
+        """Return the final record of a response that `error` interrupted, or None if it has one already.
+
+        It closes the filter, frees the body's memory and reports the verdict. The caller stores the record.
+        """
         if self._is_recorded:
             return None
         reading = self._filter.close(Ending.BROKEN).reading

@@ -45,7 +45,12 @@ class Upload(httpx.AsyncByteStream):
         self._arrival.read_body(body)
 
     async def read_start(self, *, names_model: bool) -> None:
-        """Read only the first chunk, and stream the rest later. With `names_model`, keep a copy to read."""
+        """Read only the body's first chunk. The rest is read while it is sent upstream.
+
+        With `names_model`, keep a copy, from which the record gets the model once the body is complete. The
+        copy is dropped, and the request recorded as unread, if more is to come after a start that is not a
+        JSON object, or if the copy outgrows its room.
+        """
         self._copy = BodyCopy(self._lease.resize) if names_model else None
         self._unsent = await self._read_and_copy()
         if self._copy and not self.is_received and self._unsent.lstrip()[:1] not in (b"{", b""):
@@ -65,7 +70,10 @@ class Upload(httpx.AsyncByteStream):
         return (b"content-length", declared_length) if declared_length else (b"transfer-encoding", b"chunked")
 
     def as_stream(self) -> httpx.AsyncByteStream:
-        """Return the body as an httpx stream: plain bytes if it is small and complete, else this object."""
+        """Return the body as an httpx stream: plain bytes if it is small and complete, else this object.
+
+        In the first case the buffer is released at once, so call this only once.
+        """
         if not self.is_received or len(self._unsent) > ONE_WRITE_BYTES:
             return self
         stream = httpx.ByteStream(bytes(self._unsent))
@@ -79,13 +87,17 @@ class Upload(httpx.AsyncByteStream):
         self._lease.release()
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
+        """Yield the bytes already read, then the client's further chunks. Free the memory at the end."""
         yield self._unsent
         while not self.is_received:
             yield await self._read_and_copy()
         self.release()
 
     async def _read_and_copy(self) -> bytes:
-        """Return the client's next chunk and add it to the copy. Read the copy once it is complete."""
+        """Return the client's next chunk and add it to the copy. Read the copy once it is complete.
+
+        A copy that outgrows its room is dropped, and the request is recorded as unread.
+        """
         chunk = await self._read_chunk()
         if copy := self._copy:
             copy.add(chunk)

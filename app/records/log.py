@@ -29,6 +29,7 @@ class UsageLog:
         self._told_of_drops = False
 
     def write(self, record: Record) -> None:
+        """Queue the record as a JSON line without blocking. Warn, once, if any line has been dropped."""
         self._sink.write(format_line(record))
         if self._sink.dropped and not self._told_of_drops:
             self._told_of_drops = True

@@ -83,7 +83,10 @@ class Metrics:
         self._labelled_counters.append(lambda: _count(name, meaning, labels, counts))
 
     def take(self, record: Record) -> None:
-        """Count a finished request. Its tokens and cost are skipped if an earlier record had them."""
+        """Count a finished request. Its tokens and cost are skipped if an earlier record had them.
+
+        Otherwise it also passes the record to each of `billing_consumers`.
+        """
         self._requests[record.endpoint, record.status, record.outcome] += 1
         self._certainties[record.certainty] += 1
         self._durations[record.endpoint].observe(record.duration_ms or 0)

@@ -26,6 +26,7 @@ class LineSink:
     """Buffers lines and writes them to a file descriptor from a thread. `dropped` counts those lost."""
 
     def __init__(self, descriptor: int, limit: int = BUFFER_BYTES) -> None:
+        """Start the thread that writes to `descriptor`. At most `limit` bytes may wait for it."""
         self._descriptor = descriptor
         self._limit = limit
         self._batch_bytes = BATCH_BYTES

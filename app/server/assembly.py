@@ -93,6 +93,7 @@ async def _finish_starting(on_start: Callable[[], None]) -> AsyncIterator[None]:
 def _add_serving_metrics(
     readers: Readers, gateway: Gateway, shapes: Registry, output: LineSink, server: Server
 ) -> None:
+    """Register the metrics of shapes, open streams, buffered bytes, dropped log lines and failed accepts."""
     gauge = readers.add_gauge
     counter = readers.add_counter
     gauge(
@@ -115,6 +116,11 @@ def _add_serving_metrics(
 def _add_measuring_metrics(
     readers: Readers, settings: Settings, sync: ShapeSync, loop: "MeasuringLoop | None"
 ) -> None:
+    """Register the metrics of unmarked routes, the probes' budget and measurements.
+
+    Without a measuring `loop`, all but the first are zero.
+    """
+
     def gauge(name: str, meaning: str, read: Callable[[], float]) -> None:
         readers.add_gauge(name, meaning, read, Combine.MAX)  # each worker reads the one budget's figures
 

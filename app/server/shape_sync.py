@@ -39,6 +39,7 @@ logger = logging.getLogger(__name__)
 
 class ShapeSync:
     def __init__(self, upstream: str, shapes: ShapesInForce, location: Location | None) -> None:
+        """Subscribe to the registry's verdicts, and start a thread for the ledger if it has a `location`."""
         self._shapes = shapes
         self._registry = shapes.registry
         self._shapes_table = ShapesTable(upstream)

@@ -36,6 +36,7 @@ class _Labels:
 
 class SpendCounter:
     def __init__(self, settings: Settings) -> None:
+        """Read the --prices and --tenants files, and start with no dollars counted."""
         own_prices = read_prices(settings.prices) if settings.prices else None
         self._book = PriceBook(own_prices)
         self._priced = 0

@@ -31,6 +31,7 @@ logger = logging.getLogger(__name__)
 
 class _Worker:
     def __init__(self, assignment: Assignment) -> None:
+        """Spawn the worker's process, with its signals blocked and a pipe on which it reports."""
         self.number = assignment.number
         self.has_started = self.is_draining = False
         self.failure: str | None = None
@@ -190,6 +191,7 @@ class Supervisor:
         self._starts_due[number] = monotonic() + pause
 
     def _start_due_workers(self) -> None:
+        """Spawn each worker that is due. A failure raises SetupError at start-up, and later is retried."""
         for number in [number for number, due in self._starts_due.items() if due <= monotonic()]:
             del self._starts_due[number]
             try:

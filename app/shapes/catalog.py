@@ -49,6 +49,7 @@ _ByPins: TypeAlias = dict[tuple[str, ...], dict[tuple[str | None, ...], list[Sha
 
 class Catalog:
     def __init__(self, upstream: str | None, shapes: Sequence[Shape] = ()) -> None:
+        """Index the shapes that were measured on `upstream`. Of the others, keep only the upstream's URL."""
         self.has_built_in = upstream == ANTHROPIC_URL
         self.other_upstreams = sorted({shape.upstream for shape in shapes} - {upstream})
         self.measured: dict[str, ShapeInForce] = {}  # by id
@@ -89,13 +90,17 @@ class Catalog:
         if (fallbacks := get_header(FALLBACKS_HEADER)) is not None:
             return None if fallbacks == "0" else get_header(GROUP_HEADER)
         # Older releases of LiteLLM show a fallback only by the id of another model's deployment.
-        own = self._deployments_of.get(requested_model or "")
+        deployments = self._deployments_of.get(requested_model or "")
         models = self._models_of.get(get_header(DEPLOYMENT_HEADER) or "", ())
-        if not own or len(models) != 1:
+        if not deployments or len(models) != 1:
             return None
         [model] = models
         # Models that have ever shared a deployment are on one wildcard route, and the id says nothing.
-        return model if model != requested_model and own.isdisjoint(self._deployments_of[model]) else None
+        return (
+            model
+            if model != requested_model and deployments.isdisjoint(self._deployments_of[model])
+            else None
+        )
 
     def explain_pins(self, route: Route, get_header: GetHeader) -> str:
         """Say how these headers differ from the pins of the route's nearest shape, which must exist."""

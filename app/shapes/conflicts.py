@@ -42,16 +42,16 @@ def find_conflicts(shapes: Sequence[Shape]) -> Iterator[tuple[int, int]]:
     winners: dict[tuple[object, ...], dict[Treatment, int]] = defaultdict(dict)
     for place, (shape, identity) in enumerate(zip(shapes, identities, strict=True)):
         route = (shape.upstream, shape.route)
-        own = frozenset(identity)
-        shared = {names: tuple(map(identity.get, sorted(own & names))) for names in name_sets[route]}
+        its_names = frozenset(identity)
+        shared = {names: tuple(map(identity.get, sorted(its_names & names))) for names in name_sets[route]}
         conflicts = [
             winner
             for names, values in shared.items()
-            for treatment, winner in winners.get((route, names, own, values), {}).items()
-            if names == own or treatment != shape.treatment
+            for treatment, winner in winners.get((route, names, its_names, values), {}).items()
+            if names == its_names or treatment != shape.treatment
         ]
         if conflicts:
             yield min(conflicts), place
             continue
         for names, values in shared.items():
-            winners[route, own, names, values].setdefault(shape.treatment, place)
+            winners[route, its_names, names, values].setdefault(shape.treatment, place)

@@ -21,6 +21,7 @@ class _ShapesFile(Strict):
 
     @model_validator(mode="after")
     def _refuse_conflicts(self) -> Self:
+        """Raise ValueError if two shapes cover one route, and their pins and traits don't tell them apart."""
         for first, second in find_conflicts(self.shapes):
             raise ValueError(
                 f"shapes[{first}] and shapes[{second}] both cover {self.shapes[first].route}, "
@@ -71,6 +72,7 @@ def _needs_version_2(shape: Shape) -> bool:
 
 
 def _refuse_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Return a JSON object's pairs as a dict. Raise ValueError if a key appears twice."""
     # A bad merge can leave two "shapes" keys, and the parser would drop the first in silence.
     members: dict[str, Any] = {}
     for key, value in pairs:

@@ -31,11 +31,15 @@ class KnownShapes:
     """One upstream's shapes from the file and the ledger, with their statuses and their catalog."""
 
     def __init__(self, upstream: str | None, on_file: Sequence[Shape], stored: StoredShapes) -> None:
+        """Join the file's and the ledger's shapes for `upstream`, and build their catalog.
+
+        Replaced shapes are left out. Of two that conflict, the catalog gets the one that was measured later.
+        """
         self.on_file = on_file
         self.stored = stored
-        own = {one.id: one for one in (*stored.shapes.values(), *on_file) if one.upstream == upstream}
+        by_id = {one.id: one for one in (*stored.shapes.values(), *on_file) if one.upstream == upstream}
         # These include the losers of a conflict, which the next measurement must judge too.
-        self.shapes = {key: shape for key, shape in own.items() if not self.get_status(key).is_replaced}
+        self.shapes = {key: shape for key, shape in by_id.items() if not self.get_status(key).is_replaced}
         by_route: dict[Route, list[Shape]] = {}
         for shape_id in sorted(self.shapes, key=self.find_measured_us, reverse=True):
             by_route.setdefault(self.shapes[shape_id].route, []).append(self.shapes[shape_id])

@@ -36,7 +36,11 @@ class Registry:
         return ShapeMatch(self.catalog, self._suspended, requested, route, get_header, candidates)
 
     def observe(self, verdict: Verdict, reported: Reported) -> None:
-        """Learn from one finished response: withdraw its shape if contradicted, or else watch for drift."""
+        """Learn from one finished response: withdraw its shape if contradicted, or else watch for drift.
+
+        It then passes the verdict to `on_verdict`. It does nothing if the shape is unknown or withdrawn, or
+        if the request was of a kind that is not measured.
+        """
         shape = self.catalog.measured.get(verdict.shape_id or "")
         if shape is None or (self._suspended and self.is_withdrawn(shape.id)):
             return

@@ -51,6 +51,11 @@ class AnyApiFilter:
         return not self._json and len(self._start) >= SEARCHED_BYTES
 
     def feed(self, chunk: bytes) -> Step:
+        """Return the chunk to forward unchanged, with the usage so far if it is a known API's stream.
+
+        The body's first bytes choose the filter that reads it. A JSON body is only copied, for `close` to
+        read.
+        """
         unread = chunk
         if not (self._chosen or self._json) and len(self._start) < SEARCHED_BYTES:
             self._start = unread = (self._start + chunk).lstrip()
@@ -61,6 +66,7 @@ class AnyApiFilter:
         return Step(chunk, reading and self._correct(reading))
 
     def close(self, ending: Ending) -> LastStep:
+        """Return the final reading, and no bytes. The body of an unknown API is recorded as uncounted."""
         if self._json and self._json.is_whole:
             self._choose_by_json(self._json.take())
         if not self._chosen:

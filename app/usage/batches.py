@@ -10,7 +10,7 @@ from .charges import AMOUNTS, FREE, Caveat, Certainty, Charge, MeteredUsage, add
 from .dialects import list_unknown_counts
 from .documents import ABSENT, Room, is_set, read_fields, read_object, read_string, read_value, shorten_id
 from .filters import BodyCopy, Ending, LastStep, Reading, Step
-from .message_fields import CODE_RESULT, describe_message, read_message
+from .message_fields import CODE_RESULT, read_message, read_reported
 from .message_metering import meter_message
 from .openai import read_whole_answer
 from .verdicts import Outcome, Reported, Verdict, apply_treatment, assess
@@ -67,6 +67,11 @@ class BatchFilter:
         return Step(chunk)
 
     def close(self, ending: Ending) -> LastStep:
+        """Return a reading with the batch's id and its result files, and no bytes.
+
+        Creating a batch has an unknown cost until its results are fetched. Looking at one is free, and is an
+        exact zero if the batch ended with no results.
+        """
         try:
             batch = read_fields(_BATCH, self._copy.take(), "the body")
         except Unreadable:
@@ -101,6 +106,10 @@ class BatchResultsFilter:
         return self._is_batch is False
 
     def feed(self, chunk: bytes) -> Step:
+        """Add the usage of each line that the chunk completes, and return the chunk to forward unchanged.
+
+        If the first line is not a batch result, the rest of the file is not read.
+        """
         if self._is_batch is not False:
             *ends, rest = chunk.split(b"\n")
             for end in ends:
@@ -112,6 +121,10 @@ class BatchResultsFilter:
         return Step(chunk)
 
     def close(self, ending: Ending) -> LastStep:
+        """Return a reading with the summed usage of all lines, and no bytes.
+
+        A file that broke off is not exact, and one that holds no batch results is free.
+        """
         is_whole = ending is Ending.CLEAN
         if is_whole:
             self._end_line()
@@ -125,7 +138,11 @@ class BatchResultsFilter:
         return LastStep(b"", Reading(_PASSED, metered, is_whole, reported))
 
     def _end_line(self) -> None:
-        """Read the line that has just been completed, and add its calls to the totals."""
+        """Read the line that has just been completed, and add its calls to the totals.
+
+        It also notes the line's caveat and unpriced parts. The first line decides whether the file is a
+        batch's.
+        """
         line = self._line.take()
         self._line = BodyCopy(self._has_room)
         if self._is_batch is False or not line or line.isspace():
@@ -143,7 +160,10 @@ class BatchResultsFilter:
                 self._add(structs.replace(call, model=call.model or reported.model, service_tier="batch"))
 
     def _add(self, call: Charge) -> None:
-        """Add a call to the group that has the same price terms and the same band of prompt sizes."""
+        """Add a call to the group that has the same price terms and the same band of prompt sizes.
+
+        If that would take more than GROUPS_LIMIT groups, leave the call out and make the total unverified.
+        """
         band = -(-call.buckets.prompt_tokens // BAND_TOKENS) * BAND_TOKENS  # rounded up
         call = structs.replace(call, prompts_up_to=band)
         # A refusal's price depends on whether there was any output.
@@ -174,7 +194,7 @@ def _meter_line(text: bytearray) -> tuple[MeteredUsage, Reported | None]:
         if not line.result or read_string(line.result.type) != "succeeded":
             return FREE, Reported()
         message = read_message(line.result.message, "the message")
-        reported = describe_message(message, ran_code=CODE_RESULT in text or bool(_find_container(text)))
+        reported = read_reported(message, ran_code=CODE_RESULT in text or bool(_find_container(text)))
     except Unreadable:
         return _UNREAD, Reported()
     # Only Anthropic's own API writes such lines, and proxies pass them on as they are.

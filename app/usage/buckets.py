@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+# A response is "marked" if its usage has this key and value. They promise that no token is counted twice.
 MARKER_KEY = "sunra_usage_semantics"
 MARKER = "anthropic.exclusive.v1"
 

@@ -32,6 +32,11 @@ class Inflating:
         return self._has_given_up
 
     def feed(self, chunk: bytes) -> Step:
+        """Decompress one step for the inner filter, and return the compressed bytes once all are read.
+
+        While the step `is_unfinished`, call this again with no bytes. After bad or too highly compressed
+        data, the rest is forwarded unread.
+        """
         self._room += RATIO_LIMIT * len(chunk)
         self._unsent += chunk
         self._unread += chunk
@@ -43,6 +48,10 @@ class Inflating:
         return step
 
     def close(self, ending: Ending) -> LastStep:
+        """Close the inner filter, and return its reading, never marked, with any bytes not yet forwarded.
+
+        Exact counts become partial if the compressed data was cut short.
+        """
         inner_ending = Ending.BROKEN if self._has_given_up else ending
         reading = self._inner.close(inner_ending).reading
         if reading.metered.certainty is Certainty.EXACT and ending is Ending.CLEAN and not self._inflater.eof:

@@ -108,6 +108,7 @@ class _Figures:
     """A usage's counts by their meaning, and what is wrong with them."""
 
     def __init__(self, usage: Usage) -> None:
+        """Sort the usage's counts by meaning into `counts`, and note any reasons for doubt in `faults`."""
         self.counts: dict[Meaning, int] = {}
         self.faults: list[tuple[Caveat, str]] = []
         for key, value in usage.items():

@@ -93,6 +93,10 @@ class Untyped:
         return self._chosen is not None and self._chosen.can_skip(chunk)
 
     def feed(self, chunk: bytes) -> Step:
+        """Pass the chunk to a JSON filter if the body starts with `{`, and else to a stream filter.
+
+        White space before the body's first other byte is forwarded unread.
+        """
         if not self._chosen:
             text = chunk.lstrip()
             if text.startswith(b"{"):

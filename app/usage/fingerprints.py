@@ -14,7 +14,7 @@ from msgspec import Raw, Struct, ValidationError, convert, structs
 from .buckets import Unreadable
 from .documents import NULL, contains, is_set, read_object, read_string, shorten_id
 from .prompts import (
-    MARKER_NAMES,
+    BREAKPOINT_NAMES,
     MESSAGES_SEARCHED,
     Parts,
     Pieces,
@@ -201,7 +201,7 @@ def _list_flags(prompt: PromptFields, parts: Parts, body: bytes | bytearray, has
     """Return the letters for `Fingerprints.flags`, which say where the request has cache breakpoints."""
     is_explicit = read_object(prompt.prompt_cache_options).get("mode") == "explicit"
     flags = EXPLICIT_MODE * is_explicit
-    if not has_cache_control and not (is_explicit and contains(body, MARKER_NAMES[1])):
+    if not has_cache_control and not (is_explicit and contains(body, BREAKPOINT_NAMES[1])):
         return flags
     if not any(map(find_breakpoint, (prompt.system, *parts.system_messages, prompt.tools))):
         return BREAKPOINT + flags

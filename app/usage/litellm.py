@@ -159,11 +159,11 @@ def parse_deployments(body: bytes) -> DeploymentList:
     for entry in entries:
         by_id.setdefault(entry.model_info.id, []).append(entry)
     listed = {}
-    for deployment_id, own in by_id.items():
-        parameters = own[0].litellm_params
-        is_one_model = all(one.litellm_params.model == parameters.model for one in own)
+    for deployment_id, same_id in by_id.items():
+        parameters = same_id[0].litellm_params
+        is_one_model = all(one.litellm_params.model == parameters.model for one in same_id)
         if deployment_id and is_one_model and "*" not in parameters.model:
-            names = tuple(one.model_name for one in own)
+            names = tuple(one.model_name for one in same_id)
             listed[deployment_id.encode()] = ListedDeployment(names, parameters.model, parameters.api_base)
     groups = frozenset(group for one in listed.values() for group in one.groups)
     first_model = entries[0].model_name if entries else None

@@ -14,7 +14,7 @@ from .documents import (
     replace_usage,
 )
 from .filters import BodyCopy, Ending, LastStep, Reading, Step, distrust_tail, find_last_usage
-from .message_fields import CODE_RESULT, describe_message, read_message
+from .message_fields import CODE_RESULT, read_message, read_reported
 from .message_metering import meter_message
 from .verdicts import SIDE_ITERATIONS, Judge, Outcome, Reported, Verdict, assess
 
@@ -35,6 +35,10 @@ class MessageFilter:
         return False
 
     def feed(self, chunk: bytes) -> Step:
+        """Copy the chunk for `close` to read, and return the bytes to forward now.
+
+        A body that may be marked is held back, except for leading white space, until it outgrows its room.
+        """
         if self._may_mark and not self._has_begun and not chunk.lstrip(b" \t\r\n"):
             # Upstreams send white space to keep the client from timing out. It can precede a marked body too.
             return Step(chunk, is_verbatim=False)
@@ -44,6 +48,10 @@ class MessageFilter:
         return Step(output)
 
     def close(self, ending: Ending) -> LastStep:
+        """Judge the whole Message, and return its reading with the body that was held back.
+
+        If the verdict allows, the body gets exclusive counts and the marker. Otherwise it is left unchanged.
+        """
         body = self._copy.take()
         is_whole = ending is Ending.CLEAN
         if not self._copy.is_whole:
@@ -54,7 +62,7 @@ class MessageFilter:
             message = read_message(body, "the body")
             if read_string(message.get("type", ABSENT)) != "message":
                 raise Unreadable("the body is not a Message")
-            reported = describe_message(message, ran_code=contains(body, CODE_RESULT))
+            reported = read_reported(message, ran_code=contains(body, CODE_RESULT))
             verdict = self._decide(reported)
             output = _mark(message, verdict.buckets) if verdict.buckets else None
         except Unreadable as error:

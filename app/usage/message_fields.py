@@ -47,8 +47,12 @@ def read_message(document: Document, what: str) -> Members:
     return read_members(document, what)
 
 
-def describe_message(message: Members, *, ran_code: bool = False) -> Reported:
-    """Return a Message's usage, model, id and stop reason. Raises Unreadable if it has no usage."""
+def read_reported(message: Members, *, ran_code: bool = False) -> Reported:
+    """Return what a Message reports about itself. Raises Unreadable if it has no usage.
+
+    That is its usage, model, id, stop reason, refusal categories, reason for a cache miss and provider.
+    `ran_code` says that the vendor ran code for it, which is work that the usage does not count.
+    """
     usage = read_usage(message.get("usage", ABSENT))
     category = None
     if "stop_details" in message:

@@ -47,7 +47,7 @@ def meter_message(reported: Reported, verdict: Verdict, *, is_whole: bool) -> Me
     usage = reported.usage or {}
     doubt = None if reported.start_usage is None else _doubt_stream(reported, reported.start_usage, usage)
     if verdict.buckets and is_whole and reported.is_final and not doubt and _is_plain(reported, usage):
-        return MeteredUsage(Certainty.EXACT, None, (_describe_call(usage, verdict.buckets, usage),))
+        return MeteredUsage(Certainty.EXACT, None, (_charge_call(usage, verdict.buckets, usage),))
     entries = list_entries(usage)
     if not any(has_prompt(keep_counts(entry)) for entry in entries):
         return NOTHING_REPORTED
@@ -56,7 +56,7 @@ def meter_message(reported: Reported, verdict: Verdict, *, is_whole: bool) -> Me
     counted: list[Buckets | None] = [None] * len(entries)
     if treatment:
         counted = [_count(entry, treatment) for entry in entries]
-    calls = _describe_calls(reported, entries, counted)
+    calls = _charge_calls(reported, entries, counted)
     if None in counted:
         return MeteredUsage(Certainty.UNVERIFIED, _CAVEATS.get(verdict.outcome, Caveat.NOT_MEASURED), calls)
     if doubt:
@@ -100,10 +100,11 @@ def list_entries(usage: Usage) -> list[Usage]:
     if not iterations:
         return [usage]
     entries = [_as_dict(one) for one in _as_list(iterations)]
-    own = [keep_counts(entry) for entry in entries if entry.get("type") == "message"]
+    message_counts = [keep_counts(entry) for entry in entries if entry.get("type") == "message"]
     has_fallback = any(entry.get("type") == "fallback_message" for entry in entries)
     if has_fallback or (
-        all(_is_complete(counts, usage) for counts in own) and (own or not has_prompt(usage))
+        all(_is_complete(counts, usage) for counts in message_counts)
+        and (message_counts or not has_prompt(usage))
     ):
         return entries
     # The top level is the sum of the `message` entries, and LiteLLM gives their cache counts only there.
@@ -129,7 +130,7 @@ def _count(entry: Usage, treatment: Treatment) -> Buckets | None:
     return None if kind not in _ITERATION_TYPES or is_unmeasured else buckets
 
 
-def _describe_calls(
+def _charge_calls(
     reported: Reported, entries: list[Usage], counted: list[Buckets | None]
 ) -> tuple[Charge, ...]:
     """Return a charge for each entry, with its refusal and the web searches.
@@ -141,7 +142,7 @@ def _describe_calls(
     for entry, known in zip(entries, counted, strict=True):
         # A single entry may leave its details to the top level.
         details = entry if len(entries) > 1 else usage | entry
-        calls.append(_describe_call(details, known or _estimate(entry, usage), usage))
+        calls.append(_charge_call(details, known or _estimate(entry, usage), usage))
     kinds = [entry.get("type", "message") for entry in entries]
     attempts = [index for index, kind in enumerate(kinds) if kind in ("message", "fallback_message")] or [-1]
 
@@ -170,7 +171,7 @@ def _estimate(entry: Usage, usage: Usage) -> Buckets:
     return find_smallest_reading(counts)
 
 
-def _describe_call(entry: Usage, buckets: Buckets, usage: Usage) -> Charge:
+def _charge_call(entry: Usage, buckets: Buckets, usage: Usage) -> Charge:
     """Return one call's charge from `buckets`, its entry's model and the usage's price terms."""
     split = keep_counts(entry["cache_creation"]) if "cache_creation" in entry else {}
     facts: dict[str, Any] = {key: get_text(usage, key) for key in _PRICE_FACTS if key in usage}

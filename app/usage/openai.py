@@ -213,6 +213,7 @@ class OpenAIJsonFilter:
         return Step(chunk)
 
     def close(self, ending: Ending) -> LastStep:
+        """Parse the copied body, and return its reading and no bytes. Of an oversized one, read the end."""
         body = self._copy.take()
         is_whole = ending is Ending.CLEAN
         if not self._copy.is_whole:
@@ -250,6 +251,10 @@ class OpenAIStreamFilter:
         return self._has_begun and self._framer.is_aligned(chunk) and not may_matter(chunk)
 
     def feed(self, chunk: bytes) -> Step:
+        """Read the chunk's events, and return the bytes to forward, with a reading if the stream may be over.
+
+        The chunk is forwarded unchanged, except that `hides_usage` drops the event that holds only the usage.
+        """
         if self.can_skip(chunk):
             return Step(chunk, None, not self._hides_usage)
         pieces = self._framer.feed(chunk)
@@ -262,6 +267,7 @@ class OpenAIStreamFilter:
         return Step(chunk, reading)
 
     def close(self, ending: Ending) -> LastStep:
+        """Read any unfinished last event, and return the final reading with the bytes that were held back."""
         tail = self._framer.pending
         is_kept = self._take_event(tail)
         reading = self._facts.read(

@@ -16,11 +16,11 @@ from .documents import ABSENT, contains, is_set, read_fields, read_string
 MESSAGES_SEARCHED = 64
 _BLOCKS_READ = 64
 _TOOLS_READ = 2048
-_MARKERS_REMOVED = 16
-MARKER_NAMES = (b'"cache_control"', b'"prompt_cache_breakpoint"')
-_MARKER = rb"(?:%s)\s*:\s*" % b"|".join(MARKER_NAMES)
-_split_at_markers = re.compile(_MARKER + rb"(?:\{[^{}]*+\}|null)(\s*,\s*)?").split
-find_breakpoint = re.compile(_MARKER + rb"\{").search
+_BREAKPOINTS_REMOVED = 16
+BREAKPOINT_NAMES = (b'"cache_control"', b'"prompt_cache_breakpoint"')
+_BREAKPOINT_KEY = rb"(?:%s)\s*:\s*" % b"|".join(BREAKPOINT_NAMES)
+_split_at_breakpoints = re.compile(_BREAKPOINT_KEY + rb"(?:\{[^{}]*+\}|null)(\s*,\s*)?").split
+find_breakpoint = re.compile(_BREAKPOINT_KEY + rb"\{").search
 _ATTRIBUTION = b'"x-anthropic-billing-header:'
 _SYSTEM_ROLES = (Raw(b'"system"'), Raw(b'"developer"'))
 _ASSISTANT = Raw(b'"assistant"')
@@ -126,12 +126,14 @@ def _read_tools(tools: Raw) -> Pieces:
     loaded = _list_items(tools)[:_TOOLS_READ]
     if contains(text, b'"defer_loading"'):
         loaded = [tool for tool in loaded if read_item(tool).defer_loading != _TRUE]
-    return [*map(_remove_markers, loaded)] if _may_have_markers(text) else [*loaded]
+    return [*map(_remove_breakpoints, loaded)] if _may_have_breakpoints(text) else [*loaded]
 
 
 def _read_content(content: Raw) -> Pieces:
     """Return each block's text, or its JSON without cache breakpoints if it has no text."""
-    return [read_item(block).text or _remove_markers(block) for block in _list_items(content)[:_BLOCKS_READ]]
+    return [
+        read_item(block).text or _remove_breakpoints(block) for block in _list_items(content)[:_BLOCKS_READ]
+    ]
 
 
 def _list_items(value: Raw) -> list[Raw]:
@@ -141,17 +143,17 @@ def _list_items(value: Raw) -> list[Raw]:
     return read_fields(_LIST, value, "a list") if memoryview(value)[0] == _LIST_START else [value]
 
 
-def _may_have_markers(text: bytes) -> bool:
+def _may_have_breakpoints(text: bytes) -> bool:
     """Return whether the JSON contains the name of a cache breakpoint member."""
-    return contains(text, MARKER_NAMES[0]) or contains(text, MARKER_NAMES[1])
+    return contains(text, BREAKPOINT_NAMES[0]) or contains(text, BREAKPOINT_NAMES[1])
 
 
-def _remove_markers(value: Raw) -> bytes:
+def _remove_breakpoints(value: Raw) -> bytes:
     """Return a JSON value without its cache breakpoint members."""
     text = bytes(value)
-    if not _may_have_markers(text):
+    if not _may_have_breakpoints(text):
         return text
-    *pieces, rest = _split_at_markers(text, _MARKERS_REMOVED)
+    *pieces, rest = _split_at_breakpoints(text, _BREAKPOINTS_REMOVED)
     # Remove the comma after each breakpoint, or else the one before it.
     kept = []
     for piece, comma in zip(pieces[::2], pieces[1::2], strict=True):

@@ -26,7 +26,7 @@ _LANES_KEPT = 64  # OpenAI allows 32
 _is_lane_name = re.compile(r"[A-Za-z0-9_.-]{1,256}").fullmatch
 
 
-class _Envelope(msgspec.Struct, gc=False):
+class _MessageFields(msgspec.Struct, gc=False):
     """The members of a message in either direction, and of the `response` in one."""
 
     type: Raw = ABSENT
@@ -40,7 +40,7 @@ class _Envelope(msgspec.Struct, gc=False):
     status_code: Raw = ABSENT
 
 
-_ENVELOPE = msgspec.json.Decoder(_Envelope)
+_MESSAGE_FIELDS = msgspec.json.Decoder(_MessageFields)
 
 
 class ErrorEvent(NamedTuple):
@@ -94,8 +94,11 @@ class ResponseTracker:
         return any(not response.error for response in self.open)
 
     def take_request(self, message: bytes) -> tuple[SocketResponse, bytes] | None:
-        """Open a response if the client's message is a `response.create`. Return it and the body."""
-        outer = _read_envelope(message)
+        """Open a response if the client's message is a `response.create`. Return it and the body.
+
+        Return None for any other message. Of a `response.steer`, remember which response it steers.
+        """
+        outer = _read_message_fields(message)
         kind = read_string(outer.type)
         if kind == "response.steer":
             steered_id = read_string(outer.previous_response_id)
@@ -108,7 +111,7 @@ class ResponseTracker:
         body = message
         nested = bytes(outer.response)
         if nested.startswith(b"{") and nested != b"{}":  # LiteLLM's form
-            fields = _read_envelope(nested)
+            fields = _read_message_fields(nested)
             body = nested
         is_warm_up = read_value(fields.generate) is False
         self.open.append(
@@ -120,7 +123,7 @@ class ResponseTracker:
         """Feed the upstream's message to its response. Return the responses that it begins or ends."""
         if not may_matter(message):
             return []
-        event = _read_envelope(message)
+        event = _read_message_fields(message)
         kind = read_string(event.type)
         lane = _read_lane(event)
         self._upstream_names_lanes |= lane is not None
@@ -133,7 +136,7 @@ class ResponseTracker:
             return []
 
         changed = []
-        inner = _read_envelope(event.response)
+        inner = _read_message_fields(event.response)
         response_id = read_string(inner.id)
         if running and kind == "response.created":  # the one before it broke off
             changed.append(self._end(running))
@@ -153,7 +156,7 @@ class ResponseTracker:
             changed += self._refuse(running.error)
         return list(dict.fromkeys(changed))
 
-    def _take_error(self, lane: str | None, event: _Envelope, message: bytes) -> list[SocketResponse]:
+    def _take_error(self, lane: str | None, event: _MessageFields, message: bytes) -> list[SocketResponse]:
         """Assign an error event to the lane's running or waiting response. Return the responses that end.
 
         An error names no response. One that has begun stays open, since its counts may still follow.
@@ -207,15 +210,15 @@ class ResponseTracker:
         return response
 
 
-def _read_envelope(message: Document) -> _Envelope:
+def _read_message_fields(message: Document) -> _MessageFields:
     """Decode a message's top-level members. All are absent if it is not a JSON object."""
     try:
-        return read_fields(_ENVELOPE, message, "the message")
+        return read_fields(_MESSAGE_FIELDS, message, "the message")
     except Unreadable:
-        return _Envelope()
+        return _MessageFields()
 
 
-def _read_lane(message: _Envelope) -> str | None:
+def _read_lane(message: _MessageFields) -> str | None:
     """Return a message's `stream_id`, or None for the default lane.
 
     The upstream rejects an invalid name with an error that names no lane, so that counts as the default too.

@@ -91,6 +91,10 @@ class StreamFilter:
         return self._framer.is_aligned(chunk) and not may_matter(chunk)
 
     def feed(self, chunk: bytes) -> Step:
+        """Read the chunk's events, and return the bytes to forward, with a reading once the answer has ended.
+
+        While the stream may be marked, only whole events are forwarded, and their usage is rewritten.
+        """
         if self.can_skip(chunk):
             return Step(chunk, None, self._is_verbatim())
         was_verbatim = self._is_verbatim()
@@ -101,6 +105,10 @@ class StreamFilter:
         return Step(output, reading, self._is_verbatim())
 
     def close(self, ending: Ending) -> LastStep:
+        """Return the stream's last bytes and its final reading.
+
+        If a marked stream broke off, set `must_abort`, so that the client does not take its counts as final.
+        """
         tail = self._framer.pending
         kind = identify(tail).kind if tail else None
         output = self._pass_stop(tail) if kind == STOP else tail
@@ -156,7 +164,10 @@ class StreamFilter:
         return name + replace_data(event, encode(rewritten))
 
     def _pass_start(self, event: Members) -> Members | None:
-        """Judge a message_start. Return the rewritten event, or None to send it unchanged."""
+        """Judge a message_start. Return the rewritten event, or None to send it unchanged.
+
+        The verdict sets the stream's state: marked, unmarked, or retracted if an earlier start was marked.
+        """
         message = read_members(event.get("message", ABSENT), f"the message of {START}")
         self._said.take_start(message)
         if isinstance(self._state, Unmarked):
@@ -175,19 +186,22 @@ class StreamFilter:
         return event | {"message": replace_usage(message, usage, drop=(TOTAL,))}
 
     def _pass_delta(self, event: Members) -> Members | None:
-        """Judge a message_delta. Return the rewritten event, or None to send it unchanged."""
+        """Judge a message_delta. Return the rewritten event, or None to send it unchanged.
+
+        The event gets exclusive counts, or a null marker if the stream can no longer be marked.
+        """
         if isinstance(self._state, AwaitingStart):
             self._state = Unmarked(Verdict(Outcome.UNREADABLE, f"{DELTA} came before {START}"))
         try:
-            own = self._said.take_delta(event)
+            delta_usage = self._said.take_delta(event)
         except Unreadable as error:
             self._said.gap = str(error)
-            own = {}
+            delta_usage = {}
             event = event | {"usage": ABSENT}
         if isinstance(self._state, Unmarked):
             return None
         verdict = self._assess()
-        has_inputs = not own.keys().isdisjoint(INPUTS)
+        has_inputs = not delta_usage.keys().isdisjoint(INPUTS)
         buckets = verdict.buckets
         if not buckets:
             return self._retract(verdict, event)

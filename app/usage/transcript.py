@@ -6,7 +6,7 @@ from msgspec import structs
 
 from .buckets import COUNTS, INPUTS, Usage, has_prompt, has_side_iterations
 from .documents import ABSENT, Members, contains, get_text, is_set, read_object, read_usage
-from .message_fields import CODE_RESULT, describe_message
+from .message_fields import CODE_RESULT, read_reported
 from .verdicts import Reported
 
 
@@ -33,7 +33,7 @@ class Transcript:
 
     def take_start(self, message: Members) -> None:
         """Start again from the Message in a message_start. A second Message is noted as uncounted work."""
-        said = describe_message(message)
+        said = read_reported(message)
         old = self.reported
         is_second_message = said.id != old.id and has_prompt(self.usage)
         self.reported = structs.replace(
@@ -46,30 +46,35 @@ class Transcript:
         self.advance(StreamStage.ANSWERING)
 
     def take_delta(self, event: Members) -> Usage:
-        """Merge a message_delta's usage and stop reason. Return the usage members that it set."""
+        """Merge a message_delta's usage and stop reason. Return the usage members that it set.
+
+        It also advances the stage. Zeros in place of earlier input counts are left out, and noted in `gap`.
+        """
         changes = read_object(event.get("delta", ABSENT))
         # Only a null stop reason says that the answer goes on.
         stop_reason = changes.get("stop_reason", ABSENT)
         if stop_reason is not None:
             self.advance(StreamStage.FINAL_DELTA)
         usage = read_usage(event["usage"]) if is_set(event.get("usage", ABSENT)) else {}
-        own = {key: value for key, value in usage.items() if value is not None}
-        erases_input = not has_prompt(own) and any(key in own and self.usage.get(key) for key in INPUTS)
-        if erases_input and not has_side_iterations(own):
+        delta_usage = {key: value for key, value in usage.items() if value is not None}
+        erases_input = not has_prompt(delta_usage) and any(
+            key in delta_usage and self.usage.get(key) for key in INPUTS
+        )
+        if erases_input and not has_side_iterations(delta_usage):
             self.gap = "message_delta puts zeros in place of the input counts"
-            own = {key: value for key, value in own.items() if key not in INPUTS}
-        self._has_delta_counts |= not own.keys().isdisjoint(COUNTS)
+            delta_usage = {key: value for key, value in delta_usage.items() if key not in INPUTS}
+        self._has_delta_counts |= not delta_usage.keys().isdisjoint(COUNTS)
         if not isinstance(stop_reason, str):
             stop_reason = self.reported.stop_reason
         self.reported = structs.replace(
             self.reported,
-            usage=self.usage | own,
+            usage=self.usage | delta_usage,
             stop_reason=stop_reason,
             refusal_category=get_text(changes.get("stop_details"), "category")
             or self.reported.refusal_category,
             is_final=self._has_delta_counts and self.progress is not StreamStage.ANSWERING,
         )
-        return own
+        return delta_usage
 
     def take_block_start(self, event: bytes, data: Members | None) -> None:
         """Note a content block that shows code execution, or a fallback to another model."""

@@ -64,11 +64,13 @@ class ClientConnection(HttpToolsProtocol):
 
     @override
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        """Set the connection up, and start the timer that closes it if no request comes."""
         super().connection_made(transport)
         self._close_when_idle_for(self.timeout_keep_alive)
 
     @override
     def connection_lost(self, exc: Exception | None) -> None:
+        """Stop the idle timer, and cancel the running request with CLIENT_LEFT if it is unfinished."""
         super().connection_lost(exc)
         self._on_shutdown = None
         if self._idle_timer:
@@ -80,7 +82,10 @@ class ClientConnection(HttpToolsProtocol):
 
     @override
     def eof_received(self) -> bool:  # type: ignore[override]
-        """Return whether to keep the connection: yes if the client may only have half-closed it."""
+        """Return whether to keep the connection: yes if the client may only have half-closed it.
+
+        In that case the connection ends after this response, and is polled to see if the client has left.
+        """
         if not self._sender or self.cycle.response_started or self._in_body or self._refused or self.pipeline:
             return False
         self.cycle.keep_alive = self.cycle.waiting_for_100_continue = False
@@ -89,6 +94,10 @@ class ClientConnection(HttpToolsProtocol):
 
     @override
     def data_received(self, data: bytes) -> None:
+        """Feed the bytes to the HTTP parser. Answer invalid HTTP with 400, and oversized headers with 431.
+
+        A request that asks for an upgrade is parsed again as an ordinary one.
+        """
         self._head_bytes += len(data)
         while data and not self._refused:
             try:
@@ -106,6 +115,7 @@ class ClientConnection(HttpToolsProtocol):
 
     @override
     def on_header(self, name: bytes, value: bytes) -> None:
+        """Store a header under its lower-case name, and note `Expect: 100-continue`. Ignore a trailer."""
         if self._in_body:
             return  # a trailer must not join the headers
         name = name.lower()
@@ -116,6 +126,7 @@ class ClientConnection(HttpToolsProtocol):
 
     @override
     def on_headers_complete(self) -> None:
+        """Start or queue the request, unless it asks for an upgrade. Refuse CONNECT and oversized headers."""
         if len(self.url) + sum(map(len, chain(*self.headers))) + 4 * len(self.headers) > HEAD_LIMIT:
             raise _BadHead(431)
         self._head_bytes = 0
@@ -127,11 +138,13 @@ class ClientConnection(HttpToolsProtocol):
 
     @override
     def on_body(self, body: bytes) -> None:
+        """Pass a piece of the body on to the app, and reset the count of bytes that HEAD_LIMIT bounds."""
         self._head_bytes = 0
         super().on_body(body)
 
     @override
     def on_message_complete(self) -> None:
+        """Tell the app that the body has ended, and resume reading unless another request is queued."""
         if self._in_body:
             self._in_body = False
             super().on_message_complete()
@@ -141,6 +154,11 @@ class ClientConnection(HttpToolsProtocol):
 
     @override
     def on_response_complete(self) -> None:
+        """Close the connection if it is not kept alive. Else start a queued request, or wait for the next.
+
+        If the client is still uploading, the close waits a while, so that the client gets to see the
+        response.
+        """
         assert self._running
         cycle = self._running[0]
         if not cycle.keep_alive and cycle.more_body:
@@ -158,6 +176,8 @@ class ClientConnection(HttpToolsProtocol):
         """Close the connection after its current response, or after a short wait if it is idle.
 
         A request may be on its way over an idle connection, and closing at once would reset it.
+
+        If the connection was handed over, also call that protocol's `on_shutdown`.
         """
         self.deadline = 0  # any further response closes the connection
         if self.cycle and not self.cycle.response_started:
@@ -167,7 +187,10 @@ class ClientConnection(HttpToolsProtocol):
             self._on_shutdown()
 
     def hand_over(self, on_shutdown: Callable[[], None]) -> None:
-        """Give the connection to another protocol, which must still call `connection_lost`."""
+        """Give the connection to another protocol, which must still call `connection_lost`.
+
+        `on_shutdown` is called when the server begins to stop, or at once if it has begun.
+        """
         self._running = None
         self._on_shutdown = on_shutdown
         if not self.deadline:
@@ -175,6 +198,7 @@ class ClientConnection(HttpToolsProtocol):
 
     @override
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
+        """Start a task that serves the request, with our `Sender` in place of uvicorn's `send`."""
         self._sender = Sender(cycle)
         self.tasks.add(self.loop.create_task(self._serve(cycle, self._sender)))
 
@@ -242,7 +266,10 @@ class ClientConnection(HttpToolsProtocol):
         return b"\r\n".join([*lines, b"", b""])
 
     def _refuse(self, fault: _BadHead) -> None:
-        """Answer a malformed or oversized request with an error, and close the connection."""
+        """Answer a malformed or oversized request with an error, and close the connection.
+
+        The app's explainer records it and writes the error's body. If a response is under way, only close.
+        """
         self._refused = True
         is_open = self.cycle is not None and not self.cycle.response_complete
         has_started = self.cycle is not None and self.cycle.response_started
@@ -272,6 +299,7 @@ class ClientConnection(HttpToolsProtocol):
         self._close_when_idle_for(min(seconds, self._idle_seconds))
 
     def _close_when_idle_for(self, seconds: float) -> None:
+        """Restart the idle timer, with this many seconds as its limit from now on."""
         self._idle_since = self.loop.time()
         self._idle_seconds = seconds
         self._check_idleness()

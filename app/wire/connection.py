@@ -113,7 +113,10 @@ class UpstreamConnection(asyncio.Protocol):
         return unread
 
     def release(self) -> bool:
-        """Return whether the connection can carry another request. If it can't, close it."""
+        """End the request: reset the connection to idle and return True, or abort it and return False.
+
+        It is reset only if the whole response was read, no write is waiting, and the upstream keeps it open.
+        """
         self._close_spare_socket()
         if (
             self.state is ConnectionState.ANSWERED
@@ -129,6 +132,7 @@ class UpstreamConnection(asyncio.Protocol):
         return False
 
     def abort(self) -> None:
+        """Close the connection and its spare socket at once, dropping unsent bytes. It is never reused."""
         self.is_reusable = False
         self.shortcut = None
         self._close_spare_socket()
@@ -136,6 +140,7 @@ class UpstreamConnection(asyncio.Protocol):
 
     @override
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        """Keep the transport, and stop it from reading ahead if it uses TLS."""
         self.transport = cast(asyncio.Transport, transport)
         # While reading is paused, uvloop reads TLS ahead, and drops those bytes if the upstream then closes.
         if limit_read_ahead := getattr(transport, "set_read_buffer_limits", None):
@@ -143,6 +148,11 @@ class UpstreamConnection(asyncio.Protocol):
 
     @override
     def data_received(self, data: bytes) -> None:
+        """Parse response bytes, and send the body on through `shortcut`, or queue it and wake the reader.
+
+        Reading pauses while too much is unread. Broken HTTP or oversized headers fail the request, and bytes
+        that nobody asked for abort the connection. After a 101, bytes are only kept for `take_unread`.
+        """
         if self.state is not ConnectionState.IN_BODY and self.state is not ConnectionState.AWAITING_HEAD:
             if self.state is ConnectionState.UPGRADED:
                 self._pieces.append(data)
@@ -175,6 +185,10 @@ class UpstreamConnection(asyncio.Protocol):
 
     @override
     def connection_lost(self, exc: Exception | None) -> None:
+        """Parse any bytes left on the socket, end the open response, and wake the reader and the writer.
+
+        A body with no declared length is then complete. Any other unfinished response fails with ReadError.
+        """
         self.is_reusable = False
         unread = self._spare_socket.read_rest() if self._spare_socket else b""
         if unread:
@@ -197,25 +211,33 @@ class UpstreamConnection(asyncio.Protocol):
 
     @override
     def pause_writing(self) -> None:
+        """Make `write` wait until `resume_writing`."""
         self._writer = self._loop.create_future()
 
     @override
     def resume_writing(self) -> None:
+        """Wake a `write` that waits for room in the send buffer."""
         writer = self._writer
         self._writer = None
         if writer and not writer.done():
             writer.set_result(None)
 
     def on_message_begin(self) -> None:
+        """Clear the headers for a new response. Stop the parser if no response is awaited."""
         if self.state is not ConnectionState.AWAITING_HEAD:
             raise _Unwanted
         self.headers = []
 
     def on_header(self, name: bytes, value: bytes) -> None:
+        """Store a header under its lower-case name. Ignore a trailer."""
         if self.state is ConnectionState.AWAITING_HEAD:  # a trailer must not join the headers
             self.headers.append((name.lower(), value.rstrip(b" \t")))
 
     def on_headers_complete(self) -> None:
+        """Store the status and whether the connection is reusable, and wake the reader.
+
+        A 1xx response only goes to `on_interim`. A 2xx also closes the spare socket.
+        """
         status = self._parser.get_status_code()
         if 100 <= status < 200:
             if self.on_interim and status != 101:  # a 101 stops the parser
@@ -229,6 +251,7 @@ class UpstreamConnection(asyncio.Protocol):
             self._close_spare_socket()
 
     def on_message_complete(self) -> None:
+        """Note that the body has ended, and whether the connection is still reusable."""
         if self.state is ConnectionState.IN_BODY:
             self.state = ConnectionState.ANSWERED
             self.is_reusable &= self._parser.should_keep_alive()  # a trailer may have said `close`

@@ -53,6 +53,7 @@ class Server(uvicorn.Server):
 
     @override
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        """Start the app, and accept connections on the one socket in `sockets` with our own accept loop."""
         await super().startup(sockets=[])
         [self._listener] = sockets or []
         self._listener.setblocking(False)
@@ -60,6 +61,7 @@ class Server(uvicorn.Server):
 
     @override
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """Accept queued connections, close the listener, and give open requests --drain-timeout to end."""
         # Connections that the kernel has queued may have sent their requests, and closing would reset them.
         self._accept_all()
         asyncio.get_running_loop().remove_reader(self._listener)
@@ -75,6 +77,7 @@ class Server(uvicorn.Server):
 
     @override
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        """Begin to drain and stop on a signal. On a SIGINT while draining, cancel the open requests."""
         # uvicorn's own ends the process before the log's flush, and a second Ctrl-C in a traceback.
         if self.should_exit and sig == signal.SIGINT:
             self.end_requests()

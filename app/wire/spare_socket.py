@@ -30,6 +30,7 @@ class SpareSocket:
     """A second file descriptor for a connection's socket, which stays readable after the first is closed."""
 
     def __init__(self, transport: asyncio.Transport) -> None:
+        """Duplicate the transport's file descriptor, if one can be had, and keep its TLS session."""
         self._session: ssl.SSLObject | None = transport.get_extra_info("ssl_object")
         self._descriptor: int | None = None
         with suppress(OSError, AttributeError):  # no descriptor is left, or the socket has just closed

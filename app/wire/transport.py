@@ -53,6 +53,10 @@ class UpstreamTransport(httpx.AsyncBaseTransport):
 
     @override
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        """Send the request on an idle or a new connection, and return the response once its headers come.
+
+        The body is left to stream. Closing it gives the connection back to the pool.
+        """
         connection, retires_at, _ = self._take_idle() or await self._open()
         body = ResponseBody(self, connection, retires_at, request.extensions.get("timeout", {}).get("read"))
         connection.on_interim = request.extensions.get(ON_INTERIM)
@@ -68,6 +72,7 @@ class UpstreamTransport(httpx.AsyncBaseTransport):
 
     @override
     async def aclose(self) -> None:
+        """Close the idle connections, and stop their timer. Connections in use stay open."""
         if self._sweeper:
             self._sweeper.cancel()
             self._sweeper = None
@@ -166,6 +171,7 @@ class ResponseBody(httpx.AsyncByteStream):
             pool.keep(self.connection, self._retires_at)
 
     async def _wait_with_timeout(self, reading: Awaitable[Result]) -> Result:
+        """Await `reading`, and raise httpx.ReadTimeout if it takes longer than the read timeout."""
         try:
             return await asyncio.wait_for(reading, self._read_timeout)
         except TimeoutError:

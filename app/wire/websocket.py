@@ -58,6 +58,7 @@ class Peer(asyncio.Protocol):
     def __init__(
         self, transport: asyncio.Transport, has_room: Room, *, is_upstream: bool, unread: bytes = b""
     ) -> None:
+        """Take the transport over from its HTTP protocol. `unread` is what came after the handshake."""
         self.is_writable = not transport.is_closing()  # False after a close frame, too
         self.stall_seconds: float | None = None  # how long it may pause inside a message
         self._transport = transport
@@ -147,6 +148,10 @@ class Peer(asyncio.Protocol):
 
     @override
     def data_received(self, data: bytes) -> None:
+        """Send whole text frames through the shortcut if it admits them, or else buffer them for `receive`.
+
+        Reading pauses while too much is unread. After `end`, the bytes are discarded.
+        """
         if self._is_idle and self._shortcut and _is_whole_text(data):
             target, admits = self._shortcut
             if target.is_writable and target._has_drained.is_set() and admits(data):
@@ -170,6 +175,7 @@ class Peer(asyncio.Protocol):
 
     @override
     def connection_lost(self, exc: Exception | None) -> None:
+        """Note the end, wake any waiting `receive` or `send`, and tell the HTTP protocol that came before."""
         self.is_writable = False
         self._has_ended = True
         self._has_news.set()
@@ -178,6 +184,7 @@ class Peer(asyncio.Protocol):
 
     @override
     def pause_writing(self) -> None:
+        """Make `send` wait, and keep the shortcut from writing here, until `resume_writing`."""
         self._has_drained.clear()
 
     @override

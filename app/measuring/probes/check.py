@@ -46,13 +46,13 @@ def advance_check(history: History, shape: Shape) -> Probe | Finding:
 
     The shapes of a group of deployments share one history, so each answer serves one of them.
     """
-    own = get_deployment(shape)
-    if own in history.unusable:
-        return Finding("differs", history.unusable[own])
+    deployment = get_deployment(shape)
+    if deployment in history.unusable:
+        return Finding("differs", history.unusable[deployment])
     if _is_absent(history, shape):
         return Finding("absent")
-    if history.lacks_price(own):
-        return replace(build_short("price"), target=own)
+    if history.lacks_price(deployment):
+        return replace(build_short("price"), target=deployment)
     # Each rejection of a first request leads on to the next options.
     options = list_options(shape.route)[len(history.failures) :]
     if any(not options or one.cause is not Cause.REJECTED or one.probe.is_repeat for one in history.failures):
@@ -60,8 +60,10 @@ def advance_check(history: History, shape: Shape) -> Probe | Finding:
     line = _find_line(shape)
     tokens = _choose_model_probe(shape).prompt_tokens
     sentences = ceil((tokens - line.fixed) / line.slope)
-    cold = Probe("cold", Prompt(sentences, is_cacheable=True), options[0], int(sentences * line.slope), own)
-    test = PrefixTest(history, own, cold, "warm")
+    cold = Probe(
+        "cold", Prompt(sentences, is_cacheable=True), options[0], int(sentences * line.slope), deployment
+    )
+    test = PrefixTest(history, deployment, cold, "warm")
     if probe := test.choose_fill() or test.choose_read(is_expected=shape.cache_read != "unseen"):
         return probe
     assert test.fill
@@ -91,17 +93,17 @@ def compare(shape: Shape, samples: Sequence[Sample]) -> str | None:
 
 def _is_absent(history: History, shape: Shape) -> bool:
     """Return whether the shape's deployment is gone: its traits changed, or only others answer."""
-    own = get_deployment(shape)
+    deployment = get_deployment(shape)
     if shape.traits and any(
-        list_differences(shape.traits, one.reported) for one in history.list_samples(own)
+        list_differences(shape.traits, one.reported) for one in history.list_samples(deployment)
     ):
         return True
     answers = [one for one in reversed(history.answers) if isinstance(one, Sample | Unusable)]
-    misses = list(takewhile(lambda one: one.deployment != own, answers))
+    misses = list(takewhile(lambda one: one.deployment != deployment, answers))
     return (
-        any(one.probe.target == own and not are_siblings(one.deployment, own) for one in misses)
+        any(one.probe.target == deployment and not are_siblings(one.deployment, deployment) for one in misses)
         or len(misses) >= TRIES_PER_DEPLOYMENT * max(len(history.deployments), 1)
-        or sum(one.probe.target == own for one in history.answers) >= REQUEST_LIMIT
+        or sum(one.probe.target == deployment for one in history.answers) >= REQUEST_LIMIT
     )
 
 

@@ -15,6 +15,7 @@ TRUNCATED_BELOW = 0.99  # of the size that the two short probes predict
 
 class History:
     def __init__(self, route: Route, answers: Sequence[ProbeAnswer] = ()) -> None:
+        """Sort the answers into failures, each deployment's samples, and the unusable deployments."""
         self.route = route
         self.answers = tuple(answers)
         # A route can be measured without its price.
@@ -55,9 +56,11 @@ class History:
 
     def list_chat_answers(self, deployment: Deployment) -> list[ChatAnswer]:
         """Return the Chat Completions answers that came from this deployment, or that name none."""
-        own = get_deployment_id(deployment)
+        deployment_id = get_deployment_id(deployment)
         return [
-            one for one in self.answers if isinstance(one, ChatAnswer) and one.deployment_id in (own, None)
+            one
+            for one in self.answers
+            if isinstance(one, ChatAnswer) and one.deployment_id in (deployment_id, None)
         ]
 
     def is_fallback(self, deployment: Deployment) -> bool:
@@ -71,8 +74,8 @@ class History:
         """
         asked = [one for one in self.answers if one.probe.name == "price"]
         priced = {one.deployment_id for one in asked if isinstance(one, ChatAnswer)}
-        own = get_deployment_id(deployment)
-        is_wanted = own is not None and own not in priced
+        deployment_id = get_deployment_id(deployment)
+        is_wanted = deployment_id is not None and deployment_id not in priced
         return is_wanted and len(asked) < max(TRIES_PER_DEPLOYMENT * len(priced), PRICE_TRIES)
 
     def sum_waits_since(self, earlier: ProbeAnswer) -> float:

@@ -22,15 +22,15 @@ class PrefixTest:
         self._history = history
         self._new = new
         self._repeat_name = repeat_name
-        own = history.list_samples(deployment)
+        samples = history.list_samples(deployment)
         self._first = next(
             (one for one in history.answers if isinstance(one, Sample) and self._is_new(one)), None
         )
         # A repeat that shows no write may hide a read, so it does not pass for a first request.
-        fills = (one for one in own if self._is_new(one) or (self._is_alike(one) and writes_prefix(one)))
+        fills = (one for one in samples if self._is_new(one) or (self._is_alike(one) and writes_prefix(one)))
         self.fill = next(fills, None)
         nonce = self._first and self._first.probe.prompt.prefix_nonce
-        self.sent = [one for one in own if one.probe.prompt.prefix_nonce == nonce]
+        self.sent = [one for one in samples if one.probe.prompt.prefix_nonce == nonce]
 
     def choose_fill(self) -> Probe | None:
         """Return a probe that makes the deployment write the prefix, or None if it has had one."""

@@ -145,6 +145,7 @@ def _is_fallback(headers: httpx.Headers) -> bool:
 
 
 def _read_error_text(document: dict[str, Any]) -> str:
+    """Return the message of an error body, whether it stands in `error` or at the top level."""
     error = document.get("error", document)
     if isinstance(error, dict):
         return str(error.get("message", ""))

@@ -114,6 +114,7 @@ def _check_served(sample: Sample, mode: Mode, treatment: Treatment) -> None:
 def _build_shape(
     upstream: str, route: Route, samples: Sequence[Sample], treatment: Treatment, now: str
 ) -> Shape:
+    """Return the shape of one deployment: this treatment, with pins, traits and evidence from the samples."""
     headers = dict(samples[0].deployment)
     return Shape(
         upstream=upstream,
