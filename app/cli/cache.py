@@ -5,6 +5,7 @@ from .printing import loading_prices, print_answer, show_progress
 
 
 def run(settings: CacheSettings) -> int:
+    """Print what the period's cache misses cost, and return the exit status 0."""
     with loading_prices():
         from ..reports.cache.sheet import open_sheet
 

@@ -7,6 +7,7 @@ from .printing import loading_prices, print_answer, show_progress
 
 
 def run(settings: CloseSettings) -> int:
+    """Write the period's papers into the folder, print its bill, and return the exit status 0."""
     with loading_prices():
         from ..prices.rates import ZERO
         from ..reports.bill import open_report

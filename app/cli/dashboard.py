@@ -15,11 +15,12 @@ from .terminal import say
 
 
 def run(settings: DashboardSettings) -> int:
-    own_key = read_operator_key()
-    key = own_key or secrets.token_urlsafe(24)
+    """Serve the dashboard until Ctrl-C. If no operator key is set, make one and print its sign-in link."""
+    configured_key = read_operator_key()
+    key = configured_key or secrets.token_urlsafe(24)
     with suppress(KeyboardInterrupt), serve_dashboard(settings, key) as url:
         say(f"usage-gateway: the dashboard is listening on {url}", sys.stderr)
-        if not own_key:
+        if not configured_key:
             url = url.replace("//0.0.0.0:", "//127.0.0.1:")  # browsers refuse that address
             say(f"usage-gateway: sign in as the operator at {url}/sign-in?key={key}", sys.stderr)
             say(

@@ -55,6 +55,10 @@ class _Recorder:
     ledger: Path | None = None  # the dashboard's, once the user makes the requests
 
     def take(self, record: Record) -> None:
+        """Keep a record for the demo.
+
+        Once the dashboard runs, print it and store it in that ledger instead.
+        """
         if self.ledger:
             say(format_line(record).decode().rstrip())
             with open_database(self.ledger) as database:
@@ -65,6 +69,7 @@ class _Recorder:
 
 
 def run(settings: DemoSettings) -> int:
+    """Run the demo's steps against a simulated upstream. With --keep, go on serving until Ctrl-C."""
     os.environ["no_proxy"] = "127.0.0.1"
     with ExitStack() as stack:
         upstream = stack.enter_context(run_app(Simulator()))
@@ -92,15 +97,20 @@ def run(settings: DemoSettings) -> int:
 
 
 async def _measure(url: str) -> list[Shape]:
+    """Probe the upstream, print how each route counts, and return the shapes that were found."""
     async with httpx.AsyncClient(transport=UpstreamTransport(url), trust_env=False) as client:
         results = (await run_job(ProbeSender(client, url, {}), Job(list_routes(MODEL)))).results
     say(f"1. Measured it with {sum(len(result.samples) for result in results)} probes:\n")
-    rows = [(str(one.route), str(one.shape.treatment if one.shape else one.reason)) for one in results]
+    rows = []
+    for result in results:
+        found = result.shape.treatment if result.shape else result.reason
+        rows.append((str(result.route), str(found)))
     say(format_table(rows, "   ") + "\n")
     return [result.shape for result in results if result.shape]
 
 
 def _show_messages(client: httpx.Client, recorder: _Recorder) -> None:
+    """Send five Messages requests, and print the upstream's counts beside the client's."""
     say(f"2. Sent a {PREFIX_TOKENS:,}-token prefix through the gateway. Counts are input/creation/read.\n")
     rows = [("request", "upstream said", "adds up to", "client got", "total", "marker")]
     for label, model, stream in (
@@ -110,12 +120,12 @@ def _show_messages(client: httpx.Client, recorder: _Recorder) -> None:
         ("stream, warm", MODEL, True),
         ("unmeasured model", UNMEASURED_MODEL, False),
     ):
+        first_word = "streamed" if stream else "plain"  # so that the stream has a cold start too
         request = {
             "model": model,
             "max_tokens": 16,
             "stream": stream,
-            # Its first word gives the stream a cold start of its own.
-            "system": _build_prefix("streamed" if stream else "plain"),
+            "system": _build_prefix(first_word),
             "messages": [{"role": "user", "content": QUESTION}],
         }
         response = client.post(MESSAGES, json=request).raise_for_status()
@@ -129,6 +139,7 @@ def _show_messages(client: httpx.Client, recorder: _Recorder) -> None:
 
 
 def _show_openai(client: httpx.Client, recorder: _Recorder) -> None:
+    """Send a Chat and a Responses request, and print the upstream's counts beside the client's."""
     say("3. OpenAI's endpoints keep their own meaning: cached tokens are a part of the prompt count.\n")
     turns = [{"role": "system", "content": _build_prefix("plain")}, {"role": "user", "content": QUESTION}]
     rows: list[tuple[str, ...]] = [("request", "upstream said", "client got", "marker")]
@@ -141,6 +152,7 @@ def _show_openai(client: httpx.Client, recorder: _Recorder) -> None:
 
 
 def _talk_with_a_clock(client: httpx.Client, recorder: _Recorder) -> None:
+    """Send two turns whose system prompts begin with the time, so that the second misses the cache."""
     turns = [{"role": "user", "content": "What time is it?"}]
     for clock in ("09:41", "09:42"):
         request = {"model": MODEL, "max_tokens": 16, "system": _build_prefix(clock), "messages": turns}
@@ -150,12 +162,13 @@ def _talk_with_a_clock(client: httpx.Client, recorder: _Recorder) -> None:
 
 
 def _build_prefix(first_word: str) -> list[dict[str, Any]]:
+    """Return a system prompt of PREFIX_TOKENS words, with a cache breakpoint at its end."""
     text = first_word + " word" * (PREFIX_TOKENS - 1)
     return [{"type": "text", "text": text, "cache_control": {"type": "ephemeral"}}]
 
 
 def _merge_stream(body: bytes) -> Usage:
-    """As a client does: each later usage over the start's."""
+    """Return a stream's usage as a client sees it: each later count replaces the earlier one."""
     usage: dict[str, Any] = {}
     for piece in Framer().feed(body):
         event = json.loads(read_event(piece.data)[1] or "{}")
@@ -189,6 +202,7 @@ def _start_dashboard(stack: ExitStack) -> Path:
 
 
 def _wait_for_user(url: str, upstream: str) -> None:
+    """Print requests to try with curl and the SDKs, and wait for Ctrl-C."""
     messages = '[{"role": "user", "content": "Hello"}]'
     with suppress(KeyboardInterrupt):
         say(

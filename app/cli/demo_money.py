@@ -30,7 +30,10 @@ BYPASSING_TOKENS = 20_000
 
 
 def show_money(records: Collection[Record], model: str) -> None:
-    """Built as they are here, the settings take nothing from the user's variables."""
+    """Print what `report`, `cache` and `reconcile` say about these records, in a temporary ledger.
+
+    The settings are built with `model_construct`, so they take nothing from the user's variables.
+    """
     # A seller reports only the days that have ended.
     records = [structs.replace(one, started_at=one.started_at - timedelta(days=2)) for one in records]
     days = [one.started_at.date() for one in records]
@@ -55,8 +58,10 @@ def show_money(records: Collection[Record], model: str) -> None:
         with open_sheet(CacheSettings.model_construct(**dict(settings))) as sheet:
             say(f"   {sheet.notes[0]}\n")
 
-        own = [one for one in records if one.model == model]
-        calls = [TrueCall(one.started_at.date(), call) for one in own for call in list_calls(one.charges)]
+        model_records = [one for one in records if one.model == model]
+        calls = [
+            TrueCall(one.started_at.date(), call) for one in model_records for call in list_calls(one.charges)
+        ]
         calls.append(TrueCall(max(days), make_charge(model, Buckets(BYPASSING_TOKENS, 0, 0, 0))))
         bill.write_text(json.dumps(simulate_reports(calls, {model: ("5", "25")})))
         result = reconcile(

@@ -34,6 +34,10 @@ def show_progress() -> Iterator[Callable[[float], None] | None]:
 
 
 def print_answer(format: str, write: Callable[[str, TextIO], None], notices: Iterable[str]) -> None:
+    """Have `write` print the answer on standard output, and then print the notices on standard error.
+
+    A closed pipe is ignored. Any other failure to write raises SetupError.
+    """
     encoding = sys.stdout.encoding if format == "table" else "utf-8"
     try:
         with (

@@ -5,6 +5,7 @@ from .printing import loading_prices, print_answer, show_progress
 
 
 def run(settings: ReportSettings) -> int:
+    """Print the bill, and write --line-items if asked. Return 1 if a tenant is over its budget, else 0."""
     with loading_prices():
         from ..reports.bill import open_report
         from ..reports.formats.bill import BillSheet

@@ -32,6 +32,7 @@ class Query(ReportSettings):
 
 
 def read_operator_key() -> str | None:
+    """Return the key in UGW_DASHBOARD_KEY, or None if it is unset. Raise SetupError if it is too short."""
     key = read_secret(DASHBOARD_KEY)
     if key and len(key.get_secret_value()) < SHORTEST_KEY:
         raise SetupError(

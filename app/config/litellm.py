@@ -16,7 +16,7 @@ class _Member(msgspec.Struct):
     user_email: str | None = None
 
 
-class _Entry(msgspec.Struct):
+class _KeyListEntry(msgspec.Struct):
     """A key, or a team or a page with its keys."""
 
     token: str | None = None  # the key's SHA-256
@@ -26,12 +26,12 @@ class _Entry(msgspec.Struct):
     user_id: str | None = None
     user_email: str | None = None
     members_with_roles: "list[_Member] | dict[str, object] | None" = None  # LiteLLM's default is {}
-    keys: "list[_Entry | str] | None" = None
+    keys: "list[_KeyListEntry | str] | None" = None
     total_count: int | None = None
 
 
 def is_key_list(text: str) -> bool:
-    """Return whether a file is JSON. A CSV file may begin with a title in brackets."""
+    """Return whether a file's text is JSON and not CSV, which may also begin with a title in brackets."""
     return bool(re.match(r'\s*(\{|\[\s*([\[\]{"]|$))', text))
 
 
@@ -51,21 +51,21 @@ def list_owners(text: str) -> Iterator[tuple[str, str, str | None]]:
             tokens.add(key.token)
             team = _pick_name(aliases.get(key.team_id or ""), key.team_alias, key.team_id)
             if tenant := _pick_name(team, key.key_alias, key.user_id):
-                yield key.token, tenant, _name_user(key, emails)
+                yield key.token, tenant, _choose_user_name(key, emails)
     if len(tokens) < (total := max((one.total_count or 0 for one in entries), default=0)):
         raise ValueError(f"it has {len(tokens):,} of LiteLLM's {total:,} keys; append the other pages to it")
 
 
-def _list_emails(entries: list[_Entry]) -> Iterator[tuple[str, str]]:
+def _list_emails(entries: list[_KeyListEntry]) -> Iterator[tuple[str, str]]:
     """Yield the id and the email address of each user who has both."""
     for entry in entries:
         members = entry.members_with_roles if isinstance(entry.members_with_roles, list) else []
-        keys = [key for key in entry.keys or [entry] if isinstance(key, _Entry)]
-        users: list[_Member | _Entry] = [*members, *keys]
+        keys = [key for key in entry.keys or [entry] if isinstance(key, _KeyListEntry)]
+        users: list[_Member | _KeyListEntry] = [*members, *keys]
         yield from ((one.user_id, one.user_email) for one in users if one.user_id and one.user_email)
 
 
-def _name_user(key: _Entry, emails: dict[str, str]) -> str | None:
+def _choose_user_name(key: _KeyListEntry, emails: dict[str, str]) -> str | None:
     """Return the name by which people are most likely to know a key's user."""
     user_id = key.user_id or ""
     chosen_id = None if _NAMELESS_USER.fullmatch(user_id) else user_id
@@ -73,11 +73,13 @@ def _name_user(key: _Entry, emails: dict[str, str]) -> str | None:
 
 
 def _pick_name(*names: str | None) -> str | None:
+    """Return the first name that is not blank, without the spaces around it."""
     return next((name.strip() for name in names if name and name.strip()), None)
 
 
-def _read_entries(text: str) -> list[_Entry]:
+def _read_entries(text: str) -> list[_KeyListEntry]:
+    """Parse the JSON answers in a file. Raise ValueError if they are not LiteLLM's lists of keys."""
     try:
-        return msgspec.convert([*list_json_documents(text)], list[_Entry], strict=False)
+        return msgspec.convert([*list_json_documents(text)], list[_KeyListEntry], strict=False)
     except msgspec.ValidationError:
         raise ValueError(_EXPECTED) from None

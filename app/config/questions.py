@@ -57,6 +57,7 @@ def parse_month(text: object) -> date | Literal["last"]:
 
 
 def split_groupings(value: Any) -> list[str]:
+    """Split --by into its names, check each, and drop repeats."""
     return list(dict.fromkeys(map(_clean_grouping, split_list(value))))
 
 
@@ -121,6 +122,7 @@ def _parse_date(text: str, form: str) -> date:
 
 
 def _parse_hour(text: str, zone: tzinfo) -> str:
+    """Read a day and an hour, and return them as "YYYY-MM-DD HH:00"."""
     parts = re.fullmatch(r"(.+)[ T]([01]?\d|2[0-3])(:00)?", text)
     if not parts:
         raise ValueError("expected a day and an hour, such as hour='2027-01-31 14:00'")
@@ -128,6 +130,7 @@ def _parse_hour(text: str, zone: tzinfo) -> str:
 
 
 def _clean_grouping(text: str) -> str:
+    """Return a name of --by in lower case, with key_hash as key. Raise ValueError if it is unknown."""
     name = "key" if text.lower() == "key_hash" else text.lower()
     if name in GROUPINGS or (name.startswith(TAG) and HEADER_NAME.fullmatch(name.removeprefix(TAG))):
         return name

@@ -22,6 +22,7 @@ def _split_names(value: Any) -> list[str]:
 
 
 def _parse_percent(text: object) -> Decimal:
+    """Read "0.5%" or "0.5" as the number 0.5."""
     try:
         return Decimal(str(text).removesuffix("%"))
     except InvalidOperation:
@@ -65,6 +66,7 @@ class ReconcileSettings(InquirySettings):
 
     @model_validator(mode="after")
     def _check_narrowing(self) -> Self:
+        """Refuse a --workspace, --project or --api-key-id that the seller can't filter by, or is a key."""
         if self.workspace and self.seller == "openai":
             raise ValueError("--workspace is Anthropic's; OpenAI has --project")
         if self.project and self.seller == "anthropic":
@@ -87,11 +89,13 @@ class ReconcileSettings(InquirySettings):
 
 
 def read_admin_key(seller: str) -> str:
+    """Return the key in UGW_ADMIN_KEY. Raise SetupError if it is unset, malformed or another seller's."""
     if not (secret := read_secret(ADMIN_KEY)):
         raise SetupError(
             f"set {ADMIN_KEY} to an admin key of the seller, or give its cost and usage exports as files"
         )
-    if not is_header_value(key := secret.get_secret_value()) or " " in key:
+    key = secret.get_secret_value()
+    if not is_header_value(key) or " " in key:
         raise SetupError(f"{ADMIN_KEY} holds a character that no key has; copy the key again")
     if key.startswith(_OTHER_SELLERS_KEYS[seller]):
         raise SetupError(f"{ADMIN_KEY} holds another seller's key, which is not sent to {seller}")

@@ -41,6 +41,7 @@ def _parse_conditions(value: Any, info: ValidationInfo) -> list[tuple[str, str]]
 
 
 def _parse_invoices(value: Any) -> list[tuple[str, Decimal]]:
+    """Read each SELLER=AMOUNT of --invoice. The seller is put in lower case, and the cents must be whole."""
     invoices = []
     for text in [value] if isinstance(value, str) else value:
         seller, equals, cell = text.partition("=")
@@ -56,6 +57,7 @@ def _parse_invoices(value: Any) -> list[tuple[str, Decimal]]:
 
 
 def _check_line_items_file(path: Path) -> Path:
+    """Return the path if it ends in .csv or .parquet and its folder exists, or else raise ValueError."""
     if path.suffix.lower() not in LINE_ITEM_SUFFIXES:
         raise ValueError("expected a file whose name ends in .csv or .parquet")
     if not path.absolute().parent.is_dir():
@@ -121,6 +123,7 @@ class InquirySettings(PricingSettings):
 
     @model_validator(mode="after")
     def _check_period(self) -> Self:
+        """Refuse --month together with --since or --until, and an --until before --since."""
         if self.month and (self.since or self.until):
             raise ValueError("give either --month, or --since and --until")
         if self.since and self.until and self.until < self.since:
@@ -181,6 +184,7 @@ class ReportSettings(GroupedSettings):
 
     @model_validator(mode="after")
     def _check_rows(self) -> Self:
+        """Refuse a --by that does not go with --compare, or with --budgets in a CSV."""
         if self.budgets and self.format == "csv" and "tenant" not in self.groupings:
             raise ValueError("a CSV has the budgets beside each row's tenant, so add tenant to --by")
         if self.compare and "request_id" in self.groupings:
@@ -205,6 +209,7 @@ class CloseSettings(ReportSettings):
 
     @model_validator(mode="after")
     def _choose_defaults(self) -> Self:
+        """Default to last month and to rows by tenant, and always turn the comparison on."""
         if not (self.month or self.since or self.until):
             self.month = "last"
         self.by = self.by or ["tenant"]

@@ -102,6 +102,7 @@ def _parse(zone: tzinfo, text: str) -> tuple[dict[tuple[str, datetime], Owner], 
 
 
 def _read_lines(rows: list[tuple[int, list[str]]], zone: tzinfo) -> Iterator[_Line]:
+    """Yield the place, key hash and owner of each CSV row. Raise ValueError for a bad `since`."""
     starts = {since: parse_moment(since, zone) for _, (*_, since) in rows if since}
     # A cell that is no date at all is left out, so that the error names its line and not a good one.
     starts |= read_local_days([since for since in starts if not starts[since] and is_local_day(since)], zone)
@@ -116,6 +117,7 @@ def _read_lines(rows: list[tuple[int, list[str]]], zone: tzinfo) -> Iterator[_Li
 
 
 def _explain_bad_hash(text: str) -> str:
+    """Return the error message for a cell that is no key hash. Only a number is quoted in it."""
     if _NUMBER.fullmatch(text):
         return (
             f"{text.upper()} is not a key hash of {KEY_HASH_LENGTH} hex digits, and a spreadsheet may have"

@@ -74,6 +74,7 @@ def is_local_day(cell: str) -> bool:
 
 
 def _parse_local_day(cell: str, day_format: str, zone: tzinfo) -> datetime:
+    """Read a day in this format, with or without a time of day, in `zone`. Raise ValueError otherwise."""
     for time_format in _LOCAL_TIMES:
         with suppress(ValueError):
             return datetime.strptime(cell, day_format + time_format).replace(tzinfo=zone)

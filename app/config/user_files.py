@@ -19,7 +19,7 @@ _find_text = re.compile(r"\S").search
 def read_user_file(
     flag: str, path: Path, parse: Callable[[str], Parsed], limit_mb: int = FILE_LIMIT_MB
 ) -> Parsed:
-    """Read a text file and parses it. Any failure becomes a message that names the flag and the file."""
+    """Read a text file and parse it. Any failure becomes a SetupError that names the flag and the file."""
     from bs4 import UnicodeDammit  # a gateway with no such file saves its memory
 
     try:

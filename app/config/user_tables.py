@@ -16,7 +16,7 @@ _NAMED_COLUMNS = 10
 Rows: TypeAlias = Iterator[tuple[int, list[str]]]  # each row's line, and its cells
 
 
-class Table(NamedTuple):
+class CsvColumns(NamedTuple):
     rows: Rows  # there is at least one
     unknown_columns: list[str]
 
@@ -31,7 +31,7 @@ def find_table(text: str, names: Sequence[str]) -> tuple[list[str], Rows] | None
     return None
 
 
-def read_columns(text: str, names: Sequence[str], optional: Sequence[str] = ()) -> Table:
+def read_columns(text: str, names: Sequence[str], optional: Sequence[str] = ()) -> CsvColumns:
     """Return the cells under `names`, which may not be empty, and then those under `optional`."""
     found = find_table(text, names)
     if not found:
@@ -41,7 +41,7 @@ def read_columns(text: str, names: Sequence[str], optional: Sequence[str] = ()) 
         if header.count(name) > 1:
             raise ValueError(f"the header names {name} twice")
     unknown = [name for name in header if name and name not in (*names, *optional)]
-    return Table(_pick_columns(header, rows, names, optional), unknown)
+    return CsvColumns(_pick_columns(header, rows, names, optional), unknown)
 
 
 def describe_unknown_columns(flag: str, path: Path, columns: Sequence[str]) -> Iterator[str]:
@@ -59,6 +59,7 @@ def _clean_heading(cell: str) -> str:
 
 
 def _list_rows(text: str, delimiter: str) -> Rows:
+    """Yield each CSV row's line number and trimmed cells, skipping blank rows and # comments."""
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     try:
         for row in reader:
@@ -70,6 +71,10 @@ def _list_rows(text: str, delimiter: str) -> Rows:
 
 
 def _pick_columns(header: list[str], rows: Rows, names: Sequence[str], optional: Sequence[str]) -> Rows:
+    """Yield each row's line number, with its cells under `names` and then under `optional`.
+
+    Raise ValueError for an extra cell, an empty required one, one of several lines, or no rows at all.
+    """
     is_empty = True
     for line, cells in rows:
         if any(cells[len(header) :]):

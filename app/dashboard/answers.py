@@ -41,7 +41,10 @@ class Answer:
 
 
 class Answers:
+    """Opens reports on the priced days, each limited to what its viewer may see."""
+
     def __init__(self, settings: DashboardSettings, files: OperatorFiles, store: Store, folder: Path) -> None:
+        """Start DuckDB, and write an empty file of line items into `folder`."""
         self._settings = settings
         self._files = files
         self._store = store
@@ -101,12 +104,16 @@ class Answers:
         budgets = self._files.budgets.contents
         if viewer.is_operator:
             return budgets
-        if budgets and viewer.tenant is not None and (own := budgets.find(viewer.tenant)):
-            return Budgets([own])
-        return None
+        if not budgets or viewer.tenant is None:
+            return None
+        team_budget = budgets.find(viewer.tenant)
+        return Budgets([team_budget]) if team_budget else None
 
     def _list_notices(self, viewer: Viewer, snapshot: Snapshot) -> list[str]:
-        """Say what is wrong with the ledger or the files. Only the operator is told their names and text."""
+        """Return notices on what is wrong with the ledger or the files.
+
+        Only the operator gets the details.
+        """
         notices = []
         if problem := self._store.problem:
             cause = problem if viewer.is_operator else "Tell whoever runs the gateway."

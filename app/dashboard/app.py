@@ -27,7 +27,7 @@ PAGES_AT_ONCE = 2  # the others wait their turn, which keeps memory bounded
 MOST_WAITING = 200
 FORM_LIMIT = 16 * 1024
 RETRY_SECONDS = 2
-_OWN_PAGE = re.compile(r"\./[a-z]*(\?[!-~]*)?")  # signing in leads nowhere else
+_DASHBOARD_PAGE = re.compile(r"\./[a-z]*(\?[!-~]*)?")  # signing in leads nowhere else
 HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:;"
     " form-action 'self'; frame-ancestors 'none'; base-uri 'none'",
@@ -51,6 +51,7 @@ def open_dashboard(settings: DashboardSettings, operator_key: str) -> Iterator[F
 
 
 def _create_app(gate: Gate, pages: Pages) -> FastAPI:
+    """Return the app with its security headers, health check, sign-in, guarded pages and error pages."""
     app = FastAPI(openapi_url=None, redirect_slashes=False)
 
     @app.middleware("http")
@@ -89,7 +90,10 @@ def _create_app(gate: Gate, pages: Pages) -> FastAPI:
 def _guard(
     gate: Gate, page: str, handler: Callable[[Visit], Response], limiter: CapacityLimiter
 ) -> Callable[[Request], Awaitable[Response]]:
-    """Return the endpoint that lets only a viewer through to `handler`."""
+    """Return an endpoint that runs `handler` in a thread, for a viewer with a valid key or cookie.
+
+    It answers 401 to anyone else, and 503 if too many requests are waiting for `limiter`.
+    """
 
     async def endpoint(request: Request) -> Response:
         # Starlette reads a header as Latin-1, and a key is hashed as UTF-8.
@@ -112,7 +116,10 @@ def _guard(
 
 
 def _add_sign_in(app: FastAPI, gate: Gate) -> None:
+    """Add the routes that sign in by a link or a form, and the one that signs out."""
+
     def begin_session(request: Request, viewer: Viewer, destination: str = "./") -> Response:
+        """Return a redirect to `destination` that sets the viewer's session cookie."""
         response = RedirectResponse(destination, 303)
         token = gate.tokens.make_session(viewer)
         response.set_cookie(
@@ -122,6 +129,7 @@ def _add_sign_in(app: FastAPI, gate: Gate) -> None:
 
     @app.get("/sign-in")
     async def follow_link(request: Request, key: str = "") -> Response:
+        """Sign in with the key of a link, or show the form if there is no key."""
         if not key:
             return render("sign_in.html", problem=None)
         # An API key must never stand in an address, where logs and histories would keep it.
@@ -131,9 +139,10 @@ def _add_sign_in(app: FastAPI, gate: Gate) -> None:
 
     @app.post("/sign-in")
     async def sign_in(request: Request) -> Response:
+        """Sign in with the form's key and go to the page that was asked for, or show the form again."""
         form = await _read_form(request)
         destination = form.get("next", [""])[0]
-        if not _OWN_PAGE.fullmatch(destination):
+        if not _DASHBOARD_PAGE.fullmatch(destination):
             destination = "./"
         if viewer := await gate.admit(form.get("key", [""])[0].strip(), _get_address(request)):
             return begin_session(request, viewer, destination)
@@ -142,6 +151,7 @@ def _add_sign_in(app: FastAPI, gate: Gate) -> None:
 
     @app.post("/sign-out")
     async def sign_out(request: Request) -> Response:
+        """End the session, delete its cookie, and redirect to the sign-in page."""
         await _read_form(request)
         gate.tokens.end_session(request.cookies.get(COOKIE, ""))
         response = RedirectResponse("./sign-in", 303)
@@ -150,6 +160,7 @@ def _add_sign_in(app: FastAPI, gate: Gate) -> None:
 
 
 async def _read_form(request: Request) -> dict[str, list[str]]:
+    """Return a posted form's fields. Refuse one that is from another site, too long or cut short."""
     if request.headers.get("sec-fetch-site") in ("cross-site", "same-site"):
         raise HTTPException(403, "This form was sent from another site. Open the dashboard, and try again.")
     body = b""
@@ -164,8 +175,10 @@ async def _read_form(request: Request) -> dict[str, list[str]]:
 
 
 def _get_address(request: Request) -> Address:
+    """Return the connection's peer, and the last address in X-Forwarded-For if there is one."""
     forwarded_for = ",".join(request.headers.getlist("x-forwarded-for")).rpartition(",")[2].strip()
-    return Address(request.client.host if request.client else "", forwarded_for or None)
+    peer = request.client.host if request.client else ""
+    return Address(peer, forwarded_for or None)
 
 
 def _is_https(request: Request) -> bool:
@@ -173,6 +186,7 @@ def _is_https(request: Request) -> bool:
 
 
 def _explain_refusal(request: Request, error: HTTPException) -> Response:
+    """Answer an HTTP error with its message, as JSON or a page. On a page, a 401 shows the sign-in form."""
     if error.status_code == 401 and _wants_json(request):
         return JSONResponse({"error": error.detail}, 401, {"WWW-Authenticate": "Bearer"})
     if error.status_code == 401:
@@ -186,6 +200,7 @@ def _explain_refusal(request: Request, error: HTTPException) -> Response:
 
 
 def _explain_waiting(request: Request, waiting: NotPriced) -> Response:
+    """Answer 503 with how much of the period is priced, or with the problem that has stopped the pricing."""
     if waiting.problem:
         return _explain_failure(request, SetupError(waiting.problem))
     message = f"{waiting.progress:.0%} of its days are done. Figures appear once the whole period is priced."

@@ -51,14 +51,19 @@ class WatchedFile(Generic[Contents]):
 
 
 class OperatorFiles:
+    """The contents of --prices, --shapes, --tenants and --budgets."""
+
     def __init__(self, settings: DashboardSettings) -> None:
         prices = settings.prices
         shapes = settings.shapes
         budgets = settings.budgets
         price_list = choose_price_list(settings)
-        self.book = WatchedFile(
-            [prices], lambda: PriceBook(read_prices(prices, price_list) if prices else None, price_list)
-        )
+
+        def read_book() -> PriceBook:
+            own_prices = read_prices(prices, price_list) if prices else None
+            return PriceBook(own_prices, price_list)
+
+        self.book = WatchedFile([prices], read_book)
         self.shapes = WatchedFile([shapes], lambda: load_shapes(shapes) if shapes else [])
         self.owners = WatchedFile(settings.tenants, lambda: read_tenants(settings.tenants, settings.zone))
         self.budgets = WatchedFile([budgets], lambda: read_budgets(budgets) if budgets else None)
@@ -73,6 +78,7 @@ class OperatorFiles:
 
 
 def _identify_version(path: Path) -> tuple[int, ...]:
+    """Return a file's inode, size and change time, which show when it is saved, or () if it is missing."""
     try:
         status = path.stat()
     except OSError:

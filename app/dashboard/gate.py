@@ -34,6 +34,8 @@ class Address(NamedTuple):
 
 
 class Gate:
+    """Checks the keys that people sign in with, and slows down wrong guesses."""
+
     def __init__(self, operator_key: str, ledger: Location) -> None:
         self.tokens = Tokens(operator_key)
         self._operator_key = encode(operator_key)
@@ -41,7 +43,10 @@ class Gate:
         self._turns: WeakValueDictionary[Address, asyncio.Lock] = WeakValueDictionary()
 
     async def admit(self, key: str, address: Address, *, allows_api_key: bool = True) -> Viewer | None:
-        """Return whose a key or a team's token is. An address's attempts wait for its wrong ones."""
+        """Return the viewer whom a key or a team's token belongs to, or None.
+
+        Attempts from one address take turns, and each wrong one delays the next. A long wait raises a 429.
+        """
         check = partial(self._identify, key, allows_api_key)
         if address.client:  # anyone can claim to be a proxy, so all of its clients are slowed a little too
             check = partial(self._take_turn, Address(address.peer, None), WRONG_KEY_PROXY_SECONDS, check)
@@ -67,6 +72,7 @@ class Gate:
             turn.release()
 
     async def _identify(self, key: str, allows_api_key: bool) -> Viewer | None:
+        """Return the viewer for the operator's key, a team's token or an API key in the ledger, or None."""
         if hmac.compare_digest(encode(key), self._operator_key):
             return OPERATOR
         if team := self.tokens.read_link(key):
@@ -89,13 +95,16 @@ class _Callers:
         self._lock = threading.Lock()
 
     def search(self, key_hash: str) -> bool:
+        """Return whether the ledger has this key hash, reading the recent days first and then all days.
+
+        Every hash that is read is remembered. A read is skipped if the same one was made too recently.
+        """
         with self._lock:
             for is_recent in (True, False):
                 began = time.monotonic()
                 if key_hash not in self.known and began > self._next_search[is_recent]:
+                    start = datetime.now(UTC) - DAY if is_recent else START_OF_TIME
                     with open_database(self._ledger, "read") as database:
-                        self.known |= read_key_hashes(
-                            database, datetime.now(UTC) - DAY if is_recent else START_OF_TIME
-                        )
+                        self.known |= read_key_hashes(database, start)
                     self._next_search[is_recent] = began + REST_AFTER_SEARCH * (time.monotonic() - began)
             return key_hash in self.known

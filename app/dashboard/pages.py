@@ -60,13 +60,14 @@ class Pages:
     tokens: Tokens
 
     def show_overview(self, visit: Visit) -> Response:
+        """Return the front page: headlines, a chart and the costliest names, compared where possible."""
         query = self._read_query(visit.view.drop("by", "top"))
         query.compare = not query.wanted.keys() & _OF_ONE_PERIOD
         answer = self.answers.open(visit.viewer, query, may_wait=True)
         report = answer.report
         overview = Overview(report, most_entries=7)
         headlines = [*overview.list_headlines()]
-        headlines[1:1] = _describe_today(report)
+        headlines[1:1] = _make_todays_headline(report)
         tags = [TAG + name for name in report.items.list_tags()[:MOST_TAGS]]
         team_link = None
         if visit.viewer.is_operator and report.tenant is not None:
@@ -75,6 +76,7 @@ class Pages:
         return self._render("overview.html", visit, answer, **values)
 
     def show_table(self, visit: Visit) -> Response:
+        """Return one page of the table of costs, grouped and sorted as the address asks."""
         view = self._choose_grouping(visit)
         answer = self._open_table(visit.viewer, view)
         report = answer.report
@@ -88,6 +90,7 @@ class Pages:
         )
 
     def show_waste(self, visit: Visit) -> Response:
+        """Return the page of what cache misses cost, with their causes and a table."""
         view = self._choose_grouping(visit)
         answer = self._open_table(visit.viewer, view.drop("compare"))
         report = answer.report
@@ -95,7 +98,7 @@ class Pages:
         table = make_cache_table(view, report, sheet)
         groupings = self._list_groupings(visit, view, report)
         return self._render(
-            "misses.html", visit, answer, **sheet.describe_page(), table=table, groupings=groupings
+            "misses.html", visit, answer, **sheet.list_template_values(), table=table, groupings=groupings
         )
 
     def show_exactness(self, visit: Visit) -> Response:
@@ -111,6 +114,7 @@ class Pages:
         return self._render("request.html", visit, answer, calls=calls)
 
     def show_links(self, visit: Visit) -> Response:
+        """Return the operator's page with a sign-in link for each tenant of the period or of --tenants."""
         _require_operator(visit)
         answer = self._open_plainly(visit)
         listed = (owner.tenant for owners in self.files.owners.contents.by_key.values() for owner in owners)
@@ -119,6 +123,7 @@ class Pages:
         return self._render("links.html", visit, answer, links=links)
 
     def show_routes(self, visit: Visit) -> Response:
+        """Return the operator's page of how far each upstream's routes are measured, read from the ledger."""
         _require_operator(visit)
         limit = read_limit(BudgetSettings())
         with open_database(self.settings.locate_ledger(), "read") as database:
@@ -131,6 +136,7 @@ class Pages:
         return render("routes.html", viewer=visit.viewer, view=visit.view, states=states)
 
     def send_json(self, visit: Visit) -> Response:
+        """Answer with the report as JSON, with the time at which the ledger was read."""
         answer = self.answers.open(visit.viewer, self._read_query(visit.view))
         _check_size(answer.report)
         sheet = BillSheet(answer.report)
@@ -143,6 +149,7 @@ class Pages:
         return _send(BillSheet(answer.report), "csv", answer)
 
     def send_waste_csv(self, visit: Visit) -> Response:
+        """Answer with the table of cache misses as a CSV download."""
         answer = self.answers.open(
             visit.viewer, self._read_query(visit.view.drop("compare")), has_budgets=False
         )
@@ -157,6 +164,7 @@ class Pages:
         return self.answers.open(visit.viewer, self._read_query(visit.view.go_to("")), has_budgets=False)
 
     def _open_table(self, viewer: Viewer, view: View) -> Answer:
+        """Return the answer for a table, without --top or budgets. Rows by request get four fixed columns."""
         answer = self.answers.open(viewer, self._read_query(view.drop("top")), has_budgets=False)
         question = answer.report.question
         if "request" in question.by:  # a request's own page has the rest
@@ -172,6 +180,7 @@ class Pages:
         return visit.view.add([("by", by)])
 
     def _list_fixed_names(self, visit: Visit) -> set[str]:
+        """Return the names not worth grouping by, since a filter or the viewer's scope fixes them."""
         fixed = {*self._read_query(visit.view).wanted}
         if visit.viewer.key_hash:
             fixed.add("key")
@@ -182,6 +191,7 @@ class Pages:
         return fixed
 
     def _list_groupings(self, visit: Visit, view: View, report: BillReport) -> list[Choice]:
+        """Return a link for each name and tag by which the table can be grouped, marking the current one."""
         fixed = self._list_fixed_names(visit)
         names = [*USUAL_GROUPINGS, *(TAG + name for name in report.items.list_tags())]
         return [
@@ -199,7 +209,7 @@ class Pages:
         return render(template, answer=answer, report=answer.report, **values)
 
 
-def _describe_today(report: BillReport) -> Iterator[Headline]:
+def _make_todays_headline(report: BillReport) -> Iterator[Headline]:
     """Yield today's cost, if today is one of several days in the period."""
     period = report.basis.period
     today = period.today

@@ -49,6 +49,8 @@ class _Stopping(Exception):
 
 
 class Refresher:
+    """Prices the ledger's days into `store` in the background, and again when they change."""
+
     def __init__(self, settings: DashboardSettings, files: OperatorFiles, folder: Path) -> None:
         self._settings = settings
         self._ledger = settings.locate_ledger()
@@ -66,6 +68,7 @@ class Refresher:
 
     @contextmanager
     def run(self) -> Iterator[None]:
+        """Run the two refreshing threads until this block ends, and then wait for them to stop."""
         jobs = (self._follow_recent_days, self._price_other_days)
         threads = [threading.Thread(target=self._repeat, args=(job,)) for job in jobs]
         for thread in threads:
@@ -94,6 +97,10 @@ class Refresher:
                 self._stop.wait(SHORTEST_REST_SECONDS)
 
     def _follow_recent_days(self, run: Run) -> None:
+        """Rest, take up any changed files, and price each recent day that is new or whose rows have changed.
+
+        Then wake the thread that prices the other days.
+        """
         store = self.store
         if self._stop.wait(self._rest_seconds):
             return
@@ -116,6 +123,10 @@ class Refresher:
         self._rest_seconds = max(rest, SHORTEST_REST_SECONDS)
 
     def _price_other_days(self, run: Run) -> None:
+        """Wait for work, and then price some of the wanted days that are missing.
+
+        If none is missing, check the earlier days for changes, and price them all again when that is due.
+        """
         store = self.store
         store.has_work.wait()
         store.has_work.clear()
@@ -147,6 +158,7 @@ class Refresher:
             self._repricing_seconds = (datetime.now(UTC) - round_start).total_seconds()
 
     def _is_repricing_due(self) -> bool:
+        """Return whether the ledger changed since the last full repricing, and the pause is over."""
         rested = (datetime.now(UTC) - self._repriced_at).total_seconds()
         if self._outdated_at and self._outdated_at > self._repriced_at:
             return rested > REST_AFTER_REPRICING * self._repricing_seconds
@@ -155,7 +167,10 @@ class Refresher:
         return False
 
     def _list_changed(self, database: Database, edition: Edition, days: Collection[date]) -> list[date]:
-        """Return the days that are not priced, or whose rows have changed since."""
+        """Return the days that are not priced, or whose rows have changed since they were.
+
+        Also note when each unchanged day was checked, and when a change was seen.
+        """
         changed = []
         for day in days:
             now = datetime.now(UTC)
@@ -171,6 +186,7 @@ class Refresher:
         return changed
 
     def _read_ledger_days(self, database: Database) -> None:
+        """Tell the store which days the ledger has. If an earlier day came or went, call for a repricing."""
         now = datetime.now(UTC)
         days = frozenset(list_days(database))
         earlier = self.store.ledger
@@ -187,6 +203,7 @@ class Refresher:
         return stretch
 
     def _price(self, run: Run, database: Database, edition: Edition, days: Collection[date]) -> None:
+        """Have the pricing process write these days' line items, and add the days to the edition."""
         now = datetime.now(UTC)
         priced = {day: PricedDay([], None, read_checksum(database, day), now, now) for day in days}
         if any(one.checksum.rows for one in priced.values()):
@@ -221,7 +238,10 @@ class Refresher:
 def _make_line_items(
     maker: LineItemMaker, first_day: date, last_day: date, _: ShowProgress | None
 ) -> MadeItems:
-    """Runs in the pricing process, which gives way to a gateway on the same machine."""
+    """Lower this process's priority, and write the line items from the first day to the last.
+
+    This runs in the pricing process, which must give way to a gateway on the same machine.
+    """
     with suppress(PermissionError):  # its priority is lower still
         os.setpriority(os.PRIO_PROCESS, 0, LOW_PRIORITY)
     with open_database(maker.ledger, "read") as database:

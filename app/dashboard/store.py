@@ -55,6 +55,8 @@ class LedgerDays(NamedTuple):
 
 
 class Store:
+    """The priced days that pages read, and the days that they have asked for."""
+
     def __init__(self, edition: Edition) -> None:
         self.edition = edition
         self.earlier_edition: Edition | None = None  # it answers until the new one is whole
@@ -74,6 +76,7 @@ class Store:
             self.problems = {**self.problems, job: problem}
 
     def begin_edition(self, edition: Edition) -> None:
+        """Switch to a new edition and wake the pricing thread. The old one answers until the new is whole."""
         self.earlier_edition = self.earlier_edition or self.edition
         self.edition = edition
         self.has_work.set()
@@ -87,12 +90,13 @@ class Store:
             held = edition.days
             if needed <= held.keys():
                 days = [held[day] for day in sorted(needed)]
-                return Snapshot(edition, days, days[-1].read_at if days else self.ledger.read_at)
+                read_at = days[-1].read_at if days else self.ledger.read_at
+                return Snapshot(edition, days, read_at)
         self.has_work.set()
         return None
 
     def measure_progress(self, periods: Iterable[Period]) -> float:
-        """Return the share of these periods' days that is priced."""
+        """Return the share of these periods' days that is priced, and note that they are wanted."""
         needed = self.want(periods)
         return len(needed & self.edition.days.keys()) / len(needed) if needed else 0
 

@@ -33,6 +33,7 @@ class Tokens:
     """Signs and checks tokens. All of them end when the operator's key changes."""
 
     def __init__(self, operator_key: str) -> None:
+        """Derive the signing secret from the operator's key."""
         # Whoever has a link could test guesses at the operator's key, so each guess is made slow.
         self._secret = hashlib.scrypt(
             encode(operator_key), salt=b"usage-gateway dashboard", n=2**14, r=8, p=1
@@ -40,9 +41,11 @@ class Tokens:
         self._signed_out: deque[str] = deque(maxlen=SIGN_OUTS_KEPT)
 
     def make_link(self, tenant: str) -> str:
+        """Return the signed token that a tenant's sign-in link carries."""
         return self._sign("team", json.encode(tenant))
 
     def read_link(self, token: str) -> Viewer | None:
+        """Return the team whose link carries this token, or None if the token is not valid."""
         contents = self._check("team", token)
         return Viewer(tenant=json.decode(contents, type=str)) if contents else None
 
@@ -50,6 +53,7 @@ class Tokens:
         return self._sign("session", json.encode([viewer, int(time.time()), secrets.token_hex(8)]))
 
     def read_session(self, token: str) -> Viewer | None:
+        """Return the viewer of a session cookie, or None if it is forged, expired or signed out."""
         contents = self._check("session", token)
         if not contents or token in self._signed_out:
             return None

@@ -72,7 +72,8 @@ class View:
 
     def narrow(self, name: str, value: str) -> str | None:
         """Return the address that narrows this view to one value, or None if it can't be narrowed so."""
-        view = self.go_to("waste" if self.page == "waste" else "")
+        page = "waste" if self.page == "waste" else ""
+        view = self.go_to(page)
         if name == "day":
             return str(view.drop(*PERIOD).set(since=value, until=value))
         if name == "month":
@@ -92,13 +93,13 @@ class View:
             rest = replace(
                 self, parameters=tuple(one for one in self.parameters if one != ("where", condition))
             )
-            yield Choice(
-                f"{name}: {value or NO_NAME}", str(rest.go_to("") if self.page == "request" else rest.set())
-            )
+            wider = rest.go_to("") if self.page == "request" else rest.set()
+            yield Choice(f"{name}: {value or NO_NAME}", str(wider))
 
     def list_periods(self, zone: tzinfo) -> Iterator[Choice]:
+        """Yield the links for today, 7 days, this month and last month, marking the one that is shown."""
         week_ago = datetime.now(zone).date() - 6 * DAY
-        own = {name: self.get(name) for name in PERIOD if self.get(name)}
+        shown_period = {name: self.get(name) for name in PERIOD if self.get(name)}
         presets: dict[str, dict[str, str]] = {
             "Today": {"since": "today"},
             "7 days": {"since": str(week_ago)},
@@ -106,7 +107,7 @@ class View:
             "Last month": {"month": "last"},
         }
         for label, values in presets.items():
-            yield Choice(label, str(self.drop(*PERIOD).set(**values)), values == own)
+            yield Choice(label, str(self.drop(*PERIOD).set(**values)), values == shown_period)
 
     def read_query(self, timezone: str) -> Query:
         """Return the report's question that this view asks, or raise a 400 that names the bad parameter."""

@@ -84,10 +84,13 @@ def _hash_key(team: Team, person: int) -> str:
 
 
 def _invent_session(chance: random.Random, team: Team, habits: Habits, start: datetime) -> Iterator[Record]:
+    """Yield the records of one conversation, a minute apart. Now and then its last answer is cut short."""
     session = f"{chance.getrandbits(64):016x}"
     person = round(chance.triangular(0.6, PEOPLE_IN_A_TEAM + 0.4, 1))
     tags = {"x-feature": chance.choice(("chat", "review", "tests"))}
-    prints = Fingerprints("tools", session, session, "", "", 1, "b", "")
+    prints = Fingerprints(
+        tools="tools", system=session, first=session, last="", answered="", length=1, flags="b", settings=""
+    )
     prompt = 0
     for turn in range(_TURNS):
         added = (
@@ -101,14 +104,14 @@ def _invent_session(chance: random.Random, team: Team, habits: Habits, start: da
         )
         moment = start + timedelta(minutes=turn)
         record = Record(
-            f"{to_microseconds(moment) * 1000:016x}{chance.getrandbits(64):016x}",
-            moment,
-            moment + timedelta(seconds=9),
-            "POST",
-            "/v1/messages",
-            "/v1/messages",
-            Outcome.NORMALIZED,
-            Certainty.EXACT,
+            id=f"{to_microseconds(moment) * 1000:016x}{chance.getrandbits(64):016x}",
+            started_at=moment,
+            time=moment + timedelta(seconds=9),
+            method="POST",
+            path="/v1/messages",
+            endpoint="/v1/messages",
+            outcome=Outcome.NORMALIZED,
+            certainty=Certainty.EXACT,
             upstream="https://api.anthropic.com",
             model=habits.model,
             status=200,
@@ -116,7 +119,15 @@ def _invent_session(chance: random.Random, team: Team, habits: Habits, start: da
             key_hash=_hash_key(team, person),
             session=session,
             complete=True,
-            charges=(Charge(habits.model, 4, prompt - read, read, chance.randrange(200, 1500)),),
+            charges=(
+                Charge(
+                    model=habits.model,
+                    input_tokens=4,
+                    cache_creation_input_tokens=prompt - read,
+                    cache_read_input_tokens=read,
+                    output_tokens=chance.randrange(200, 1500),
+                ),
+            ),
             tags=tags,
             fingerprints=str(prints),
         )

@@ -13,7 +13,7 @@ _LOW_BITS = "revision & 16777215"  # a sum of whole revisions could overflow
 
 
 class Checksum(NamedTuple):
-    """It changes when a day's request begins, ends, is imported or is pruned."""
+    """Sums that change when a day's request begins, ends, is imported or is pruned."""
 
     rows: int = 0
     revisions: int = 0
@@ -21,6 +21,7 @@ class Checksum(NamedTuple):
 
 
 def find_bounds(day: date) -> tuple[datetime, datetime]:
+    """Return the midnights in UTC at which a day begins and ends."""
     start = datetime.combine(day, time(), UTC)
     return start, start + timedelta(days=1)
 

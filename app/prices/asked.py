@@ -17,7 +17,7 @@ _WINDOW_FACTORS = {"2h": Decimal("0.7"), "8h": Decimal("0.6")}  # of the tokens'
 _OTHER_PAYERS = ("user_profile",)
 _TTL_COUNTS = {"1h": "cache_write_1h_tokens", "12h": "cache_write_12h_tokens"}
 # On its maker's own API, an answer shows each use of these tools.
-_OWN_ENDPOINTS = {"anthropic": "/v1/messages", "openai": "/v1/responses"}
+_MAKERS_ENDPOINTS = {"anthropic": "/v1/messages", "openai": "/v1/responses"}
 _is_shown_in_answer = re.compile(
     r"(web_search|web_fetch|tool_search|code_execution|advisor|mcp|file_search|code_interpreter"
     r"|image_generation|shell)(_(20\d{6}|20\d\d_\d\d_\d\d|preview|options|toolset|tool)\w*)?$|container$"
@@ -44,7 +44,7 @@ def adjust_rates(rates: Rates, asked: Asked, record: Record, listing: Listing | 
     elif asked.completion_window and asked.completion_window not in STANDARD_TERMS:
         rates = rates.scale_tokens(_WINDOW_FACTORS.get(asked.completion_window, Decimal(1)))
     elif asked.bill_to in STANDARD_TERMS and all(
-        _is_accounted_for(tool, record, listing) for tool in asked.tools
+        _would_show_use(tool, record, listing) for tool in asked.tools
     ):
         return rates
     return structs.replace(rates, doubt=choose_doubt(rates.doubt, Doubt.AS_ASKED))
@@ -73,13 +73,18 @@ def price_hidden_writes(call: Charge, rates: Rates, asked: Asked | None) -> Deci
     )
 
 
-def _is_accounted_for(tool: str, record: Record, listing: Listing | None) -> bool:
+def _would_show_use(tool: str, record: Record, listing: Listing | None) -> bool:
+    """Return whether the response would have shown it if this offered tool had been used.
+
+    That holds for the known tools on their maker's own endpoint, and for a web search that was counted.
+    """
     if not _is_shown_in_answer(tool):
         return False
     if tool.startswith("web_search") and any(charge.web_search_requests for charge in record.charges):
         return True
-    return not listing or _OWN_ENDPOINTS.get(listing.provider, record.endpoint) == record.endpoint
+    return not listing or _MAKERS_ENDPOINTS.get(listing.provider, record.endpoint) == record.endpoint
 
 
 def _has_count(record: Record, *parts: str) -> bool:
+    """Return whether the upstream's usage has a count whose name contains one of these parts."""
     return any(part in path for path, _ in list_numbers(record.upstream_usage or {}) for part in parts)

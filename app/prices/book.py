@@ -1,8 +1,8 @@
-"""What a record cost. That depends only on the record, the prices, and the figures stated near it in time.
+"""What a record cost. That depends only on the record, the prices, and the costs stated near it in time.
 
 A cost is exact only if its counts are, and its price is known. A price is known if the seller stated the
-cost, if the seller is evident and has one price, if a layer's figure agrees with the list, or if the operator
-says so. `Doubt` says why it may still not be exact.
+cost, if the seller is evident and has one price, if LiteLLM's stated cost agrees with the list, or if the
+operator says so. `Doubt` says why it may still not be exact.
 """
 
 from datetime import datetime
@@ -26,19 +26,21 @@ _CHOSE_TERMS = "chose terms"  # marks the timeline of when a deployment chose a 
 
 
 class PriceBook:
-    def __init__(self, own: OwnPrices | None = None, price_list: PriceList = BUNDLED) -> None:
-        self.own = own or OwnPrices()
+    """Prices records from the price list and the operator's own prices."""
+
+    def __init__(self, own_prices: OwnPrices | None = None, price_list: PriceList = BUNDLED) -> None:
+        self.own_prices = own_prices or OwnPrices()
         self.price_list = price_list
         self.find_tariff = lru_cache(TARIFFS_KEPT)(self._make_tariff)
 
     def __reduce__(self) -> tuple[object, ...]:
-        return PriceBook, (self.own, self.price_list)  # another process finds its own tariffs
+        return PriceBook, (self.own_prices, self.price_list)  # another process finds its own tariffs
 
     def price(self, record: Record, figures: Timelines = _NO_FIGURES) -> list[Cost]:
         """Return the cost of each call of a record. `figures` are gathered by `add_figure`.
 
         The first source that has a price gives it: a plan, the seller's stated charge, the operator's entry,
-        a layer's figure, and the list. Only the operator's entry and the list take a multiplier.
+        LiteLLM's stated cost, and the list. Only the operator's entry and the list take a multiplier.
         """
         costs = self._price_at_rates(record)
         tariff = costs[-1].tariff
@@ -52,7 +54,8 @@ class PriceBook:
         # A layer that has left out the writes has left them out of its figure too.
         if figure and not agrees_with_list(figure, costs) and costs[-1].doubt is not Doubt.WRITES_HIDDEN:
             is_listed = all(cost.rates for cost in costs)
-            take_figure(costs, figure, Doubt.FIGURE_DIFFERS if is_listed else Doubt.FIGURE_ALONE)
+            doubt = Doubt.FIGURE_DIFFERS if is_listed else Doubt.FIGURE_ALONE
+            take_figure(costs, figure, doubt)
             return costs
 
         for cost in costs:
@@ -65,7 +68,10 @@ class PriceBook:
 
     def add_figure(self, record: Record, figures: Timelines) -> None:
         """Note in `figures` whether the cost that a deployment stated for a record agrees with the list."""
-        if not record.deployment or not record.charges or not (figure := read_layers_figure(record)):
+        if not record.deployment or not record.charges:
+            return
+        figure = read_layers_figure(record)
+        if not figure:
             return
         costs = self._price_at_rates(record)
         last = costs[-1]
@@ -78,18 +84,23 @@ class PriceBook:
 
     def find_rates(self, upstream: str, call: Charge, moment: datetime) -> Rates | None:
         """Return the rates for a model, where there is no record to say more about it."""
-        source = Source(upstream, call.model or "", prices_since=self.own.find_last_change(moment))
+        source = Source(upstream, call.model or "", prices_since=self.own_prices.find_last_change(moment))
         return self.find_tariff(*source).get_rates(call, moment)
 
     def _price_at_rates(self, record: Record) -> list[Cost]:
+        """Return each call's cost at its tariff's rates, before any plan, stated cost or multiplier.
+
+        A record with no charges gets one cost of zero, which carries its tariff.
+        """
         if record.charges:
             calls = list_calls(record.charges)
-            return [price_call(record, call, self._choose_tariff(record, call)) for call in calls]
+            return [price_call(record, call, self._find_call_tariff(record, call)) for call in calls]
         alias = record.routed_model and record.model
         call = make_charge(record.routed_model or record.model or record.served_model, alias=alias)
-        return [Cost(call, self._choose_tariff(record, call), None)]
+        return [Cost(call, self._find_call_tariff(record, call), None)]
 
-    def _choose_tariff(self, record: Record, call: Charge) -> Tariff:
+    def _find_call_tariff(self, record: Record, call: Charge) -> Tariff:
+        """Return the tariff for a call's model, upstream and deployment, as of the record's start."""
         # A layer hands the paths under a vendor's name to that vendor as they are.
         has_real_name = bool(record.is_from_litellm and call.alias) or record.path.startswith("/anthropic/")
         return self.find_tariff(
@@ -99,15 +110,16 @@ class PriceBook:
             record.deployment,
             record.api_host,
             has_real_name,
-            self.own.find_last_change(record.started_at),
+            self.own_prices.find_last_change(record.started_at),
         )
 
     def _make_tariff(self, *source: object) -> Tariff:
         """Return the tariff for the fields of a `Source`, which would take time to build for each look-up."""
-        return Tariff(Source._make(source), self.own, self.price_list)
+        return Tariff(Source._make(source), self.own_prices, self.price_list)
 
 
 def _charge_to_plan(costs: list[Cost]) -> list[Cost]:
+    """Set these costs to zero in place, keep each amount as its subscription value, and return them."""
     for cost in costs:
         cost.subscription_value = cost.amount
         cost.is_under_plan = True
@@ -121,11 +133,15 @@ def _take_sellers_charge(record: Record, costs: list[Cost]) -> bool:
     """Make the seller's stated charge the cost, and return whether the record has one."""
     read_charge = costs[-1].tariff.read_stated_cost
     usage = record.upstream_usage
-    if not (read_charge and usage and record.charges) or (charge := read_charge(usage)) is None:
+    if not (read_charge and usage and record.charges):
+        return False
+    charge = read_charge(usage)
+    if charge is None:
         return False
     # OpenRouter does not bill what a vendor charges on the caller's own key, and only reckons it.
     is_reckoned = bool(usage.get("is_byok"))
-    take_figure(costs, charge, Doubt.FIGURE_ALONE if is_reckoned else None)
+    doubt = Doubt.FIGURE_ALONE if is_reckoned else None
+    take_figure(costs, charge, doubt)
     for cost in costs:
         cost.is_sellers_charge = not is_reckoned
     return True

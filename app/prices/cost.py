@@ -31,12 +31,14 @@ class Cost(Struct, gc=False):
     multiplier: Decimal | None = None  # of --prices, if one was applied
 
     def rescale(self, factor: Decimal) -> None:
+        """Multiply the amount, its part for output, the cache savings and the scale by a factor."""
         self.amount *= factor
         self.for_output *= factor
         self.cache_savings *= factor
         self.scale *= factor
 
     def add_doubt(self, doubt: Doubt | None) -> None:
+        """Keep whichever of this doubt and the present one comes first in `Doubt`."""
         self.doubt = choose_doubt(self.doubt, doubt)
 
 
@@ -49,7 +51,8 @@ def price_call(record: Record, call: Charge, tariff: Tariff) -> Cost:
     rates = tariff.get_rates(call, record.started_at)
     if not rates:
         is_charged = any(call.buckets) or call.web_search_requests
-        return Cost(call, tariff, None, doubt=Doubt.NO_PRICE if is_charged else None)
+        doubt = Doubt.NO_PRICE if is_charged else None
+        return Cost(call, tariff, None, doubt=doubt)
     if asked and rates is not WAIVED:
         rates = adjust_rates(rates, asked, record, tariff.listing)
 

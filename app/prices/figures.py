@@ -65,6 +65,7 @@ def take_figure(costs: list[Cost], figure: Decimal, doubt: Doubt | None) -> None
     """Make a stated figure the cost of these calls, and share it among them as the list would."""
     listed = sum(cost.amount for cost in costs)
     for cost in costs:
-        cost.rescale((figure / listed).quantize(_FINEST_SCALE) if listed else ZERO)
+        factor = (figure / listed).quantize(_FINEST_SCALE) if listed else ZERO
+        cost.rescale(factor)
         cost.doubt = doubt
     costs[-1].amount = figure - sum(cost.amount for cost in costs[:-1])

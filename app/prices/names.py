@@ -22,6 +22,7 @@ _CLOSED_MODELS = {
 
 
 def clean_name(name: str) -> str:
+    """Return a model's name in lower case, without a context size such as "[1m]" at its end."""
     return _CONTEXT_SIZE.sub("", name.lower())
 
 

@@ -20,7 +20,7 @@ Heading: TypeAlias = tuple[str, str]  # a section, and a name in it
 
 
 @dataclass
-class Entry:
+class PriceEntry:
     """What one heading of the file says from `since` on."""
 
     section: str
@@ -49,23 +49,31 @@ class Entry:
         rates = self.rates
         if rates.keys().isdisjoint(cache):
             rates = dict.fromkeys(cache, rates["input"]) | rates
-        prices = {
-            UNITS[unit][1] or "": rate.scaleb(3 if unit == "search" else 6) for unit, rate in rates.items()
-        }
+        prices = {}
+        for unit, rate in rates.items():
+            _, listed_name = UNITS[unit]
+            digits = 3 if unit == "search" else 6  # a thousand searches, or a million tokens
+            prices[listed_name or ""] = rate.scaleb(digits)
         return Listing("--prices", ModelInfo(self.name, ClauseEquals(self.name), prices=ModelPrice(**prices)))
 
 
 class OwnPrices:
-    def __init__(self, entries: Mapping[Heading, Sequence[Entry]] | None = None) -> None:
+    def __init__(self, entries: Mapping[Heading, Sequence[PriceEntry]] | None = None) -> None:
         """Keep the entries. Those of one heading must be in the order in which they take over."""
         self.entries = entries or {}
-        self._changes = sorted({EPOCH, *(one.since for own in self.entries.values() for one in own)})
+        self._changes = sorted(
+            {EPOCH, *(one.since for schedule in self.entries.values() for one in schedule)}
+        )
 
     def find_last_change(self, moment: datetime) -> datetime:
         """Return when the entries that are in force at `moment` last changed."""
         return self._changes[bisect_right(self._changes, moment, 1) - 1]
 
-    def get(self, section: str, name: str | None, moment: datetime) -> Entry | None:
+    def get(self, section: str, name: str | None, moment: datetime) -> PriceEntry | None:
+        """Return a heading's entry that is in force at `moment`, or None if there is none or it is empty.
+
+        A deployment is also found under its short id.
+        """
         heading = (section, name or "")
         if section == "deployments" and heading not in self.entries:
             heading = (section, heading[1][:SHORT_ID_LENGTH])
@@ -76,7 +84,7 @@ class OwnPrices:
 
     def find_model_entry(
         self, model: str, alias: str | None, listing: Listing | None, moment: datetime
-    ) -> Entry | None:
+    ) -> PriceEntry | None:
         """Find a model's entry under any of its names. `listing` is the one that it has without an entry."""
         if entry := self.get("models", model, moment):
             return entry
@@ -85,7 +93,9 @@ class OwnPrices:
                 continue
             # After a fallback, or in a balanced group, the caller's name may stand for another model.
             meant = entry.like or entry.named
-            if (meant and meant.name == listing.name) if listing else name == alias:
+            if listing and meant and meant.name == listing.name:
+                return entry
+            if not listing and name == alias:
                 return entry
         return None
 

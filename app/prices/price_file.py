@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 from ..config.urls import clean_root_url
 from ..config.user_files import read_user_file
 from ..records.clock import EPOCH
-from .own_prices import Entry, Heading, OwnPrices, format_heading
+from .own_prices import Heading, OwnPrices, PriceEntry, format_heading
 from .price_list import BUNDLED, Listing, PriceList
 from .sellers import split_prefix
 
@@ -40,8 +40,8 @@ _LOWEST_RATE = Decimal("0.001")
 _HIGHEST_RATE = 1_000_000
 _HIGHEST_MULTIPLIER = 10  # more is probably a percentage
 
-Table: TypeAlias = dict[str, Any]
-Schedule: TypeAlias = dict[datetime, Table]  # one heading's tables, by when each takes over
+TomlTable: TypeAlias = dict[str, Any]
+Schedule: TypeAlias = dict[datetime, TomlTable]  # one heading's tables, by when each takes over
 
 
 def read_prices(path: Path, price_list: PriceList = BUNDLED) -> OwnPrices:
@@ -49,26 +49,28 @@ def read_prices(path: Path, price_list: PriceList = BUNDLED) -> OwnPrices:
 
 
 def _parse(text: str, price_list: PriceList) -> OwnPrices:
+    """Return the prices that a --prices file states. Raise ValueError, naming the heading, for a bad one."""
     schedules = _read_schedules(text, price_list)
     models = {name: schedule for (section, name), schedule in schedules.items() if section == "models"}
     model_changes = {since for schedule in models.values() for since in schedule}
-    entries: dict[Heading, list[Entry]] = {}
+    entries: dict[Heading, list[PriceEntry]] = {}
     for (section, name), schedule in schedules.items():
         changes = set(schedule)
         # An entry that is `like` another one also changes when that one does.
         if any(table.get("like", "").strip() in models for table in schedule.values()):
             changes |= model_changes
-        own = [Entry(section, name, since) for since in sorted(changes)]
+        heading_entries = [PriceEntry(section, name, since) for since in sorted(changes)]
         try:
-            for entry in own:
+            for entry in heading_entries:
                 _fill(entry, _find_table(schedule, entry.since), models, price_list)
         except ValueError as error:
             raise ValueError(f"{format_heading(section, name[:80])}: {error}") from None
-        entries[section, name] = own
+        entries[section, name] = heading_entries
     return OwnPrices(entries)
 
 
 def _read_schedules(text: str, price_list: PriceList) -> dict[Heading, Schedule]:
+    """Return each heading's TOML tables by their `since`, with their names and keys checked."""
     schedules: dict[Heading, Schedule] = {}
     for section, tables in _list_sections(text):
         if section not in _KEYS or not isinstance(tables, dict):
@@ -116,7 +118,7 @@ def _read_name(section: str, name: str, price_list: PriceList) -> str:
     return name
 
 
-def _list_tables(tables: Table, prefix: str = "") -> Iterator[tuple[str, Table]]:
+def _list_tables(tables: TomlTable, prefix: str = "") -> Iterator[tuple[str, TomlTable]]:
     """Yield each entry with its name. TOML reads [models.gpt-4.1] as nested tables, so those are joined."""
     for name, value in tables.items():
         if not _is_entry(value):
@@ -135,13 +137,14 @@ def _is_entry(value: object) -> bool:
     return isinstance(value, dict)
 
 
-def _find_table(schedule: Schedule, moment: datetime) -> Table:
+def _find_table(schedule: Schedule, moment: datetime) -> TomlTable:
     """Return the table that is in force at `moment`, or an empty one."""
     begun = [since for since in schedule if since <= moment]
     return schedule[max(begun)] if begun else {}
 
 
 def _read_since(value: object) -> datetime:
+    """Return a `since` as a moment in UTC. It must be a day, or a time with an offset."""
     with suppress(ValueError, OverflowError):
         if isinstance(value, str):  # people put quotes around it
             value = datetime.fromisoformat(value) if ":" in value else date.fromisoformat(value)
@@ -156,7 +159,8 @@ def _read_since(value: object) -> datetime:
     )
 
 
-def _check_keys(section: str, table: Table) -> None:
+def _check_keys(section: str, table: TomlTable) -> None:
+    """Raise ValueError if a table has an unknown key, keys that don't go together, or an unquoted name."""
     if unknown := [key for key in table if key not in _KEYS[section]]:
         raise ValueError(f"{unknown[0]!r:.80} is not one of {', '.join(_KEYS[section])}, since")
     has_rates = not table.keys().isdisjoint(_RATE_KEYS)
@@ -168,7 +172,7 @@ def _check_keys(section: str, table: Table) -> None:
         raise ValueError("`like` and `seller` must be names, in quotes")
 
 
-def _fill(entry: Entry, table: Table, models: dict[str, Schedule], price_list: PriceList) -> None:
+def _fill(entry: PriceEntry, table: TomlTable, models: dict[str, Schedule], price_list: PriceList) -> None:
     """Set an entry's fields from its table. `models` are the entries that its `like` may name."""
     if entry.section == "models":
         entry.named = _find_chosen(entry.name, price_list)
@@ -212,16 +216,22 @@ def _read_seller(name: str, price_list: PriceList) -> str:
 
 
 def _read_rate(key: str, value: object) -> Decimal:
+    """Convert the file's dollars for a million tokens, or a thousand searches, to dollars for one.
+
+    Raise ValueError if it is no number, is too high, or looks like the price of one token.
+    """
     with suppress(InvalidOperation):
         rate = Decimal(str(value).removeprefix("$"))
         if 0 < rate < _LOWEST_RATE:
             raise ValueError(f"{key} = {rate} looks like the price of one token; give that of a million")
         if 0 <= rate <= _HIGHEST_RATE:
-            return abs(rate).scaleb(-3 if key == "web_search" else -6)
+            digits = 3 if key == "web_search" else 6
+            return abs(rate).scaleb(-digits)
     raise ValueError(f"{key} must be a number of dollars from 0 to {_HIGHEST_RATE}, such as 0.25")
 
 
 def _read_multiplier(value: object) -> Decimal:
+    """Return a multiplier as a Decimal. Raise ValueError unless it is a number from 0 to 10."""
     with suppress(InvalidOperation):
         if 0 <= (multiplier := Decimal(str(value))) <= _HIGHEST_MULTIPLIER:
             return abs(multiplier)

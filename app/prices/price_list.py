@@ -58,6 +58,10 @@ class PriceList:
         return None
 
     def search(self, provider_id: str | None, name: str) -> Listing | None:
+        """Return a provider's listing for a model, or None.
+
+        The name may add a date, a version or a region.
+        """
         if not (provider := self.providers.get(provider_id or "")):
             return None
         name = re.sub(r"^(models|responses|converse|invoke)/", "", clean_name(name))

@@ -55,6 +55,7 @@ class Rates(Struct, frozen=True, gc=False):
     gaps: tuple[tuple[str, Doubt], ...] = ()
 
     def apply(self, call: Charge) -> CallCost:
+        """Return what a call costs at these rates, what caching saved, and any doubt about its rates."""
         written = call.cache_creation_input_tokens
         read = call.cache_read_input_tokens
         for_cache = written * self.write + read * self.read
@@ -73,6 +74,7 @@ class Rates(Struct, frozen=True, gc=False):
         return CallCost(amount, for_output, (written + read) * self.input - for_cache, doubt)
 
     def scale_tokens(self, factor: Decimal) -> "Rates":
+        """Return these rates with each token's multiplied by a factor, and a search's unchanged."""
         return structs.replace(
             self, **{name: getattr(self, name) * factor for name in UNITS if name != "search"}
         )
@@ -86,7 +88,7 @@ WAIVED = Rates(ZERO, ZERO, ZERO, ZERO, ZERO, ZERO, ZERO)
 
 def find_rates(listing: Listing, call: Charge, moment: datetime, prompt_tokens: int) -> Rates | None:
     """Return a call's listed rates, or None if its model is not priced by the token. `moment` is in UTC."""
-    context = _describe_context(call)
+    context = _list_special_terms(call)
     prices = listing.model.get_prices(moment, context)
     doubt = Doubt.LEFT_OUT if any(getattr(prices, unit, None) for unit in _UNCOUNTED_UNITS) else None
     if listing.provider == "deepseek" and moment.weekday() >= 5 and moment >= DEEPSEEK_WEEKENDS_SINCE:
@@ -97,6 +99,7 @@ def find_rates(listing: Listing, call: Charge, moment: datetime, prompt_tokens: 
     gaps: list[tuple[str, Doubt]] = []
 
     def choose(unit: str, nearest: Decimal, gap: Doubt | None, digits: int = -6) -> Decimal:
+        """Return a unit's listed rate. If it has none, return `nearest`, and note `gap` as its doubt."""
         count, key = UNITS[unit]
         if (rate := _read_rate(prices, key or "", prompt_tokens)) is not None:
             return rate.scaleb(digits)
@@ -109,7 +112,8 @@ def find_rates(listing: Listing, call: Charge, moment: datetime, prompt_tokens: 
     fresh = choose("input", ZERO, None)
     is_openai = listing.provider == "openai"
     # OpenAI bills a write as input on the models that have no rate for it.
-    write = choose("write", fresh, None if is_openai else Doubt.CACHE)
+    write_gap = None if is_openai else Doubt.CACHE
+    write = choose("write", fresh, write_gap)
     write_12h = fresh * WRITE_12H_MULTIPLIER
     if not (is_openai and prices.cache_write_mtok):
         write_12h = write
@@ -142,11 +146,11 @@ def waive_refusal(call: Charge, listing: Listing | None) -> Rates | None:
 
 
 def has_standard_terms(call: Charge) -> bool:
-    return not _describe_context(call) and call.inference_geo in STANDARD_TERMS
+    return not _list_special_terms(call) and call.inference_geo in STANDARD_TERMS
 
 
-def _describe_context(call: Charge) -> dict[str, str]:
-    """Return what sets the call apart from a standard one, in the price list's words."""
+def _list_special_terms(call: Charge) -> dict[str, str]:
+    """Return the call's tier, speed or batch processing, where not standard, in the price list's words."""
     context = {}
     if call.service_tier == "batch":
         context["processing"] = "batch"
@@ -166,6 +170,7 @@ def _lists_context(listing: Listing, context: dict[str, str], moment: datetime) 
 
 
 def _read_rate(prices: ModelPrice, key: str, prompt_tokens: int) -> Decimal | None:
+    """Return the listed rate of this name for a prompt of this size, or None if there is none."""
     rate: Decimal | TieredPrices | None = getattr(prices, key)
     if isinstance(rate, TieredPrices):
         return next((tier.price for tier in reversed(rate.tiers) if prompt_tokens > tier.start), rate.base)

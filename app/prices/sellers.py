@@ -90,6 +90,7 @@ def get_seller(seller_id: str) -> Seller:
 
 
 def find_seller_at(url: str, price_list: PriceList) -> Seller | None:
+    """Return the seller whose own API is at this URL, or None."""
     for pattern, seller in _BY_URL.items():
         if re.match(f"{pattern}([:/]|$)", url):
             return seller

@@ -15,9 +15,9 @@ _OR_RATES = ("or, in dollars for a million tokens:", "input =", "output =")
 
 
 class Suggestions:
-    def __init__(self, own: OwnPrices, tariffs: Iterable[Tariff]) -> None:
+    def __init__(self, own_prices: OwnPrices, tariffs: Iterable[Tariff]) -> None:
         """Note which names price what. Give all of the period's tariffs, also those that are filtered out."""
-        self._own = own
+        self._own_prices = own_prices
         self._sellers: dict[str, set[str]] = defaultdict(set)  # and makers, by upstream
         self._reached: dict[Heading, list[Tariff]] = defaultdict(list)  # the priced ones, by each name
         for tariff in tariffs:
@@ -47,10 +47,11 @@ class Suggestions:
         if not model:
             return "# These requests name no model, so no entry can price them."
         heading = tariff.entry.heading if tariff.entry else ("models", model)
-        if heading in self._own.entries:
+        if heading in self._own_prices.entries:
             return f"# Add the missing rates to your entry {format_heading(*heading)}."
         listing = tariff.listing or BUNDLED.guess(model)
-        return self._suggest_listing(tariff, listing.name if listing else "provider/model", *_OR_RATES)
+        listing_name = listing.name if listing else "provider/model"
+        return self._suggest_listing(tariff, listing_name, *_OR_RATES)
 
     def _suggest_listing(self, tariff: Tariff, listing: str, *other_settings: str) -> str:
         """Suggest an entry for the model, or else for its deployment, if it would reprice nothing else."""
@@ -65,7 +66,7 @@ class Suggestions:
     def _would_reprice(self, heading: Heading, listing: str) -> bool:
         """True if a new entry that is `like` this listing would change a price that the period has."""
         section, name = heading
-        is_renamed = ("models", listing) in self._own.entries  # then `like` means that entry
+        is_renamed = ("models", listing) in self._own_prices.entries  # then `like` means that entry
         for other in self._reached[heading]:
             if other.entry and other.entry.section == "deployments":  # it wins over a model's entry
                 continue
@@ -77,7 +78,8 @@ class Suggestions:
         return False
 
     def _format(self, heading: Heading, *settings: str) -> str:
+        """Return a heading with its settings commented out, or a pointer to the entry if the file has it."""
         first_line = format_heading(*heading)
-        if heading in self._own.entries:
+        if heading in self._own_prices.entries:
             first_line = f"# In your entry {first_line}:"
         return "\n# ".join([first_line, *settings])

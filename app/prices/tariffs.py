@@ -11,7 +11,7 @@ from msgspec import structs
 from ..usage.charges import Charge, make_charge
 from .doubts import Doubt, choose_doubt
 from .names import find_common_name, is_moving_alias
-from .own_prices import Entry, OwnPrices
+from .own_prices import OwnPrices, PriceEntry
 from .price_list import Listing, PriceList
 from .rates import UNITS, Rates, find_rates, waive_refusal
 from .sellers import STATED_COSTS, WRONGLY_LISTED
@@ -22,8 +22,11 @@ _NO_TERMS = make_charge(None)
 
 
 class Tariff:
-    def __init__(self, source: Source, own: OwnPrices, price_list: PriceList) -> None:
-        seller, listing, self.unconfirmed = find_offer(source, own, price_list)
+    """The price of one model from one source. It keeps the rates that it has worked out."""
+
+    def __init__(self, source: Source, own_prices: OwnPrices, price_list: PriceList) -> None:
+        """Find the source's seller, its listing, its entry in --prices and its multiplier."""
+        seller, listing, self.unconfirmed = find_offer(source, own_prices, price_list)
         self.source = source
         self.seller = seller.id if seller else ""
         self.is_plan = bool(seller and seller.is_plan)
@@ -31,16 +34,18 @@ class Tariff:
         self.deployed_model = (source.upstream, source.deployment, source.model)  # whose figures speak for it
 
         moment = source.prices_since
-        entry = own.get("deployments", source.deployment, moment)
-        matched = [entry, own.get("upstreams", source.upstream, moment)]
+        entry = own_prices.get("deployments", source.deployment, moment)
+        matched = [entry, own_prices.get("upstreams", source.upstream, moment)]
         if not entry or not (entry.like or entry.multiplier is not None):
-            entry = own.find_model_entry(source.model, source.alias, listing, moment)
+            entry = own_prices.find_model_entry(source.model, source.alias, listing, moment)
         self.entry = entry  # the one that sets the price
         self.listing = _choose_listing(entry, listing)
         # The most particular multiplier holds. An entry's own rates already are what the operator pays.
         discount = entry
         if not entry or (entry.multiplier is None and not entry.rates):
-            discount = own.get("sellers", self.seller or (self.listing and self.listing.provider), moment)
+            discount = own_prices.get(
+                "sellers", self.seller or (self.listing and self.listing.provider), moment
+            )
         self.multiplier = discount.multiplier if discount and discount.multiplier is not None else Decimal(1)
         self.matched_headings = {one.heading for one in (*matched, entry, discount) if one}
 
@@ -65,7 +70,8 @@ class Tariff:
 
     def get_rates(self, call: Charge, moment: datetime) -> Rates | None:
         """Return a call's rates before any multiplier, or None if it is unpriced. `moment` is in UTC."""
-        if call.refusal and (waived := waive_refusal(call, self.listing)):
+        waived = waive_refusal(call, self.listing) if call.refusal else None
+        if waived:
             return waived
         size = (call.prompts_up_to or call.prompt_tokens) if self._prompt_sizes else 0
         key = (
@@ -85,6 +91,7 @@ class Tariff:
         return bisect_left(self._prompt_sizes, smaller) != bisect_left(self._prompt_sizes, larger)
 
     def _find_rates(self, call: Charge, moment: datetime, size: int) -> Rates | None:
+        """Work out the rates for a prompt of this size: the entry's own, or the list's with any premium."""
         rates = self.listing and find_rates(self.listing, call, moment, size)
         if self.entry and self.entry.rates:
             standard = self.listing and find_rates(self.listing, _NO_TERMS, moment, 0)
@@ -98,31 +105,40 @@ class Tariff:
         )
 
 
-def _choose_listing(entry: Entry | None, sellers_listing: Listing | None) -> Listing | None:
+def _choose_listing(entry: PriceEntry | None, sellers_listing: Listing | None) -> Listing | None:
+    """Return the entry's `like`, or else the seller's listing, or else the one the entry is named after.
+
+    An entry with rates of its own does not take the last.
+    """
     if not entry:
         return sellers_listing
     return entry.like or sellers_listing or (None if entry.rates else entry.named)
 
 
 def _distrust_listing(name: str, listing: Listing) -> Doubt | None:
+    """Return a doubt if the name is an alias such as -latest, or the list is known to get it wrong."""
     if is_moving_alias(name):
         return Doubt.MOVING_ALIAS
     wrong = WRONGLY_LISTED.get(listing.provider)
     return Doubt.LIST_WRONG if wrong and re.search(wrong, name.lower()) else None
 
 
-def _keep_in_proportion(entry: Entry, listed: Rates, standard: Rates) -> Rates:
+def _keep_in_proportion(entry: PriceEntry, listed: Rates, standard: Rates) -> Rates:
     """Return the entry's rates, with the listing's other rates and thresholds in proportion to them."""
     rates = {}
     gaps = []
     ratio = entry.rates["input"] / standard.input
     for unit, (count, _) in UNITS.items():
         usual = getattr(standard, unit)
-        own = entry.rates.get(unit, usual if unit == "search" else usual * ratio)
-        rates[unit] = (own * getattr(listed, unit) / usual if usual else own).quantize(_FINEST_RATE)
+        in_proportion = usual if unit == "search" else usual * ratio
+        rate = entry.rates.get(unit, in_proportion)
+        if usual:
+            rate = rate * getattr(listed, unit) / usual
+        rates[unit] = rate.quantize(_FINEST_RATE)
         if unit not in entry.rates or getattr(listed, unit) != usual:
             gaps.append((count, Doubt.IN_PROPORTION))
-    return Rates(**rates, doubt=Doubt.CONTEXT if listed.doubt is Doubt.CONTEXT else None, gaps=tuple(gaps))
+    doubt = Doubt.CONTEXT if listed.doubt is Doubt.CONTEXT else None
+    return Rates(**rates, doubt=doubt, gaps=tuple(gaps))
 
 
 def _list_steps(listing: Listing | None) -> tuple[list[int], list[datetime], list[time]]:

@@ -17,6 +17,7 @@ class Timelines:
         return bool(self._by_subject)
 
     def add(self, subject: Hashable, moment: datetime, answer: bool) -> None:
+        """Append an observation to a subject's timeline. In a run of like answers it may replace the last."""
         moments, answers = self._by_subject.setdefault(subject, ([], []))
         # The middle one of three like answers changes no look-up, so memory does not grow with the traffic.
         if answers[-2:] == [answer, answer] and moment - moments[-2] <= REACH:

@@ -59,6 +59,7 @@ class BillRow(Struct, gc=False):
 
     @property
     def counts(self) -> tuple[int, int, int, int]:
+        """The tokens of fresh input, cache writes, cache reads and output, in that order."""
         return (
             self.input_tokens,
             self.cache_creation_input_tokens,
@@ -151,7 +152,8 @@ class BillReport:
     def list_rows(self) -> Iterator[BillRow]:
         """Yield the rows in order of their names, or with --top the costliest first. Gone rows are empty."""
         top = self.question.top
-        rows = self.rank_rows(self.question.by, Ranking("cost" if top else None, top=top), _SUMMED)
+        sort_column = "cost" if top else None
+        rows = self.rank_rows(self.question.by, Ranking(sort_column, top=top), _SUMMED)
         gone = [BillRow(key) for key in sorted(self.changes) if self.changes[key].has_gone]
         if top:
             return islice(chain(rows, gone), top)
@@ -193,6 +195,7 @@ class BillReport:
 
     @cached_property
     def rows_left_out(self) -> int:
+        """How many rows --top hides."""
         top = self.question.top
         if not top:
             return 0
@@ -264,7 +267,7 @@ class BillReport:
 
     @cached_property
     def _suggestions(self) -> Suggestions:
-        return Suggestions(self.question.book.own, self.question.list_tariffs(self.question.all_items))
+        return Suggestions(self.question.book.own_prices, self.question.list_tariffs(self.question.all_items))
 
     def suggest(self, reason: Reason) -> list[str]:
         """Return what a reason's remedy speaks of: lines for --prices, or requests to send."""
@@ -285,6 +288,10 @@ def list_other_periods(period: Period, compares: bool, budgets: Budgets | None) 
 
 
 def make_report(question: Question, compares: bool, budgets: Budgets | None) -> BillReport:
+    """Return the report on a question, with each budget's spending, and a period to compare with if asked.
+
+    If the question filters by tenant, only those tenants' budgets are kept.
+    """
     period = question.basis.period
     tenants = question.where.get("tenant", [])
     if budgets is not None:
@@ -292,7 +299,8 @@ def make_report(question: Question, compares: bool, budgets: Budgets | None) -> 
             budgets = budgets.keep_only(tenants)
         budgets = budgets.add_spending(question.priced, choose_budget_period(period))
     only_tenant = tenants[0] if len(tenants) == 1 else None
-    return BillReport(question, budgets, period.previous if compares else None, only_tenant)
+    previous_period = period.previous if compares else None
+    return BillReport(question, budgets, previous_period, only_tenant)
 
 
 @contextmanager

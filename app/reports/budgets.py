@@ -63,7 +63,11 @@ class Budgets:
         return Budgets([budget for tenant in tenants if (budget := self.find(tenant))], self._notices)
 
     def add_spending(self, items: LineItems, period: Period) -> "Budgets":
-        """Return these budgets, with what each tenant spent in the period."""
+        """Return a copy of these budgets, with each tenant's cost in the period and its projection.
+
+        The projection is for the end of a running month. A Total row that only sums the others is dropped,
+        unless a tenant of that name made requests.
+        """
         spent = Budgets([replace(one) for one in self._by_name.values()])
         by_tenant = items.during(period).sum_columns(["tenant", "is_incomplete"], ["cost"])
         for (tenant, is_incomplete), (cost,) in by_tenant:
@@ -100,7 +104,11 @@ def _fold(tenant: str | None) -> str:
 
 
 def _parse(text: str) -> tuple[list[Budget], list[str]]:
-    """Return a file's budgets, and the columns that were not read."""
+    """Return a file's budgets, and the columns that were not read.
+
+    A row named Total that equals the sum of the others is marked `may_be_sum`. Raise ValueError if a tenant
+    has two different budgets.
+    """
     budgets: dict[str, Budget] = {}
     table = read_columns(text, ("tenant", "budget"))
     for line, (tenant, cell) in table.rows:

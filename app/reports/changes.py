@@ -76,10 +76,11 @@ class Change:
         return causes
 
     def add(self, other: "Change") -> None:
+        """Add another row's costs and causes to this one, in place."""
         self.previous_cost += other.previous_cost
         self.cost += other.cost
         self.has_gone &= other.has_gone
-        self.parts = [own + more for own, more in zip(self.parts, other.parts, strict=True)]
+        self.parts = [part + more for part, more in zip(self.parts, other.parts, strict=True)]
         for model, dollars in other.moved_to.items():
             self.moved_to[model] = self.moved_to.get(model, 0) + dollars
 
@@ -94,6 +95,7 @@ class Traffic(NamedTuple):
 
     @classmethod
     def from_sums(cls, figures: Figures) -> "Traffic":
+        """Return the traffic for the sums of `_COLUMNS`. Whatever cost its tokens don't explain is fees."""
         cost, calls, fresh, written, read, output, written_1h, written_12h, *costs = figures
         long_writes = written_1h + written_12h
         tokens = (fresh, written - long_writes, long_writes, read, output)
@@ -133,12 +135,14 @@ def _list_changes(
         before: dict[str, Traffic] = {}
         after: dict[str, Traffic] = {}
         for _, model, is_current, sums in rows:
-            (after if is_current else before)[model] = Traffic.from_sums(sums)
+            by_model = after if is_current else before
+            by_model[model] = Traffic.from_sums(sums)
         for model, change in _compare_models(before, after):
             yield (*group, model), change
 
 
 def _compare_models(before: dict[str, Traffic], after: dict[str, Traffic]) -> Iterator[tuple[str, Change]]:
+    """Yield each model with its change of cost, split into causes, from one tenant's traffic by model."""
     pairs = {
         model: (before.get(model, _NO_TRAFFIC), after.get(model, _NO_TRAFFIC)) for model in before | after
     }
@@ -147,7 +151,9 @@ def _compare_models(before: dict[str, Traffic], after: dict[str, Traffic]) -> It
     for model, (old, new) in pairs.items():
         moved = moves.get(model, 0)
         if moved > 0:
-            after_move = [own + moved * more for own, more in zip(old.quantities, moved_request, strict=True)]
+            after_move = [
+                earlier + moved * more for earlier, more in zip(old.quantities, moved_request, strict=True)
+            ]
         elif moved < 0:
             after_move = _scale(old.quantities, 1 + moved / old.calls)
         else:
@@ -217,7 +223,8 @@ def _find_rates(old: Traffic, new: Traffic) -> ByKind:
     known: list[float | None] = []
     for kind in range(_FEES):
         source = old if old.quantities[kind] else new
-        known.append(source.costs[kind] / source.quantities[kind] if source.quantities[kind] else None)
+        rate = source.costs[kind] / source.quantities[kind] if source.quantities[kind] else None
+        known.append(rate)
     prompt_rate = next((rate for rate in known[:_PROMPT_KINDS] if rate is not None), 0)
     return [*(prompt_rate if rate is None else rate for rate in known), 1]
 

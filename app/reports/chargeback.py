@@ -32,25 +32,31 @@ class TenantCharge(NamedTuple):
 def share_invoices(
     costs: Iterable[tuple[RowKey, Decimal]], invoices: Sequence[tuple[str, Decimal]], accepts_any: bool
 ) -> list[TenantCharge]:
-    """Return what each tenant is charged. `costs` are by tenant and seller."""
+    """Return what each tenant is charged, in cents that add up.
+
+    `costs` are by tenant and seller. Each invoice is shared in proportion to the costs at its seller. One
+    that does not fit them raises SetupError.
+    """
     costs = [*costs]
     by_seller = _add_up((seller, cost) for (_, seller), cost in costs)
     invoiced = _add_up(invoices)
     for seller, amount in invoiced.items():
         _check_invoice(seller, amount, by_seller, accepts_any)
     factors = {seller: Fraction(amount) / Fraction(by_seller[seller]) for seller, amount in invoiced.items()}
-    own_costs: dict[str, Fraction] = defaultdict(Fraction)
+    ledger_costs: dict[str, Fraction] = defaultdict(Fraction)
     amounts: dict[str, Fraction] = defaultdict(Fraction)
     for (tenant, seller), cost in costs:
-        own_costs[tenant] += Fraction(cost)
+        ledger_costs[tenant] += Fraction(cost)
         amounts[tenant] += Fraction(cost) * factors.get(seller, 1)
     rounded_amounts = _round_to_cents(amounts)
     return [
-        TenantCharge(name, cost, rounded_amounts[name]) for name, cost in _round_to_cents(own_costs).items()
+        TenantCharge(name, cost, rounded_amounts[name])
+        for name, cost in _round_to_cents(ledger_costs).items()
     ]
 
 
 def write_chargeback(charges: Sequence[TenantCharge], path: Path) -> None:
+    """Write a CSV file with each tenant's cost, adjustment and amount to pay."""
     # Excel reads UTF-8 only after a byte order mark, which other readers are spared where it is not needed.
     encoding = "utf-8" if all(one.tenant.isascii() for one in charges) else "utf-8-sig"
     with path.open("w", encoding=encoding, newline="") as out:
@@ -62,6 +68,7 @@ def write_chargeback(charges: Sequence[TenantCharge], path: Path) -> None:
 
 
 def _add_up(amounts: Iterable[tuple[str, Decimal]]) -> dict[str, Decimal]:
+    """Return the sum of the amounts for each name."""
     totals: dict[str, Decimal] = {}
     for name, amount in amounts:
         totals[name] = totals.get(name, ZERO) + amount
@@ -69,8 +76,13 @@ def _add_up(amounts: Iterable[tuple[str, Decimal]]) -> dict[str, Decimal]:
 
 
 def _check_invoice(seller: str, amount: Decimal, costs: Mapping[str, Decimal], accepts_any: bool) -> None:
+    """Raise SetupError if nothing was spent at this seller, or the invoice is over 5% off our cost.
+
+    `accepts_any` allows any amount.
+    """
     flag = make_printable(f"--invoice {seller:.40}")
-    if not seller or not (cost := costs.get(seller)):
+    cost = costs.get(seller)
+    if not seller or not cost:
         known = ", ".join(f"{show_name(name)} ({format_money(cost)})" for name, cost in costs.items() if cost)
         remedy = ". To say who is behind a proxy, name its seller in --prices" if costs.get("") else ""
         raise SetupError(

@@ -77,6 +77,7 @@ class Evidence:
         return None
 
     def _add_span(self, shape_id: str, span: _Span) -> None:
+        """Append a time in which a shape stood contradicted, merging it with the last if they overlap."""
         spans = self._contradicted.setdefault(shape_id, [])
         if spans and span.start <= spans[-1].end:
             spans[-1] = _Span(spans[-1].start, max(spans[-1].end, span.end))

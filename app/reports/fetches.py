@@ -18,11 +18,11 @@ _ANSWER = ("certainty", "caveat", "charges", "upstream_usage", "unpriced_parts",
 
 def charge_fetches_once(stored: StoredResponses, page: list[Record]) -> list[Record]:
     """Return the page with each stored response's charges moved to the one request that bears them."""
-    undecided = {
-        one.id: one
-        for one in page
-        if (_has_answer(one) if one.is_fetch else one.certainty in _INCOMPLETE) and one.stored_response
-    }
+    undecided: dict[str, Record] = {}
+    for record in page:
+        may_move = _has_answer(record) if record.is_fetch else record.certainty in _INCOMPLETE
+        if may_move and record.stored_response:
+            undecided[record.id] = record
     if not undecided:
         return page
     related = stored.read_related(undecided.values())
@@ -67,7 +67,10 @@ def _charge(record: Record, related: list[Record]) -> Record:
     if record.id not in [one.id for one in (creations or charged)[:1]]:
         free = structs.replace(record, certainty=Certainty.FREE, caveat=None, charges=())
         return free if record.is_fetch else record
-    best = min([*(charged or fetches), record] if record.charges else charged or fetches, key=_rank)
+    candidates = [*(charged or fetches)]
+    if record.charges:
+        candidates.append(record)
+    best = min(candidates, key=_rank)
     if not creations:  # it may have been billed and pruned, or may stand in the ledger of another gateway
         best = structs.replace(best, certainty=Certainty.UNVERIFIED, caveat=Caveat.NO_CREATION)
     answer = {name: getattr(best, name) for name in _ANSWER}
@@ -75,4 +78,5 @@ def _charge(record: Record, related: list[Record]) -> Record:
 
 
 def _rank(record: Record) -> tuple[int, int]:
+    """Return a sort key that puts the most certain record first, and then the one with the most output."""
     return _BEST_FIRST.index(record.certainty), -sum(charge.output_tokens for charge in record.charges)

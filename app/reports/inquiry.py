@@ -72,10 +72,11 @@ class Inquiry:
             basis.notices += self._describe_prices(set(matched))
 
     def _describe_prices(self, matched: set[Heading]) -> Iterator[str]:
+        """Yield notices about an old price list, and entries of --prices that are empty or unused."""
         yield from describe_old_price_list(self.basis)
         empty = []
         unused = []
-        for heading, entries in self.book.own.entries.items():
+        for heading, entries in self.book.own_prices.entries.items():
             if all(entry.is_empty for entry in entries):
                 empty.append(make_printable(str(entries[0])))
             elif heading not in matched:
@@ -100,17 +101,17 @@ def choose_price_list(settings: PricingSettings) -> PriceList:
 def make_basis(
     period: Period, settings: PricingSettings, price_list: PriceList, ledger_start: datetime | None
 ) -> Basis:
-    own_source = [make_printable(settings.prices.name)] if settings.prices else []
-    return Basis(period, [*own_source, price_list.source], price_list.as_of, ledger_start)
+    prices_file = [make_printable(settings.prices.name)] if settings.prices else []
+    return Basis(period, [*prices_file, price_list.source], price_list.as_of, ledger_start)
 
 
 @contextmanager
 def open_inquiry(settings: InquirySettings, show_progress: ShowProgress | None = None) -> Iterator[Inquiry]:
+    """Load the prices and the shapes, choose the period, and keep the ledger open during this block."""
     price_list = choose_price_list(settings)
     own_prices = read_prices(settings.prices, price_list) if settings.prices else None
-    pricer = Pricer(
-        PriceBook(own_prices, price_list), load_shapes(settings.shapes) if settings.shapes else []
-    )
+    shapes = load_shapes(settings.shapes) if settings.shapes else []
+    pricer = Pricer(PriceBook(own_prices, price_list), shapes)
     with open_database(settings.locate_ledger(), "read") as database:
         ledger_start = find_first_start(database)
         basis = make_basis(choose_period(settings, ledger_start), settings, price_list, ledger_start)

@@ -31,7 +31,7 @@ def write_papers(
 ) -> None:
     """Write all the papers into a folder, or none."""
     amounts = {one.tenant: one.amount for one in charges} if is_invoiced else {}
-    pages = {one.tenant: name_page(one.tenant) for one in charges}
+    pages = {one.tenant: make_page_filename(one.tenant) for one in charges}
 
     def link(name: str, value: str) -> str | None:
         return quote(pages[value]) if name == "tenant" and value in pages else None
@@ -49,7 +49,7 @@ def write_papers(
         write_chargeback(charges, scratch / CHARGEBACK)
 
 
-def name_page(tenant: str) -> str:
+def make_page_filename(tenant: str) -> str:
     """Return a file name that is safe anywhere, is no other tenant's, and is the same each month."""
     words = "-".join(re.findall(r"[a-z0-9]+", tenant.lower()))[:_LONGEST_NAME]
     if tenant and words == tenant:
@@ -71,12 +71,13 @@ def check_folder(folder: Path) -> None:
 
 
 def _split_by_tenant(report: BillReport, tenants: Sequence[str]) -> Iterator[BillReport]:
+    """Yield a report for each tenant, by user and model, with only its own requests and budget."""
     question = report.question
     where = {name: values for name, values in question.where.items() if name != "tenant"}
     for items in TenantItems.split(question.priced, tenants):
-        own = replace(question, priced=items, by=("user", "model"), where=where, top=None)
+        tenant_question = replace(question, priced=items, by=("user", "model"), where=where, top=None)
         budgets = report.budgets.keep_only([items.tenant]) if report.budgets else None
-        yield BillReport(own, budgets, report.previous_period, items.tenant)
+        yield BillReport(tenant_question, budgets, report.previous_period, items.tenant)
 
 
 @contextmanager
@@ -101,6 +102,7 @@ def _fill_at_once(folder: Path) -> Iterator[Path]:
 
 @contextmanager
 def _explain_failures(folder: Path) -> Iterator[None]:
+    """Turn an OSError in this block into a SetupError that names the folder."""
     try:
         yield
     except OSError as error:

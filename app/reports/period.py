@@ -47,7 +47,7 @@ class Period(NamedTuple):
 
     @property
     def is_running_month(self) -> bool:
-        """Whether it is this month, from the 1st until today or later."""
+        """Whether it starts on this month's 1st, and its last day is between today and the month's end."""
         month = self.of_month(today := self.today, self.zone)
         return self.first_day == month.first_day and today <= self.last_day <= month.last_day
 
@@ -65,6 +65,7 @@ class Period(NamedTuple):
 
     @property
     def title(self) -> str:
+        """The period in words, such as "January 2027", "4 January 2027" or "1 to 4 January 2027"."""
         first = self.first_day
         last = f"{self.last_day.day} {self.last_day:%B %Y}"
         if self.is_month:
@@ -101,6 +102,7 @@ def choose_period(settings: InquirySettings, ledger_start: datetime | None) -> P
 
 
 def explain_emptiness(database: Database, period: Period) -> str:
+    """Return a notice that the period has no requests, with the months in which the ledger has some."""
     months = [f"{day:%Y-%m}" for day in _list_first_days(database, period.zone)]
     held = f"It has requests in {', '.join(months)}; choose with --month." if months else "It is empty."
     return f"The ledger has no requests from {period}. {held}"

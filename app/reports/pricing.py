@@ -39,6 +39,7 @@ class Pricer:
         """Yield the requests between two midnights in UTC, day by day. `finder` adds their cache misses."""
 
         def price_in_order() -> Iterator[PricedRequest]:
+            """Yield the priced requests. With a finder, the day before is examined too, but not yielded."""
             first = start - LOOK_BACK if finder else start
             for count, record in enumerate(scan(database, first, end, evidence, self.shapes_on_file)):
                 if show_progress and not count % _PROGRESS_REQUESTS:
@@ -53,6 +54,7 @@ class Pricer:
 
 
 def widen_to_utc_days(start: datetime, end: datetime) -> tuple[datetime, datetime]:
+    """Return `start` rounded down and `end` rounded up to midnight in UTC."""
     first = datetime.combine(start.astimezone(UTC), time(), UTC)
     last = datetime.combine(end.astimezone(UTC), time(), UTC)
     return first, last if last == end else last + DAY

@@ -99,6 +99,7 @@ def ask(
         period = basis.period
         # The ledger of an earlier release has been copied and upgraded, and that is done only once.
         ledger = database.path if isinstance(database, SqliteDatabase) else settings.locate_ledger()
+        misses_since = period.start if finds_misses else None
         maker = LineItemMaker(
             ledger,
             inquiry.pricer,
@@ -107,7 +108,7 @@ def ask(
             folder,
             finds_misses,
             splits_costs,
-            misses_since=period.start if finds_misses else None,
+            misses_since=misses_since,
         )
         start = min(one.start for one in (period, *also_price(period)))
         made = maker.make(database, start, period.end, settings.processes, show_progress)
@@ -120,7 +121,7 @@ def ask(
             )
             items = question.all_items
             is_empty = not items.has_any()
-            tariffs = question.list_tariffs(items) if inquiry.book.own.entries else ()
+            tariffs = question.list_tariffs(items) if inquiry.book.own_prices.entries else ()
             inquiry.add_notices(is_empty, (one for tariff in tariffs for one in tariff.matched_headings))
             basis.notices += owners.notices
             if not is_empty and settings.where:
@@ -136,6 +137,7 @@ def ask(
 
 
 def _describe_rounded_keys(items: LineItems, owners: KeyOwners) -> Iterator[str]:
+    """Yield a notice for each hash of --tenants that no request has and a spreadsheet may have rounded."""
     suspects = [*filter(may_be_rounded, owners.by_key)]
     seen = {*items.where("key", suspects).list_values("key")} if suspects else set()
     for key_hash in suspects:

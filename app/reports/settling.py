@@ -48,6 +48,7 @@ class _Confirmation:
 
 class Settler:
     def __init__(self, database: Database, start: datetime, end: datetime, on_file: Sequence[Shape]) -> None:
+        """Load the measurements that can settle requests from `start` to `end`, stored or `on_file`."""
         self._database = database
         self._checked_until = start  # for contradictions
         self._confirmations: dict[tuple[str | None, Route | None], list[_Confirmation]] = {}
@@ -59,10 +60,10 @@ class Settler:
         confirmed += [(shape, [shape.measured_us + SECOND_US]) for shape in on_file if shape.measured_us]
         for shape, times_us in confirmed:
             prepared = prepare(shape)
-            own = self._confirmations.setdefault((shape.upstream, shape.route), [])
-            own += [_Confirmation(from_microseconds(at_us), prepared) for at_us in times_us]
-        for own in self._confirmations.values():
-            own.sort(key=_get_moment)
+            of_route = self._confirmations.setdefault((shape.upstream, shape.route), [])
+            of_route += [_Confirmation(from_microseconds(at_us), prepared) for at_us in times_us]
+        for of_route in self._confirmations.values():
+            of_route.sort(key=_get_moment)
 
     def settle(self, record: Record) -> Record:
         """Return the record with exact counts, or else as it is. Records must come in order of time."""
@@ -74,13 +75,19 @@ class Settler:
         return _recount(record, confirmation.shape)
 
     def _find_confirmation(self, record: Record) -> _Confirmation | None:
-        if not (own := self._confirmations.get((record.upstream, record.route))):
+        """Return the first measurement in the week after a record that has its route, pins and traits.
+
+        If the record met no shape, one from the seconds before it will also do.
+        """
+        if not (of_route := self._confirmations.get((record.upstream, record.route))):
             return None
         start = record.started_at
-        first = bisect_left(own, start, key=_get_moment)
-        candidates = own[first : bisect_left(own, start + SETTLING_TIME, key=_get_moment)]
+        first = bisect_left(of_route, start, key=_get_moment)
+        candidates = of_route[first : bisect_left(of_route, start + SETTLING_TIME, key=_get_moment)]
         if _met_no_shape(record):
-            candidates += reversed(own[bisect_left(own, start - PROPAGATION_TIME, key=_get_moment) : first])
+            candidates += reversed(
+                of_route[bisect_left(of_route, start - PROPAGATION_TIME, key=_get_moment) : first]
+            )
         return next((one for one in candidates if _has_pins_and_traits(record, one.shape)), None)
 
     def _look_for_contradictions(self, start: datetime, end: datetime) -> None:
@@ -90,7 +97,8 @@ class Settler:
         start = max(start, self._checked_until)
         self._checked_until = end + MICROSECOND
         for record in chain.from_iterable(read_pages(self._database, start, self._checked_until)):
-            if (confirmation := self._find_confirmation(record)) and _contradicts(record, confirmation.shape):
+            confirmation = self._find_confirmation(record)
+            if confirmation and _contradicts(record, confirmation.shape):
                 confirmation.contradicted_at = record.started_at
 
 
@@ -101,6 +109,7 @@ def _met_no_shape(record: Record) -> bool:
 
 
 def _has_pins_and_traits(record: Record, shape: ShapeInForce) -> bool:
+    """Return whether a record has the headers that a shape pins, and the traits of its responses."""
     if facts := record.settling_facts:
         if shape.list_changed_pins(facts.pins.get):
             return False
@@ -114,6 +123,7 @@ def _has_pins_and_traits(record: Record, shape: ShapeInForce) -> bool:
 
 
 def _contradicts(record: Record, shape: ShapeInForce) -> bool:
+    """Return whether a record's upstream counts are impossible under this shape."""
     if record.settling_facts:
         return any(verdict.contradicts_shape for verdict in _judge(record, shape))
     if record.complete and not record.usage:  # no shape would have been held against it
@@ -137,6 +147,7 @@ def _judge(record: Record, shape: ShapeInForce) -> list[Verdict]:
 
 
 def _recount(record: Record, shape: ShapeInForce) -> Record:
+    """Return the record with exact counts under this shape, or unchanged if the shape can't make it exact."""
     *on_start, verdict = _judge(record, shape)
     reported = record.recall_reported()
     metered = meter_message(reported, verdict, is_whole=True)
@@ -144,8 +155,10 @@ def _recount(record: Record, shape: ShapeInForce) -> Record:
         metered.certainty is not Certainty.EXACT
         or not all(one.buckets for one in on_start)
         or (record.is_from_litellm and has_unsplit_iterations(reported.usage or {}))
-        or not (charges := _correct_inputs(record, metered.calls))
     ):
+        return record
+    charges = _correct_inputs(record, metered.calls)
+    if not charges:
         return record
     removed = count_removed(reported, verdict)
     return structs.replace(

@@ -58,7 +58,7 @@ class SpendCounter:
             return  # such a request can name any model, and finding a new name's price is the slow part
         self._priced += 1
         if not self._priced % RECORDS_FOR_A_BOOK:
-            self._book = PriceBook(self._book.own)
+            self._book = PriceBook(self._book.own_prices)
         for cost in self._book.price(record):
             if cost.amount:
                 owner = self._owners.find(record.key_hash, record.started_at)

@@ -82,7 +82,7 @@ def list_waste(row: CacheRow) -> list[Waste]:
 
 
 def advise(row: CacheRow, cause: MissCause, scope: str = "in all") -> str:
-    """Say what to do about one of a row's causes."""
+    """Return advice on one cause of a row's misses. For an expiry, say whether a longer ttl would pay."""
     detail = row.find_detail(cause)
     saving = row.long_lifetime_saving
     if detail or cause is not MissCause.EXPIRED or saving is None:

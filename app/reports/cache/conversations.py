@@ -63,13 +63,13 @@ class Conversations:
         if moved and _is_kept(turn.reusable, moved.reusable) and _is_kept(prints.length, moved.prints.length):
             return Link(moved, Relation.REWRITES)
         latest = recall(opening)
-        own = recall(agent) if agent and prints.answered and not prints.is_old else None
-        if own and _is_kept(turn.reusable, own.reusable):
+        agents_turn = recall(agent) if agent and prints.answered and not prints.is_old else None
+        if agents_turn and _is_kept(turn.reusable, agents_turn.reusable):
             # Claude Code sends the whole history again after a thread, and rewrites it for another model.
-            if not own.prints.first:
-                return Link(own, Relation.MAY_CONTINUE)
-            if not latest and (own.model != turn.model or own.prints.length < prints.length):
-                return Link(own, Relation.REWRITES)
+            if not agents_turn.prints.first:
+                return Link(agents_turn, Relation.MAY_CONTINUE)
+            if not latest and (agents_turn.model != turn.model or agents_turn.prints.length < prints.length):
+                return Link(agents_turn, Relation.REWRITES)
         # Some clients add context to the last message, and take it out again on the next turn.
         if latest and latest.prints.length < prints.length:
             return Link(latest, Relation.MAY_CONTINUE)

@@ -15,6 +15,7 @@ COULD_LAST_LONGER = "could_last_longer"  # its prefix expired, and a longer life
 
 
 def list_cache_labels(finding: CacheFinding, cost: Cost) -> tuple[str, ...]:
+    """Return a call's labels: why it was left out, whether it counts, and what kind of miss it had."""
     omission = finding.omission
     labels: list[str] = [omission] if omission else []
     if not omission or omission.has_true_counts:

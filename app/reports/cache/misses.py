@@ -62,13 +62,18 @@ class CacheFinding(Struct, frozen=True, gc=False):
 
 
 class MissFinder:
+    """Finds each request's cache miss, by comparing it with the recent requests that it remembers."""
+
     def __init__(self) -> None:
         self.turns = RecentTurns()
         self._conversations = Conversations(self.turns)
         self._starts = SharedStarts(self.turns)
 
     def examine(self, record: Record, costs: list[Cost]) -> CacheFinding:
-        """Look for a miss. Call this for every request that may have reached a model, in order of time."""
+        """Remember a request, and return its cache miss, if any, or why it could not be checked.
+
+        Call this for every request that may have reached a model, in order of time.
+        """
         cost = costs[-1]
         call = cost.call
         prints = Fingerprints.parse(record.fingerprints)
@@ -78,6 +83,7 @@ class MissFinder:
         omission = _find_omission(record, costs)
         # A request that is left out still renewed the cache, so it is remembered, with no tokens.
         reusable, cached = (0, 0) if omission else _measure_prefix(call, is_explicit, minimum)
+        start_tokens = _measure_start(prints, call, is_explicit) if prints else 0
         turn = Turn(
             started_at=record.started_at,
             answered_at=record.started_at + _MILLISECOND * int(record.ttfb_ms or 0),
@@ -87,7 +93,7 @@ class MissFinder:
             fingerprints=record.fingerprints or "",
             reusable=reusable,
             cached=cached,
-            start=_measure_start(prints, call, is_explicit) if prints else 0,
+            start=start_tokens,
             lifetime=_find_lifetime(record, call, rules),
         )
         self.turns.advance(record.started_at)
@@ -111,7 +117,10 @@ class MissFinder:
         return CacheFinding(None, miss, _weigh_long_lifetime(turn, kept, cost, rules))
 
     def _route_reports_cache(self, record: Record, call: Charge, turn: Turn) -> bool:
-        """True if zeros from this route can be trusted. Some relays replace cache counts with zeros."""
+        """Return whether zeros from this route can be trusted, and remember a route that shows cache counts.
+
+        Some relays replace cache counts with zeros.
+        """
         if is_vendors_host(record.upstream):
             return True
         route = (turn.deployment, turn.model, record.endpoint, record.mode)
@@ -122,6 +131,7 @@ class MissFinder:
 
 
 def _find_omission(record: Record, costs: list[Cost]) -> Omission | None:
+    """Return why a request's counts can't be searched for a cache miss, or None if they can."""
     call = costs[-1].call
     usage = record.upstream_usage or {}
     if record.certainty is not Certainty.EXACT:

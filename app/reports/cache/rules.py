@@ -36,7 +36,8 @@ def find_rules(record: Record, cost: Cost) -> tuple[CacheRules, int]:
     """Return the rules of the model's cache, and the fewest tokens that it caches."""
     listing = cost.tariff.listing
     rates = cost.rates
-    maker, minimum, may_last_a_day = _look_up(listing.model.id if listing else cost.tariff.name)
+    model = listing.model.id if listing else cost.tariff.name
+    maker, minimum, may_last_a_day = _look_up(model)
     bills_writes = rates is not None and rates.write > rates.input
     if maker == "anthropic" or (not maker and bills_writes and record.endpoint == "/v1/messages"):
         return ANTHROPIC, minimum

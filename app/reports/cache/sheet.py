@@ -24,6 +24,7 @@ from .sums import MOST_LOST_FIRST, NOTHING, CacheRow, add_up_cache, list_cache_r
 
 @contextmanager
 def open_sheet(settings: CacheSettings, show_progress: ShowProgress | None = None) -> Iterator[Sheet]:
+    """Price the period, find its cache misses, and give the sheet, which is valid inside this block."""
     with ask(settings, show_progress, finds_misses=True) as question:
         question.basis.notices += question.describe_scope()
         if settings.top:
@@ -33,14 +34,15 @@ def open_sheet(settings: CacheSettings, show_progress: ShowProgress | None = Non
 
 class CacheSheet(Sheet):
     def __init__(self, question: Question) -> None:
+        """Add up the total. The rows are read later, with the greatest loss first."""
         self.sums = total = add_up_cache(question.items)
         ranking = MOST_LOST_FIRST._replace(top=question.top)
         super().__init__(
             "Prompt cache",
             question.basis,
             Line(question.by, ("requests", "hit rate", "cost", "lost"), "why, and what to change"),
-            Repeatable(lambda: map(ShownRow, list_cache_rows(question.items, question.by, ranking))),
-            ShownRow(total),
+            Repeatable(lambda: map(ShownCacheRow, list_cache_rows(question.items, question.by, ranking))),
+            ShownCacheRow(total),
             _make_headlines(total),
             [*_describe_causes(total), *_describe_omissions(total)],
         )
@@ -48,10 +50,10 @@ class CacheSheet(Sheet):
     @override
     def write_page(self, out: TextIO) -> None:
         lines = ((line, None) for line in self.list_lines())
-        render_page("cache.html", self.title, self.basis, out, lines=lines, **self.describe_page())
+        render_page("cache.html", self.title, self.basis, out, lines=lines, **self.list_template_values())
 
-    def describe_page(self) -> dict[str, object]:
-        """Return what `waste.html` shows."""
+    def list_template_values(self) -> dict[str, object]:
+        """Return the variables that the template `waste.html` needs."""
         return {
             "sheet": self,
             "lead": _summarize(self.sums),
@@ -61,7 +63,7 @@ class CacheSheet(Sheet):
         }
 
 
-class ShownRow(NamedTuple):
+class ShownCacheRow(NamedTuple):
     sums: CacheRow
 
     @property
@@ -70,13 +72,17 @@ class ShownRow(NamedTuple):
 
     @property
     def line(self) -> Line:
+        """The row for people: its requests, hit rate, cost and lost dollars, with the causes and advice."""
         row = self.sums
         counted = self.sums.counted
-        amounts = (format_money(one) if counted.requests else "-" for one in (counted.cost, row.lost_cost))
+        amounts = ("-", "-")
+        if counted.requests:
+            amounts = (format_money(counted.cost), format_money(row.lost_cost))
         return Line(row.key, (f"{counted.requests:,}", _format_hit_rate(row), *amounts), _explain(row))
 
     @property
     def figures(self) -> Figures:
+        """The row's fields in CSV and JSON."""
         row = self.sums
         counted = self.sums.counted
         saving = row.long_lifetime_saving
@@ -109,6 +115,7 @@ class ShownRow(NamedTuple):
 
 
 def _explain(row: CacheRow) -> str:
+    """Return a row's note: what each cause lost and what to change, or else how much was not examined."""
     sentences: list[str] = []
     if causes := row.list_causes():
         losses = ", ".join(f"{cause} {format_money(row.losses[cause].lost_cost)}" for cause in causes)
@@ -125,6 +132,10 @@ def _format_hit_rate(row: CacheRow) -> str:
 
 
 def _make_headlines(total: CacheRow) -> list[Headline]:
+    """Return three headlines: the dollars lost to misses, the hit rate and the number of misses.
+
+    Return none if no request has counts that can be trusted.
+    """
     if not total.counted.requests:
         return []
     share = f" ({format_share(total.lost_cost, total.counted.cost)})" if total.counted.cost else ""
@@ -143,6 +154,7 @@ def _make_headlines(total: CacheRow) -> list[Headline]:
 
 
 def _summarize(total: CacheRow) -> str:
+    """Return one sentence on what misses lost, or that none was found, or that nothing could be checked."""
     if not total.counted.requests:
         return "No request could be checked for cache misses."
     if not total.losses:
@@ -152,6 +164,7 @@ def _summarize(total: CacheRow) -> str:
 
 
 def _describe_causes(total: CacheRow) -> Iterator[str]:
+    """Yield each cause's cost and advice, costliest first, and then any warning of a low hit rate."""
     for cause in total.list_causes():
         loss = total.losses[cause]
         advice = advise(total, cause, "over all rows")
@@ -161,6 +174,7 @@ def _describe_causes(total: CacheRow) -> Iterator[str]:
 
 
 def _describe_omissions(total: CacheRow) -> Iterator[str]:
+    """Yield a sentence for each kind of request that was left out, and for unpriced and estimated misses."""
     for text, requests in (
         *((OMISSIONS[omission], total.omissions.get(omission)) for omission in Omission),
         (

@@ -58,6 +58,7 @@ def _list_keys(record: Record, prints: Fingerprints, turn: Turn) -> tuple[object
 
 
 def _have_same_start(previous: Turn, turn: Turn, prints: Fingerprints) -> bool:
+    """Return whether two requests have the same system prompt, or similar ones of about the same size."""
     before = previous.prints
     if before.system == prints.system:
         return True

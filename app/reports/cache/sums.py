@@ -40,6 +40,8 @@ NOTHING = LabelSums()
 
 
 class CacheRow:
+    """The hits, misses and omissions of one group of requests."""
+
     def __init__(self, sums: Sums) -> None:
         by_label = {label: LabelSums(*figures) for label, figures in sums.by_label.items()}
         self.key: RowKey = sums.key

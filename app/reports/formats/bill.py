@@ -13,8 +13,8 @@ from ...usage.buckets import COUNTS
 from ..bill import BillReport, BillRow
 from ..changes import Change
 from . import bill_text, sentences
-from .budgets import BUDGET_COLUMNS, describe_budget_period, format_budget_grid, name_budget_figures
-from .data import Figures, defuse, describe_period, flatten
+from .budgets import BUDGET_COLUMNS, describe_budget_period, format_budget_grid, list_budget_fields
+from .data import Figures, defuse, flatten, list_period_fields
 from .grid import Line, wrap_text
 from .overview import Overview
 from .sheet import Repeatable, Row, Sheet
@@ -35,7 +35,7 @@ _FIRST_COLUMNS = (
 )
 
 
-class ShownRow(NamedTuple):
+class ShownBillRow(NamedTuple):
     sums: BillRow
     change: Change | None = None
 
@@ -54,32 +54,39 @@ class ShownRow(NamedTuple):
 
     @property
     def line(self) -> Line:
+        """The row for people: its counts and cost, or if compared both costs, the change and its cause."""
         row = self.sums
         if change := self.change:
             amounts = (self.cost, format_money(change.previous_cost), format_difference(change.amount))
-            return Line(row.key, [f"{row.requests:,}", *amounts], sentences.name_main_cause(change))
+            return Line(row.key, [f"{row.requests:,}", *amounts], sentences.describe_main_cause(change))
         counts = (f"{count:,}" for count in (row.requests, *row.counts))
-        return Line(row.key, [*counts, self.cost], _summarize_reasons(row) if row.not_exact else "")
+        note = _summarize_reasons(row) if row.not_exact else ""
+        return Line(row.key, [*counts, self.cost], note)
 
     @property
     def figures(self) -> Figures:
         not_exact = {str(reason): requests for reason, requests in self.sums.list_reasons()}
-        return _name_figures(self.sums) | {"not_exact": not_exact} | _name_change(self.change)
+        return _list_row_fields(self.sums) | {"not_exact": not_exact} | _list_change_fields(self.change)
 
 
 class BillSheet(Sheet):
+    """A bill in each format. Making one adds up the report's total and gathers its notices."""
+
     def __init__(self, report: BillReport) -> None:
         self.report = report
+        total_change = report.total_change if report.previous_period else None
         super().__init__(
             "LLM costs",
             replace(report.basis, notices=[*report.basis.notices, *sentences.list_notices(report)]),
             make_heading(report),
-            Repeatable(lambda: (ShownRow(row, report.changes.get(row.key)) for row in report.list_rows())),
-            ShownRow(report.total, report.total_change if report.previous_period else None),
+            Repeatable(
+                lambda: (ShownBillRow(row, report.changes.get(row.key)) for row in report.list_rows())
+            ),
+            ShownBillRow(report.total, total_change),
         )
 
     def write_json(self, out: TextIO) -> None:
-        self.extras = {**_describe_report(self.report), **self.extras}
+        self.extras = {**_list_report_fields(self.report), **self.extras}
         super().write_json(out)
 
     def write_page(self, out: TextIO) -> None:
@@ -90,6 +97,7 @@ class BillSheet(Sheet):
         render_page("bill.html", overview.title, self.basis, out, **values)
 
     def list_cells(self, row: Row, common: Mapping[str, str]) -> dict[str, object]:
+        """Return a row's CSV cells by column, with its tenant's budget. An unpriced row's cost is empty."""
         figures = dict(row.figures)
         if figures["unpriced_requests"] and figures["cost"] == "0":
             figures["cost"] = ""
@@ -99,10 +107,14 @@ class BillSheet(Sheet):
         cells = {name: figures.pop(name) for name in _FIRST_COLUMNS} | dict(common) | dict(flatten(figures))
         if (budgets := self.report.budgets) is not None:
             budget = budgets.find(row.key[self.heading.names.index("tenant")]) if row.key else None
-            cells |= name_budget_figures(budget) if budget else dict.fromkeys(BUDGET_COLUMNS, "")
+            cells |= list_budget_fields(budget) if budget else dict.fromkeys(BUDGET_COLUMNS, "")
         return cells
 
     def format_text(self) -> Iterator[str]:
+        """Yield the bill's lines for a terminal: heading, table, causes of change, budgets and notes.
+
+        Yield nothing if there were no requests.
+        """
         report = self.report
         if not report.has_requests:
             return
@@ -136,11 +148,11 @@ class BillSheet(Sheet):
 
 
 def make_heading(report: BillReport) -> Line:
+    """Return the table's column headings, which differ if the report compares two periods."""
     if report.previous_period:
         return Line(report.question.by, _COMPARED_HEADINGS, "main cause")
-    return Line(
-        report.question.by, _HEADINGS, "not exact" if report.items.having("reasons").has_any() else ""
-    )
+    note_heading = "not exact" if report.items.having("reasons").has_any() else ""
+    return Line(report.question.by, _HEADINGS, note_heading)
 
 
 def _summarize_reasons(row: BillRow) -> str:
@@ -151,7 +163,8 @@ def _summarize_reasons(row: BillRow) -> str:
     return ", ".join(f"{requests:,} {kind}" for kind, requests in sorted(kinds.items()))
 
 
-def _name_figures(row: BillRow) -> dict[str, object]:
+def _list_row_fields(row: BillRow) -> dict[str, object]:
+    """Return a row's counts and costs as JSON fields."""
     return {
         "requests": row.requests,
         **dict(zip(COUNTS, row.counts, strict=True)),
@@ -168,7 +181,8 @@ def _name_figures(row: BillRow) -> dict[str, object]:
     }
 
 
-def _name_change(change: Change | None) -> dict[str, object]:
+def _list_change_fields(change: Change | None) -> dict[str, object]:
+    """Return the previous cost, the change and its causes as JSON fields, or none without a change."""
     if not change:
         return {}
     return {
@@ -178,17 +192,18 @@ def _name_change(change: Change | None) -> dict[str, object]:
     }
 
 
-def _describe_report(report: BillReport) -> Figures:
-    """Return the members of the JSON beside its rows."""
+def _list_report_fields(report: BillReport) -> Figures:
+    """Return the JSON's fields beside its rows: the filters, the total, the budgets and what is not exact."""
     question = report.question
     totals = report.totals
     previous = report.previous_period
+    total_change = report.total_change if previous else None
     return {
-        **({"previous_period": describe_period(previous)} if previous else {}),
+        **({"previous_period": list_period_fields(previous)} if previous else {}),
         "where": {name: [value or None for value in values] for name, values in question.where.items()},
         "top": question.top,
         "rows_left_out": report.rows_left_out,
-        "total": _name_figures(report.total)
+        "total": _list_row_fields(report.total)
         | {
             "cache_savings": format_decimal(totals.cache_savings),
             "double_counted_tokens": totals.double_counted_tokens,
@@ -197,10 +212,10 @@ def _describe_report(report: BillReport) -> Figures:
             "measuring_cost": format_decimal(report.measuring_cost),
             "unlisted_cost": format_decimal(sum(report.unlisted_keys.values(), ZERO)),
         }
-        | _name_change(report.total_change if previous else None),
+        | _list_change_fields(total_change),
         "budgets": [
             {"tenant": one.tenant, "cost": format_decimal(one.cost), "incomplete": one.is_incomplete}
-            | name_budget_figures(one)
+            | list_budget_fields(one)
             | {"projected_cost": None if one.projected_cost is None else format_decimal(one.projected_cost)}
             for one in report.budgets or ()
         ],

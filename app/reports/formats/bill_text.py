@@ -16,6 +16,7 @@ SUGGESTIONS_SHOWN = 5
 
 
 def format_causes(change: Change) -> Iterator[str]:
+    """Yield the lines of "Why the total changed", with each cause of at least half a cent."""
     causes = [one for one in sentences.list_causes(change) if abs(one[1]) >= CENT / 2]
     if causes:
         yield from ("", "Why the total changed:")
@@ -24,6 +25,7 @@ def format_causes(change: Change) -> Iterator[str]:
 
 
 def format_notes(report: BillReport) -> Iterator[str]:
+    """Yield the lines below the table: the exact share, other remarks, and what is not exact or unpriced."""
     total = report.total
     notes = [""]
     if total.cost:
@@ -64,6 +66,7 @@ def describe_unpriced(report: BillReport) -> Iterator[str]:
 
 
 def _format_reasons(report: BillReport) -> Iterator[str]:
+    """Yield the lines for each reason that a cost is not exact: its requests, remedy and what to paste."""
     for reason, requests, cost in report.not_exact:
         amount = "not in the cost" if cost is None else format_money(cost)
         yield from wrap_text(

@@ -31,13 +31,16 @@ def describe_budget(budget: Budget) -> str:
         notes.append(f"over by {format_money(budget.cost - budget.dollars)}")
     if budget.projected_cost:
         pace = f"this pace would end the month at {format_money(budget.projected_cost)}"
-        notes.append(f"{pace}, over the budget" if budget.is_heading_over and not budget.is_over else pace)
+        if budget.is_heading_over and not budget.is_over:
+            pace += ", over the budget"
+        notes.append(pace)
     if budget.is_incomplete:
         notes.append("some requests have no known cost")
     return "; ".join(notes)
 
 
 def add_up_budgets(budgets: Budgets) -> Budget:
+    """Return one nameless budget with the sum of the budgets and the sum of their costs."""
     total = Budget("", ZERO)
     for one in budgets:
         total.dollars += one.dollars
@@ -46,6 +49,7 @@ def add_up_budgets(budgets: Budgets) -> Budget:
 
 
 def format_budget_grid(budgets: Budgets) -> Iterator[str]:
+    """Yield the lines of a table of each tenant's budget, cost and share used, with a total."""
     heading = Line(["tenant"], ["budget", "cost", "used"])
     return format_grid(
         heading, lambda: map(_format_line, budgets), _format_line(add_up_budgets(budgets)).figures
@@ -53,6 +57,7 @@ def format_budget_grid(budgets: Budgets) -> Iterator[str]:
 
 
 def _format_line(budget: Budget) -> Line:
+    """Return a budget's row: its tenant, dollars, cost, share used and note."""
     figures = (
         format_money(budget.dollars),
         format_money(budget.cost),
@@ -62,14 +67,16 @@ def _format_line(budget: Budget) -> Line:
 
 
 def describe_overruns(budgets: Budgets | None) -> Iterator[str]:
+    """Yield a sentence for each tenant that is over its budget."""
     for one in budgets or ():
         if one.is_over:
-            cost, dollars = format_money(one.cost), format_money(one.dollars)
+            cost = format_money(one.cost)
+            dollars = format_money(one.dollars)
             yield f"Over budget: {make_printable(one.tenant)} spent {cost} of {dollars}."
 
 
-def name_budget_figures(budget: Budget) -> dict[str, str | bool | None]:
-    """Return a budget's figures for programs. The share is 1 if all is used."""
+def list_budget_fields(budget: Budget) -> dict[str, str | bool | None]:
+    """Return a budget's fields in CSV and JSON: its dollars, the share used (1 is all), and if it is over."""
     share = budget.share_used
     used = None if share is None else format_decimal(share.quantize(_FINEST_SHARE, ROUND_DOWN))
     return dict(zip(BUDGET_COLUMNS, (format_decimal(budget.dollars), used, budget.is_over), strict=True))

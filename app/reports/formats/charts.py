@@ -43,7 +43,8 @@ def plan_chart(report: BillReport) -> Chart | None:
     unit, times = _list_times(report.basis.period)
     by_time: dict[str, CostByModel] = {time: defaultdict(Decimal) for time in times}
     by_model: CostByModel = defaultdict(Decimal)
-    for (time, model), cost in report.sum_costs("hour" if unit == "hour" else "day", "model"):
+    time_name = "hour" if unit == "hour" else "day"
+    for (time, model), cost in report.sum_costs(time_name, "model"):
         if cost:
             by_time[time[: len(times[0])]][model] += cost
             by_model[model] += cost
@@ -54,13 +55,9 @@ def plan_chart(report: BillReport) -> Chart | None:
     totals = {time: sum(costs.values(), ZERO) for time, costs in by_time.items()}
     ticks = _choose_ticks(max(totals.values()))
     labelled = times[:: -(-len(times) // MOST_LABELS)]
+    labels = {time: _label_time(time) for time in labelled}
     columns = [
-        Column(
-            time,
-            totals[time],
-            _stack(costs, colours, ticks[-1]),
-            _label_time(time) if time in labelled else "",
-        )
+        Column(time, totals[time], _stack(costs, colours, ticks[-1]), labels.get(time, ""))
         for time, costs in by_time.items()
     ]
     labelled_ticks = [(f"${tick:,f}", float(100 * tick / ticks[-1])) for tick in ticks]
@@ -80,6 +77,7 @@ def _list_times(period: Period) -> tuple[str, list[str]]:
 
 
 def _label_time(time: str) -> str:
+    """Return a column's short label on the axis, such as "14", "3 Jan", "Jan 27" or "2027"."""
     match time.replace(" ", "-").split("-"):
         case [_, _, _, hour]:
             return hour
@@ -94,11 +92,13 @@ def _choose_ticks(highest: Decimal) -> list[Decimal]:
     """Return round amounts, from zero to just past the highest column."""
     power = Decimal(1).scaleb(max(highest.adjusted() - 1, -2))
     step = next(power * factor for factor in (1, 2, 5, 10, 20) if 5 * power * factor >= highest)
-    step = step.quantize(Decimal(1 if step >= 1 else "0.01"))
+    precision = Decimal(1) if step >= 1 else Decimal("0.01")
+    step = step.quantize(precision)
     return [step * number for number in range(6) if step * (number - 1) < highest]
 
 
 def _stack(costs: CostByModel, colours: dict[str, int], full_length: Decimal) -> list[Segment]:
+    """Return a column's segments from the bottom up, one for each colour, in percent of `full_length`."""
     by_colour: dict[int, Decimal] = defaultdict(Decimal)
     for model, cost in costs.items():
         by_colour[colours.get(model, COLOURS)] += cost

@@ -21,8 +21,9 @@ _is_number = re.compile(r"-?[\d.]+").fullmatch
 def write_json_rows(
     basis: Basis, by: Sequence[str], head: Figures, rows: Iterable[tuple[RowKey, Figures]], out: TextIO
 ) -> None:
+    """Write one JSON object: the period, the prices and the notices, then `head`, and then the rows."""
     common = {
-        "period": describe_period(basis.period),
+        "period": list_period_fields(basis.period),
         "by": by,
         "currency": "USD",
         "prices": basis.price_sources,
@@ -39,7 +40,8 @@ def write_json_rows(
     out.write("\n  ]\n}\n")
 
 
-def describe_period(period: Period) -> Figures:
+def list_period_fields(period: Period) -> Figures:
+    """Return a period's days, time zone, start and end as JSON fields."""
     return {
         "since": str(period.first_day),
         "until": str(period.last_day),
@@ -58,8 +60,8 @@ def write_csv_rows(
     writer.writerows((*map(defuse, key), *cells) for key, cells in rows)
 
 
-def describe_for_csv(basis: Basis) -> dict[str, str]:
-    """Return the cells that each row repeats."""
+def list_common_cells(basis: Basis) -> dict[str, str]:
+    """Return the cells that each CSV row repeats: the period's days, the time zone and the price sources."""
     period = basis.period
     prices = defuse(", ".join(basis.price_sources))
     days = {"since": str(period.first_day), "until": str(period.last_day)}

@@ -43,6 +43,7 @@ def format_grid(
     are_notes_beside = columns_width + len(_GAP) + note_width <= room
 
     def format_line(names: Sequence[str], figures: Sequence[str], note: str = "") -> Iterator[str]:
+        """Yield one row in its columns, or over several lines if the terminal is too narrow."""
         left = [name + " " * (width - cell_len(name)) for name, width in zip(names, name_widths, strict=True)]
         right = [*map(str.rjust, figures, widths)]
         note = make_printable(note)
@@ -56,7 +57,8 @@ def format_grid(
         if note and not (fits and are_notes_beside):
             yield from wrap_text(_GAP * 2 + note)
 
-    top = [*format_line(heading.names, heading.figures, heading.note if are_notes_beside else "")]
+    note_heading = heading.note if are_notes_beside else ""
+    top = [*format_line(heading.names, heading.figures, note_heading)]
     rule = "-" * max(map(len, top))
     yield from (*top, rule)
     for line in list_lines():
@@ -75,12 +77,14 @@ def wrap_text(text: str) -> Iterator[str]:
 
 
 def _find_room() -> int:
+    """Return the terminal's width in columns, or `sys.maxsize` if standard output is not a terminal."""
     if not sys.stdout.isatty():
         return sys.maxsize
     return max(shutil.get_terminal_size().columns, _NARROWEST_TERMINAL)
 
 
 def _pack(cells: Iterable[str], room: int) -> Iterator[str]:
+    """Fit the cells onto as few lines of `room` columns as they need, breaking any that is wider."""
     lines: list[str] = []
     for cell in cells:
         if lines and cell_len(lines[-1] + _GAP + cell) <= room:

@@ -20,7 +20,7 @@ from .text import CENT, format_difference, format_money, format_share, show_name
 MOST_ENTRIES = 10
 
 
-class Entry(NamedTuple):
+class Leader(NamedTuple):
     """One line in a list of the costliest tenants, users or models."""
 
     value: str
@@ -34,7 +34,7 @@ class Leaders(NamedTuple):
     """The costliest values of one name."""
 
     name: str
-    entries: list[Entry]
+    entries: list[Leader]
     others: int
     others_cost: Decimal
 
@@ -89,7 +89,8 @@ class Overview:
         if report.budgets:
             budget = add_up_budgets(report.budgets)
             detail = f"{format_money(budget.cost)} of {format_money(budget.dollars)}"
-            if len(report.budgets) > 1 and (over := sum(one.is_over for one in report.budgets)):
+            over = sum(one.is_over for one in report.budgets)
+            if len(report.budgets) > 1 and over:
                 detail += f"; {over:,} over"
             yield Headline("Budget used", format_share(budget.cost, budget.dollars), detail, budget.is_over)
         if totals.lost_cost >= CENT:
@@ -115,15 +116,10 @@ class Overview:
         entries = []
         for value in shown:
             change = changes[value]
-            entries.append(
-                Entry(
-                    value,
-                    change.cost,
-                    float(100 * change.cost / longest) if longest else 0,
-                    change.amount if has_changes else None,
-                    sentences.name_main_cause(change) if has_changes and name == "tenant" else "",
-                )
-            )
+            length = float(100 * change.cost / longest) if longest else 0
+            amount = change.amount if has_changes else None
+            cause = sentences.describe_main_cause(change) if has_changes and name == "tenant" else ""
+            entries.append(Leader(value, change.cost, length, amount, cause))
         others = values[len(shown) :]
         return Leaders(name, entries, len(others), sum((changes[value].cost for value in others), ZERO))
 

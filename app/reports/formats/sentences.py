@@ -51,11 +51,12 @@ def describe_total(report: BillReport) -> str:
 def list_causes(change: Change) -> list[tuple[str, Decimal]]:
     """Return the causes in words with their dollars. The first did most to move the cost the way it went."""
     causes = sorted(change.causes.items(), key=lambda one: one[1], reverse=change.amount > 0)
-    named = [(_name_cause(change, cause, amount), amount) for cause, amount in causes]
+    named = [(_describe_cause(change, cause, amount), amount) for cause, amount in causes]
     return [*named[:1], *(one for one in named[1:] if abs(one[1]) >= CENT / 2)]
 
 
-def name_main_cause(change: Change) -> str:
+def describe_main_cause(change: Change) -> str:
+    """Return the main cause of a change in words, or "" if the change is under half a cent."""
     if abs(change.amount) < CENT / 2:
         return ""
     return list_causes(change)[0][0]
@@ -91,6 +92,7 @@ def describe_late_start(report: BillReport) -> Iterator[str]:
 
 
 def describe_unlisted_keys(report: BillReport) -> Iterator[str]:
+    """Yield a notice of what the keys that --tenants lacks have spent, naming the costliest."""
     if keys := report.unlisted_keys:
         named = [f"{key} ({format_money(cost)})" for key, cost in [*keys.items()][:KEYS_NAMED]]
         if len(keys) > KEYS_NAMED:
@@ -148,7 +150,8 @@ def describe_prices(report: BillReport) -> Iterator[str]:
     yield f"Prices are from {', then '.join(report.basis.price_sources)}, as of each request's date."
 
 
-def _name_cause(change: Change, cause: ChangeCause, amount: Decimal) -> str:
+def _describe_cause(change: Change, cause: ChangeCause, amount: Decimal) -> str:
+    """Return a cause in words for the way it moved the cost, such as "fewer requests"."""
     if cause is ChangeCause.MODEL and change.moved_to:
         pick = max if amount > 0 else min
         return f"a move to {show_name(pick(change.moved_to, key=change.moved_to.__getitem__))}"

@@ -9,7 +9,7 @@ from typing import Generic, NamedTuple, Protocol, TextIO, TypeVar
 from ...config.printable import make_printable
 from ...config.questions import RowKey
 from ..inquiry import Basis
-from .data import Figures, describe_for_csv, flatten, write_csv_rows, write_json_rows
+from .data import Figures, flatten, list_common_cells, write_csv_rows, write_json_rows
 from .grid import Line, format_grid, wrap_text
 from .text import shorten_value
 
@@ -79,13 +79,15 @@ class Sheet(ABC):
         writers.get(format, self.write_text)(out)
 
     def write_json(self, out: TextIO) -> None:
+        """Write the total, the extras and every row as one JSON object."""
         rows = ((row.key, row.figures) for row in self.rows)
         write_json_rows(
             self.basis, self.heading.names, {"total": self.total.figures, **self.extras}, rows, out
         )
 
     def write_csv(self, out: TextIO) -> None:
-        common = describe_for_csv(self.basis)
+        """Write every row as CSV, each with the period and the price sources, and no total."""
+        common = list_common_cells(self.basis)
         columns = self.list_cells(self.total, common)
         rows = ((row.key, map(self.list_cells(row, common).get, columns)) for row in self.rows)
         write_csv_rows(self.heading.names, columns, rows, out)
@@ -101,6 +103,7 @@ class Sheet(ABC):
         return {**dict(flatten(row.figures)), **common}
 
     def format_text(self) -> Iterator[str]:
+        """Yield the lines for a terminal: the title, the table if it has rows, headlines and notes."""
         yield from (f"{self.title} from {self.basis.period}", "")
         if self.rows:
             yield from chain(self.format_table(), [""])

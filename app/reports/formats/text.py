@@ -11,6 +11,7 @@ CENT = Decimal("0.01")
 
 
 def show_name(name: str) -> str:
+    """Return a user's text with its control characters escaped, or the word for no name if it is empty."""
     return make_printable(name) if name else NO_NAME
 
 
@@ -27,6 +28,7 @@ def format_heading(name: str) -> str:
 
 
 def format_money(amount: Decimal) -> str:
+    """Return dollars rounded to the cent, such as $1,234.50. A positive amount that rounds to 0 is <$0.01."""
     cents = amount.quantize(CENT, ROUND_HALF_UP)
     if amount > 0 and not cents:
         return "<$0.01"
@@ -52,6 +54,7 @@ def format_share(part: Decimal, whole: Decimal) -> str:
 
 
 def count_things(number: int, noun: str) -> str:
+    """Return a number with its noun, such as "1 request" or "1,200 requests"."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 

@@ -40,7 +40,8 @@ def export_line_items(items: LineItems, path: Path) -> None:
     try:
         with tempfile.TemporaryDirectory(prefix=f".{path.name}-", dir=path.absolute().parent) as folder:
             unfinished = Path(folder, path.name)
-            (_write_csv if path.suffix.lower() == ".csv" else _write_parquet)(items, unfinished)
+            write = _write_csv if path.suffix.lower() == ".csv" else _write_parquet
+            write(items, unfinished)
             unfinished.replace(path)
     except (OSError, duckdb.IOException) as error:
         raise SetupError(make_printable(f"can't write {path}: {describe_io_error(error)}")) from None
@@ -61,6 +62,7 @@ def _write_parquet(items: LineItems, path: Path) -> None:
 
 
 def _write_csv(items: LineItems, path: Path) -> None:
+    """Write the line items as CSV with a header, so that no spreadsheet takes a cell for a formula."""
     columns = _list_columns(items)
     with path.open("w", encoding="utf-8", newline="") as out:
         writer = csv.writer(out)
@@ -90,6 +92,7 @@ def _format_query(columns: dict[str, str]) -> str:
 
 
 def _format_cell(value: object) -> object:
+    """Return a value for a CSV: text that is no formula, a decimal with every digit, or an ISO time."""
     if isinstance(value, str):
         return defuse(value)
     if isinstance(value, Decimal):

@@ -88,10 +88,13 @@ def write_files(items: Iterable[LineItem], folder: Path, name: str) -> list[Path
     pending = folder / f"{name}.jsonl"
     files: list[Path] = []
     with connect(folder, threads=1, memory_mb=200) as connection:
-        while (first := [*islice(items, 1)]) or not files:
-            own = chain(first, islice(items, ITEMS_FOR_A_FILE - 1))
+        while True:
+            first = [*islice(items, 1)]
+            if files and not first:
+                break
+            file_items = chain(first, islice(items, ITEMS_FOR_A_FILE - 1))
             with pending.open("wb") as out:
-                while batch := [*islice(own, _ITEMS_FOR_A_WRITE)]:
+                while batch := [*islice(file_items, _ITEMS_FOR_A_WRITE)]:
                     out.write(encoder.encode_lines(batch))
             files.append(folder / f"{name}-{len(files):05}.parquet")
             connection.execute(

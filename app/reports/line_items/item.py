@@ -120,9 +120,12 @@ def make_line_items(
 
 
 def _make_line_item(record: Record, cost: Cost, local_time: str) -> LineItem:
+    """Return one call's line item, with its names, counts and cost, and why that is not exact if it isn't."""
     call = cost.call
     tariff = cost.tariff
-    source, priced_as = _describe_tariff(tariff)
+    source, priced_as = _list_tariff_columns(tariff)
+    if not cost.rates:
+        priced_as = None
     item = LineItem(
         request=record.id,
         started_at=record.started_at,
@@ -152,7 +155,7 @@ def _make_line_item(record: Record, cost: Cost, local_time: str) -> LineItem:
         cost=cost.amount,
         cache_savings=cost.cache_savings,
         source=source,
-        priced_as=priced_as if cost.rates else None,
+        priced_as=priced_as,
         multiplier=cost.multiplier,
     )
     if reasons := list_reasons(record, cost):
@@ -172,6 +175,7 @@ def _join_labels(labels: Sequence[str]) -> str:
 
 
 def _add_owner(record: Record, owners: KeyOwners, items: list[LineItem]) -> None:
+    """Set the items' tenant and user from --tenants, or flag a key that those files don't list."""
     owner = owners.find(record.key_hash, record.started_at)
     for item in items:
         item.tenant = find_tenant(record, owner)
@@ -184,7 +188,7 @@ def _add_owner(record: Record, owners: KeyOwners, items: list[LineItem]) -> None
 
 
 def _split_cost(item: LineItem, cost: Cost) -> None:
-    """Add what each kind of token cost."""
+    """Set the item's cost for each kind of token, and count it as billed if it has tokens or a cost."""
     call = cost.call
     rates = cost.rates
     scale = cost.scale
@@ -206,12 +210,13 @@ def _split_cost(item: LineItem, cost: Cost) -> None:
 
 
 @lru_cache(maxsize=1024)
-def _describe_tariff(tariff: Tariff) -> tuple[str, str | None]:
+def _list_tariff_columns(tariff: Tariff) -> tuple[str, str | None]:
+    """Return the values of the columns `source` and `priced_as` for a tariff."""
     return json.encode(tariff.source).decode(), tariff.priced_as
 
 
 def _explain(item: LineItem, record: Record, cost: Cost, main_reason: str) -> None:
-    """Add what a report says about a cost that is not exact."""
+    """Set the item's columns that say what is missing from a cost that is not exact, and why."""
     item.is_incomplete = record.certainty is Certainty.UNKNOWN or cost.doubt is Doubt.NO_PRICE
     if cost.doubt is Doubt.SUBSCRIPTION:
         item.subscription_value = cost.subscription_value
@@ -225,18 +230,20 @@ def _explain(item: LineItem, record: Record, cost: Cost, main_reason: str) -> No
 
 def _format_settling_request(batch: Record) -> str:
     """Say what to fetch for a batch. Anthropic's SDK would follow `results_url`, past the gateway."""
-    own = make_printable(f"GET {batch.path}/{batch.response_id or 'ID'}")
+    get_batch = make_printable(f"GET {batch.path}/{batch.response_id or 'ID'}")
     if "/messages/" in batch.path:
-        return f"{own}/results"
-    return f"{own}, and then GET {batch.path.removesuffix('/batches')}/files/OUTPUT_FILE_ID/content"
+        return f"{get_batch}/results"
+    return f"{get_batch}, and then GET {batch.path.removesuffix('/batches')}/files/OUTPUT_FILE_ID/content"
 
 
 def _add_double_counting(record: Record, costs: list[Cost], items: list[LineItem]) -> None:
     """Price the tokens that were taken out of input_tokens, as fresh input of the requested model."""
     index = 0
     if len(costs) > 1:
-        own = (at for at, one in enumerate(costs) if record.model in (one.call.model, one.call.alias))
-        index = next(own, 0)
+        requested_calls = (
+            at for at, one in enumerate(costs) if record.model in (one.call.model, one.call.alias)
+        )
+        index = next(requested_calls, 0)
     item = items[index]
     cost = costs[index]
     item.double_counted_tokens = record.double_counted_tokens

@@ -31,7 +31,7 @@ FEW_REQUESTS = 50_000  # these are priced sooner than other processes would star
 STRETCHES_FOR_A_PROCESS = 2  # so that one whose days are quiet takes over from the others
 
 
-class Stretch(NamedTuple):
+class DayRange(NamedTuple):
     """Whole days in UTC."""
 
     start: datetime
@@ -73,7 +73,7 @@ class LineItemMaker:
         # A request's look-back for cache misses is priced too, and needs its own evidence.
         edges = [start - LOOK_BACK - REACH, *(one.start for one in stretches[1:]), end + REACH]
         with start_processes(processes) if processes > 1 else run_here() as run:
-            gatherings = [partial(self._gather, Stretch(*pair)) for pair in pairwise(edges)]
+            gatherings = [partial(self._gather, DayRange(*pair)) for pair in pairwise(edges)]
             evidence, *later = run(gatherings, None)
             for one in later:
                 evidence.extend(one)
@@ -82,11 +82,12 @@ class LineItemMaker:
         files = {day: paths for one in made for day, paths in one.files.items()}
         return MadeItems(files, min(one.shortest_memory for one in made))
 
-    def _gather(self, stretch: Stretch, _: ShowProgress | None) -> Evidence:
+    def _gather(self, stretch: DayRange, _: ShowProgress | None) -> Evidence:
         with open_database(self.ledger, "read") as database:
             return Evidence.gather(database, self.pricer.book, *stretch)
 
-    def _make(self, stretch: Stretch, evidence: Evidence, show: ShowProgress | None) -> MadeItems:
+    def _make(self, stretch: DayRange, evidence: Evidence, show: ShowProgress | None) -> MadeItems:
+        """Price these days and write their line items as Parquet files, with their cache misses if wanted."""
         is_too_early = self.misses_since and stretch.end <= self.misses_since
         finder = MissFinder() if self.finds_misses and not is_too_early else None
         with open_database(self.ledger, "read") as database:
@@ -94,30 +95,34 @@ class LineItemMaker:
             days: Iterable[tuple[date, Iterator[PricedRequest]]] = [(stretch.start.date(), requests)]
             if self.keeps_days_apart:
                 days = groupby(requests, lambda request: request.record.started_at.date())
-            files = {day: write_files(self._list_items(own), self.folder, str(day)) for day, own in days}
-        return MadeItems(files, finder.turns.shortest_memory if finder else timedelta.max)
+            files = {
+                day: write_files(self._list_items(of_day), self.folder, str(day)) for day, of_day in days
+            }
+        shortest_memory = finder.turns.shortest_memory if finder else timedelta.max
+        return MadeItems(files, shortest_memory)
 
     def _list_items(self, requests: Iterable[PricedRequest]) -> Iterator[LineItem]:
         for request in requests:
             yield from make_line_items(request, self.zone, self.owners, splits_costs=self.splits_costs)
 
 
-def _cut_into_stretches(database: Database, start: datetime, end: datetime, processes: int) -> list[Stretch]:
+def _cut_into_stretches(database: Database, start: datetime, end: datetime, processes: int) -> list[DayRange]:
     """Share out the days from the first request to the last."""
     if processes == 1:
-        return [Stretch(start, end)]
+        return [DayRange(start, end)]
     first = find_first_start(database, start) or start
     last = step_back(database, end, 0)
     start, end = widen_to_utc_days(first, last + timedelta.resolution)
     days = (end - start).days
     count = min(days, processes * STRETCHES_FOR_A_PROCESS)
     edges = [start + DAY * (days * number // count) for number in range(count + 1)]
-    return [Stretch(*pair) for pair in pairwise(edges)]
+    return [DayRange(*pair) for pair in pairwise(edges)]
 
 
-def _cut_at(midnight: datetime, stretches: list[Stretch]) -> Iterator[Stretch]:
+def _cut_at(midnight: datetime, stretches: list[DayRange]) -> Iterator[DayRange]:
+    """Yield the stretches, with the one that spans this midnight split in two there."""
     for start, end in stretches:
         if start < midnight < end:
-            yield from (Stretch(start, midnight), Stretch(midnight, end))
+            yield from (DayRange(start, midnight), DayRange(midnight, end))
         else:
-            yield Stretch(start, end)
+            yield DayRange(start, end)

@@ -38,6 +38,8 @@ class Run(Protocol):
 
 @contextmanager
 def run_here() -> Iterator[Run]:
+    """Give a function that runs tasks one after another in this process, and shows their joint progress."""
+
     def run(tasks: Sequence[Task[Result]], show: ShowProgress | None) -> list[Result]:
         def show_part(done: int, share: float) -> None:
             if show:
@@ -60,6 +62,7 @@ def start_processes(count: int) -> Iterator[Run]:
         return [pool.submit(_run_task, task, number) for number, task in enumerate(tasks)]
 
     def run(tasks: Sequence[Task[Result]], show: ShowProgress | None) -> list[Result]:
+        """Run the tasks in the pool, show their progress, and return their results or the first error."""
         # A pool hangs if it is interrupted while it starts a process, and only the main thread can be.
         with ThreadPoolExecutor(1) as starter:
             futures = starter.submit(submit, tasks).result()
@@ -85,6 +88,7 @@ def start_processes(count: int) -> Iterator[Run]:
 
 
 def _prepare_child(shares: MutableSequence[float]) -> None:
+    """Keep the shared memory for progress, and make this process end when its parent does."""
     global _shares
     _shares = shares
     threading.Thread(target=_end_with_parent, daemon=True).start()
@@ -97,6 +101,7 @@ def _end_with_parent() -> None:
 
 
 def _run_task(task: Task[Result], number: int) -> Result:
+    """Run a task in a child, with less garbage collection, and write its progress into slot `number`."""
     gc.freeze()  # the price list is large, and the collector would search it again and again
     gc.set_threshold(_OBJECTS_FOR_A_COLLECTION)
     try:

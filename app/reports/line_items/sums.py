@@ -148,6 +148,7 @@ class TenantItems(LineItems):
 
     @classmethod
     def split(cls, items: LineItems, tenants: Iterable[str]) -> Iterator[Self]:
+        """Yield each tenant's line items. They all share one store of results."""
         kept: dict[object, dict[str, list[Any]]] = {}
         for tenant in tenants:
             yield cls(**vars(items.where("tenant", [tenant])), tenant=tenant, everyones=items, kept=kept)
@@ -159,6 +160,7 @@ class TenantItems(LineItems):
         breakdown: Breakdown = _NO_BREAKDOWN,
         ranking: Ranking = _BY_NAME,
     ) -> Iterator[Sums]:
+        """Yield this tenant's rows, out of one query for all tenants whose result is kept."""
         unlimited = ranking._replace(top=None)
         rows = self._get_rows(
             (tuple(by), tuple(columns), breakdown, unlimited),
@@ -171,6 +173,10 @@ class TenantItems(LineItems):
         return iter(self._get_rows(question, lambda: self.everyones.sum_columns(["tenant", *by], columns)))
 
     def _get_rows(self, question: object, ask_everyone: Callable[[], Iterable[Figures]]) -> list[Any]:
+        """Return this tenant's rows for a question.
+
+        The first call runs `ask_everyone`, and keeps all rows.
+        """
         question = (question, self.everyones.conditions, self.everyones.parameters)
         if question not in self.kept:
             by_tenant = self.kept[question] = defaultdict(list)

@@ -25,6 +25,10 @@ _TEMPORARY_FAILURES = (429, 500, 502, 503, 504, 529)
 
 
 def fetch_pages(settings: ReconcileSettings, vendor: Vendor, period: Period) -> list[Page]:
+    """Fetch the period's cost and usage reports from the seller's admin API, or raise SetupError.
+
+    A last page with no items marks the whole period as covered.
+    """
     key = read_admin_key(vendor.id)
     root = settings.admin_url or vendor.url
     pages: list[Page] = []
@@ -48,6 +52,7 @@ def fetch_pages(settings: ReconcileSettings, vendor: Vendor, period: Period) -> 
 
 
 def _fetch_report(client: httpx.Client, url: str, query: Query, vendor: Vendor) -> Iterator[Page]:
+    """Yield every page of one report, following its cursor. Raise ValueError if the pages never end."""
     cursors: set[str] = set()
     while True:
         document = next(list_json_documents(_get(client, url, query).text), None)
@@ -75,6 +80,7 @@ def _get(client: httpx.Client, url: str, query: Query) -> httpx.Response:
 
 
 def _explain(response: httpx.Response) -> str:
+    """Return the rest of the message for a failed response: its likely cause, or the seller's own words."""
     if response.status_code in (401, 403):  # its own message may quote a part of the key
         return f", so {ADMIN_KEY} is wrong, or is not an admin key that may read usage"
     if response.status_code == 429:

@@ -6,7 +6,7 @@ from datetime import timedelta
 from ...config.reconcile import ReconcileSettings
 from ..period import Period
 from .rows import ReportRow
-from .vendor import NO_MODEL, BilledItem, Query, Report, TokenKind, Vendor, name_model, name_tier
+from .vendor import NO_MODEL, BilledItem, Query, Report, TokenKind, Vendor, normalize_model, normalize_tier
 
 _API_COUNTS = {
     "input": "uncached_input_tokens",
@@ -25,6 +25,7 @@ _CONSOLE_COUNTS = {
 
 
 def _list_queries(period: Period, settings: ReconcileSettings) -> Iterator[tuple[str, Query]]:
+    """Yield the path and the query of the cost report, and then of the usage report."""
     days: Query = {"starting_at": f"{period.start:%FT%TZ}", "ending_at": f"{period.end:%FT%TZ}", "limit": 31}
     # Costs have no filter, and the default workspace has no id to filter by.
     owner = ["workspace_id"] if settings.workspace else []
@@ -36,33 +37,40 @@ def _list_queries(period: Period, settings: ReconcileSettings) -> Iterator[tuple
 
 
 def _read_item(row: ReportRow) -> BilledItem:
+    """Read a row of the API or the console as a cost or as token counts.
+
+    Raise ValueError if it is neither.
+    """
     if "cost_usd" in row.cells:
         return _read_cost(row, "cost_usd", 1)
     if "amount" in row.cells and "currency" in row.cells:
-        row.check_dollars("currency")
+        row.require_usd_currency("currency")
         return _read_cost(row, "amount", 100)
     for names in (_API_COUNTS, _CONSOLE_COUNTS):
         if names["input"] in row.cells:
             # Older reports lack the count of one-hour writes.
             row.require(*(name for unit, name in names.items() if unit != "write_1h"))
-            tier = name_tier(row.text("service_tier", "usage_type").lower().removesuffix("_on_demand"))
+            tier = normalize_tier(row.text("service_tier", "usage_type").lower().removesuffix("_on_demand"))
             tokens = {TokenKind(unit, tier): row.count(name) for unit, name in names.items()}
-            model = name_model(row.text("model_version", "model"))
+            model = normalize_model(row.text("model_version", "model"))
             return BilledItem(Report.USAGE, model or None, _read_owners(row), tokens)
     raise ValueError("it has neither the costs (cost_usd) nor the token counts of Anthropic's reports")
 
 
 def _read_cost(row: ReportRow, name: str, units_in_a_dollar: int) -> BilledItem:
+    """Read a row's cost from the cell `name`: as a model's tokens, or else as a fee or an ungrouped sum."""
     row.require(name)
     dollars = row.number(name) / units_in_a_dollar
-    model = name_model(row.text("model"))
+    model = normalize_model(row.text("model"))
     is_fee = row.text("cost_type").lower() not in ("", "token", "tokens")
     if model and not is_fee:
         return BilledItem(Report.COST, model, _read_owners(row), token_dollars=dollars)
-    return BilledItem(Report.COST, NO_MODEL if is_fee else None, _read_owners(row), other_dollars=dollars)
+    line_model = NO_MODEL if is_fee else None
+    return BilledItem(Report.COST, line_model, _read_owners(row), other_dollars=dollars)
 
 
 def _read_owners(row: ReportRow) -> dict[str, list[str]]:
+    """Return the id and the name of a row's workspace and key, under the flag that chooses each."""
     return {
         "--workspace": row.texts("workspace_id", "workspace") or ["default"],
         "--api-key-id": row.texts("api_key_id", "api_key"),

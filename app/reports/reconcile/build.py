@@ -98,7 +98,7 @@ def reconcile(settings: ReconcileSettings, show_progress: ShowProgress | None = 
         days=statement.days,
         rows=rows,
         gaps=recorded.gaps,
-        ratios=find_ratios(rows, vendor.id, inquiry.book.own),
+        ratios=find_ratios(rows, vendor.id, inquiry.book.own_prices),
         billed_items=statement.items,
         days_left_out=left_out,
         unchecked={day: recorded.left_out[day] for day in left_out if day <= last_whole_day},
@@ -109,6 +109,10 @@ def reconcile(settings: ReconcileSettings, show_progress: ShowProgress | None = 
 def _read_statement(
     settings: ReconcileSettings, vendor: Vendor, period: Period, last_whole_day: date
 ) -> Statement:
+    """Read the seller's reports from the files or its API, and keep the period's finished days.
+
+    Raise SetupError if the reports are for other days, or none of the days was finished.
+    """
     if last_whole_day < period.first_day:
         raise SetupError(
             f"{vendor.name} has not finished reporting any day of {period.title}; try --month last"
@@ -117,7 +121,8 @@ def _read_statement(
         statement = make_statement(read_files(settings.files, vendor, period), vendor, settings.narrowing)
     else:
         pages = fetch_pages(settings, vendor, period._replace(last_day=min(period.last_day, last_whole_day)))
-        statement = make_statement(pages, vendor, {} if vendor.filters_by_itself else settings.narrowing)
+        narrowing = {} if vendor.filters_by_itself else settings.narrowing
+        statement = make_statement(pages, vendor, narrowing)
     days = {day for day in statement.days if period.first_day <= day <= period.last_day}
     if not days and statement.days:
         raise SetupError(f"the costs are for {format_days(statement.days)}, not {period.title}; set --month")
@@ -131,6 +136,7 @@ def _read_statement(
 
 
 def _describe_days(statement: Statement, recorded: Recorded, left_out: list[date]) -> Iterator[str]:
+    """Yield notices about the days that were left out, and those whose costs name no models."""
     unfinished = statement.unfinished_days.intersection(left_out)
     for days, why in (
         (unfinished, f"{recorded.vendor.name} had not finished reporting"),
@@ -147,5 +153,8 @@ def format_days(days: Collection[date]) -> str:
     """Write days as ranges, such as "2026-12-01 to 2026-12-03, 2026-12-09"."""
     firsts = sorted(day for day in days if day - DAY not in days)
     lasts = sorted(day for day in days if day + DAY not in days)
-    ranges = zip(firsts, lasts, strict=True)
-    return ", ".join(f"{first}" if first == last else f"{first} to {last}" for first, last in ranges)
+    ranges = []
+    for first, last in zip(firsts, lasts, strict=True):
+        text = f"{first}" if first == last else f"{first} to {last}"
+        ranges.append(text)
+    return ", ".join(ranges)

@@ -16,6 +16,7 @@ from .vendor import Report, Vendor
 
 
 def read_files(paths: Sequence[Path], vendor: Vendor, period: Period) -> list[Page]:
+    """Return the pages in these files. Raise SetupError if a next page is missing, or none has costs."""
     pages = [page for path in paths for page in read_user_file("FILE", path, partial(_parse, path, vendor))]
     for page in pages:
         if page.has_more and not _is_continued(page, pages, period):
@@ -28,6 +29,7 @@ def read_files(paths: Sequence[Path], vendor: Vendor, period: Period) -> list[Pa
 
 
 def _parse(path: Path, vendor: Vendor, text: str) -> list[Page]:
+    """Return a file's pages: one for a CSV, or one for each JSON answer, dated by when it was saved."""
     # A file says nothing of what happened after it was saved.
     saved_at = min(datetime.fromtimestamp(path.stat().st_mtime, UTC), datetime.now(UTC))
     source = make_printable(f"FILE {path}")

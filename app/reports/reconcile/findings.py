@@ -23,7 +23,7 @@ _ADD_COUNTS = (
     " give both {seller}'s cost export and its usage export, each grouped by model."
 )
 # What each kind of finding says, and what to do about it.
-_WORDS = {
+_SUMMARY_AND_ADVICE = {
     "unchecked": (
         "{dollars} in the ledger was not checked, because the cost report lacks those days.",
         "Export the costs for the whole period again, or choose the days with --since and --until.",
@@ -93,7 +93,7 @@ class BillFinding:
 
 def list_findings(result: Reconciliation) -> list[BillFinding]:
     """Return the costliest findings first, and none that is small beside the tolerance."""
-    amounts: dict[str, dict[LineKey, Decimal]] = {kind: {} for kind in _WORDS}
+    amounts: dict[str, dict[LineKey, Decimal]] = {kind: {} for kind in _SUMMARY_AND_ADVICE}
     amounts["unchecked"] = {(day, NO_MODEL): cost for day, cost in result.unchecked.items()}
     for row in result.rows:
         for kind, dollars in _split_difference(row):
@@ -102,7 +102,7 @@ def list_findings(result: Reconciliation) -> list[BillFinding]:
     if result.agrees:
         findings = [one for one in findings if one.kind != "rounding" and one.dollars >= CENT]
     # If the two differ, at least one finding is above this share of the tolerance.
-    findings = [one for one in findings if one.dollars > result.allowed_difference / len(_WORDS)]
+    findings = [one for one in findings if one.dollars > result.allowed_difference / len(_SUMMARY_AND_ADVICE)]
     findings.sort(key=lambda one: -one.dollars)
     for finding in findings:
         _add_evidence(finding, result)
@@ -130,6 +130,7 @@ def _split_difference(row: Difference) -> Iterator[tuple[str, Decimal]]:
 
 
 def _make_finding(result: Reconciliation, kind: str, by_row: Mapping[LineKey, Decimal]) -> BillFinding:
+    """Return one kind of finding, with its total, its advice, and the days and models that matter in it."""
     dollars = sum(by_row.values(), ZERO)
     days: set[date] = set()
     by_model: dict[str, Decimal] = {}
@@ -142,7 +143,7 @@ def _make_finding(result: Reconciliation, kind: str, by_row: Mapping[LineKey, De
     vendor = result.vendor
     summary, advice = (
         text.format(dollars=format_money(dollars), seller=vendor.name, account_flag=vendor.account_flag)
-        for text in _WORDS[kind]
+        for text in _SUMMARY_AND_ADVICE[kind]
     )
     return BillFinding(kind, dollars, days, models, summary, advice)
 
@@ -151,7 +152,7 @@ def _add_evidence(finding: BillFinding, result: Reconciliation) -> None:
     """Start a finding's advice with what else the reports show: a key's name, or a steady ratio."""
     facts: list[str] = []
     if finding.kind in ("unrecorded", "billed_more"):
-        facts = _name_bypassers(result) or _describe_gaps(result, finding.days)
+        facts = _describe_bypassers(result) or _describe_gaps(result, finding.days)
     elif finding.kind == "above":
         facts = _describe_ratios([ratio for ratio in result.ratios if ratio.is_dearer])
     elif finding.kind == "below" and result.discounts:
@@ -161,8 +162,8 @@ def _add_evidence(finding: BillFinding, result: Reconciliation) -> None:
     finding.advice = " ".join([*facts, finding.advice])
 
 
-def _name_bypassers(result: Reconciliation) -> list[str]:
-    """Say whose use equals what the ledger lacks, in tokens or else in dollars."""
+def _describe_bypassers(result: Reconciliation) -> list[str]:
+    """Return a sentence on whose use equals what the ledger lacks, in tokens or else in dollars, if any."""
     tokens = {}
     dollars = {}
     for row in result.rows:
@@ -176,12 +177,13 @@ def _name_bypassers(result: Reconciliation) -> list[str]:
 
 
 def _describe_gaps(result: Reconciliation, days: set[date]) -> list[str]:
-    """Count the gateway's own requests on those days whose tokens the ledger may lack."""
+    """Return sentences that count the gateway's requests on those days whose tokens the ledger may lack."""
     gaps = sum((result.gaps[day] for day in days), Counter[str]())
     return [note.format(count_things(gaps[gap], "request")) for gap, note in _GAP_NOTES.items() if gaps[gap]]
 
 
 def _describe_ratios(ratios: Sequence[Ratio]) -> list[str]:
+    """Return a sentence for each of the first three ratios, on what share of the list price was billed."""
     sentences = []
     for ratio in ratios[:_MOST_RATIOS]:
         section, name = ratio.heading

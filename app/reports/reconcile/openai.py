@@ -7,7 +7,7 @@ from datetime import timedelta
 from ...config.reconcile import ReconcileSettings
 from ..period import Period
 from .rows import ReportRow
-from .vendor import NO_MODEL, BilledItem, Query, Report, TokenKind, Vendor, name_model, name_tier
+from .vendor import NO_MODEL, BilledItem, Query, Report, TokenKind, Vendor, normalize_model, normalize_tier
 
 # A cost's unit follows from the first of these words in its `token_type`, or at the end of its `line_item`.
 _UNITS = {
@@ -23,6 +23,7 @@ _TOKENS_IN = {"tokens": 1, "1000_tokens": 1000}
 
 
 def _list_queries(period: Period, settings: ReconcileSettings) -> Iterator[tuple[str, Query]]:
+    """Yield the path and the query of the cost report, and then of the usage report."""
     common: Query = {
         "start_time": int(period.start.timestamp()),
         "end_time": int(period.end.timestamp()),
@@ -39,6 +40,7 @@ def _list_queries(period: Period, settings: ReconcileSettings) -> Iterator[tuple
 
 
 def _read_item(row: ReportRow) -> BilledItem | None:
+    """Read a row as a cost or as token counts. Return None for an idle day's, and raise if it is neither."""
     owners = {"--project": row.texts("project_id"), "--api-key-id": row.texts("api_key_id")}
     if "amount_value" in row.cells:
         return _read_cost(row, "amount_", owners) if row.text("amount_value", "line_item") else None
@@ -50,6 +52,7 @@ def _read_item(row: ReportRow) -> BilledItem | None:
 
 
 def _read_usage(row: ReportRow, owners: dict[str, list[str]]) -> BilledItem:
+    """Read a row's token counts, taking the cache's reads and writes out of its input tokens."""
     row.require("input_tokens")
     read = row.count("input_cached_tokens")
     long_writes = row.count("input_cache_write_12h_tokens")
@@ -63,14 +66,18 @@ def _read_usage(row: ReportRow, owners: dict[str, list[str]]) -> BilledItem:
     }
     if min(counts.values()) < 0:
         raise ValueError("it has more cached tokens than input_tokens, which should include them")
-    tier = "batch" if row.text("batch").lower() == "true" else name_tier(row.text("service_tier"))
+    tier = "batch" if row.text("batch").lower() == "true" else normalize_tier(row.text("service_tier"))
     tokens = {TokenKind(unit, tier): count for unit, count in counts.items()}
-    return BilledItem(Report.USAGE, name_model(row.text("model")) or None, owners, tokens)
+    return BilledItem(Report.USAGE, normalize_model(row.text("model")) or None, owners, tokens)
 
 
 def _read_cost(row: ReportRow, prefix: str, owners: dict[str, list[str]]) -> BilledItem:
+    """Read a row's dollars, with the model, tier and tokens that its label names.
+
+    The rest are fees. `prefix` is what the names of its amount's cells begin with.
+    """
     row.require(f"{prefix}value")
-    row.check_dollars(f"{prefix}currency")
+    row.require_usd_currency(f"{prefix}currency")
     dollars = row.number(f"{prefix}value")
     label = row.text("line_item").lower()
     if not (label or row.text("model")):
@@ -79,13 +86,16 @@ def _read_cost(row: ReportRow, prefix: str, owners: dict[str, list[str]]) -> Bil
     tier_name, _, rest = label.rpartition("|")
     product, _, ending = rest.partition(",")
     product = re.sub(r" (text|image|audio|video)$", "", product.strip())
-    model = name_model(row.text("model") or product)
+    model = normalize_model(row.text("model") or product)
     kind = row.text("token_type") or ending
     units = (unit for word, unit in _UNITS.items() if word in kind)
-    if not (unit := next(units, "input" if "embedding" in model else None)):
+    default_unit = "input" if "embedding" in model else None
+    unit = next(units, default_unit)
+    if not unit:
         is_for_model = row.text("model") and not re.search(r"search|tool", label)
-        return BilledItem(Report.COST, model if is_for_model else NO_MODEL, owners, other_dollars=dollars)
-    tier = "batch" if "batch" in label else name_tier(tier_name.strip())
+        line_model = model if is_for_model else NO_MODEL
+        return BilledItem(Report.COST, line_model, owners, other_dollars=dollars)
+    tier = "batch" if "batch" in label else normalize_tier(tier_name.strip())
     item = BilledItem(Report.COST, model, owners, token_dollars=dollars, tier=tier)
     if size := _TOKENS_IN.get(row.text("quantity_unit")):
         item.tokens[TokenKind(unit, tier)] = round(row.number("quantity") * size)

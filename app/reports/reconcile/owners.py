@@ -64,7 +64,8 @@ def find_bypassers(
     for flag, noun in _NOUNS.items():
         uses: dict[str, dict[LineKey, float]] = defaultdict(lambda: defaultdict(float))
         for day, item in items:
-            if item.report is report and (names := item.owners.get(flag)):
+            names = item.owners.get(flag)
+            if item.report is report and names:
                 size = sum(item.tokens.values()) if report is Report.USAGE else item.dollars
                 uses[names[-1]][day, item.model or NO_MODEL] += float(size)
         if names := _match_uses(uses, missing):
@@ -79,9 +80,9 @@ def _match_uses(uses: Mapping[str, Mapping[LineKey, float]], missing: Mapping[Li
     left = Counter(missing)
     names = []
     for name, use in sorted(uses.items(), key=lambda pair: -sum(pair[1].values())):
-        own = Counter(use)
-        if (own - left).total() < _LEEWAY * own.total():
-            left -= own
+        owners_use = Counter(use)
+        if (owners_use - left).total() < _LEEWAY * owners_use.total():
+            left -= owners_use
             names.append(name)
     # Of two keys with the same use, either could be the gateway's.
     has_twin = any(uses[name] == uses[other] for name in names for other in uses.keys() - names)

@@ -18,7 +18,7 @@ from .vendor import BilledItem, Report, Vendor
 _is_summary = re.compile(r"#|(grand.|sub)?total", re.IGNORECASE).match
 
 
-class _Envelope(msgspec.Struct):
+class _ApiPage(msgspec.Struct):
     data: list[dict[str, Any]]
     has_more: bool = False
     next_page: str | None = None
@@ -43,6 +43,7 @@ class Page:
         return {item.report for _, item in self.items} or set(Report)
 
     def add(self, start: datetime, end: datetime, rows: list[ReportRow], vendor: Vendor) -> None:
+        """Add a time bucket and the items of its rows. Raise ValueError if it is not within one UTC day."""
         if end > start.replace(hour=0, minute=0, second=0, microsecond=0) + DAY:
             raise ValueError(f"the time from {start:%F %H:%M} to {end:%F %H:%M} is not within one UTC day")
         self.spans.add((start, end))
@@ -60,8 +61,9 @@ class Page:
 
 
 def fill_from_json(page: Page, document: Any, vendor: Vendor) -> Page:
+    """Add an API answer's buckets and cursor to the page, and return it. Raise ValueError for other JSON."""
     try:
-        envelope = msgspec.convert(document, _Envelope)
+        envelope = msgspec.convert(document, _ApiPage)
         page.has_more = envelope.has_more
         page.next_page = envelope.next_page
         for bucket in envelope.data:
@@ -76,13 +78,15 @@ def fill_from_json(page: Page, document: Any, vendor: Vendor) -> Page:
 
 
 def fill_from_csv(page: Page, text: str, vendor: Vendor) -> Page:
+    """Add a console export's rows to the page, and return it. A bad row raises ValueError with its line."""
     end_column = vendor.bucket_times[1]
     rows = list(_list_rows(text, vendor))
     local_days = read_local_days({row.text(vendor.day_column) for _, row in rows})
     for line, row in rows:
         try:
             start = local_days.get(row.text(vendor.day_column)) or row.moment(vendor.day_column)
-            page.add(start, row.moment(end_column) if row.text(end_column) else start, [row], vendor)
+            end = row.moment(end_column) if row.text(end_column) else start
+            page.add(start, end, [row], vendor)
         except ValueError as error:
             raise ValueError(f"line {line}: {error}") from None
     return page

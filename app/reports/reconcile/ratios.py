@@ -25,7 +25,7 @@ _MOST_STRETCHES = 3  # a ratio that changes more often follows the traffic, and 
 
 
 @dataclass
-class Stretch:
+class RatioStretch:
     """The rows of consecutive days."""
 
     rows: list[Difference]
@@ -64,7 +64,7 @@ class Ratio(NamedTuple):
     """The ratio of the bill to the list price over time, for all of a seller's models or for one."""
 
     heading: Heading
-    stretches: list[Stretch]
+    stretches: list[RatioStretch]
     add_to_prices: str  # empty if no stretch is cheaper than the operator's prices
 
     @property
@@ -72,34 +72,40 @@ class Ratio(NamedTuple):
         return any(stretch.is_dearer for stretch in self.stretches)
 
 
-def find_ratios(differences: Sequence[Difference], seller: str, own: OwnPrices) -> list[Ratio]:
+def find_ratios(differences: Sequence[Difference], seller: str, own_prices: OwnPrices) -> list[Ratio]:
     """Return the seller's ratio if one fits every model, and otherwise each model's that is steady."""
     rows = [row for row in differences if row.shared_listed]
-    found: dict[Heading, list[Stretch]] = {}
-    if not any(row.has_own_price for row in rows) and (stretches := _split(rows)):
+    found: dict[Heading, list[RatioStretch]] = {}
+    stretches = [] if any(row.has_own_price for row in rows) else _split(rows)
+    if stretches:
         found["sellers", seller] = stretches
     else:
         by_model = defaultdict(list)
         for row in rows:
             by_model[row.model].append(row)
         for model, its_rows in sorted(by_model.items()):
-            if all(row.takes_multiplier for row in its_rows) and (stretches := _split(its_rows)):
+            if not all(row.takes_multiplier for row in its_rows):
+                continue
+            if stretches := _split(its_rows):
                 found["models", model] = stretches
-    has_contract = ("sellers", seller) in own.entries
+    has_contract = ("sellers", seller) in own_prices.entries
     return [
         Ratio(
-            heading, stretches, _format_entries(heading, _plan_entries(heading, stretches, own, has_contract))
+            heading,
+            stretches,
+            _format_entries(heading, _plan_entries(heading, stretches, own_prices, has_contract)),
         )
         for heading, stretches in found.items()
     ]
 
 
-def _split(rows: Sequence[Difference]) -> list[Stretch]:
+def _split(rows: Sequence[Difference]) -> list[RatioStretch]:
     """Split rows into stretches with one ratio each. Return none if there is no such pattern."""
-    stretches: list[Stretch] = []
+    stretches: list[RatioStretch] = []
     for _, group in groupby(rows, lambda row: row.day):
-        day = Stretch(list(group))
-        if stretches and (longer := Stretch(stretches[-1].rows + day.rows)).is_steady:
+        day = RatioStretch(list(group))
+        longer = RatioStretch(stretches[-1].rows + day.rows) if stretches else None
+        if longer and longer.is_steady:
             stretches[-1] = longer
         else:
             stretches.append(day)
@@ -109,12 +115,12 @@ def _split(rows: Sequence[Difference]) -> list[Stretch]:
 
 
 def _plan_entries(
-    heading: Heading, stretches: Sequence[Stretch], own: OwnPrices, has_contract: bool
+    heading: Heading, stretches: Sequence[RatioStretch], own_prices: OwnPrices, has_contract: bool
 ) -> Schedule:
     """Return the heading's multipliers as they should be, with those of the operator's that stay in force."""
     if not any(stretch.is_cheaper for stretch in stretches):
         return {}
-    schedule = {entry.since: entry.multiplier for entry in own.entries.get(heading, ())}
+    schedule = {entry.since: entry.multiplier for entry in own_prices.entries.get(heading, ())}
     follows_change = False
     for stretch in stretches:
         start = datetime.combine(stretch.first_day, time(), UTC)
@@ -126,13 +132,14 @@ def _plan_entries(
             schedule = {since: value for since, value in schedule.items() if not start <= since <= end}
             schedule[start] = stretch.multiplier
         elif follows_change:
-            entry = own.get(*heading, start)
+            entry = own_prices.get(*heading, start)
             schedule[start] = entry.multiplier if entry else None
         follows_change = stretch.is_cheaper
     return schedule
 
 
 def _format_entries(heading: Heading, schedule: Schedule) -> str:
+    """Return the TOML for --prices that gives a heading these multipliers, each from its `since` on."""
     title = format_heading(*heading)
     if [*schedule] != [EPOCH]:
         title = f"[{title}]"

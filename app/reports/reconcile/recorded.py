@@ -23,7 +23,7 @@ from ..formats.text import count_things, format_money
 from ..priced import PricedRequest
 from ..unreported import CUT
 from .statement import Statement
-from .vendor import NO_MODEL, LineKey, TokenKind, Vendor, name_model, name_tier
+from .vendor import NO_MODEL, LineKey, TokenKind, Vendor, normalize_model, normalize_tier
 
 GAPS = ("cut", "unknown", "batch")  # the kinds of request whose tokens the ledger may lack
 _make_kind = cache(TokenKind)  # there are two dozen
@@ -73,8 +73,9 @@ class RecordedLine:
     is_unpriced: bool = False
 
     def add_tokens(self, cost: Cost) -> None:
+        """Add a call's tokens by kind and tier, and what they are worth at its rates."""
         call = cost.call
-        tier = name_tier(call.service_tier)
+        tier = normalize_tier(call.service_tier)
         for unit, count in (
             ("input", call.input_tokens),
             ("write", call.cache_creation_input_tokens - call.long_write_tokens),
@@ -100,6 +101,7 @@ class Recorded:
     other_sellers: set[str] = field(default_factory=set)
 
     def list_notices(self) -> Iterator[str]:
+        """Yield a notice for each kind of remark, and one if the ledger has only other sellers' requests."""
         for remark, tally in self.remarks.items():
             dollars = f" ({format_money(tally.dollars)})" if tally.dollars else ""
             calls = count_things(tally.calls, "call") + dollars
@@ -110,6 +112,7 @@ class Recorded:
             yield f"The ledger has nothing from {self.vendor.name} on these days, only from {others}."
 
     def remark(self, remark: Remark, cost: Cost, name: str) -> None:
+        """Count a call and its cost towards a notice, which will mention `name`."""
         tally = self.remarks[remark]
         tally.calls += 1
         tally.dollars += cost.amount
@@ -118,6 +121,11 @@ class Recorded:
 
 
 def add_up(requests: Iterable[PricedRequest], vendor: Vendor, statement: Statement) -> Recorded:
+    """Return the ledger's tokens and dollars at this seller, by day and model, for the statement's days.
+
+    Calls that are left out or only assumed to be this seller's are counted for notices, and so are requests
+    whose tokens may be missing.
+    """
     recorded = Recorded(vendor)
     for request in requests:
         record = request.record
@@ -138,11 +146,12 @@ def add_up(requests: Iterable[PricedRequest], vendor: Vendor, statement: Stateme
             elif vendor.unbilled_tier and cost.call.service_tier == vendor.unbilled_tier:
                 recorded.remark(Remark.UNBILLED_TIER, cost, model)
             else:
-                gap = gap or _name_gap(record, cost)
+                gap = gap or _classify_gap(record, cost)
                 if seller and not is_evident:
                     recorded.remark(Remark.ASSUMED, cost, record.upstream or "")
                 if seller:
-                    line = _add_call(recorded, day, NO_MODEL if day in statement.lumped_days else model, cost)
+                    line_model = NO_MODEL if day in statement.lumped_days else model
+                    line = _add_call(recorded, day, line_model, cost)
                     if cost is request.costs[-1]:
                         line.cut_estimate += request.unreported_cost
         if gap:
@@ -157,17 +166,18 @@ def get_rate(rates: Rates | None, kind: TokenKind) -> Decimal:
 @lru_cache(maxsize=1024)
 def _place(tariff: Tariff) -> tuple[str | None, str, bool]:
     """Return the seller, the model, and whether that seller is known or only assumed."""
-    model = name_model(tariff.name)
+    model = normalize_model(tariff.name)
     if tariff.seller and tariff.unconfirmed is not Doubt.SELLER_UNKNOWN:
         if tariff.entry and tariff.entry.like and not find_maker(model):  # the seller knows no aliases
-            model = name_model(tariff.entry.like.model.id)
+            model = normalize_model(tariff.entry.like.model.id)
         return tariff.seller, model, True
     maker = find_maker(clean_name(tariff.source.model)) or find_maker(model)
     # LiteLLM writes `openai/` before the models of any server that has OpenAI's API.
     return (maker if tariff.seller in ("", "openai", "anthropic") else tariff.seller), model, False
 
 
-def _name_gap(record: Record, cost: Cost) -> str | None:
+def _classify_gap(record: Record, cost: Cost) -> str | None:
+    """Return why the ledger may lack a request's tokens: "batch", "cut" or "unknown", or else None."""
     if record.caveat is Caveat.BATCH_NOT_FETCHED or cost.call.service_tier == "batch":
         return "batch"
     if record.caveat in CUT:
@@ -176,6 +186,11 @@ def _name_gap(record: Record, cost: Cost) -> str | None:
 
 
 def _add_call(recorded: Recorded, day: date, model: str, cost: Cost) -> RecordedLine:
+    """Add a call to its day's line for the model, and return that line.
+
+    Search fees go under no model. Also note on the line whether a multiplier could set its price, and whether
+    it is unpriced.
+    """
     fees = ZERO
     if cost.call.web_search_requests and cost.rates:  # sellers bill them under no model
         fees = min(cost.call.web_search_requests * cost.rates.search * cost.scale, cost.amount)

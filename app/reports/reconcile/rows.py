@@ -37,6 +37,10 @@ class ReportRow(NamedTuple):
                 raise ValueError(f"it has no {name}")
 
     def number(self, name: str) -> Decimal:
+        """Read a cell as a decimal, with a point or a comma.
+
+        An empty one is 0, and an ambiguous one raises.
+        """
         text = self._strip_number(name)
         if _DECIMAL_COMMA.fullmatch(text):
             if _GROUPED.fullmatch(text):
@@ -58,22 +62,27 @@ class ReportRow(NamedTuple):
         return int(number)
 
     def moment(self, name: str) -> datetime:
+        """Read a cell as a time in UTC, from Unix seconds or a date that starts with its year."""
         text = self.text(name)
         if re.fullmatch(r"\d{10}", seconds := re.sub(r"[.,]0{1,2}$|[\s,.'\u2019]", "", text)):
             return datetime.fromtimestamp(int(seconds), UTC)
-        if (moment := parse_moment(text)) and moment.year >= 2000:
+        moment = parse_moment(text)
+        if moment and moment.year >= 2000:
             return moment
         raise self._refuse(name, "which is neither a date as YYYY-MM-DD nor a time in Unix seconds")
 
-    def check_dollars(self, name: str) -> None:
+    def require_usd_currency(self, name: str) -> None:
+        """Raise ValueError unless the cell of this name is empty or gives the currency as USD."""
         if self.text(name).lower() not in ("", "usd"):
             raise self._refuse(name, "and only US dollars can be compared")
 
     def _strip_number(self, name: str) -> str:
+        """Return a cell without its spaces and currency signs, and with "(5)" as "-5"."""
         text = _DECORATION.sub("", self.text(name).lower()).replace("\u2212", "-")
         return re.sub(r"^\((.*)\)$", r"-\1", text)  # as accountants write a credit
 
     def _parse_number(self, name: str, text: str) -> Decimal:
+        """Convert the stripped text of the cell `name`, with any commas as thousands. Empty text is 0."""
         if text in _EMPTY:
             return ZERO
         text = text.replace(",", "") if _GROUPED.fullmatch(text) else text
@@ -82,4 +91,5 @@ class ReportRow(NamedTuple):
         return Decimal(text)
 
     def _refuse(self, name: str, why: str) -> ValueError:
+        """Return, without raising it, an error that quotes the cell and says what is wrong with it."""
         return ValueError(f"{name} is {self.text(name)[:40]!r}, {why}")

@@ -23,7 +23,7 @@ from .recorded import GAPS
 
 _MOST_RANGES_OF_DAYS = 3
 _MOST_MODELS = 3
-_GAP_WORDS = {"cut": "cancelled", "unknown": "with no usage", "batch": "for batches"}
+_GAP_LABELS = {"cut": "cancelled", "unknown": "with no usage", "batch": "for batches"}
 
 
 @dataclass
@@ -42,6 +42,10 @@ class ReconciliationSheet(Sheet):
 
     @override
     def format_text(self) -> Iterator[str]:
+        """Yield the lines for a terminal: the verdict, and each finding with its advice.
+
+        There is no table.
+        """
         yield from wrap_text(f"{self.headlines[0].figure}. {self.explanation}")
         for number, finding in enumerate(self.findings, 1):
             yield ""
@@ -55,6 +59,7 @@ class ReconciliationSheet(Sheet):
 
 
 def make_sheet(result: Reconciliation) -> Sheet:
+    """Return the sheet of a reconciliation: its verdict, its findings, and a row for each day and model."""
     rows = [_make_row((str(row.day), row.model), [row], result.gaps[row.day]) for row in result.rows]
     total = _make_row((), result.rows, sum(result.gaps.values(), Counter[str]()))
     findings = list_findings(result)
@@ -71,10 +76,10 @@ def make_sheet(result: Reconciliation) -> Sheet:
             "absolute_difference": format_decimal(result.absolute_difference),
             "allowed_difference": format_decimal(result.allowed_difference),
             "days_left_out": [str(day) for day in result.days_left_out],
-            "multipliers": [_describe_discount(ratio) for ratio in result.discounts],
+            "multipliers": [_list_discount_fields(ratio) for ratio in result.discounts],
             "unexplained_difference": format_decimal(result.unexplained_difference),
             "unchecked": format_decimal(result.unchecked_cost),
-            "findings": [_describe_finding(finding) for finding in findings],
+            "findings": [_list_finding_fields(finding) for finding in findings],
         },
         explanation=_explain_verdict(result),
         findings=findings,
@@ -88,6 +93,7 @@ def _differs(row: Difference) -> bool:
 
 
 def _make_row(names: Sequence[str], rows: Sequence[Difference], gaps: Counter[str]) -> SheetRow:
+    """Return one row of the sheet that adds up these differences, for people and for programs."""
     billed = sum((row.billed for row in rows), ZERO)
     recorded = sum((row.recorded for row in rows), ZERO)
     causes = {cause: sum((row.causes[cause] for row in rows), ZERO) for cause in CAUSES}
@@ -98,7 +104,7 @@ def _make_row(names: Sequence[str], rows: Sequence[Difference], gaps: Counter[st
     )
     note = ""
     if causes["unrecorded"]:
-        note = ", ".join(f"{gaps[gap]:,} {_GAP_WORDS[gap]}" for gap in GAPS if gaps[gap])
+        note = ", ".join(f"{gaps[gap]:,} {_GAP_LABELS[gap]}" for gap in GAPS if gaps[gap])
     figures = {
         "billed": format_decimal(billed),
         "recorded": format_decimal(recorded),
@@ -119,6 +125,7 @@ def _format_change(dollars: Decimal) -> str:
 
 
 def _list_headlines(result: Reconciliation) -> list[Headline]:
+    """Return four headlines: the verdict, the billed and the recorded dollars, and their difference."""
     difference = format_money(result.billed - result.recorded)
     tolerance = f"with a tolerance of {format_decimal(result.tolerance)}%"
     return [
@@ -130,6 +137,7 @@ def _list_headlines(result: Reconciliation) -> list[Headline]:
 
 
 def _give_verdict(result: Reconciliation) -> str:
+    """Return "They agree", "They differ", or "Not fully checked" if only unchecked days prevent agreement."""
     if result.agrees:
         return "They agree"
     if result.unexplained_difference > result.allowed_difference:
@@ -172,7 +180,8 @@ def _describe_place(finding: BillFinding) -> str:
     return f"On {days}, for {models}."
 
 
-def _describe_discount(ratio: Ratio) -> Figures:
+def _list_discount_fields(ratio: Ratio) -> Figures:
+    """Return a discount's JSON fields: its seller or model, its latest multiplier, and lines for --prices."""
     last = [stretch for stretch in ratio.stretches if stretch.is_cheaper][-1]
     return {
         "name": ratio.heading[1],
@@ -181,7 +190,8 @@ def _describe_discount(ratio: Ratio) -> Figures:
     }
 
 
-def _describe_finding(finding: BillFinding) -> Figures:
+def _list_finding_fields(finding: BillFinding) -> Figures:
+    """Return a finding's JSON fields."""
     return asdict(finding) | {
         "dollars": format_decimal(finding.dollars),
         "days": sorted(map(str, finding.days)),

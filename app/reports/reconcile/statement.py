@@ -79,11 +79,16 @@ def list_days(first: date, last: date) -> list[date]:
 
 
 def _list_covered_days(page: Page) -> set[date]:
+    """Return every day from a page's first bucket to its last."""
     starts = [start.date() for start, _ in page.spans]
     return set(list_days(min(starts), max(starts))) if starts else set()
 
 
 def _add_item(statement: Statement, day: date, item: BilledItem, vendor: Vendor, page: Page) -> None:
+    """Add an item's tokens and dollars to its day and model, without the tier that the costs leave out.
+
+    Raise SetupError if it has tokens and names no model.
+    """
     tokens = {
         kind: count
         for kind, count in item.tokens.items()

@@ -68,14 +68,14 @@ class Vendor(NamedTuple):
     read_item: Callable[[ReportRow], BilledItem | None]  # None for a row that stands for an idle day
 
 
-def name_tier(tier: str | None) -> str | None:
+def normalize_tier(tier: str | None) -> str | None:
     """Return a tier's usual name if it has prices of its own, and None for the standard tier."""
     tier = (tier or "").lower().removesuffix("-tier")
     return tier if tier in ("batch", "flex", "priority", FREE_TIER) else None
 
 
 @lru_cache(maxsize=1024)
-def name_model(name: str) -> str:
+def normalize_model(name: str) -> str:
     """Return one name for a model's id, its aliases and a console's "Claude Haiku 4.5"."""
     name = find_common_name("-".join(name.split()))
     if name.startswith("ft:"):  # a cost report names a fine-tune only by its base

@@ -102,5 +102,5 @@ def test_no_suggestion_changes_an_exact_cost(tmp_path, open_book, report_with, s
 @pytest.mark.parametrize("every", [10, pytest.param(1, marks=pytest.mark.slow)])
 def test_the_name_of_every_listing_works_as_like(open_book, every):
     names = [f"{one.id}/{model.id}" for one in BUNDLED.providers.values() for model in one.models][::every]
-    own = open_book("".join(f"[models.m{at}]\nlike = '{name}'\n" for at, name in enumerate(names))).own
+    own = open_book("".join(f"[models.m{at}]\nlike = '{name}'\n" for at, name in enumerate(names))).own_prices
     assert [entry.like.name for (entry,) in own.entries.values()] == names

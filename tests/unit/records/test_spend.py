@@ -95,4 +95,4 @@ def test_terms_that_callers_invent_are_not_remembered_for_ever(monkeypatch, tmp_
     monkeypatch.setattr(spend, "PriceBook", lambda own: books.append(make_book(own)) or books[-1])
     records = [build_record(charges=(Charge("house", 10**6, 0, 0, 0, speed=f"s{n}"),)) for n in range(10)]
     assert sum(count_dollars(records, prices=tmp_path / "prices").values()) == 10 * INPUT_RATE
-    assert max(len(book._choose_tariff(records[0], *records[0].charges)._rates) for book in books) == 3
+    assert max(len(book._find_call_tariff(records[0], *records[0].charges)._rates) for book in books) == 3

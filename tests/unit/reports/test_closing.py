@@ -20,7 +20,7 @@ from tests.support.reports import read_report, render_report
 from usage_gateway.cli.main import main
 from usage_gateway.demo import months
 from usage_gateway.reports import papers
-from usage_gateway.reports.papers import name_page
+from usage_gateway.reports.papers import make_page_filename
 
 from .test_drilling import spend
 
@@ -63,13 +63,13 @@ def test_a_tenants_page_is_that_of_its_own_report(company, tenant):
     own = render_report(
         folder / "ledger", "html", where=[f"tenant={tenant}"], by="user,model", compare=True, **flags
     )
-    assert read_page((folder / "papers" / name_page(tenant)).read_text()) == read_page(own)
+    assert read_page((folder / "papers" / make_page_filename(tenant)).read_text()) == read_page(own)
 
 
 @pytest.mark.parametrize("tenant", TEAMS)
 def test_a_tenants_page_names_nobody_else(company, tenant):
     folder, flags = company
-    page = (folder / "papers" / name_page(tenant)).read_text()
+    page = (folder / "papers" / make_page_filename(tenant)).read_text()
     assert f"LLM costs of {tenant}" in page and "A discount of 10%" in page and "Budget used" in page
     page = re.sub(r"<style.*</style>", "", page, flags=re.DOTALL)
     for owner in csv.DictReader(flags["tenants"].read_text().splitlines()):
@@ -89,7 +89,7 @@ def test_the_papers_agree_with_one_another_and_with_the_report(company):
     assert (
         links
         == {page.name for page in (folder / "papers").glob("tenant-*")}
-        == {*map(name_page, [*TEAMS, ""])}
+        == {*map(make_page_filename, [*TEAMS, ""])}
     )
     assert "Lost to cache misses" in (folder / "papers/tenant-support.html").read_text()
 
@@ -105,7 +105,7 @@ def test_the_papers_have_the_cache_misses_of_a_report_that_compares_nothing(comp
     st.sets(st.text() | st.text("aA -_./é", max_size=3) | st.text("aA", max_size=2).map(("x" * 40).__add__))
 )
 def test_any_names_make_safe_and_distinct_file_names(tenants):
-    names = {*map(name_page, tenants)}
+    names = {*map(make_page_filename, tenants)}
     assert len(names) == len(tenants)
     assert all(re.fullmatch(r"tenant-[a-z0-9_-]{1,60}\.html", name) for name in names)
 

@@ -8,7 +8,7 @@ import pytest
 from tests.support.reconciling import GPT, PRICES, SONNET, call, list_causes
 from usage_gateway.config.errors import SetupError
 from usage_gateway.demo.vendor_report import simulate_reports
-from usage_gateway.reports.reconcile.vendor import name_model
+from usage_gateway.reports.reconcile.vendor import normalize_model
 
 PROXY = "https://llm.example.com"
 LITELLM = {"upstream": PROXY, "deployment": "d1", "litellm_version": "1.108.22"}
@@ -114,4 +114,4 @@ def test_narrowing_that_finds_nothing_says_so(books):
     ],
 )
 def test_a_model_has_one_name(names):
-    assert len(set(map(name_model, names))) == 1
+    assert len(set(map(normalize_model, names))) == 1
