@@ -89,8 +89,11 @@ def run(settings: DemoSettings) -> int:
             _talk_with_a_clock(client, recorder)
         show_money(recorder.kept, MODEL)
         if settings.keep:
-            recorder.ledger = _start_dashboard(stack)
-            _wait_for_user(url, upstream)
+            with suppress(KeyboardInterrupt):
+                _show_examples(url, upstream)
+                recorder.ledger = _start_dashboard(stack)
+                say("Each request shows below as a log line, and on the dashboard. Ctrl-C stops it all.")
+                wait_for_signal()
         else:
             say("To see the dashboard, and to try the gateway with curl or an SDK, run it again with --keep.")
     return 0
@@ -100,7 +103,8 @@ async def _measure(url: str) -> list[Shape]:
     """Probe the upstream, print how each route counts, and return the shapes that were found."""
     async with httpx.AsyncClient(transport=UpstreamTransport(url), trust_env=False) as client:
         results = (await run_job(ProbeSender(client, url, {}), Job(list_routes(MODEL)))).results
-    say(f"1. Measured it with {sum(len(result.samples) for result in results)} probes:\n")
+    say(f"1. Measured it with {sum(len(result.samples) for result in results)} test requests.")
+    say('   "Folded" tokens are counted inside input_tokens too, and "excluded" ones are not.\n')
     rows = []
     for result in results:
         found = result.shape.treatment if result.shape else result.reason
@@ -201,12 +205,11 @@ def _start_dashboard(stack: ExitStack) -> Path:
     return ledger
 
 
-def _wait_for_user(url: str, upstream: str) -> None:
-    """Print requests to try with curl and the SDKs, and wait for Ctrl-C."""
+def _show_examples(url: str, upstream: str) -> None:
+    """Print requests to try with curl and the SDKs."""
     messages = '[{"role": "user", "content": "Hello"}]'
-    with suppress(KeyboardInterrupt):
-        say(
-            f"""The gateway is at {url}, and its simulated upstream at {upstream}. Try:
+    say(
+        f"""The gateway is at {url}, and its simulated upstream at {upstream}. Try:
 
 curl {url}/v1/messages -H 'content-type: application/json' \\
   -d '{{"model": "{MODEL}", "max_tokens": 16, "messages": {messages}}}'
@@ -218,7 +221,5 @@ print(client.messages.create(model="{MODEL}", max_tokens=16, messages={messages}
 import openai
 client = openai.OpenAI(base_url="{url}/v1", api_key="none")
 print(client.chat.completions.create(model="{MODEL}", messages={messages}).usage)
-
-Each request's log line appears below, and its cost on the dashboard. Ctrl-C stops everything.""",
-        )
-        wait_for_signal()
+""",
+    )

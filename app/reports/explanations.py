@@ -11,7 +11,9 @@ from ..usage.charges import Caveat
 SEE_INVOICE = (
     "Only the seller's invoice has the true figure. `usage-gateway reconcile` compares it with ours."
 )
-_CONFIRM_PRICE = "Add the lines below to your --prices file, and fill in what you really pay."
+_CONFIRM_PRICE = (
+    "Put the lines below in a --prices file. If a setting is right, remove its #; if not, correct it."
+)
 _UPDATE_LIST = "Add --update-prices. If this stays, only the seller's invoice has the true figure."
 
 

@@ -123,7 +123,7 @@ def _explain(row: CacheRow) -> str:
         if row.long_lifetime_saving and causes[0] is not MissCause.EXPIRED:
             sentences.append(advise(row, MissCause.EXPIRED))
     elif omitted := sum(row.omissions.values()):
-        sentences.append(f"{count_things(omitted, 'request')} not examined.")
+        sentences.append(f"No miss found; {count_things(omitted, 'request')} not examined.")
     return " ".join(filter(None, [*sentences, warn_of_low_hit_rate(row)]))
 
 

@@ -83,7 +83,7 @@ class Overview:
             detail = "in US dollars"
         yield Headline("Total cost", format_money(totals.cost), detail)
         if self.charged is not None:
-            yield Headline("Charged", format_money(self.charged), "with the sellers' invoices shared out")
+            yield Headline("Charged", format_money(self.charged), "what is to be paid")
         if projected := report.basis.period.project(totals.cost):
             yield Headline("Heading for", format_money(projected), "by the month's end, at this pace")
         if report.budgets:

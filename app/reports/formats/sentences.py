@@ -20,6 +20,13 @@ _CAUSES = {
     ChangeCause.CACHING: ("worse caching", "better caching"),
     ChangeCause.PRICE: ("higher prices", "lower prices"),
 }
+_ADVICE = {
+    ChangeCause.REQUESTS: "If the extra requests were not planned, look for a new job or a retry loop.",
+    ChangeCause.REQUEST_SIZE: "Look for longer prompts or sessions, and trim or compact them earlier.",
+    ChangeCause.MODEL: "Move back the work that does not need the more expensive model.",
+    ChangeCause.CACHING: "Look at the cache misses, which say what stopped the cache from being read.",
+    ChangeCause.PRICE: "Check whether a discount ended, or a faster tier or very long prompts came into use.",
+}
 
 
 def describe_total(report: BillReport) -> str:
@@ -55,6 +62,14 @@ def list_causes(change: Change) -> list[tuple[str, Decimal]]:
     return [*named[:1], *(one for one in named[1:] if abs(one[1]) >= CENT / 2)]
 
 
+def advise_on_rise(change: Change) -> str:
+    """Return what to do about the main cause of a rise, or nothing if the cost did not rise."""
+    if not change.previous_cost or change.amount < CENT:
+        return ""
+    causes = change.causes
+    return _ADVICE[max(causes, key=causes.__getitem__)]
+
+
 def describe_main_cause(change: Change) -> str:
     """Return the main cause of a change in words, or "" if the change is under half a cent."""
     if abs(change.amount) < CENT / 2:
@@ -77,6 +92,11 @@ def list_notices(report: BillReport) -> Iterator[str]:
     """Yield what whoever made the report should know."""
     yield from describe_scope(report)
     yield from describe_late_start(report)
+    if report.previous_period and {*report.question.by} & {"hour", "day", "week", "month"}:
+        yield (
+            "Each day or hour is in only one period, so these rows show as new or gone. To see when the cost"
+            " changed, leave out --compare, and let --since cover both periods."
+        )
     yield from describe_unlisted_keys(report)
     if report.budgets is not None:
         yield from report.budgets.list_notices()
@@ -131,10 +151,12 @@ def describe_extras(report: BillReport) -> Iterator[str]:
         measuring = format_money(report.measuring_cost)
         yield f"The tenants spent {spent}. Measuring cost {measuring}, under the name {PROBES_TENANT}."
     if settled := report.count_requests("is_settled"):
-        yield f"{count_things(settled, 'request')} became exact when the model was measured later."
-    if abs(totals.cache_savings) >= CENT / 2:
-        verb = "saved" if totals.cache_savings > 0 else "added"
-        yield f"Caching {verb} {format_money(abs(totals.cache_savings))}."
+        yield f"The token counts of {count_things(settled, 'request')} were confirmed by a later measurement."
+    if totals.cache_savings >= CENT / 2:
+        yield f"Caching saved {format_money(totals.cache_savings)}."
+    elif totals.cache_savings <= -CENT / 2:
+        loss = format_money(-totals.cache_savings)
+        yield f"Caching cost {loss} more than it saved, because too little of what was cached was read again."
     if totals.double_counted_tokens:
         tokens = count_things(totals.double_counted_tokens, "token")
         yield f"Double counting would have added {format_money(totals.double_counted_cost)} ({tokens})."

@@ -54,7 +54,10 @@ def _read_item(row: ReportRow) -> BilledItem:
             tokens = {TokenKind(unit, tier): row.count(name) for unit, name in names.items()}
             model = normalize_model(row.text("model_version", "model"))
             return BilledItem(Report.USAGE, model or None, _read_owners(row), tokens)
-    raise ValueError("it has neither the costs (cost_usd) nor the token counts of Anthropic's reports")
+    raise ValueError(
+        "it has neither the costs (cost_usd) nor the token counts of Anthropic's reports"
+        f" ({', '.join(_CONSOLE_COUNTS.values())}). Export it again from the console"
+    )
 
 
 def _read_cost(row: ReportRow, name: str, units_in_a_dollar: int) -> BilledItem:

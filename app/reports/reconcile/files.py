@@ -17,7 +17,9 @@ from .vendor import Report, Vendor
 
 def read_files(paths: Sequence[Path], vendor: Vendor, period: Period) -> list[Page]:
     """Return the pages in these files. Raise SetupError if a next page is missing, or none has costs."""
-    pages = [page for path in paths for page in read_user_file("FILE", path, partial(_parse, path, vendor))]
+    pages = [
+        page for path in paths for page in read_user_file("the file", path, partial(_parse, path, vendor))
+    ]
     for page in pages:
         if page.has_more and not _is_continued(page, pages, period):
             raise SetupError(
@@ -32,7 +34,7 @@ def _parse(path: Path, vendor: Vendor, text: str) -> list[Page]:
     """Return a file's pages: one for a CSV, or one for each JSON answer, dated by when it was saved."""
     # A file says nothing of what happened after it was saved.
     saved_at = min(datetime.fromtimestamp(path.stat().st_mtime, UTC), datetime.now(UTC))
-    source = make_printable(f"FILE {path}")
+    source = make_printable(f"the file {path}")
     if not text.lstrip().startswith(("{", "[")):
         page = fill_from_csv(Page(source, saved_at), text, vendor)
         _add_range_in_name(page, path.name)

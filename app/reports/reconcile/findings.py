@@ -113,7 +113,11 @@ def _split_difference(row: Difference) -> Iterator[tuple[str, Decimal]]:
     """Yield each kind of finding with its part of the row's difference."""
     yield "cut", row.cut_estimate
     if not row.is_counted:
-        yield "billed_more" if row.amount > 0 else "billed_less", row.amount - row.cut_estimate
+        rest = row.amount - row.cut_estimate
+        if abs(rest) <= row.rounding:
+            yield "rounding", rest
+        else:
+            yield "billed_more" if rest > 0 else "billed_less", rest
         return
     yield "unrecorded", row.causes["unrecorded"] - row.cut_estimate
     yield "excess", row.causes["excess"]

@@ -175,7 +175,7 @@ def test_a_file_settles_by_its_dates_and_traits_and_every_format_says_so(tmp_pat
     assert read_report(ledger)["total"]["settled_requests"] == 0
     assert read_report(ledger, shapes=str(path))["total"]["settled_requests"] == 1
     for format in ("table", "html"):
-        assert "1 request became exact when" in render_report(ledger, format, shapes=str(path))
+        assert "counts of 1 request were confirmed" in render_report(ledger, format, shapes=str(path))
 
 
 def test_a_record_that_lacks_part_of_the_evidence_cannot_be_settled():

@@ -242,6 +242,13 @@ def test_without_counts_a_key_is_named_only_for_the_days_that_were_billed_more(b
     )
 
 
+def test_without_counts_the_rounding_of_other_days_is_not_added_to_a_finding(books):
+    books.record(spend(1, 10), spend(2, 10))
+    cost, _ = export(books, (1, "gateway", 50), (2, "gateway", 10.01))
+    [finding] = books.reconcile([cost])["findings"]
+    assert (finding["kind"], finding["dollars"]) == ("billed_more", "40")  # $50 billed less $10 recorded
+
+
 @pytest.mark.parametrize("has_usage", [True, False])
 @pytest.mark.parametrize("around", [0, 3])
 def test_cancelled_streams_explain_their_estimate_and_no_more(books, has_usage, around):
