@@ -33,6 +33,7 @@ from .store import Edition, LedgerDays, PricedDay, Store, list_recent_days
 
 SHORTEST_REST_SECONDS = 2
 DAYS_AT_A_TIME = 16  # each stretch also reads the week on either side
+FILE_SIZE = 50_000  # line items; a page opens every file of its period several times
 PROCESS_LIFETIME_SECONDS = 600  # what a long-lived process has gathered is then given back
 # How many times as long as a job took to rest after it.
 REST_AFTER_RECENT_CHECK = 100
@@ -195,9 +196,9 @@ class Refresher:
         self.store.ledger = LedgerDays(days, find_first_start(database), now)
 
     def _price_latest(self, run: Run, edition: Edition, days: Collection[date]) -> set[date]:
-        """Price the latest stretch of these days, and return it."""
+        """Price the latest few of these days, and return them. They stop at a 1st: this month is first."""
         last = max(days)
-        stretch = {day for day in days if (last - day).days < DAYS_AT_A_TIME}
+        stretch = {day for day in days if (last - day).days < min(DAYS_AT_A_TIME, last.day)}
         with open_database(self._ledger, "read") as database:
             self._price(run, database, edition, stretch)
         return stretch
@@ -218,6 +219,7 @@ class Refresher:
                 Path(folder.name),
                 finds_misses=True,
                 splits_costs=True,
+                file_size=FILE_SIZE,
                 keeps_days_apart=True,
             )
             [made] = run([partial(_make_line_items, maker, min(days), max(days))], self._end_if_stopping)

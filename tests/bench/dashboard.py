@@ -8,6 +8,7 @@ processes held together, so the libraries that they share count in each.
 """
 
 import argparse
+import csv
 import json
 import os
 import re
@@ -143,15 +144,18 @@ class Dashboard:
         return self._client.get(address, headers={"authorization": f"Bearer {key}"})
 
     def wait_for_report(self, query):
-        """Return the operator's report, as soon as the dashboard is up and has priced its period."""
+        return self.wait_for(f"api/report?{query}").json()
+
+    def wait_for(self, address):
+        """Return the operator's answer, as soon as the dashboard is up and has priced its period."""
         deadline = time.monotonic() + TIMEOUT_SECONDS
         while True:
             assert self._process.status() != psutil.STATUS_ZOMBIE, "the dashboard has stopped"
             assert time.monotonic() < deadline, "the period was never priced"
             with suppress(httpx.ConnectError):
-                response = self.get(f"api/report?{query}")
+                response = self.get(address)
                 if response.is_success:
-                    return response.json()
+                    return response
                 assert "still being priced" in response.text, response.text
             time.sleep(POLL_SECONDS)
 
@@ -236,7 +240,9 @@ def format_peak(samples):
 
 def time_start(dashboard, today_count, operator):
     with dashboard.watch_memory() as memory:
-        assert dashboard.wait_for_report("since=today")["total"]["requests"] == today_count
+        # The API's answer would also wait for the month so far, which its budgets need.
+        today = csv.DictReader(dashboard.wait_for("costs.csv?since=today&by=tenant").text.splitlines())
+        assert sum(int(row["requests"]) for row in today) == today_count
         today_seconds = time.perf_counter() - dashboard.launched_at
         dashboard.wait_for_report(f"{operator.period}&compare=true")
         month_seconds = time.perf_counter() - dashboard.launched_at

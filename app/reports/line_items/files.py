@@ -81,8 +81,10 @@ def connect(folder: Path, threads: int, memory_mb: int) -> duckdb.DuckDBPyConnec
     return connection
 
 
-def write_files(items: Iterable[LineItem], folder: Path, name: str) -> list[Path]:
-    """Write the items into as many files as they need, and at least one. Return the files."""
+def write_files(
+    items: Iterable[LineItem], folder: Path, name: str, file_size: int = ITEMS_FOR_A_FILE
+) -> list[Path]:
+    """Write the items into at least one file, with up to `file_size` in each. Return the files."""
     items = iter(items)
     encoder = json.Encoder()
     pending = folder / f"{name}.jsonl"
@@ -92,7 +94,7 @@ def write_files(items: Iterable[LineItem], folder: Path, name: str) -> list[Path
             first = [*islice(items, 1)]
             if files and not first:
                 break
-            file_items = chain(first, islice(items, ITEMS_FOR_A_FILE - 1))
+            file_items = chain(first, islice(items, file_size - 1))
             with pending.open("wb") as out:
                 while batch := [*islice(file_items, _ITEMS_FOR_A_WRITE)]:
                     out.write(encoder.encode_lines(batch))
@@ -100,7 +102,7 @@ def write_files(items: Iterable[LineItem], folder: Path, name: str) -> list[Path
             connection.execute(
                 "COPY (FROM read_json($pending, format = 'newline_delimited', columns = $columns,"
                 " maximum_object_size = 2_000_000))"
-                f" TO $file (FORMAT parquet, ROW_GROUP_SIZE {ITEMS_FOR_A_FILE})",
+                f" TO $file (FORMAT parquet, ROW_GROUP_SIZE {file_size})",
                 {"pending": str(pending), "columns": COLUMN_TYPES, "file": str(files[-1])},
             )
         pending.unlink()

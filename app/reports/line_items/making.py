@@ -23,7 +23,7 @@ from ..evidence import Evidence
 from ..period import DAY
 from ..priced import PricedRequest
 from ..pricing import Pricer, ShowProgress, widen_to_utc_days
-from .files import write_files
+from .files import ITEMS_FOR_A_FILE, write_files
 from .item import LineItem, make_line_items
 from .processes import Task, run_here, start_processes
 
@@ -55,6 +55,7 @@ class LineItemMaker:
     folder: Path
     finds_misses: bool = False
     splits_costs: bool = False  # by the kind of token, for comparing periods
+    file_size: int = ITEMS_FOR_A_FILE  # larger files are quicker to query, and take more memory to write
     keeps_days_apart: bool = False  # in files of their own, so that one day can be replaced
     misses_since: datetime | None = None  # the days before it are only compared with, so they need no search
 
@@ -96,7 +97,8 @@ class LineItemMaker:
             if self.keeps_days_apart:
                 days = groupby(requests, lambda request: request.record.started_at.date())
             files = {
-                day: write_files(self._list_items(of_day), self.folder, str(day)) for day, of_day in days
+                day: write_files(self._list_items(of_day), self.folder, str(day), self.file_size)
+                for day, of_day in days
             }
         shortest_memory = finder.turns.shortest_memory if finder else timedelta.max
         return MadeItems(files, shortest_memory)
