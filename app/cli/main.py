@@ -64,7 +64,7 @@ _KEY_FLAGS = {
 
 class _ArgumentParser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        """Raise argparse's complaint as a SetupError, without any word that may be a secret."""
+        """Raise argparse's complaint as a SetupError. An unknown command is named only if it is a word."""
         # A stray word may be a key or a URL with a password, so only a plain word is repeated.
         message = re.sub(r"(invalid choice): (?!'[a-z]+' \().* (\(choose from)", r"\1 \2", message)
         raise SetupError(f"{message}; see {self.prog} --help")

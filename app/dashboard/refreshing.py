@@ -196,7 +196,7 @@ class Refresher:
         self.store.ledger = LedgerDays(days, find_first_start(database), now)
 
     def _price_latest(self, run: Run, edition: Edition, days: Collection[date]) -> set[date]:
-        """Price the latest few of these days, and return them. They stop at a 1st: this month is first."""
+        """Price the latest few of these days, all of one month, and return them."""
         last = max(days)
         stretch = {day for day in days if (last - day).days < min(DAYS_AT_A_TIME, last.day)}
         with open_database(self._ledger, "read") as database:

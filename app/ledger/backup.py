@@ -46,7 +46,7 @@ def _check_target(ledger: Path, target: Path) -> None:
 def _is_backup(path: Path) -> bool:
     """Return whether the file is empty or an earlier backup. A live ledger is in WAL mode, and is neither."""
     try:
-        with SqliteDatabase(path) as database:
+        with SqliteDatabase(path) as database:  # this refuses another program's database
             return database.query("PRAGMA journal_mode") != [("wal",)]
     except LedgerError:
         return False

@@ -97,7 +97,10 @@ def _apply_to_route(update: Update, old: list[Shape], results: list[RouteResult]
 
 
 def _covers(shape: Shape, result: RouteResult) -> bool:
-    """Return whether the shape's pins and traits would select it for the result's answers."""
+    """Return whether the shape's pins and traits would select it for the result's answers.
+
+    The traits that list usage keys are not compared.
+    """
     if result.deployment is None:
         return False
     sent = dict(result.deployment)

@@ -88,7 +88,7 @@ class Registry:
             del self._watches[key]
 
     def restore(self) -> None:
-        """End every withdrawal and every suspicion of drift."""
+        """Forget every withdrawal and every suspicion of drift, in this process."""
         self._suspended = {}
         self._watches.clear()
 

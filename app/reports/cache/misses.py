@@ -187,7 +187,10 @@ def _find_lifetime(record: Record, call: Charge, rules: CacheRules) -> timedelta
 def _find_miss(
     record: Record, link: Link, turn: Turn, cost: Cost, rules: CacheRules, is_explicit: bool
 ) -> Miss | None:
-    """Return what the request could have read from the linked one's cache and did not, with the cause."""
+    """Return what the request could have read from the linked one's cache and did not, with the cause.
+
+    Return None if that is only rounding, or if no client could have avoided it.
+    """
     previous = link.previous
     call = cost.call
     read = call.cache_read_input_tokens

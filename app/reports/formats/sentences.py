@@ -56,7 +56,10 @@ def describe_total(report: BillReport) -> str:
 
 
 def list_causes(change: Change) -> list[tuple[str, Decimal]]:
-    """Return the causes in words with their dollars. The first did most to move the cost the way it went."""
+    """Return the causes in words with their dollars.
+
+    The first did most to move the cost the way it went. Of the others, those under half a cent are left out.
+    """
     causes = sorted(change.causes.items(), key=lambda one: one[1], reverse=change.amount > 0)
     named = [(_describe_cause(change, cause, amount), amount) for cause, amount in causes]
     return [*named[:1], *(one for one in named[1:] if abs(one[1]) >= CENT / 2)]

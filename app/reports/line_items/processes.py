@@ -95,6 +95,7 @@ def _prepare_child(shares: MutableSequence[float]) -> None:
 
 
 def _end_with_parent() -> None:
+    """Block until the parent process ends, and then exit. Run this in a thread."""
     if parent := multiprocessing.parent_process():
         parent.join()
         os._exit(1)

@@ -61,7 +61,7 @@ def sum_columns(by: Sequence[str], columns: Sequence[str]) -> str:
 
 
 def list_keys(by: Sequence[str]) -> str:
-    """Return the SQL for one line for each row."""
+    """Return SQL that gives as many lines as a report by these names has rows, for counting them."""
     if "request" in by:
         return _count_requests(by, (), Breakdown(None))
     return f"SELECT DISTINCT {', '.join(map(read_name, by))} FROM items"
