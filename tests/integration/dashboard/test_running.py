@@ -72,10 +72,10 @@ def test_postgres_needs_only_select_and_may_go_away(postgres):
     url = postgres.create_database()
     fill_ledger(url, [spend(0), spend(5)])
     with psycopg.connect(url, autocommit=True) as connection:
-        connection.execute("CREATE ROLE dashboard LOGIN PASSWORD 'only-reads'")
-        connection.execute("GRANT USAGE ON SCHEMA usage_gateway TO dashboard")
-        connection.execute("GRANT SELECT ON ALL TABLES IN SCHEMA usage_gateway TO dashboard")
-    with serve_here(re.sub("//.*@", "//dashboard:only-reads@", url)) as dashboard:
+        connection.execute("CREATE ROLE reader LOGIN PASSWORD 'only-reads'")
+        connection.execute("GRANT USAGE ON SCHEMA usage_gateway TO reader")
+        connection.execute("GRANT SELECT ON ALL TABLES IN SCHEMA usage_gateway TO reader")
+    with serve_here(re.sub("//.*@", "//reader:only-reads@", url)) as dashboard:
         assert wait_for_cost(dashboard, {"ledger": url}) == 6
         assert {dashboard.get_when_priced(route, **PERIOD).status_code for route in ROUTES} == {200}
         assert dashboard.read_report(CALLER_KEY, **PERIOD)["total"]["cost"] == "6"

@@ -43,13 +43,20 @@ def long_ledger(tmp_path_factory):
     return path
 
 
+def heed_signals():
+    """A test run in the background ignores Ctrl-C, one under nohup a hang-up, and children inherit that."""
+    for number in (signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
+
+
 @contextmanager
 def start_report(ledger, folder, *flags):
     """Starts the command as a shell would, in a process group of its own. `folder` is its TMPDIR."""
     command = [*COMMAND, "report", f"--ledger={ledger}", f"--month={MONTH}", "--format=csv", *flags]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     environment = clean_environment({"TMPDIR": str(folder)})
-    with subprocess.Popen(command, env=environment, start_new_session=True, **pipes) as process:
+    options = {"env": environment, "start_new_session": True, "preexec_fn": heed_signals}
+    with subprocess.Popen(command, **options, **pipes) as process:
         try:
             yield process
         finally:
