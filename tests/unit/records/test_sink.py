@@ -70,7 +70,7 @@ def test_processes_that_share_a_slow_reader_take_turns_and_drop_nothing():
         sink = LineSink(1)
         for _ in range(5000):
             sink.write(b"x" * 199 + b"\\n")
-        sink.close(patience=1)
+        sink.close(1)
     """
     source, destination = os.pipe()
     writers = [subprocess.Popen([sys.executable, "-c", script], stdout=destination) for _ in range(2)]
