@@ -25,7 +25,7 @@ from .line_items.sums import LineItems
 from .period import Period
 from .pricing import ShowProgress
 
-QUERY_MEMORY_MB = 200
+QUERY_MEMORY_MB = 300
 
 
 @dataclass

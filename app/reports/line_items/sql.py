@@ -11,6 +11,8 @@ _RESPELLED = {
     "hour": "left(local_time, 13) || ':00'",
     "week": "strftime(date_trunc('week', day::DATE), '%Y-%m-%d')",
 }
+# Grouping by these twice would gain nothing, and DuckDB then runs out of memory on a million rows.
+_MANY_VALUED = frozenset({"session", "request", "request_id"})
 
 
 class Breakdown(NamedTuple):
@@ -95,7 +97,7 @@ def _count_requests(by: Sequence[str], columns: Sequence[str], breakdown: Breakd
     names = dict.fromkeys([*columns, *breakdown.columns])
     sums = [f"sum({read_column(name)}) AS {name}" for name in names]
     labels = read_column(breakdown.labels) if breakdown.labels else "''"
-    if "request" in by:
+    if _MANY_VALUED.intersection(by):
         alone = ", ".join([*keys, f"{labels} AS labels", "1 AS requests", *names])
         grouping = ""
     else:

@@ -18,6 +18,7 @@ from .sql import Breakdown, Ranking
 Figures: TypeAlias = tuple[Any, ...]
 
 _FETCHED_ROWS = 2048
+_FEW_ROWS = 1000
 _NO_BREAKDOWN = Breakdown(None)
 _BY_NAME = Ranking()
 
@@ -64,11 +65,20 @@ class LineItems:
 
         The rows are not held in memory.
         """
-        labels = self.list_labels(breakdown.labels) if breakdown.labels else []
+        items = self
+        if tuple(by) == ("session",) and breakdown.labels and ranking.top and ranking.top <= _FEW_ROWS:
+            # Each label's figures for a million sessions don't fit in memory, so the rows are chosen first.
+            ranked = [name for name in columns if name == ranking.column]
+            sessions = [one.key[0] for one in self.add_up(by, ranked, ranking=ranking)]
+            if not sessions:
+                return
+            items = self.where("session", sessions)
+            ranking = ranking._replace(skipped=0)
+        labels = items.list_labels(breakdown.labels) if breakdown.labels else []
         first_label = len(by) + 1 + len(columns)
         width = 1 + len(breakdown.columns)
         places = {label: first_label + number * width for number, label in enumerate(labels)}
-        for row in self.query(sql.count_and_sum(by, columns, breakdown, labels, ranking)):
+        for row in items.query(sql.count_and_sum(by, columns, breakdown, labels, ranking)):
             by_label = {label: row[at : at + width] for label, at in places.items() if row[at]}
             yield Sums(row[: len(by)], row[len(by) : first_label], by_label)
 

@@ -104,6 +104,15 @@ def test_the_dearest_requests_are_those_of_the_whole_report(ledger):
     ]
 
 
+def test_the_dearest_sessions_are_those_of_the_whole_report(ledger):
+    records = [spend(one, session=f"s{one % 7}") for one in range(1, 30)]
+    fill_ledger(ledger, [*records, spend(0, session="s1", **CUT), spend(500)])
+    whole = read_report(ledger, by="session")["rows"]
+    top = read_report(ledger, by="session", top=3)["rows"]
+    assert top == sorted(whole, key=lambda row: -Decimal(row["cost"]))[:3]
+    assert [(row["session"], row["unknown_requests"]) for row in top] == [(None, 0), ("s1", 1), ("s0", 0)]
+
+
 def test_months_begin_in_the_time_zone_and_tags_make_rows(ledger):
     late = datetime(2027, 1, 31, 23, 30, tzinfo=UTC)
     fill_ledger(ledger, [spend(1, tags={"x-env": "prod"}), spend(2, started_at=late, tags={"other": "x"})])
