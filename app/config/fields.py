@@ -2,6 +2,7 @@
 
 import os
 import re
+from hashlib import sha256
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -24,6 +25,11 @@ RootUrl = Annotated[str, AfterValidator(clean_root_url)]
 UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
 # The flag can be repeated. Its variable holds one file, since a file's name may have any separator in it.
 UserPaths = Annotated[list[UserPath], NoDecode, BeforeValidator(_wrap_in_list)]
+
+
+def hash_key(key: bytes) -> str:
+    """Return the short hash by which the ledger knows an API key."""
+    return sha256(key).hexdigest()[:KEY_HASH_LENGTH]
 
 
 def split_list(value: str | list[str]) -> list[str]:

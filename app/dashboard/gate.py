@@ -7,14 +7,13 @@ import time
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 from functools import partial
-from hashlib import sha256
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 from fastapi import HTTPException
 
 from ..config.dashboard import SHORTEST_KEY
-from ..config.fields import KEY_HASH_LENGTH
+from ..config.fields import hash_key
 from ..config.ledger import Location
 from ..ledger.days import read_key_hashes
 from ..ledger.opening import open_database
@@ -79,7 +78,7 @@ class Gate:
             return team
         # Many people send a placeholder such as "none" to an upstream that needs no key.
         if allows_api_key and len(key) >= SHORTEST_KEY:
-            key_hash = sha256(encode(key)).hexdigest()[:KEY_HASH_LENGTH]
+            key_hash = hash_key(encode(key))
             if key_hash in self._callers.known or await asyncio.to_thread(self._callers.search, key_hash):
                 return Viewer(key_hash=key_hash)
         return None

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from decimal import Decimal
 from tempfile import TemporaryFile
 from typing import Any
 
@@ -17,7 +16,6 @@ from ..ledger.shapes import list_upstreams
 from ..measuring.budget import read_limit
 from ..measuring.ledger_store import MeasuringTables
 from ..measuring.route_states import read_route_states
-from ..prices.rates import ZERO
 from ..reports.bill import BillReport
 from ..reports.cache.sheet import CacheSheet
 from ..reports.formats.bill import BillSheet
@@ -214,8 +212,7 @@ def _make_todays_headline(report: BillReport) -> Iterator[Headline]:
     period = report.basis.period
     today = period.today
     if period.day_count > 1 and period.first_day <= today <= period.last_day:
-        rows = report.items.during(Period(today, today, period.zone)).sum_columns([], ["cost"])
-        cost: Decimal = sum((cost for _, (cost,) in rows), ZERO)
+        cost = report.items.during(Period(today, today, period.zone)).sum_cost()
         yield Headline("Today", format_money(cost), f"{today.day} {today:%B}, so far")
 
 

@@ -3,13 +3,12 @@
 import random
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
-from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
 
 from msgspec import structs
 
-from ..config.fields import KEY_HASH_LENGTH
+from ..config.fields import hash_key
 from ..records.clock import to_microseconds
 from ..records.record import Record
 from ..usage.charges import Caveat, Certainty, Charge
@@ -80,7 +79,7 @@ def write_files(tenants: Path, budgets: Path, prices: Path) -> None:
 
 
 def _hash_key(team: Team, person: int) -> str:
-    return sha256(make_key(team, person).encode()).hexdigest()[:KEY_HASH_LENGTH]
+    return hash_key(make_key(team, person).encode())
 
 
 def _invent_session(chance: random.Random, team: Team, habits: Habits, start: datetime) -> Iterator[Record]:

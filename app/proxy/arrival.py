@@ -3,13 +3,12 @@
 import os
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from hashlib import sha256
 from itertools import count
 from time import monotonic, time_ns
 
 from msgspec import structs
 
-from ..config.fields import KEY_HASH_LENGTH
+from ..config.fields import hash_key
 from ..records.record import PROBES_TENANT, Record, clip
 from ..usage.charges import Caveat, Certainty
 from ..usage.litellm import KEY_HEADER
@@ -51,7 +50,7 @@ class Arrival:
         upstream_host = upstream.host if upstream else b""
         upstream_url = upstream.url if upstream else None
         key = _find_key(headers, upstream_host)
-        key_hash = sha256(key).hexdigest()[:KEY_HASH_LENGTH] if key else None
+        key_hash = hash_key(key) if key else None
         tenant = _read_tenant(headers, tenant_header) if tenant_header else None
         tags = _read_tags(headers, tag_headers) if tag_headers else None
         thinking = False if kind is RequestKind.MESSAGE else None

@@ -147,7 +147,7 @@ class BillReport:
     @cached_property
     def has_requests(self) -> bool:
         """Whether there is anything to show, in this period or in the one that it is compared with."""
-        return bool(self.previous_period and self.compare()) or self.items.has_any()
+        return bool(self.previous_period and self._usual_changes) or self.items.has_any()
 
     def list_rows(self) -> Iterator[BillRow]:
         """Yield the rows in order of their names, or with --top the costliest first. Gone rows are empty."""
@@ -223,8 +223,7 @@ class BillReport:
     @cached_property
     def measuring_cost(self) -> Decimal:
         """The part of the total that is no tenant's."""
-        probes = self.items.where("tenant", [PROBES_TENANT])
-        return sum((cost for _, (cost,) in probes.sum_columns([], ["cost"])), ZERO)
+        return self.items.where("tenant", [PROBES_TENANT]).sum_cost()
 
     def count_requests(self, column: str) -> int:
         """Return how many requests have a line item in which a column was set."""

@@ -9,7 +9,7 @@ from ..changes import Change
 from . import sentences
 from .budgets import describe_overruns
 from .grid import wrap_text
-from .text import CENT, count_things, format_difference, format_money, format_share
+from .text import count_things, format_difference, format_money, format_share
 
 UNPRICED_SHOWN = 20
 SUGGESTIONS_SHOWN = 5
@@ -17,7 +17,7 @@ SUGGESTIONS_SHOWN = 5
 
 def format_causes(change: Change) -> Iterator[str]:
     """Yield the lines of "Why the total changed", with each cause of at least half a cent."""
-    causes = [one for one in sentences.list_causes(change) if abs(one[1]) >= CENT / 2]
+    causes = sentences.list_causes(change)
     if causes:
         yield from ("", "Why the total changed:")
         width = max(len(format_difference(amount)) for _, amount in causes)

@@ -60,7 +60,7 @@ class Overview:
         change = self.report.total_change
         if not change.previous_cost:
             return []
-        causes = [one for one in sentences.list_causes(change) if abs(one[1]) >= CENT / 2]
+        causes = sentences.list_causes(change)
         longest = max((abs(amount) for _, amount in causes), default=ZERO)
         return [(cause, amount, float(100 * abs(amount) / longest)) for cause, amount in causes]
 

@@ -46,7 +46,7 @@ def describe_total(report: BillReport) -> str:
     direction = "up" if change.amount > 0 else "down"
     preposition = "from" if report.previous_period.is_month else "compared with"
     start = f"{total}, {direction} {format_money(abs(change.amount))} {preposition} {before}"
-    cause, amount = list_causes(change)[0]
+    cause, amount = _rank_causes(change)[0]
     excess = abs(amount) - abs(change.amount)
     if abs(excess) < CENT:
         return f"{start}, all of it from {cause}."
@@ -56,13 +56,14 @@ def describe_total(report: BillReport) -> str:
 
 
 def list_causes(change: Change) -> list[tuple[str, Decimal]]:
-    """Return the causes in words with their dollars.
+    """Return the causes of half a cent or more, in words and with their dollars, the main one first."""
+    return [(cause, amount) for cause, amount in _rank_causes(change) if abs(amount) >= CENT / 2]
 
-    The first did most to move the cost the way it went. Of the others, those under half a cent are left out.
-    """
+
+def _rank_causes(change: Change) -> list[tuple[str, Decimal]]:
+    """Return every cause in words with its dollars. The first did most to move the cost the way it went."""
     causes = sorted(change.causes.items(), key=lambda one: one[1], reverse=change.amount > 0)
-    named = [(_describe_cause(change, cause, amount), amount) for cause, amount in causes]
-    return [*named[:1], *(one for one in named[1:] if abs(one[1]) >= CENT / 2)]
+    return [(_describe_cause(change, cause, amount), amount) for cause, amount in causes]
 
 
 def advise_on_rise(change: Change) -> str:
@@ -77,7 +78,7 @@ def describe_main_cause(change: Change) -> str:
     """Return the main cause of a change in words, or "" if the change is under half a cent."""
     if abs(change.amount) < CENT / 2:
         return ""
-    return list_causes(change)[0][0]
+    return _rank_causes(change)[0][0]
 
 
 def describe_scope(report: BillReport) -> Iterator[str]:

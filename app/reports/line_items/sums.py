@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from decimal import Decimal
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeAlias
@@ -89,6 +90,9 @@ class LineItems:
     def sum_columns(self, by: Sequence[str], columns: Sequence[str]) -> Iterator[tuple[RowKey, Figures]]:
         """Yield each row's key and sums, in order of the keys. It is quicker than counting requests too."""
         return ((row[: len(by)], row[len(by) :]) for row in self.query(sql.sum_columns(by, columns)))
+
+    def sum_cost(self) -> Decimal:
+        return sum((cost for _, (cost,) in self.sum_columns([], ["cost"])), Decimal(0))
 
     def has_any(self) -> bool:
         return any(self.query("SELECT true FROM items LIMIT 1"))
