@@ -12,8 +12,10 @@ import psycopg
 import pytest
 
 from tests.support import wire
+from tests.support.ledgers import open_ledger
 from tests.support.postgres import PASSWORD
 from tests.support.process import clean_environment, serve, wait_until
+from usage_gateway.ledger.shapes import list_upstreams
 
 from .chart import find_container, read_environment, render
 from .tools import read_documented
@@ -119,6 +121,9 @@ def test_the_dashboard_needs_only_the_documented_grants(postgres, upstream, ever
         headers = {"x-api-key": api_key, "x-tenant": "acme"}
         httpx.post(f"{gateway.url}/v1/messages", json=wire.request(model="house"), headers=headers)
         wait_until(lambda: count_billed({"UGW_LEDGER": url}) == 1)
+        # Routes are stored seconds after their records, and this block ends in SIGKILL.
+        with open_ledger(url) as database:
+            wait_until(lambda: list_upstreams(database))
     with psycopg.connect(url) as connection:
         connection.execute(f"REVOKE ALL ON DATABASE {connection.info.dbname} FROM PUBLIC")
         grants = read_documented("CREATE ROLE").replace("'...'", f"'{PASSWORD}'")
