@@ -52,11 +52,18 @@ class Answers:
         self._empty_files = write_files((), folder, "empty")  # they give an empty period its columns
 
     def open(
-        self, viewer: Viewer, query: Query, *, has_budgets: bool = True, may_wait: bool = False
+        self,
+        viewer: Viewer,
+        query: Query,
+        *,
+        has_budgets: bool = True,
+        may_wait: bool = False,
+        has_all_notices: bool = False,
     ) -> Answer:
         """Return the report within the viewer's scope, or raise NotPriced.
 
         With `may_wait`, a report whose own period is priced comes without what needs other days.
+        With `has_all_notices`, the operator gets every notice of `report`, also those too slight for a page.
         """
         store = self._store
         if not store.ledger:  # a period may begin where the ledger does
@@ -81,9 +88,18 @@ class Answers:
         question = Question(
             basis, book, self._select(viewer, snapshot), query.groupings, query.wanted, query.top
         )
-        basis.notices += [*self._list_notices(viewer, snapshot), *question.describe_unmatched()]
-        if viewer.is_operator:
-            basis.notices += describe_old_price_list(basis)
+        owners = snapshot.edition.owners
+        basis.notices += self._list_notices(viewer, snapshot)
+        if not viewer.is_operator:
+            basis.notices += question.describe_unmatched()
+        elif has_all_notices:
+            basis.notices += question.list_notices(owners, store.ledger.first_days)
+        else:
+            basis.notices += [
+                *describe_old_price_list(basis),
+                *owners.notices,
+                *question.describe_unmatched(),
+            ]
         report = make_report(question, compares, budgets)
         if viewer.tenant is not None:
             report = replace(report, tenant=viewer.tenant)
@@ -124,7 +140,7 @@ class Answers:
             notices.append("The prices or the list of keys have changed. These figures are from before that.")
         problems = self._files.list_problems()
         if viewer.is_operator:
-            notices += [*problems, *snapshot.edition.owners.notices]
+            notices += problems
         elif problems:
             notices.append("One of the operator's files is broken, so its last good version is in use.")
         return notices

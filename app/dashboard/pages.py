@@ -135,7 +135,7 @@ class Pages:
 
     def send_json(self, visit: Visit) -> Response:
         """Answer with the report as JSON, with the time at which the ledger was read."""
-        answer = self.answers.open(visit.viewer, self._read_query(visit.view))
+        answer = self.answers.open(visit.viewer, self._read_query(visit.view), has_all_notices=True)
         _check_size(answer.report)
         sheet = BillSheet(answer.report)
         sheet.extras = {"read_at": answer.read_at.isoformat(timespec="seconds")}

@@ -26,7 +26,7 @@ from ..ledger.sqlite import SqliteDatabase
 from ..reports.line_items.files import explain_failures
 from ..reports.line_items.making import LineItemMaker, MadeItems
 from ..reports.line_items.processes import Run, start_processes
-from ..reports.period import Period
+from ..reports.period import Period, list_first_days
 from ..reports.pricing import Pricer, ShowProgress
 from .files import OperatorFiles
 from .store import Edition, LedgerDays, PricedDay, Store, list_recent_days
@@ -193,7 +193,8 @@ class Refresher:
         earlier = self.store.ledger
         if earlier and (days ^ earlier.days) - {*list_recent_days()}:  # a whole day was imported or pruned
             self._outdated_at = now
-        self.store.ledger = LedgerDays(days, find_first_start(database), now)
+        first_days = [*list_first_days(database, self._settings.zone)]
+        self.store.ledger = LedgerDays(days, first_days, find_first_start(database), now)
 
     def _price_latest(self, run: Run, edition: Edition, days: Collection[date]) -> set[date]:
         """Price the latest few of these days, all of one month, and return them."""

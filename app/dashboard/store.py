@@ -50,6 +50,7 @@ class LedgerDays(NamedTuple):
     """The days on which the ledger has requests."""
 
     days: frozenset[date]
+    first_days: list[date]  # of each month that has any, in the dashboard's time zone
     start: datetime | None  # of its first request
     read_at: datetime
 

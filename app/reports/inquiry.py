@@ -1,6 +1,6 @@
 """What every question to the ledger starts from: a period, the ledger and the prices."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
@@ -17,7 +17,7 @@ from ..prices.price_list import BUNDLED, PriceList, fetch_price_list
 from ..prices.timeline import REACH
 from ..shapes.file import load_shapes
 from .evidence import Evidence
-from .period import Period, choose_period, explain_emptiness
+from .period import Period, choose_period, explain_emptiness, list_first_days
 from .priced import PricedRequest
 from .pricing import Pricer, ShowProgress, widen_to_utc_days
 
@@ -61,30 +61,26 @@ class Inquiry:
                 for cost in request.costs:
                     matched |= cost.tariff.matched_headings
                 yield request
-        self.add_notices(is_empty, matched)
-
-    def add_notices(self, is_empty: bool, matched: Iterable[Heading]) -> None:
-        """Explain an empty period, or else its prices. `matched` are the entries that its requests met."""
-        basis = self.basis
         if is_empty:
-            basis.notices.append(explain_emptiness(self.database, basis.period))
+            self.basis.notices.append(explain_emptiness(period, list_first_days(self.database, period.zone)))
         else:
-            basis.notices += self._describe_prices(set(matched))
+            self.basis.notices += describe_price_problems(self.basis, self.book, matched)
 
-    def _describe_prices(self, matched: set[Heading]) -> Iterator[str]:
-        """Yield notices about an old price list, and entries of --prices that are empty or unused."""
-        yield from describe_old_price_list(self.basis)
-        empty = []
-        unused = []
-        for heading, entries in self.book.own_prices.entries.items():
-            if all(entry.is_empty for entry in entries):
-                empty.append(make_printable(str(entries[0])))
-            elif heading not in matched:
-                unused.append(make_printable(str(entries[0])))
-        if empty:
-            yield f"These entries of --prices say nothing yet; uncomment a setting: {', '.join(empty)}."
-        if unused:
-            yield f"No request matched these entries of --prices: {', '.join(unused)}."
+
+def describe_price_problems(basis: Basis, book: PriceBook, matched: set[Heading]) -> Iterator[str]:
+    """Yield notices about an old price list, and entries of --prices that are empty or not in `matched`."""
+    yield from describe_old_price_list(basis)
+    empty = []
+    unused = []
+    for heading, entries in book.own_prices.entries.items():
+        if all(entry.is_empty for entry in entries):
+            empty.append(make_printable(str(entries[0])))
+        elif heading not in matched:
+            unused.append(make_printable(str(entries[0])))
+    if empty:
+        yield f"These entries of --prices say nothing yet; uncomment a setting: {', '.join(empty)}."
+    if unused:
+        yield f"No request matched these entries of --prices: {', '.join(unused)}."
 
 
 def describe_old_price_list(basis: Basis) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """The days that a report covers."""
 
 from calendar import monthrange
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import date, datetime, time, timedelta, tzinfo
 from decimal import Decimal
 from typing import NamedTuple
@@ -101,14 +101,14 @@ def choose_period(settings: InquirySettings, ledger_start: datetime | None) -> P
     return Period.of_month(month or today, zone)
 
 
-def explain_emptiness(database: Database, period: Period) -> str:
+def explain_emptiness(period: Period, first_days: Iterable[date]) -> str:
     """Return a notice that the period has no requests, with the months in which the ledger has some."""
-    months = [f"{day:%Y-%m}" for day in _list_first_days(database, period.zone)]
+    months = [f"{day:%Y-%m}" for day in first_days]
     held = f"It has requests in {', '.join(months)}; choose with --month." if months else "It is empty."
     return f"The ledger has no requests from {period}. {held}"
 
 
-def _list_first_days(database: Database, zone: tzinfo) -> Iterator[date]:
+def list_first_days(database: Database, zone: tzinfo) -> Iterator[date]:
     """Yield the first day with a request in each month that has one."""
     start = START_OF_TIME
     while first := find_first_start(database, start):

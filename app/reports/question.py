@@ -1,9 +1,9 @@
 """A question about a period's line items: whose they are, and how they are grouped."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from datetime import timedelta
+from datetime import date, timedelta
 from functools import cached_property
 from itertools import chain
 
@@ -18,11 +18,11 @@ from ..prices.sources import Source
 from ..prices.tariffs import Tariff
 from .cache.turns import LOOK_BACK
 from .formats.text import count_things
-from .inquiry import Basis, open_inquiry
+from .inquiry import Basis, describe_price_problems, open_inquiry
 from .line_items.files import connect, make_folder
 from .line_items.making import LineItemMaker
 from .line_items.sums import LineItems
-from .period import Period
+from .period import Period, explain_emptiness, list_first_days
 from .pricing import ShowProgress
 
 QUERY_MEMORY_MB = 300
@@ -78,6 +78,22 @@ class Question:
                     sentence += f' Did you mean "{nearest}"?'
                 yield make_printable(sentence)
 
+    def list_notices(self, owners: KeyOwners, first_days: Iterable[date]) -> Iterator[str]:
+        """Yield the notices about an empty period, the prices, --tenants and `where`.
+
+        `first_days` has a day of each month in which the ledger has requests.
+        """
+        items = self.all_items
+        if not items.has_any():
+            yield explain_emptiness(self.basis.period, first_days)
+            yield from owners.notices
+            return
+        tariffs = self.list_tariffs(items) if self.book.own_prices.entries else ()
+        matched = {heading for tariff in tariffs for heading in tariff.matched_headings}
+        yield from describe_price_problems(self.basis, self.book, matched)
+        yield from owners.notices
+        yield from self.describe_unmatched() if self.where else _describe_rounded_keys(items, owners)
+
 
 @contextmanager
 def ask(
@@ -119,15 +135,7 @@ def ask(
             question = Question(
                 basis, inquiry.book, priced, settings.groupings, settings.wanted, settings.top
             )
-            items = question.all_items
-            is_empty = not items.has_any()
-            tariffs = question.list_tariffs(items) if inquiry.book.own_prices.entries else ()
-            inquiry.add_notices(is_empty, (one for tariff in tariffs for one in tariff.matched_headings))
-            basis.notices += owners.notices
-            if not is_empty and settings.where:
-                basis.notices += question.describe_unmatched()
-            elif not is_empty:
-                basis.notices += _describe_rounded_keys(items, owners)
+            basis.notices += question.list_notices(owners, list_first_days(database, period.zone))
             if made.shortest_memory < LOOK_BACK:
                 basis.notices.append(
                     "There were too many requests to compare them all. A cache miss after a pause of over"

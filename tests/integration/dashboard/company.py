@@ -14,6 +14,7 @@ SONNET = "claude-sonnet-4-6"
 CALLER_KEY = "sk-key-of-the-caller"
 COLLEAGUE_KEY = "sk-key-of-a-colleague"
 HIDDEN_KEY = "sk-key-of-another-team"
+ROUNDED_HASH = "123456789000"
 SIXTEEN = "sixteen-letters!"
 FIFTEEN = SIXTEEN[:-1]
 ACCENTED_KEY = "clé-de-l'équipe-à-part"
@@ -72,6 +73,7 @@ def write_company(folder):
         f"{hash_key(CALLER_KEY)},search,dev-01,\n"
         f"{hash_key(COLLEAGUE_KEY)},search,colleague-02,\n"
         f"{hash_key(HIDDEN_KEY)},hidden-team,hidden-user,\n"
+        f"{ROUNDED_HASH},hidden-team,,\n"
     )
     (folder / "budgets.csv").write_text(
         "tenant,budget,hidden column\nsearch,4321,\nhidden-team,0.01,\nhidden-idle,8765,\n"
@@ -79,6 +81,7 @@ def write_company(folder):
     (folder / "prices.toml").write_text(
         '[models."hidden-priced-model"]\ninput = 1\noutput = 2\n'
         '[models."hidden-unused-model"]\ninput = 1\noutput = 2\n'
+        '[models."hidden-empty-entry"]\n'
     )
     return {
         "ledger": folder / "ledger.db",

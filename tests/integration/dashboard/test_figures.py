@@ -23,7 +23,7 @@ from usage_gateway.records.clock import to_microseconds
 from usage_gateway.shapes.model import Shape
 from usage_gateway.usage.charges import Caveat, Certainty, Charge
 
-from .company import CALLER_KEY, MONTH, SONNET
+from .company import CALLER_KEY, MONTH, ROUNDED_HASH, SONNET
 from .served import OPERATOR_KEY, ROUTES, Page, hash_key, serve_here
 
 NOW = datetime.now(UTC)
@@ -79,6 +79,22 @@ def test_the_api_and_the_download_are_the_reports(dashboard, company, question):
     download = dashboard.get("costs.csv", OPERATOR_KEY, **question | {"where": "tenant=search"})
     flags = company | question | {"budgets": None, "where": ["tenant=search"]}
     assert download.text == render_report(format="csv", **flags)
+
+
+@pytest.mark.parametrize(
+    ("question", "words"),
+    [
+        ({"month": MONTH}, "hidden-unused-model"),
+        ({"month": MONTH}, "hidden-empty-entry"),
+        ({"month": MONTH}, ROUNDED_HASH),
+        ({"month": MONTH, "where": ["tenant=serch"]}, "Did you mean"),
+        ({"month": "2026-01", "where": ["tenant=serch"]}, "It has requests in 2026-09, 2026-10, 2026-11"),
+    ],
+)
+def test_the_api_gives_the_operator_the_reports_notices(dashboard, company, question, words):
+    notices = dashboard.read_report(**question)["notices"]
+    assert words in " ".join(notices)
+    assert notices == read_report(**company, **question)["notices"]
 
 
 def test_every_answer_says_when_it_was_read(dashboard):

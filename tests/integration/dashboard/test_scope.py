@@ -6,10 +6,18 @@ import pytest
 
 from tests.support.reports import read_report
 
-from .company import CALLER_KEY, COLLEAGUE_KEY, HIDDEN_KEY, MONTH
+from .company import AWKWARD_MONTH, CALLER_KEY, COLLEAGUE_KEY, HIDDEN_KEY, MONTH, ROUNDED_HASH
 from .served import DOWNLOADS, OPERATOR_KEY, ROUTES, SHARED_PAGES, hash_key
 
-_OF_OTHER_TEAMS = ["hidden-", "hidden column", hash_key(HIDDEN_KEY), "8,765", "8765", "sign-in?key"]
+_OF_OTHER_TEAMS = [
+    "hidden-",
+    "hidden column",
+    hash_key(HIDDEN_KEY),
+    ROUNDED_HASH,
+    "8,765",
+    "8765",
+    "sign-in?key",
+]
 SECRETS = {
     "team": _OF_OTHER_TEAMS,
     "caller": [*_OF_OTHER_TEAMS, "colleague", hash_key(COLLEAGUE_KEY), "4,321", '"4321"'],
@@ -47,6 +55,12 @@ def test_a_viewers_figures_are_the_reports_for_that_scope(dashboard, company, ke
     expected = read_report(**company, month=MONTH, compare=True, where=[condition])
     assert (shown["rows"], shown["total"]) == (expected["rows"], expected["total"])
     assert Decimal(shown["total"]["cost"]) == Decimal(cost)  # each key has two priced requests of $0.30
+
+
+@pytest.mark.parametrize("viewer", SECRETS)
+def test_only_the_operator_is_told_which_months_the_ledger_has(dashboard, keys, viewer):
+    assert AWKWARD_MONTH in dashboard.get("api/report", OPERATOR_KEY, month="2026-01").text
+    assert AWKWARD_MONTH not in dashboard.get("api/report", keys[viewer], month="2026-01").text
 
 
 def test_a_team_sees_its_own_budget(dashboard, keys):

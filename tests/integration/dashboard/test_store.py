@@ -28,7 +28,7 @@ def set_today(monkeypatch, today):
 def store(monkeypatch):
     set_today(monkeypatch, TODAY)
     store = Store(Edition(None, None))
-    store.ledger = LedgerDays(frozenset([TODAY]), NOON, NOON)
+    store.ledger = LedgerDays(frozenset([TODAY]), [TODAY], NOON, NOON)
     store.add(store.edition, {day: price() for day in store_module.list_recent_days()})
     return store
 
