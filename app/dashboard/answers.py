@@ -39,6 +39,10 @@ class Answer:
     def read_at(self) -> datetime:
         return self.snapshot.read_at.astimezone(self.report.basis.period.zone)
 
+    @property
+    def priced_at(self) -> datetime:
+        return self.snapshot.priced_at.astimezone(self.report.basis.period.zone)
+
 
 class Answers:
     """Opens reports on the priced days, each limited to what its viewer may see."""
@@ -133,9 +137,7 @@ class Answers:
         notices = []
         if problem := self._store.problem:
             cause = problem if viewer.is_operator else "Tell whoever runs the gateway."
-            notices.append(
-                f"The ledger can't be read just now, so the latest requests may be missing. {cause}"
-            )
+            notices.append(f"The figures can't be updated just now, so some costs may be missing. {cause}")
         if snapshot.edition is not self._store.edition:
             notices.append("The prices or the list of keys have changed. These figures are from before that.")
         problems = self._files.list_problems()

@@ -110,7 +110,8 @@ def _guard(
         view = View.read(page, request.query_params.multi_items())
         origin = f"{'https' if _is_https(request) else 'http'}://{request.url.netloc}"
         request.state.visit = visit = Visit(viewer, view, origin)
-        return await to_thread.run_sync(explain_failures()(handler), visit, limiter=limiter)
+        explain = explain_failures(memory_advice="choose a shorter period, or add a filter")
+        return await to_thread.run_sync(explain(handler), visit, limiter=limiter)
 
     return endpoint
 
@@ -208,10 +209,10 @@ def _explain_waiting(request: Request, waiting: NotPriced) -> Response:
 
 
 def _explain_failure(request: Request, error: SetupError) -> Response:
-    """Say that the ledger can't be read. Only the operator is told where it is, and why."""
+    """Say that the ledger, the disk or the memory has failed. Only the operator is told the cause."""
     visit: Visit | None = getattr(request.state, "visit", None)
     cause = str(error) if visit and visit.viewer.is_operator else "Tell whoever runs the gateway."
-    return _say(request, 503, "The ledger can't be read just now", cause)
+    return _say(request, 503, "The figures can't be shown just now", cause)
 
 
 def _say(request: Request, status: int, title: str, message: str, progress: float | None = None) -> Response:

@@ -134,11 +134,14 @@ class Pages:
         return render("routes.html", viewer=visit.viewer, view=visit.view, states=states)
 
     def send_json(self, visit: Visit) -> Response:
-        """Answer with the report as JSON, with the time at which the ledger was read."""
+        """Answer with the report as JSON, with the times at which its figures were read and priced."""
         answer = self.answers.open(visit.viewer, self._read_query(visit.view), has_all_notices=True)
         _check_size(answer.report)
         sheet = BillSheet(answer.report)
-        sheet.extras = {"read_at": answer.read_at.isoformat(timespec="seconds")}
+        sheet.extras = {
+            "read_at": answer.read_at.isoformat(timespec="seconds"),
+            "priced_at": answer.priced_at.isoformat(timespec="seconds"),
+        }
         return _send(sheet, "json", answer)
 
     def send_bill_csv(self, visit: Visit) -> Response:
@@ -179,7 +182,7 @@ class Pages:
 
     def _list_fixed_names(self, visit: Visit) -> set[str]:
         """Return the names not worth grouping by, since a filter or the viewer's scope fixes them."""
-        fixed = {*self._read_query(visit.view).wanted}
+        fixed = {condition.partition("=")[0] for condition in visit.view.list_all("where")}
         if visit.viewer.key_hash:
             fixed.add("key")
         if "key" in fixed:

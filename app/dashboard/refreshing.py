@@ -86,7 +86,7 @@ class Refresher:
         """Do a job until the dashboard stops. A failure is shown on the pages, and the job is tried again."""
         while not self._stop.is_set():
             try:
-                with explain_failures(), start_processes(1) as run:
+                with explain_failures(memory_advice="check how much is free"), start_processes(1) as run:
                     end = time.monotonic() + PROCESS_LIFETIME_SECONDS
                     while time.monotonic() < end and not self._stop.is_set():
                         job(run)
@@ -143,7 +143,7 @@ class Refresher:
             self._price_latest(run, edition, missing)
             store.has_work.set()
             return
-        store.earlier_edition = None
+        store.finish_edition(edition)
         if time.monotonic() > self._next_check:
             began = time.monotonic()
             with open_database(self._ledger, "read") as database:

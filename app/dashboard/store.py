@@ -43,7 +43,12 @@ class Snapshot(NamedTuple):
 
     edition: Edition
     days: list[PricedDay]
-    read_at: datetime
+    read_at: datetime  # when the latest day was last checked for new requests
+
+    @property
+    def priced_at(self) -> datetime:
+        """When the oldest figures were worked out. A later fetch or import may not be in them yet."""
+        return min((day.priced_at for day in self.days), default=self.read_at)
 
 
 class LedgerDays(NamedTuple):
@@ -78,9 +83,16 @@ class Store:
 
     def begin_edition(self, edition: Edition) -> None:
         """Switch to a new edition and wake the pricing thread. The old one answers until the new is whole."""
-        self.earlier_edition = self.earlier_edition or self.edition
-        self.edition = edition
+        with self._lock:
+            self.earlier_edition = self.earlier_edition or self.edition
+            self.edition = edition
         self.has_work.set()
+
+    def finish_edition(self, edition: Edition) -> None:
+        """Drop the earlier edition now that this one is whole, unless a newer one has begun meanwhile."""
+        with self._lock:
+            if edition is self.edition:
+                self.earlier_edition = None
 
     def take_snapshot(self, periods: Iterable[Period]) -> Snapshot | None:
         """Return these periods' days. If some are not priced yet, ask for them, and return None."""

@@ -40,7 +40,9 @@ def make_folder() -> Iterator[Path]:
 
 
 @contextmanager
-def explain_failures() -> Iterator[None]:
+def explain_failures(
+    memory_advice: str = "try --processes 1, a shorter period, or fewer names in --by",
+) -> Iterator[None]:
     """Turn a lack of disk or memory into a message, and give back the Ctrl-C that DuckDB wraps."""
     try:
         yield
@@ -49,9 +51,7 @@ def explain_failures() -> Iterator[None]:
             raise KeyboardInterrupt from None
         raise
     except (MemoryError, duckdb.OutOfMemoryException):
-        raise SetupError(
-            "the report ran out of memory; try --processes 1, a shorter period, or fewer names in --by"
-        ) from None
+        raise SetupError(f"the report ran out of memory; {memory_advice}") from None
     except (OSError, duckdb.IOException) as error:
         raise SetupError(
             f"the report's temporary files can't be written ({describe_io_error(error)});"

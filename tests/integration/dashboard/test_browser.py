@@ -138,7 +138,7 @@ def test_choosing_days_sorting_paging_and_downloading(demo, page):
     assert page.get_by_label("Last day").input_value() == days[1]
     for label in ("Today", "7 days", "This month"):
         click(page, label)
-        assert "Figures read at" in page.inner_text("main")
+        assert "New requests are in" in page.inner_text("main")
 
 
 def test_an_engineer_needs_only_the_keyboard(demo, page):

@@ -1,10 +1,13 @@
 """The dashboard's figures are the report's, whatever happens to the ledger and the operator's files."""
 
+import errno
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from unittest.mock import Mock, patch
 
 import pytest
 
@@ -17,6 +20,8 @@ from tests.support.reports import read_report, render_report
 from tests.support.responses import PINS, record_response
 from usage_gateway.config.errors import SetupError
 from usage_gateway.dashboard.refreshing import Refresher
+from usage_gateway.dashboard.store import Store
+from usage_gateway.dashboard.views import View
 from usage_gateway.ledger.pruning import prune_records
 from usage_gateway.ledger.shapes import ShapesTable
 from usage_gateway.records.clock import to_microseconds
@@ -44,7 +49,7 @@ def spend(days_ago, **fields):
 def pick_figures(report):
     """Leave out the notices, which the dashboard words for its viewer, and what moves with the clock."""
     budgets = [one | {"projected_cost": None} for one in report["budgets"]]
-    return report | {"notices": None, "read_at": None, "budgets": budgets}
+    return report | {"notices": None, "read_at": None, "priced_at": None, "budgets": budgets}
 
 
 def wait_for_agreement(dashboard, flags):
@@ -100,8 +105,47 @@ def test_the_api_gives_the_operator_the_reports_notices(dashboard, company, ques
 def test_every_answer_says_when_it_was_read(dashboard):
     read_at = datetime.fromisoformat(dashboard.read_report(month=MONTH)["read_at"])
     assert NOW - timedelta(seconds=1) <= read_at <= datetime.now(UTC)
-    assert "Figures read at" in dashboard.get("", OPERATOR_KEY, month=MONTH).text
+    assert "New requests are in up to" in dashboard.get("", OPERATOR_KEY, month=MONTH).text
     assert dashboard.get("waste.csv", OPERATOR_KEY, month=MONTH).headers["x-read-at"]
+
+
+@pytest.mark.parametrize(
+    ("age", "is_mentioned"), [(timedelta(seconds=30), False), (timedelta(hours=3), True)]
+)
+def test_an_answer_says_how_old_its_oldest_figures_are(dashboard, monkeypatch, age, is_mentioned):
+    take_snapshot = Store.take_snapshot
+
+    def add_older_day(*arguments):
+        snapshot = take_snapshot(*arguments)
+        latest = replace(snapshot.days[-1], priced_at=NOW)
+        older = replace(latest, files=[], priced_at=NOW - age)
+        return snapshot._replace(days=[older, latest], read_at=NOW)
+
+    monkeypatch.setattr(Store, "take_snapshot", add_older_day)
+    report = dashboard.read_report(month=MONTH)
+    assert datetime.fromisoformat(report["read_at"]) - datetime.fromisoformat(report["priced_at"]) == age
+    page = dashboard.get("", OPERATOR_KEY, month=MONTH).text
+    assert (f"worked out at {NOW - age:%H:%M:%S}" in page) == is_mentioned
+
+
+@pytest.mark.parametrize(
+    ("failure", "cause"),
+    [(MemoryError(), "out of memory"), (OSError(errno.ENOSPC, "No space left"), "No space left")],
+)
+def test_a_lack_of_memory_or_disk_is_not_blamed_on_the_ledger(dashboard, monkeypatch, failure, cause):
+    monkeypatch.setattr(Store, "take_snapshot", Mock(side_effect=failure))
+    response = dashboard.get("api/report", OPERATOR_KEY)
+    assert (response.status_code, cause in response.text) == (503, True)
+    assert "ledger" not in response.text and "--processes" not in response.text
+
+
+@pytest.mark.parametrize("route", ["table", "waste"])
+def test_a_table_reads_its_query_once_and_is_grouped_by_what_its_filters_leave_open(dashboard, route):
+    with patch.object(View, "read_query", autospec=True, side_effect=View.read_query) as read_query:
+        page = dashboard.get(route, OPERATOR_KEY, month=MONTH, where="user=dev-01")
+    assert read_query.call_count == 1
+    [grouping] = [one["href"] for one in Page(page).elements if one.get("aria-current") == "true"]
+    assert grouping.endswith("by=model")
 
 
 @pytest.mark.slow

@@ -20,7 +20,7 @@ from .test_figures import PERIOD, spend, wait_for_cost
 
 pytestmark = pytest.mark.slow
 
-AWAY = "ledger can't be read"
+AWAY = "figures can't be"
 
 
 def read_notices(dashboard, key=None):

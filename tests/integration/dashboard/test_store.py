@@ -43,6 +43,13 @@ def test_figures_are_as_old_as_todays_and_not_as_new_as_an_empty_tomorrows(store
     assert store.take_snapshot([JANUARY]).read_at == NOON
 
 
+def test_the_earlier_edition_still_answers_if_the_files_change_just_as_one_is_whole(store):
+    whole = store.edition
+    store.begin_edition(Edition(None, None))
+    store.finish_edition(whole)
+    assert store.take_snapshot([JANUARY]).edition is whole
+
+
 def test_a_slow_thread_does_not_replace_a_later_reading(store):
     store.add(store.edition, {TODAY: price(NOON - timedelta(seconds=1))})
     assert store.edition.days[TODAY].priced_at == NOON
