@@ -3,7 +3,7 @@
 Each tenant's earlier traffic is turned into its later traffic in steps, and is priced at the earlier rates
 after each. What a step adds is its cause's part of the change:
 
-1. `model`: where one model lost requests and another gained some, they move, with their size and caching.
+1. `model`: where one model lost requests and another gained some of a like size, they move as they were.
 2. `requests`: each model gets its later number of requests.
 3. `request_size`: its prompts and answers get their later size.
 4. `caching`: its prompts get their later shares of cache reads and writes.
@@ -15,9 +15,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from enum import StrEnum, auto
-from heapq import merge
-from itertools import groupby
-from operator import add, itemgetter, mul
+from heapq import merge, nlargest
+from itertools import groupby, product
+from operator import add, itemgetter, mul, sub
 from typing import NamedTuple, TypeAlias
 
 from ..config.questions import RowKey
@@ -31,6 +31,8 @@ _PROMPT_KINDS = 4
 _OUTPUT = 4
 _FEES = 5
 _NOTHING = (0.0,) * 6
+_LIKE_SIZE = 3  # requests that differ by a greater factor belong to different jobs
+_MOST_MOVERS = 20  # models on each side, since every pair is tried
 _COSTS_BY_KIND = ("input_cost", "write_cost", "long_write_cost", "read_cost", "output_cost")
 _COLUMNS = (
     "cost",
@@ -48,9 +50,6 @@ class ChangeCause(StrEnum):
     MODEL = auto()
     CACHING = auto()
     PRICE = auto()
-
-
-_MODEL_PART = [*ChangeCause].index(ChangeCause.MODEL)
 
 
 @dataclass(slots=True)
@@ -108,6 +107,15 @@ class Traffic(NamedTuple):
 _NO_TRAFFIC = Traffic()
 
 
+class Move(NamedTuple):
+    """Requests that went from one model to another."""
+
+    source: str
+    target: str
+    calls: int
+    quantities: ByKind
+
+
 def compare(previous: LineItems, current: LineItems, by: Sequence[str]) -> dict[RowKey, Change]:
     """Return the change of each row that either period has."""
     # Requests move between the models of one tenant, and never between tenants.
@@ -146,44 +154,63 @@ def _compare_models(before: dict[str, Traffic], after: dict[str, Traffic]) -> It
     pairs = {
         model: (before.get(model, _NO_TRAFFIC), after.get(model, _NO_TRAFFIC)) for model in before | after
     }
-    moves = _find_moves(pairs)
-    moved_cost, *moved_request = _average_moved_request(before, moves)
+    quantities = {model: old.quantities for model, (old, _) in pairs.items()}
+    calls = {model: old.calls for model, (old, _) in pairs.items()}
+    moved_to: dict[str, float] = defaultdict(float)
+    for source, target, count, moved in _find_moves(pairs):
+        quantities[source] = [*map(sub, quantities[source], moved)]
+        quantities[target] = [*map(add, quantities[target], moved)]
+        calls[source] -= count
+        calls[target] += count
+        higher_rates = map(sub, _find_rates(*pairs[target]), _find_rates(*pairs[source]))
+        moved_to[target] += sum(map(mul, moved, higher_rates))
     for model, (old, new) in pairs.items():
-        moved = moves.get(model, 0)
-        if moved > 0:
-            after_move = [
-                earlier + moved * more for earlier, more in zip(old.quantities, moved_request, strict=True)
-            ]
-        elif moved < 0:
-            after_move = _scale(old.quantities, 1 + moved / old.calls)
-        else:
-            after_move = [*old.quantities]
-        parts = _split_change(old, new, after_move, old.calls + moved)
-        moved_to = {model: parts[_MODEL_PART] - moved * moved_cost} if moved > 0 else {}
-        yield model, Change(old.cost, new.cost, model not in after, parts, moved_to)
+        parts = _split_change(old, new, quantities[model], calls[model])
+        move = {model: moved_to[model]} if model in moved_to else {}
+        yield model, Change(old.cost, new.cost, model not in after, parts, move)
 
 
-def _find_moves(pairs: dict[str, tuple[Traffic, Traffic]]) -> dict[str, float]:
-    """Return how many requests moved to each model, or away from it. None move to an embedding model."""
-    gains = {
-        model: new.calls - old.calls
-        for model, (old, new) in pairs.items()
-        if old.quantities[_OUTPUT] or new.quantities[_OUTPUT]
-    }
-    gained = sum(gain for gain in gains.values() if gain > 0)
-    lost = -sum(gain for gain in gains.values() if gain < 0)
-    moved = min(gained, lost)
-    if not moved:
-        return {}
-    return {model: gain * moved / (gained if gain > 0 else lost) for model, gain in gains.items()}
+def _find_moves(pairs: dict[str, tuple[Traffic, Traffic]]) -> Iterator[Move]:
+    """Match the requests that models lost with those that others gained, the most alike in size first."""
+    lost = {model: old.calls - new.calls for model, (old, new) in pairs.items() if old.calls > new.calls}
+    gained = {model: new.calls - old.calls for model, (old, new) in pairs.items() if new.calls > old.calls}
+    if not (lost and gained):
+        return
+    sources = nlargest(_MOST_MOVERS, lost, key=lambda model: pairs[model][0].cost)
+    targets = nlargest(_MOST_MOVERS, gained, key=lambda model: pairs[model][1].cost)
+    matches = [
+        (factor, source, target, request)
+        for source, target in product(sources, targets)
+        for factor, request in _match_requests(pairs[source], pairs[target])
+    ]
+    for _, source, target, request in sorted(matches):
+        if count := min(lost[source], gained[target]):
+            lost[source] -= count
+            gained[target] -= count
+            yield Move(source, target, count, _scale(request, count))
 
 
-def _average_moved_request(before: dict[str, Traffic], moves: dict[str, float]) -> list[float]:
-    """Return the earlier cost of the average request that moved, and then its quantities."""
-    left = [(before[model], -moved) for model, moved in moves.items() if moved < 0]
-    total = sum(count for _, count in left)
-    shares = [_scale((float(old.cost), *old.quantities), count / total / old.calls) for old, count in left]
-    return [sum(figures) for figures in zip(*shares, strict=True)] or [0]
+def _match_requests(
+    source: tuple[Traffic, Traffic], target: tuple[Traffic, Traffic]
+) -> Iterator[tuple[float, ByKind]]:
+    """Yield each request that may have moved, after the factor between its sizes at the two models."""
+    source_before, source_after = source
+    target_before, target_after = target
+    if bool(source_before.quantities[_OUTPUT]) != bool(target_after.quantities[_OUTPUT]):
+        return  # only one is an embedding model
+    is_replaced = not source_after.calls and not target_before.calls
+    for left, came in product(
+        _guess_extra_requests(source_before, source_after), _guess_extra_requests(target_after, target_before)
+    ):
+        smaller, larger = sorted((sum(left[:_FEES]), sum(came[:_FEES])))
+        if smaller and (larger <= _LIKE_SIZE * smaller or is_replaced):
+            yield larger / smaller, left
+
+
+def _guess_extra_requests(more: Traffic, fewer: Traffic) -> tuple[ByKind, ByKind]:
+    """Return two guesses at a request that only `more` has: an average one, and one of the extra tokens."""
+    extra = [max(difference, 0) for difference in map(sub, more.quantities, fewer.quantities)]
+    return _scale(more.quantities, 1 / more.calls), _scale(extra, 1 / (more.calls - fewer.calls))
 
 
 def _split_change(old: Traffic, new: Traffic, after_move: ByKind, calls_after_move: float) -> list[float]:

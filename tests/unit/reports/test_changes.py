@@ -53,6 +53,18 @@ PAIRS = {name: (USUAL, jobs) for name, jobs in PLANTED.items()} | {
         [USUAL[0]._replace(model=OPUS), USUAL[2]],
     ),
     "model for half": ([Job(HAIKU, 600, 60_000)], [Job(HAIKU, 300, 60_000), Job(OPUS, 300, 60_000)]),
+    "model for the large requests": (
+        [Job(SONNET, 500, 2000), Job(SONNET, 150, 120_000)],
+        [Job(SONNET, 500, 2000), Job("claude-fable-5", 150, 120_000)],
+    ),
+    "model beside a small job that shrinks": (
+        [Job(HAIKU, 300, 500), Job(SONNET, 150, 120_000)],
+        [Job(HAIKU, 100, 500), Job("claude-fable-5", 150, 120_000)],
+    ),
+    "requests beside a small job that shrinks": (
+        [Job(HAIKU, 300, 500), Job(OPUS, 50, 120_000)],
+        [Job(HAIKU, 100, 500), Job(OPUS, 250, 120_000)],
+    ),
 }
 
 
@@ -149,6 +161,19 @@ def test_the_sentence_names_the_move_that_cost_most_and_not_the_most_frequent(tm
     text = " ".join(render_report(tmp_path / "ledger", "table", month="2026-12", compare=True).split())
     # 200,000 tokens go from $3 to $5 a million, and 3,000 from $3 to $1.
     assert f"up $0.39 from November 2026, all of it from a move to {OPUS}." in text
+
+
+def test_an_embedding_model_takes_requests_only_from_another(tmp_path):
+    def embed(tenant, size, start):
+        call = Charge(f"text-embedding-3-{size}", 100_000, 0, 0, 0)
+        return build_record(call.model, start, tenant=tenant, charges=(call,), upstream=HOSTS[GPT])
+
+    records = [embed("a", "small", NOVEMBER), *send(1, "b", SONNET, NOVEMBER)]
+    fill_ledger(tmp_path / "ledger", [*records, *(embed(tenant, "large", DECEMBER) for tenant in "ab")])
+    causes = pick(
+        read_report(tmp_path / "ledger", month="2026-12", compare=True, by="tenant"), "change_causes"
+    )
+    assert (causes["a"]["model"], causes["b"]["model"]) == ("0.011", "0")
 
 
 def test_a_stated_cost_that_rises_for_the_same_tokens_is_a_price(tmp_path):
