@@ -69,6 +69,7 @@ class Fingerprints(Struct, array_like=True, gc=False):
     answered_pair: str = ""  # the `last_pair` of the request that this one continues
     start_share: int = 0  # of the prompt's bytes; 0 where that says little about tokens
     first_share: int = 0  # of the prompt's bytes; 0 for a short first message
+    last_share: int = 0  # likewise
 
     @property
     def is_old(self) -> bool:
@@ -169,12 +170,14 @@ def _add_messages(prints: Fingerprints, key: bytes, parts: Parts) -> None:
 
 
 def _add_shares(prints: Fingerprints, parts: Parts, last: Pieces) -> None:
-    """Fill in which share of the prompt's bytes is in its start, and which in its first message."""
+    """Fill in which share of the prompt's bytes is in its start, and which in its first and last messages."""
     start = sum(map(len, parts.tools + parts.system))
     first = sum(map(len, parts.opening))
     whole = start + first + sum(map(len, parts.messages[1:])) or 1
     if first >= _CACHEABLE_BYTES // 4:
         prints.first_share = WHOLE * first // whole
+    if (last_size := sum(map(len, last))) >= _CACHEABLE_BYTES // 4:
+        prints.last_share = min(WHOLE * last_size // whole, WHOLE)
     # Bytes say too little about the tokens of an image or a file, or of a short start among much else.
     if is_text(parts.opening + last) and (start >= _CACHEABLE_BYTES or start >= 0.9 * whole):
         prints.start_share = WHOLE * start // whole

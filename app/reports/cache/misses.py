@@ -28,6 +28,7 @@ from .starts import SURE_SHARE, SharedStarts
 from .turns import Link, RecentTurns, Relation, Turn
 
 ROUNDING_TOKENS = 256  # an automatic cache stores whole blocks of up to 128 tokens, and not a prompt's end
+_SHORT_REST_TOKENS = 2 * USUAL_CACHE_MINIMUM  # a cache with coarse blocks may leave this much unread
 _MILLISECOND = timedelta(milliseconds=1)
 
 
@@ -101,20 +102,37 @@ class MissFinder:
         if not prints:
             return CacheFinding(omission or Omission.NO_FINGERPRINTS)
         link = self._conversations.follow(record, prints, turn)
-        if not link and turn.start >= minimum and call.cache_read_input_tokens < SURE_SHARE * turn.start:
-            link = self._starts.find(record, prints, turn)
+        if not link and turn.start >= minimum:
+            link = self._find_unread_start(record, prints, turn, call)
         self._starts.add(record, prints, turn)
         if omission:
             return CacheFinding(omission)
         if not has_counts and is_explicit and BREAKPOINT in flags and call.input_tokens >= minimum:
             return CacheFinding(Omission.NO_CACHE_COUNTS)
-        miss = _find_miss(record, link, turn, cost, rules, is_explicit) if link else None
+        shared = _count_shared(link, turn, minimum) if link else 0
+        miss = _find_miss(record, link, turn, cost, rules, is_explicit, shared) if link else None
         if miss and miss.cause is MissCause.UNEXPLAINED and not has_counts:
             return CacheFinding(Omission.NO_CACHE_COUNTS)
         kept = 0
         if link and miss and miss.cause is MissCause.EXPIRED:
             kept = _count_kept_longer(link.previous, turn, call, rules, miss.tokens)
         return CacheFinding(None, miss, _weigh_long_lifetime(turn, kept, cost, rules))
+
+    def _find_unread_start(
+        self, record: Record, prints: Fingerprints, turn: Turn, call: Charge
+    ) -> Link | None:
+        """Return a link to a request with the same start, unless this one may have read all they share."""
+        read = call.cache_read_input_tokens
+        if read < SURE_SHARE * turn.start:
+            return self._starts.find(record, prints, turn)
+        # It read most of the start, such as the tools before a clock. The rest was missed only if it is
+        # more than the estimate's error, and differs in nothing but digits.
+        is_counted = turn.start == _count_cached(call)
+        error = 0 if is_counted else 2 * (call.prompt_tokens - turn.start)
+        if turn.start - read <= error + _SHORT_REST_TOKENS:
+            return None
+        link = self._starts.find(record, prints, turn)
+        return link if link and link.previous.prints.system_sketch == prints.system_sketch else None
 
     def _route_reports_cache(self, record: Record, call: Charge, turn: Turn) -> bool:
         """Return whether zeros from this route can be trusted, and remember a route that shows cache counts.
@@ -184,8 +202,35 @@ def _find_lifetime(record: Record, call: Charge, rules: CacheRules) -> timedelta
     return rules.long_lifetime if is_long and rules.long_lifetime else rules.lifetime
 
 
+def _count_shared(link: Link, turn: Turn, minimum: int) -> int:
+    """Return how many of the prompt's tokens the linked request had sent too, or 0 if too few to cache."""
+    previous = link.previous
+    if link.relation is Relation.SHARES_START:
+        return min(previous.reusable, turn.start)
+    if link.relation is Relation.MAY_CONTINUE:  # the earlier last message was not sent again as it was
+        shared = min(_leave_out(previous, previous.prints.last_share), turn.reusable)
+    elif link.relation is Relation.REWRITES and _has_new_opening(previous, turn):
+        shared = min(_leave_out(one, one.prints.first_share) for one in (previous, turn))
+    else:
+        return min(previous.reusable, turn.reusable)
+    return shared if shared >= minimum else 0
+
+
+def _has_new_opening(previous: Turn, turn: Turn) -> bool:
+    """True if the first message is new, as retrieved passages are, and so had to be paid for anyway.
+
+    For another model, Claude Code only rewords it.
+    """
+    return turn.prints.first != previous.prints.first and turn.model == previous.model
+
+
+def _leave_out(turn: Turn, share: int) -> int:
+    """Return a turn's reusable tokens without a message that has this share of its prompt."""
+    return turn.reusable - turn.reusable * share // WHOLE
+
+
 def _find_miss(
-    record: Record, link: Link, turn: Turn, cost: Cost, rules: CacheRules, is_explicit: bool
+    record: Record, link: Link, turn: Turn, cost: Cost, rules: CacheRules, is_explicit: bool, shared: int
 ) -> Miss | None:
     """Return what the request could have read from the linked one's cache and did not, with the cause.
 
@@ -194,23 +239,19 @@ def _find_miss(
     previous = link.previous
     call = cost.call
     read = call.cache_read_input_tokens
-    size = turn.start if link.relation is Relation.SHARES_START else turn.reusable
-    tokens = min(previous.reusable, size) - read
+    tokens = shared - read
     rounding = 0 if is_explicit else ROUNDING_TOKENS
     if tokens <= rounding or record.cache_diagnosis == "context_compacted":
         return None
     if turn.started_at < previous.answered_at:
         return None  # sent side by side, so neither continues the other
     cause, detail = find_change(link, turn, rules)
-    if cause is MissCause.MESSAGES_CHANGED and turn.prints.first != previous.prints.first:
-        # A first message that is new, such as retrieved passages, had to be paid for anyway.
-        tokens = min(tokens, size - read - call.buckets.prompt_tokens * turn.prints.first_share // WHOLE)
     cause = cause or _explain_without_change(link, turn, read, is_explicit)
     diagnosed = DIAGNOSES.get(record.cache_diagnosis or "")
     if diagnosed and diagnosed is not cause:
         cause = diagnosed
         detail = None
-    if tokens <= rounding or not _is_avoidable(record, link, turn, cause, read):
+    if not _is_avoidable(record, link, turn, cause, read):
         return None
     if cause is MissCause.EXPIRED and _was_ttl_dropped(record, call):
         detail = Detail.TTL_DROPPED

@@ -147,6 +147,33 @@ def test_a_clock_at_the_end_costs_an_automatic_cache_nothing():
     assert find(first, send(9, "two", (600, 0, SIZE - 600), system=RULES + " 09:42", **GPT)) == {}
 
 
+@pytest.mark.parametrize("fields", [GPT, {}])
+def test_a_clock_after_tools_that_were_read_loses_the_system_prompt(fields):
+    tools = {"tools": [write_prose(1, 32_000)]} | fields
+
+    def ask(seconds, opening, read):
+        counts = (5 * SIZE - read, 0, read) if fields else (5, 5 * SIZE - read, read)
+        return send(seconds, f"q{seconds}", counts, system=opening + RULES, **tools)
+
+    assert find(ask(0, "09:41", 0), ask(9, "09:42", 4 * SIZE)) == {"system_changed": about(SIZE)}
+    assert find(ask(0, "For ads.", 0), ask(9, "For search.", 4 * SIZE)) == {}
+
+
+@pytest.mark.parametrize(("fields", "cause"), [(GPT, "unexplained"), ({"marks": ""}, "not_requested")])
+@pytest.mark.parametrize("session", [None, "one"])
+def test_passages_that_only_the_last_message_has_are_no_miss(fields, cause, session):
+    def converse(system, counts):
+        common = {"system": system, "session": session, "counts": counts} | fields
+        questions = ["a", "b", "c"]
+        return find(
+            *(send(n, [*questions[:n], questions[n] + write_prose(n + 1)], **common) for n in range(3))
+        )
+
+    assert converse("Be brief.", UNCACHED) == {}
+    assert converse(RULES, (2 * SIZE, 0, 0)).get(cause) >= 0.98 * SIZE
+    assert sum(converse(RULES, (2 * SIZE, 0, 0)).values()) == about(2 * SIZE)
+
+
 @pytest.mark.parametrize("session", [None, "one"])
 @pytest.mark.parametrize("said", ["b c d e", "notes b c d e", "a c d e"])
 def test_a_history_with_another_beginning_is_missed(said, session):

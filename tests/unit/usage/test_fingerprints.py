@@ -175,7 +175,7 @@ def test_only_the_key_itself_gives_the_same_fingerprints():
     for guess in (digest.digest(), digest.hexdigest().encode(), digest.hexdigest()[:12].encode()):
         guessed = take(guess, **request)
         same = [name for name in own.__struct_fields__ if getattr(own, name) == getattr(guessed, name)]
-        assert same == ["length", "flags", "start_share", "first_share"]
+        assert same == ["length", "flags", "start_share", "first_share", "last_share"]
         assert not are_similar(own.system_sketch, guessed.system_sketch)
     assert take(None, **request) is None
     assert len(str(take(**request | {"messages": [HELLO, ANSWER] * 400} | MARK))) <= 120
