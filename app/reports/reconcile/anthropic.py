@@ -6,7 +6,17 @@ from datetime import timedelta
 from ...config.reconcile import ReconcileSettings
 from ..period import Period
 from .rows import ReportRow
-from .vendor import NO_MODEL, BilledItem, Query, Report, TokenKind, Vendor, normalize_model, normalize_tier
+from .vendor import (
+    NO_MODEL,
+    BilledItem,
+    Query,
+    Report,
+    TokenKind,
+    Vendor,
+    find_premium,
+    normalize_model,
+    normalize_tier,
+)
 
 _API_COUNTS = {
     "input": "uncached_input_tokens",
@@ -67,7 +77,9 @@ def _read_cost(row: ReportRow, name: str, units_in_a_dollar: int) -> BilledItem:
     model = normalize_model(row.text("model"))
     is_fee = row.text("cost_type").lower() not in ("", "token", "tokens")
     if model and not is_fee:
-        return BilledItem(Report.COST, model, _read_owners(row), token_dollars=dollars)
+        length = "long context" if row.text("context_window").lower().endswith("1m") else ""
+        premium = find_premium(length, *row.texts("speed", "inference_geo"))
+        return BilledItem(Report.COST, model, _read_owners(row), token_dollars=dollars, premium=premium)
     line_model = NO_MODEL if is_fee else None
     return BilledItem(Report.COST, line_model, _read_owners(row), other_dollars=dollars)
 

@@ -16,7 +16,7 @@ from ..period import DAY, Period
 from ..pricing import ShowProgress
 from .admin_api import fetch_pages
 from .anthropic import ANTHROPIC
-from .compare import Difference, compare
+from .compare import Difference, compare, price_billed_tokens
 from .files import read_files
 from .openai import OPENAI
 from .ratios import Ratio, find_ratios
@@ -39,7 +39,8 @@ class Reconciliation:
     ratios: list[Ratio]
     billed_items: list[tuple[date, BilledItem]]
     days_left_out: list[date]
-    unchecked: dict[date, Decimal]  # the ledger's dollars on finished days that the reports lack
+    # The dollars of finished days that the costs lack: the ledger's, or else the usage report's.
+    unchecked: dict[date, Decimal]
     tolerance: Decimal  # in percent of the bill
 
     @property
@@ -92,6 +93,7 @@ def reconcile(settings: ReconcileSettings, show_progress: ShowProgress | None = 
     left_out = sorted(set(list_days(period.first_day, min(period.last_day, now.date()))) - statement.days)
     notices = (*_describe_days(statement, recorded, left_out), *statement.notices, *recorded.list_notices())
     basis.notices += map(make_printable, notices)
+    used = price_billed_tokens(statement, vendor.url, inquiry.book)
     return Reconciliation(
         basis=basis,
         vendor=vendor,
@@ -101,7 +103,7 @@ def reconcile(settings: ReconcileSettings, show_progress: ShowProgress | None = 
         ratios=find_ratios(rows, vendor.id, inquiry.book.own_prices),
         billed_items=statement.items,
         days_left_out=left_out,
-        unchecked={day: recorded.left_out[day] for day in left_out if day <= last_whole_day},
+        unchecked={day: recorded.left_out[day] or used[day] for day in left_out if day <= last_whole_day},
         tolerance=settings.tolerance,
     )
 

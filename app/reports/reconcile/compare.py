@@ -5,7 +5,7 @@ have and those that only it has, and the ledger's dollars likewise. What is left
 another price. So the causes add up to the difference, and a discount is not taken for missing tokens.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time
@@ -75,6 +75,16 @@ class Difference:
         return self.price_gap < -self.rounding
 
 
+def price_billed_tokens(statement: Statement, url: str, book: PriceBook) -> dict[date, Decimal]:
+    """Return what each day's tokens in the seller's reports cost at list rates, apart from free ones."""
+    dollars: dict[date, Decimal] = defaultdict(Decimal)
+    for (day, model), line in statement.lines.items():
+        for kind, count in (line.tokens - line.free).items():
+            if rates := _find_rates(book, url, day, model, kind.tier):
+                dollars[day] += count * get_rate(rates, kind)
+    return dollars
+
+
 def compare(statement: Statement, recorded: Recorded, book: PriceBook) -> Iterator[Difference]:
     """Yield a row for each day and model that either side has, in order."""
     billed_days = {day for (day, _), line in statement.lines.items() if line.token_dollars}
@@ -91,16 +101,16 @@ def compare(statement: Statement, recorded: Recorded, book: PriceBook) -> Iterat
         has_counts = day in statement.counted_days or day not in billed_days
         row.is_counted = has_counts and day not in statement.lumped_days
         if row.is_counted:
-            _explain_tokens(row, theirs, ours, partial(_find_rates, book, recorded.vendor.url, row))
+            _explain_tokens(row, theirs, ours, partial(_find_rates, book, recorded.vendor.url, day, model))
         row.causes["other"] = row.amount - sum(row.causes.values())
         missing = row.causes["unrecorded" if row.is_counted else "other"]
         row.cut_estimate = max(min(ours.cut_estimate, missing), ZERO)
         yield row
 
 
-def _find_rates(book: PriceBook, url: str, row: Difference, tier: str | None) -> Rates | None:
-    call = make_charge(row.model, service_tier=tier)
-    return book.find_rates(url, call, datetime.combine(row.day, time(), UTC))
+def _find_rates(book: PriceBook, url: str, day: date, model: str, tier: str | None) -> Rates | None:
+    call = make_charge(model, service_tier=tier)
+    return book.find_rates(url, call, datetime.combine(day, time(), UTC))
 
 
 def _explain_tokens(
@@ -122,11 +132,13 @@ def _explain_tokens(
     causes["excess"] = -_share(ours.token_dollars, excess, shared + excess)
     free = sum((count * weights[kind] for kind, count in (+theirs.free).items()), ZERO)
     row.free_tokens_cost = _share(ours.token_dollars + causes["excess"], free, shared + unrecorded)
-    is_weighed = not unrecorded or _can_weigh_tiers(theirs, ours, find_rates)
+    at_our_prices = billed + row.free_tokens_cost - ours.token_dollars - causes["excess"]
+    is_weighed = not unrecorded or (
+        _can_weigh_tiers(theirs, ours, find_rates)
+        and not _may_be_premium(at_our_prices, causes["unrecorded"], theirs.premium)
+    )
     if not is_weighed:  # then our prices are taken to be right, since nothing shows another
-        causes["unrecorded"] = max(
-            billed + row.free_tokens_cost - ours.token_dollars - causes["excess"], ZERO
-        )
+        causes["unrecorded"] = max(at_our_prices, ZERO)
     causes["rate"] = billed - ours.token_dollars - causes["unrecorded"] - causes["excess"]
     row.is_priced = not ours.is_unpriced
     if row.is_priced and is_weighed:
@@ -143,6 +155,11 @@ def _can_weigh_tiers(
     counted = {kind.tier for kind in theirs.tokens if kind.tier}
     new_rates = map(find_rates, counted - {kind.tier for kind in ours.tokens})
     return theirs.tiers <= counted and all(rates and not rates.doubt for rates in new_rates)
+
+
+def _may_be_premium(dollars: Decimal, estimate: Decimal, premium: Decimal) -> bool:
+    """True if missing tokens may cost `dollars` and not their estimate, since only some had a premium."""
+    return estimate / premium < dollars < estimate * premium
 
 
 def _weigh_surplus(

@@ -25,7 +25,7 @@ _ADD_COUNTS = (
 # What each kind of finding says, and what to do about it.
 _SUMMARY_AND_ADVICE = {
     "unchecked": (
-        "{dollars} in the ledger was not checked, because the cost report lacks those days.",
+        "{dollars} of usage was not checked, because the cost report lacks those days.",
         "Export the costs for the whole period again, or choose the days with --since and --until.",
     ),
     "unrecorded": (

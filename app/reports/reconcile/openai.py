@@ -7,7 +7,17 @@ from datetime import timedelta
 from ...config.reconcile import ReconcileSettings
 from ..period import Period
 from .rows import ReportRow
-from .vendor import NO_MODEL, BilledItem, Query, Report, TokenKind, Vendor, normalize_model, normalize_tier
+from .vendor import (
+    NO_MODEL,
+    BilledItem,
+    Query,
+    Report,
+    TokenKind,
+    Vendor,
+    find_premium,
+    normalize_model,
+    normalize_tier,
+)
 
 # A cost's unit follows from the first of these words in its `token_type`, or at the end of its `line_item`.
 _UNITS = {
@@ -96,7 +106,8 @@ def _read_cost(row: ReportRow, prefix: str, owners: dict[str, list[str]]) -> Bil
         line_model = model if is_for_model else NO_MODEL
         return BilledItem(Report.COST, line_model, owners, other_dollars=dollars)
     tier = "batch" if "batch" in label else normalize_tier(tier_name.strip())
-    item = BilledItem(Report.COST, model, owners, token_dollars=dollars, tier=tier)
+    premium = find_premium(*map(str.strip, ending.split(",")))
+    item = BilledItem(Report.COST, model, owners, token_dollars=dollars, tier=tier, premium=premium)
     if size := _TOKENS_IN.get(row.text("quantity_unit")):
         item.tokens[TokenKind(unit, tier)] = round(row.number("quantity") * size)
     return item

@@ -135,15 +135,17 @@ def add_up(requests: Iterable[PricedRequest], vendor: Vendor, statement: Stateme
         gap = None
         for cost in request.costs:
             seller, model, is_evident = _place(cost.tariff)
+            is_unbilled = vendor.unbilled_tier and cost.call.service_tier == vendor.unbilled_tier
             if day not in statement.days:
-                recorded.left_out[day] += cost.amount if seller == vendor.id else ZERO
+                if seller == vendor.id and not is_unbilled:
+                    recorded.left_out[day] += cost.amount
             elif seller and seller != vendor.id:
                 recorded.other_sellers.add(seller)
             elif not seller and model:
                 recorded.remark(Remark.UNPLACED, cost, model)
             elif cost.is_under_plan:
                 recorded.remark(Remark.SUBSCRIPTION, cost, model)
-            elif vendor.unbilled_tier and cost.call.service_tier == vendor.unbilled_tier:
+            elif is_unbilled:
                 recorded.remark(Remark.UNBILLED_TIER, cost, model)
             else:
                 gap = gap or _classify_gap(record, cost)

@@ -148,7 +148,7 @@ def _give_verdict(result: Reconciliation) -> str:
 def _explain_verdict(result: Reconciliation) -> str:
     """Give the totals, and the figures that the verdict follows from."""
     if not result.days:
-        return f"The files have no costs, and the ledger has {format_money(result.unchecked_cost)}."
+        return f"The files have no costs, and {format_money(result.unchecked_cost)} of usage was not checked."
     text = (
         f"{result.vendor.name} billed {format_money(result.billed)} for {format_days(result.days)},"
         f" and the ledger has {format_money(result.recorded)}."
@@ -160,7 +160,7 @@ def _explain_verdict(result: Reconciliation) -> str:
             text += ", apart from cancelled streams"
         text += "."
     if result.unchecked_cost:
-        text += f" Another {format_money(result.unchecked_cost)} in the ledger was not checked."
+        text += f" Another {format_money(result.unchecked_cost)} of usage was not checked."
     if result.unexplained_difference or result.unchecked_cost:
         share = format_decimal(result.tolerance)
         text += f" The tolerance is {format_money(result.allowed_difference)} ({share}% of the bill)."

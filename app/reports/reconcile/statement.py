@@ -11,7 +11,7 @@ from ...prices.rates import ZERO
 from ..period import DAY
 from .owners import Narrowing, describe_unmatched, make_chooser
 from .pages import Page
-from .vendor import FREE_TIER, NO_MODEL, BilledItem, LineKey, Report, TokenKind, Vendor
+from .vendor import FREE_TIER, NO_MODEL, NO_PREMIUM, BilledItem, LineKey, Report, TokenKind, Vendor
 
 
 @dataclass
@@ -24,6 +24,7 @@ class BilledLine:
     other_dollars: Decimal = ZERO
     free: Counter[TokenKind] = field(default_factory=Counter)  # a part of `counted`
     tiers: set[str] = field(default_factory=set)  # those that its costs name
+    premium: Decimal = NO_PREMIUM  # the highest of its costs
 
     @property
     def tokens(self) -> Counter[TokenKind]:
@@ -107,6 +108,8 @@ def _add_item(statement: Statement, day: date, item: BilledItem, vendor: Vendor,
             line.charged[kind] += count
         else:
             line.counted[kind] += count
+    if item.token_dollars:
+        line.premium = max(line.premium, item.premium)
     if item.tier and item.token_dollars:
         line.tiers.add(item.tier)
     line.token_dollars += item.token_dollars

@@ -7,6 +7,7 @@ from datetime import date, timedelta
 from decimal import Decimal
 from enum import StrEnum
 from functools import lru_cache
+from math import prod
 from typing import NamedTuple, TypeAlias
 
 from ...config.reconcile import ReconcileSettings
@@ -17,6 +18,9 @@ from .rows import ReportRow
 
 NO_MODEL = ""  # the line for fees, such as those for searches
 FREE_TIER = "incentivized"  # OpenAI's free tokens for sharing data
+NO_PREMIUM = Decimal(1)
+# The most that each of these multiplies a rate by. The usage reports don't count such tokens apart.
+_PREMIUMS = {"long context": Decimal(2), "fast": Decimal(6), "us": Decimal("1.1")}
 LineKey: TypeAlias = tuple[date, str]  # the day and the model
 Query: TypeAlias = dict[str, str | int | list[str]]
 
@@ -45,6 +49,7 @@ class BilledItem:
     token_dollars: Decimal = ZERO
     other_dollars: Decimal = ZERO
     tier: str | None = None  # of a cost, if its label names one
+    premium: Decimal = NO_PREMIUM  # at most this many times the usual rate, by what its label says
 
     @property
     def dollars(self) -> Decimal:
@@ -72,6 +77,11 @@ def normalize_tier(tier: str | None) -> str | None:
     """Return a tier's usual name if it has prices of its own, and None for the standard tier."""
     tier = (tier or "").lower().removesuffix("-tier")
     return tier if tier in ("batch", "flex", "priority", FREE_TIER) else None
+
+
+def find_premium(*terms: str) -> Decimal:
+    """Return the most that a cost's terms, such as "fast", can multiply its rate by."""
+    return prod((_PREMIUMS.get(term.lower(), NO_PREMIUM) for term in terms), start=NO_PREMIUM)
 
 
 @lru_cache(maxsize=1024)

@@ -61,6 +61,47 @@ def test_flex_that_went_around_the_gateway_is_no_discount(books, model, tokens, 
     assert list_causes(result["total"]) == {"unrecorded": "25"} and not result["multipliers"]
 
 
+@pytest.mark.parametrize(("recorded_tokens", "around"), [(250_000, "10"), (500_000, "5")])
+def test_long_prompts_beside_unrecorded_tokens_are_no_other_price(books, recorded_tokens, around):
+    """Two million tokens cost $5 in short prompts, and $10 in long ones. The gateway had one of the two."""
+    books.record(*[call(1, "gpt-5.4", (recorded_tokens, 0, 0, 0))] * (2_000_000 // recorded_tokens))
+    costs = [openai_cost(5, "gpt-5.4, input"), openai_cost(10, "gpt-5.4, input, long context")]
+    result = reconcile_openai(books, [openai_usage("gpt-5.4", input_tokens=4_000_000)], costs)
+    assert list_findings(result) == [("unrecorded", around)] and not result["multipliers"]
+
+
+@pytest.mark.parametrize(
+    ("terms", "tokens", "dollars", "findings"),
+    [
+        ("0-200k,global,fast", 10**7, 60, [("unrecorded", "60")]),
+        ("0-200k,us,--", 10**7, 11, [("unrecorded", "11")]),
+        ("200k-1M,global,--", 10**7, 20, [("unrecorded", "20")]),
+        ("200k-1M,global,--", 10**6, 12, [("above", "10"), ("unrecorded", "2")]),
+    ],
+)
+def test_a_premium_explains_unrecorded_tokens_only_as_far_as_it_goes(books, terms, tokens, dollars, findings):
+    books.record(spend(1, 10))
+    costs = (
+        "usage_date_utc,model,cost_usd,context_window,inference_geo,speed\n"
+        f"2026-11-01,{HAIKU},10,0-200k,global,--\n2026-11-01,{HAIKU},{dollars},{terms}\n"
+    )
+    usage = f"{USAGE_HEADER}2026-11-01,{HAIKU},gateway,{10**7 + tokens},0,0,0\n"
+    assert list_findings(books.reconcile([books.save(costs), books.save(usage)])) == findings
+
+
+def test_usage_on_days_that_the_costs_lack_is_unchecked_although_the_ledger_has_none(books):
+    books.record(spend(1, 10))
+    costs, _ = export(books, (1, "gateway", 10))
+    _, usage = export(books, (1, "gateway", 10), (9, "other", 300))
+    result = books.reconcile([costs, usage])
+    assert not result["agrees"] and list_findings(result) == [("unchecked", "300")]
+
+
+def test_a_tier_that_no_cost_report_has_is_not_unchecked(books):
+    books.record(spend(1, 10), call(9, service_tier="priority"))
+    assert books.reconcile(export(books, (1, "gateway", 10)))["agrees"]
+
+
 @pytest.mark.parametrize(
     ("billed", "findings", "multipliers"),
     [(18, [("free", "2")], []), (9, [("below", "9"), ("free", "2")], ["0.5"])],
