@@ -168,7 +168,11 @@ class GroupedSettings(InquirySettings, TeamSettings):
 
 
 BudgetsFile = Annotated[
-    UserPath | None, Field(title="FILE", description="a CSV file with tenant and budget, in dollars a month")
+    UserPath | None,
+    Field(
+        title="FILE",
+        description="a CSV file with tenant and budget, in dollars for a month or for a report's period",
+    ),
 ]
 
 

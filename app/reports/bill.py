@@ -19,7 +19,7 @@ from ..prices.suggestions import Suggestions
 from ..records.record import PROBES_TENANT
 from ..usage.buckets import COUNTS
 from ..usage.charges import Caveat, Certainty
-from .budgets import Budgets, choose_budget_period, read_budgets
+from .budgets import SHORTEST_OWN_DAYS, Budgets, read_budgets
 from .cache.sums import CacheRow, add_up_cache
 from .changes import Change, compare, regroup
 from .inquiry import Basis
@@ -283,7 +283,7 @@ class BillReport:
 def list_other_periods(period: Period, compares: bool, budgets: Budgets | None) -> list[Period]:
     """Return the periods that must be priced too, for a report on this one."""
     periods = [period.previous] if compares else []
-    return [*periods, choose_budget_period(period)] if budgets else periods
+    return [*periods, budgets.choose_period(period)] if budgets else periods
 
 
 def make_report(question: Question, compares: bool, budgets: Budgets | None) -> BillReport:
@@ -296,7 +296,7 @@ def make_report(question: Question, compares: bool, budgets: Budgets | None) -> 
     if budgets is not None:
         if tenants:  # such a report may be sent to them, so it shows nobody else's budget
             budgets = budgets.keep_only(tenants)
-        budgets = budgets.add_spending(question.priced, choose_budget_period(period))
+        budgets = budgets.add_spending(question.priced, budgets.choose_period(period))
     only_tenant = tenants[0] if len(tenants) == 1 else None
     previous_period = period.previous if compares else None
     return BillReport(question, budgets, previous_period, only_tenant)
@@ -307,7 +307,7 @@ def open_report(
     settings: ReportSettings, show_progress: ShowProgress | None = None, *, for_pages: bool = False
 ) -> Iterator[BillReport]:
     """Price what the flags ask for. A page also shows cache misses, which take longer to find."""
-    budgets = read_budgets(settings.budgets) if settings.budgets else None
+    budgets = read_budgets(settings.budgets, SHORTEST_OWN_DAYS) if settings.budgets else None
     with ask(
         settings,
         show_progress,

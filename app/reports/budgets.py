@@ -16,6 +16,7 @@ from .period import Period
 
 IDLE_NAMED = 10
 SHORTEST_MONTH_DAYS = 28
+SHORTEST_OWN_DAYS = 3  # a report on today, or since yesterday, asks how the month is going
 
 
 @dataclass
@@ -44,9 +45,16 @@ class Budget:
 class Budgets:
     """Each tenant's budget. Several spellings of a tenant share one."""
 
-    def __init__(self, budgets: Collection[Budget] = (), notices: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        budgets: Collection[Budget] = (),
+        notices: Sequence[str] = (),
+        shortest_days: int = SHORTEST_MONTH_DAYS,
+    ) -> None:
+        """`shortest_days` is the length of the shortest period that these budgets may be meant for."""
         self._by_name = {_fold(one.tenant): one for one in budgets}
         self._notices = notices
+        self._shortest_days = shortest_days
 
     def __len__(self) -> int:
         return len(self._by_name)
@@ -60,7 +68,13 @@ class Budgets:
         return self._by_name.get(_fold(tenant))
 
     def keep_only(self, tenants: Collection[str]) -> "Budgets":
-        return Budgets([budget for tenant in tenants if (budget := self.find(tenant))], self._notices)
+        return self._replace([budget for tenant in tenants if (budget := self.find(tenant))])
+
+    def choose_period(self, period: Period) -> Period:
+        """Return the days that count against a budget. For too short a period, they are the month so far."""
+        if period.day_count < self._shortest_days:
+            return period._replace(first_day=period.last_day.replace(day=1))
+        return period
 
     def add_spending(self, items: LineItems, period: Period) -> "Budgets":
         """Return a copy of these budgets, with each tenant's cost in the period and its projection.
@@ -76,7 +90,7 @@ class Budgets:
                 budget.cost += cost
                 budget.is_incomplete |= bool(is_incomplete)
                 budget.projected_cost = period.project(budget.cost)
-        return Budgets([one for one in spent if one.has_requests or not one.may_be_sum], self._notices)
+        return self._replace([one for one in spent if one.has_requests or not one.may_be_sum])
 
     def list_notices(self) -> Iterator[str]:
         """Yield the notices about the file, and name idle tenants: a misspelled one is never over."""
@@ -85,17 +99,13 @@ class Budgets:
             others = f" and {len(idle) - IDLE_NAMED:,} more" if len(idle) > IDLE_NAMED else ""
             yield f"These tenants of --budgets had no request: {'; '.join(idle[:IDLE_NAMED])}{others}."
 
-
-def choose_budget_period(period: Period) -> Period:
-    """Return the days that count against a budget. For less than a month, they are the month so far."""
-    if period.day_count < SHORTEST_MONTH_DAYS or period.first_day >= period.last_day.replace(day=1):
-        return period._replace(first_day=period.last_day.replace(day=1))
-    return period
+    def _replace(self, budgets: Collection[Budget]) -> "Budgets":
+        return Budgets(budgets, self._notices, self._shortest_days)
 
 
-def read_budgets(path: Path) -> Budgets:
+def read_budgets(path: Path, shortest_days: int = SHORTEST_MONTH_DAYS) -> Budgets:
     budgets, unknown_columns = read_user_file("--budgets", path, _parse, limit_mb=10)
-    return Budgets(budgets, [*describe_unknown_columns("--budgets", path, unknown_columns)])
+    return Budgets(budgets, [*describe_unknown_columns("--budgets", path, unknown_columns)], shortest_days)
 
 
 def _fold(tenant: str | None) -> str:

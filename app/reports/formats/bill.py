@@ -126,7 +126,7 @@ class BillSheet(Sheet):
         if report.previous_period:
             yield from bill_text.format_causes(report.total_change)
         if report.budgets:
-            yield from ("", *wrap_text(f"{describe_budget_period(self.basis.period)}:"))
+            yield from ("", *wrap_text(f"{describe_budget_period(report.budgets, self.basis.period)}:"))
             yield from format_budget_grid(report.budgets)
         yield from bill_text.format_notes(report)
 

@@ -5,7 +5,7 @@ from decimal import ROUND_DOWN, Decimal
 
 from ...config.printable import make_printable
 from ...prices.rates import ZERO
-from ..budgets import SHORTEST_MONTH_DAYS, Budget, Budgets, choose_budget_period
+from ..budgets import SHORTEST_MONTH_DAYS, Budget, Budgets
 from ..period import Period
 from .grid import Line, format_grid
 from .text import format_decimal, format_money, format_share
@@ -14,12 +14,12 @@ BUDGET_COLUMNS = ("budget", "budget_used", "over_budget")
 _FINEST_SHARE = Decimal("1e-4")
 
 
-def describe_budget_period(period: Period) -> str:
+def describe_budget_period(budgets: Budgets, period: Period) -> str:
     """Say which requests count against the budgets of a report on this period."""
-    counted = choose_budget_period(period)
+    counted = budgets.choose_period(period)
     if counted.is_running_month:
         return f"Budgets for {counted.first_day:%B %Y}, and what has been spent so far"
-    if counted.day_count < SHORTEST_MONTH_DAYS:
+    if counted.first_day.day == 1 and counted.day_count < SHORTEST_MONTH_DAYS:
         return f"Budgets for {counted.first_day:%B %Y}, and what was spent on {counted.title}"
     return f"Budgets for {counted.title}"
 

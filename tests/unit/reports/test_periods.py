@@ -79,12 +79,15 @@ def test_weeks_hours_and_today_are_in_the_time_zone(tmp_path, monkeypatch, flags
         ({}, "14", "43.4"),  # $14 in 10 of 31 days
         ({"since": "today"}, "14", "43.4"),
         ({"since": "2027-01-09", "until": "2027-01-09"}, "6", None),
-        ({"since": "2026-12-30", "until": "2027-01-03"}, "2", None),
+        ({"since": "yesterday"}, "14", "43.4"),
+        ({"since": "2026-12-28", "until": "2027-01-03"}, "3", None),
+        ({"since": "2027-01-04", "until": "2027-01-10"}, "4", None),
+        ({"since": "2027-01-09"}, "12", None),
         ({"month": "last"}, "1", None),
         ({"since": "2026-12-01", "until": "2027-01-31"}, "15", None),
     ],
 )
-def test_a_few_days_are_held_against_the_month_so_far(tmp_path, monkeypatch, flags, spent, projected):
+def test_a_budget_is_for_its_period_or_the_month_so_far(tmp_path, monkeypatch, flags, spent, projected):
     stop_clock(monkeypatch, "2027-01-11T00:00Z")
     days = {"2026-12-31T12:00Z": 1, "2027-01-02T12:00Z": 2, "2027-01-09T12:00Z": 4, "2027-01-11T00:00Z": 8}
     (budgets := tmp_path / "budgets").write_text("tenant,budget\nads,20")
