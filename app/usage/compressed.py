@@ -81,7 +81,15 @@ class Inflating:
         return bool(self._unread) or len(text) == STEP_BYTES
 
     def _leave_unmarked(self, reading: Reading) -> Reading:
-        """Return the reading with the outcome `unreadable`, since a compressed Message can't be marked."""
-        if reading.verdict.outcome in (Outcome.PASSTHROUGH, Outcome.ERROR):
+        """Return the reading with an unmarked outcome, since a compressed Message can't be marked.
+
+        The verdict keeps its shape, which bills the response and may be contradicted by it.
+        """
+        verdict = reading.verdict
+        if verdict.outcome in (Outcome.PASSTHROUGH, Outcome.ERROR):
             return reading
-        return structs.replace(reading, verdict=Verdict(Outcome.UNREADABLE, "the body is compressed"))
+        if verdict.contradicts_shape:
+            verdict = structs.replace(verdict, outcome=Outcome.CONTRADICTED)
+        else:
+            verdict = Verdict(Outcome.UNREADABLE, "the body is compressed", shape_id=verdict.shape_id)
+        return structs.replace(reading, verdict=verdict)

@@ -79,6 +79,19 @@ async def test_a_compressed_answer_passes(gateway, mode):
     assert (answer.content, gateway.record.outcome) == (body, "unreadable")
 
 
+@modes
+async def test_a_compressed_answer_names_its_shape_and_can_contradict_it(gateway, mode):
+    headers = PINS | {"content-encoding": "gzip"}
+    for said in (COLD, usage("8/19349/-"), COLD):
+        body = build_body(mode, said) if mode == "json" else wire.stream(COLD, said)
+        await gateway.relay(MESSAGES, wire.request(), gzip.compress(body), MEDIA_TYPES[mode], headers=headers)
+    assert [(one.outcome, one.certainty, bool(one.shape_id)) for one in gateway.records] == [
+        ("unreadable", "exact", True),
+        ("contradicted", "unverified", True),
+        ("unreadable", "unverified", True),
+    ]
+
+
 async def test_the_retry_after_a_retraction_passes_unmarked(gateway):
     body = wire.stream(usage("0/0/0"), usage("8/19349/-"))
     first = await gateway.relay(MESSAGES, wire.request(), body, MEDIA_TYPES["stream"], headers=PINS)
