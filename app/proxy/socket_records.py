@@ -45,6 +45,10 @@ class SocketRecords:
     def is_busy(self) -> bool:
         return self._tracker.is_busy
 
+    @property
+    def has_open_rows(self) -> bool:
+        return bool(self._rows)
+
     async def take_request(self, message: bytes) -> None:
         """Store the first row for a `response.create`. Raises GatewayError if it must not be forwarded."""
         asked = self._tracker.take_request(message)
@@ -72,7 +76,6 @@ class SocketRecords:
             row = self._rows.get(response)
             if not row:  # the upstream has started it
                 row = self._add_row(response)
-                row.arrival.note_request(response.requested)
                 if self._gateway.ledger:
                     commits.append(self._gateway.ledger.update(row.arrival.record))
             row.first_event_at = row.first_event_at or monotonic()
@@ -85,6 +88,8 @@ class SocketRecords:
 
     def break_off(self, error: GatewayError) -> None:
         """Store a final record for each response that was still open when the socket closed."""
+        for response in self._tracker.open_successors():
+            self._add_row(response)
         for response, row in list(self._rows.items()):
             self._remove_row(response)
             if not response.has_begun:
@@ -102,6 +107,7 @@ class SocketRecords:
         arrival = Arrival(
             self._operation, self._request_headers, upstream, gateway.tenant_header, gateway.tag_headers
         )
+        arrival.note_request(response.requested)
         self._rows[response] = _Row(arrival)
         gateway.open_streams += 1
         return self._rows[response]
@@ -122,7 +128,8 @@ class SocketRecords:
         else:
             reading = response.read()
         answer = structs.replace(answer, headers=litellm.infer_headers(reading.reported.id) | answer.headers)
-        return record_answer(row.arrival, answer, reading, row.first_event_at, self._gateway.replays)
+        record = record_answer(row.arrival, answer, reading, row.first_event_at, self._gateway.replays)
+        return structs.replace(record, subscription="plan") if self._tracker.is_on_plan else record
 
 
 def _read_refusal(kind: RequestKind, status: int, text: bytes) -> Reading:

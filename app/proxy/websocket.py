@@ -15,7 +15,7 @@ from starlette.types import Scope
 
 from ..usage.charges import FREE, UNCOUNTED, MeteredUsage
 from ..usage.filters import Reading
-from ..usage.openai import may_matter
+from ..usage.responses_socket import may_matter_on_socket
 from ..usage.verdicts import Outcome, Verdict
 from ..wire.client import LINGER_SECONDS
 from ..wire.websocket import MessageTooLarge, NoRoomForMessage, Peer, take_client, take_upstream
@@ -145,14 +145,14 @@ class SocketRelay:
     def _can_skip(self, frames: bytes) -> bool:
         """Restart the read timeout, and return whether these frames may be forwarded unread."""
         self._watchdog.quiet_rounds = 0
-        return not (self._records and may_matter(frames))
+        return not (self._records and may_matter_on_socket(frames))
 
     def _watch_upstream(self) -> None:
-        """Start --read-timeout if a response is running. If none is and the gateway is stopping, end."""
+        """Start --read-timeout if a response is owed. If none is open and the gateway is stopping, end."""
         is_busy = self._records and self._records.is_busy
         awaited = Awaited.UPSTREAM if is_busy else Awaited.NOBODY
         self._watchdog.wait_for(awaited)
-        if self._is_draining and self._records and not is_busy:
+        if self._is_draining and self._records and not (is_busy or self._records.has_open_rows):
             self._end(GatewayError(Failure.DRAINED))
 
     def _drain(self) -> None:

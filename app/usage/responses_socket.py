@@ -14,7 +14,7 @@ from msgspec import Raw, structs
 from . import litellm
 from .buckets import Unreadable
 from .charges import FREE, Caveat, Certainty, MeteredUsage
-from .documents import ABSENT, Document, contains, is_set, read_fields, read_string, read_value
+from .documents import ABSENT, Document, contains, is_set, read_fields, read_object, read_string, read_value
 from .errors import READ_BYTES
 from .filters import Ending, Reading
 from .openai import OpenAIStreamFilter, may_matter
@@ -38,6 +38,8 @@ class _MessageFields(msgspec.Struct, gc=False):
     generate: Raw = ABSENT
     status: Raw = ABSENT
     status_code: Raw = ABSENT
+    steer: Raw = ABSENT
+    rate_limits: Raw = ABSENT
 
 
 _MESSAGE_FIELDS = msgspec.json.Decoder(_MessageFields)
@@ -49,6 +51,13 @@ class ErrorEvent(NamedTuple):
     status: int | None
     text: bytes
     waiting: "SocketResponse | None"  # the oldest request of its lane that had not begun
+
+
+class _Steer(NamedTuple):
+    """Input that the upstream has accepted for a response. It may start a successor to answer it."""
+
+    lane: str | None
+    response_id: str | None
 
 
 class SocketResponse:
@@ -83,29 +92,25 @@ class ResponseTracker:
 
     def __init__(self) -> None:
         self.open: list[SocketResponse] = []  # the oldest is first
+        self.is_on_plan = False  # True once the upstream has shown the limits of a Codex subscription
         self._latest: dict[str | None, Requested] = {}  # of the last response to begin in each lane
         self._ended_ids: deque[str] = deque(maxlen=_LANES_KEPT)
-        self._steered_ids: deque[str] = deque(maxlen=_LANES_KEPT)
+        self._steers: dict[str | None, _Steer] = {}  # by their ids, until they are answered or returned
+        self._has_other_messages = False  # from the client, such as audio, which can cause errors too
         self._upstream_names_lanes = False  # LiteLLM does not, and runs all requests in order
 
     @property
     def is_busy(self) -> bool:
-        """True if a response is waiting or running. One with an error doesn't count, as it may never end."""
-        return any(not response.error for response in self.open)
+        """True if the upstream owes a response. One with an error doesn't count, as it may never end."""
+        return bool(self._steers) or any(not response.error for response in self.open)
 
     def take_request(self, message: bytes) -> tuple[SocketResponse, bytes] | None:
-        """Open a response if the client's message is a `response.create`. Return it and the body.
-
-        Return None for any other message. Of a `response.steer`, remember which response it steers.
-        """
+        """Open a response for a `response.create`, and return it and the body. Return None for any other."""
         outer = _read_message_fields(message)
         kind = read_string(outer.type)
-        if kind == "response.steer":
-            steered_id = read_string(outer.previous_response_id)
-            if steered_id:
-                self._steered_ids.append(steered_id)
         # The upstream may take a message that can't be read here, so that gets a row too.
         if kind != "response.create" and (kind or not contains(message, b"response.create")):
+            self._has_other_messages |= kind != "response.steer"  # that has its own event for an error
             return None
         fields = outer
         body = message
@@ -121,7 +126,7 @@ class ResponseTracker:
 
     def take_event(self, message: bytes) -> list[SocketResponse]:
         """Feed the upstream's message to its response. Return the responses that it begins or ends."""
-        if not may_matter(message):
+        if not may_matter_on_socket(message):
             return []
         event = _read_message_fields(message)
         kind = read_string(event.type)
@@ -133,6 +138,10 @@ class ResponseTracker:
         if not is_set(event.response):
             if running and is_set(event.item):
                 running.reader.take_data(message)
+            elif is_set(event.steer):
+                self._take_steer(kind, lane, _read_message_fields(event.steer))
+            elif kind == "codex.rate_limits":  # over HTTP these come as headers
+                self.is_on_plan |= bool(read_object(event.rate_limits).get("primary"))
             return []
 
         changed = []
@@ -156,13 +165,27 @@ class ResponseTracker:
             changed += self._refuse(running.error)
         return list(dict.fromkeys(changed))
 
+    def open_successors(self) -> list[SocketResponse]:
+        """Open and return the successors that the upstream may have started, but has not announced yet."""
+        lanes = {steer.lane for steer in self._steers.values()}
+        return [self._open_successor(lane) for lane in lanes if not self._find(lane, has_begun=True)]
+
+    def _take_steer(self, kind: str | None, lane: str | None, steer: _MessageFields) -> None:
+        """Remember an accepted steer. Forget one that has failed, or that waits for the client's request."""
+        steer_id = read_string(steer.id)
+        if kind == "response.steer.accepted":
+            self._steers[steer_id] = _Steer(lane, read_string(steer.previous_response_id))
+        else:
+            self._steers.pop(steer_id, None)
+
     def _take_error(self, lane: str | None, event: _MessageFields, message: bytes) -> list[SocketResponse]:
         """Assign an error event to the lane's running or waiting response. Return the responses that end.
 
         An error names no response. One that has begun stays open, since its counts may still follow.
+        The status is kept only if it shows that a request was rejected, and not some other message.
         """
         status = read_value(event.status) or read_value(event.status_code)
-        if type(status) is not int or not 400 <= status <= 599:
+        if type(status) is not int or not 400 <= status <= 599 or self._has_other_messages:
             status = None
         running = self._find(lane, has_begun=True)
         waiting = self._find(lane, has_begun=False)
@@ -191,16 +214,22 @@ class ResponseTracker:
     def _begin(self, lane: str | None, previous_id: str | None) -> SocketResponse:
         """Mark the lane's next waiting response as begun, and return it. Add one if none is waiting."""
         response = self._find(lane, has_begun=False)
-        if not response or (previous_id in self._steered_ids and response.previous_id != previous_id):
-            # The upstream has started it, with the settings of the one before.
-            response = SocketResponse(lane)
-            if before := self._latest.get(lane):
-                response.requested = structs.replace(before, body_bytes=0, fingerprints=None)
-            self.open.append(response)
+        follows_steer = _Steer(lane, previous_id) in self._steers.values()
+        if not response or (follows_steer and response.previous_id != previous_id):
+            response = self._open_successor(lane)
+        self._steers = {key: steer for key, steer in self._steers.items() if steer.lane != lane}
         response.lane = lane
         response.has_begun = True
         if lane in self._latest or len(self._latest) < _LANES_KEPT:
             self._latest[lane] = response.requested
+        return response
+
+    def _open_successor(self, lane: str | None) -> SocketResponse:
+        """Open a response that the upstream starts by itself, with the settings of the one before."""
+        response = SocketResponse(lane)
+        if before := self._latest.get(lane):
+            response.requested = structs.replace(before, body_bytes=0, fingerprints=None)
+        self.open.append(response)
         return response
 
     def _end(self, response: SocketResponse) -> SocketResponse:
@@ -208,6 +237,11 @@ class ResponseTracker:
         response.has_ended = True
         self.open.remove(response)
         return response
+
+
+def may_matter_on_socket(data: bytes) -> bool:
+    """Return whether these bytes may hold an event that must be read. False means only content."""
+    return may_matter(data) or data.rfind(b'"steer"') >= 0 or data.rfind(b'"rate_limits"') >= 0
 
 
 def _read_message_fields(message: Document) -> _MessageFields:

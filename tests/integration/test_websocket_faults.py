@@ -24,9 +24,11 @@ from tests.support.websockets import (
     created,
     delta,
     ended,
+    error,
     pass_on,
     read_close,
     socket_upstream,
+    steered,
 )
 
 pytestmark = pytest.mark.slow  # each test starts a gateway of its own
@@ -163,6 +165,29 @@ def test_draining_lets_a_running_response_finish(vendor, tmp_path, workers):
         assert (read_close(client)[0], read_close(server)[0]) == (1012, 1001)
         assert gateway.process.wait(TIMEOUT_SECONDS) == 0
     assert list_certainties(read_ledger(tmp_path / "ledger.db")) == ["exact"]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "responses"),
+    [
+        (steered("accepted", "resp_1"), [ended("resp_1"), created("resp_2"), ended("resp_2")], 2),
+        (error(400), [ended("resp_1")], 1),
+    ],
+    ids=["a successor", "an error for another message"],
+)
+def test_draining_waits_for_all_that_may_still_come(vendor, before, after, responses):
+    with (
+        start(vendor) as gateway,
+        vendor.open(gateway.url) as idle,
+        vendor.open(gateway.url) as (client, server),
+    ):
+        pass_on(client, server, create())
+        pass_on(server, client, created("resp_1"), before)
+        gateway.process.terminate()
+        assert read_close(idle[0])[0] == 1012
+        pass_on(server, client, *after)
+        assert read_close(client)[0] == 1012
+        assert list_certainties(gateway.log(2 + responses)) == ["exact"] * responses
 
 
 @paths

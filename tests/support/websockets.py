@@ -99,5 +99,9 @@ def ended(response_id, output=7, lane=None, status="completed", **members):
     return event(f"response.{status}", lane, response=response | members)
 
 
+def steered(outcome, response_id, steer_id="s1"):
+    return event(f"response.steer.{outcome}", steer={"id": steer_id, "previous_response_id": response_id})
+
+
 def error(status=None, lane=None, message="no"):
     return event("error", lane, error={"message": message}, **{"status": status} if status else {})

@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.mocked import MockedGateway
 from tests.support.sockets import RESPONSES
-from tests.support.websockets import create, created, delta, ended, error, event
+from tests.support.websockets import create, created, delta, ended, error, event, steered
 from usage_gateway.proxy.apis import Api, find_operation
 from usage_gateway.proxy.failures import Failure, GatewayError
 from usage_gateway.proxy.socket_records import OPEN_RESPONSES_LIMIT, SocketRecords
@@ -16,10 +16,10 @@ from usage_gateway.proxy.upstream import ResponseHead
 
 pytestmark = pytest.mark.anyio
 
-FROM_CLIENT = ("response.create", "response.steer")
+FROM_CLIENT = ("response.create", "response.steer", "response.interrupt")
 NO_TOKENS = {"input_tokens": 0, "output_tokens": 0, "total_tokens": 0}
 LITELLM_ID = "resp_" + b64encode(b"litellm:custom_llm_provider:openai;model_id:d1;response_id:r1").decode()
-STEER = event("response.steer", previous_response_id="r1", input="Stop")
+STEER = (event("response.steer", previous_response_id="r1", input="Stop"), steered("accepted", "r1"))
 
 
 class Socket:
@@ -91,22 +91,37 @@ CASES = {
         [("a", "maybe_estimated", 1)],
     ),
     "a successor": (
-        [A, created("r1"), STEER, ended("r1", 1, status="incomplete"), *answer("r2", 2)],
+        [A, created("r1"), *STEER, ended("r1", 1, status="incomplete"), *answer("r2", 2)],
         [("a", "exact", 1), ("a", "exact", 2)],
     ),
     "a successor before a queued request": (
         [
-            *(A, created("r1"), STEER, B, ended("r1", 1)),
+            *(A, created("r1"), *STEER, B, ended("r1", 1)),
             *(created("r2", previous_response_id="r1"), ended("r2", 2), *answer("r3", 3)),
         ],
         [("a", "exact", 1), ("b", "exact", 3), ("a", "exact", 2)],
     ),
     "a steered response that the client continues": (
         [
-            *(A, created("r1"), STEER, ended("r1", 1), create(model="b", previous_response_id="r1")),
+            *(A, created("r1"), *STEER, ended("r1", 1), create(model="b", previous_response_id="r1")),
             *(created("r2", previous_response_id="r1"), ended("r2", 2)),
         ],
         [("a", "exact", 1), ("b", "exact", 2)],
+    ),
+    "a successor that is not announced yet": (
+        [A, created("r1"), *STEER, steered("accepted", "r1", "s2"), ended("r1", 1)],
+        [("a", "exact", 1), ("a", "no_answer", 0)],
+    ),
+    "steers that start no successor": (
+        [
+            *(A, created("r1"), *STEER, steered("accepted", "r1", "s2"), ended("r1", 1)),
+            *(steered("pending", "r1"), steered("failed", "r1", "s2")),
+        ],
+        [("a", "exact", 1)],
+    ),
+    "an error that may be for another message": (
+        [A, event("response.interrupt"), error(400)],
+        [("a", "cut_before_counts", 0)],
     ),
     "refused": ([A, error(429), B, *answer("r2", 2)], [("a", "free", 0), ("b", "exact", 2)]),
     "a guardrail": ([A, error(400, message="content_filter")], [("a", "may_have_worked", 0)]),
@@ -164,6 +179,13 @@ async def test_litellms_id_names_the_deployment():
     socket = Socket()
     await socket.play(A, *answer(LITELLM_ID, 1))
     assert (socket.mocked.record.deployment, socket.mocked.record.litellm_version) == ("d1", "unknown")
+
+
+@pytest.mark.parametrize(("limits", "expected"), [({"primary": {"used_percent": 0}}, "plan"), (None, None)])
+async def test_a_plans_limits_show_a_subscription(limits, expected):
+    socket = Socket()
+    await socket.play(A, event("codex.rate_limits", rate_limits=limits), *answer("r1", 1))
+    assert socket.mocked.record.subscription == expected
 
 
 async def test_the_ledger_is_ahead_of_the_upstream_and_of_the_client():
