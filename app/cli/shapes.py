@@ -14,7 +14,7 @@ from ..ledger.shapes import list_upstreams
 from ..ledger.spending import sum_spending
 from ..measuring.budget import read_limit
 from ..measuring.ledger_store import MeasuringTables
-from ..measuring.notices import describe_amount
+from ..measuring.notices import describe_amount, reword_for_json
 from ..measuring.probes.fit import Declaration
 from ..measuring.route_states import read_route_states
 from ..measuring.status import RouteState
@@ -134,7 +134,7 @@ def _build_route(upstream: str, state: RouteState, total: int) -> dict[str, Any]
         "since": state.since,
         "last_seen": state.last_seen,
         "reason": state.why_not,
-        "next": state.next_step,
+        "next": state.next_step and reword_for_json(state.next_step),
     }
 
 

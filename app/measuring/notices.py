@@ -10,6 +10,7 @@ from .probes.driver import Measurement
 from .queue import QueueEntry, Wait
 
 _FINDINGS = {"same": "it counts as before", "absent": "one of its shapes no longer answers"}
+_UPSTREAM_CHANGES = "the upstream's release, deployment or response format changes"
 
 
 def describe_measurement(
@@ -37,7 +38,7 @@ def describe_backoff(backoff: Backoff) -> str:
     """Say why a route could not be measured, and when it is tried again. The route's name goes before."""
     why = _explain(backoff)
     if backoff.cause == "unmeasurable":
-        until = f"until {format_time(backoff.until_us)}, or until its pins or traits change"
+        until = f"until {format_time(backoff.until_us)}, or until {_UPSTREAM_CHANGES}"
         advice = "" if backoff.remedy else ". docs/measuring.md explains each reason"
         return f"can't be measured, and is left alone {until}: {why}{advice}"
     return f"could not be measured, and is tried again from {format_time(backoff.until_us)}: {why}"
@@ -51,6 +52,11 @@ def describe_next_step(entry: QueueEntry | None, backoff: Backoff | None, now_us
         return describe_backoff(backoff)
     waits = "waits for its next request, or for `measure --missing`"
     return f"{waits}. At the last try, {_explain(backoff)}" if backoff else waits
+
+
+def reword_for_json(next_step: str) -> str:
+    """Return a next step as `shapes --json` has it. Programs may match that text, so it does not change."""
+    return next_step.replace(_UPSTREAM_CHANGES, "its pins or traits change")
 
 
 def describe_wait(entry: QueueEntry) -> str:

@@ -68,7 +68,10 @@ def test_a_route_that_cannot_be_measured_gets_one_notice_and_then_the_operators_
             assert not ask(gateway, upstream)
             let_it_decide(gateway, upstream, model="another")
             assert count_probes(upstream) == sent
-            told = run_command("shapes", "--ledger", ledger, "--model", MODEL, "--no-cache-writes")
+            listing = ("shapes", "--ledger", ledger, "--model", MODEL)
+            assert "or until the upstream's release" in run_command(*listing).stdout
+            assert "or until its pins or traits change" in run_command(*listing, "--json").stdout
+            told = run_command(*listing, "--no-cache-writes")
             assert told.returncode == 0
             wait_until(lambda: ask(gateway, upstream))
 
