@@ -17,7 +17,7 @@ from .charges import FREE, Caveat, Certainty, MeteredUsage
 from .documents import ABSENT, Document, contains, is_set, read_fields, read_object, read_string, read_value
 from .errors import READ_BYTES
 from .filters import Ending, Reading
-from .openai import OpenAIStreamFilter, may_matter
+from .openai import OpenAIStreamFilter
 from .request import Requested
 from .verdicts import Outcome, Verdict
 
@@ -240,8 +240,14 @@ class ResponseTracker:
 
 
 def may_matter_on_socket(data: bytes) -> bool:
-    """Return whether these bytes may hold an event that must be read. False means only content."""
-    return may_matter(data) or data.rfind(b'"steer"') >= 0 or data.rfind(b'"rate_limits"') >= 0
+    """Return whether these bytes may hold an event that `take_event` reads. False means only content."""
+    return (
+        data.rfind(b'"response"') >= 0
+        or data.rfind(b'"item"') >= 0
+        or data.rfind(b'"error"') >= 0
+        or data.rfind(b'"steer"') >= 0
+        or data.rfind(b'"rate_limits"') >= 0
+    )
 
 
 def _read_message_fields(message: Document) -> _MessageFields:
