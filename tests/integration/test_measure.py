@@ -360,7 +360,6 @@ def test_an_interrupted_run_saves_what_it_finished_and_says_so(listening, front,
         [*COMMAND, "measure", *flags, "--parallel=1"],
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
-        preexec_fn=lambda: signal.signal(number, signal.SIG_DFL),  # a shell's background job ignores SIGINT
     ) as run:
         run.stderr.close()  # as `head` would
         report = json.load(run.stdout)

@@ -3,6 +3,7 @@
 import atexit
 import json
 import os
+import random
 import re
 import signal
 import socket
@@ -23,6 +24,9 @@ COMMAND = [sys.executable, "-m", "usage_gateway"]
 _STATE = tempfile.TemporaryDirectory(prefix="usage-gateway-state-")
 atexit.register(_STATE.cleanup)
 _serials = count()
+# The kernel gives ports from 32768 up to clients and to `--port 0`, also while a server starts or is stopped.
+# The order is random, since two test runs may share a machine.
+_ports = iter(random.Random().sample(range(20_000, 32_768), 10_000))
 
 
 def name_state_folder():
@@ -38,9 +42,12 @@ def clean_environment(extra=None):
 
 
 def find_free_port():
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return listener.getsockname()[1]
+    """Return a port that is free, and that nothing else in this run will get."""
+    while True:
+        port = next(_ports)
+        with socket.socket() as listener, suppress(OSError):
+            listener.bind(("127.0.0.1", port))
+            return port
 
 
 def bare_environment(home):

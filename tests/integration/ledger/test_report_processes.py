@@ -5,12 +5,12 @@ import signal
 import subprocess
 from contextlib import contextmanager
 
-import psutil
 import pytest
 
 from tests.bench.ledger_data import MONTH, generate_ledger
 from tests.support.process import COMMAND, clean_environment, list_workers, wait_until
 from tests.support.tangled import PRICES, fill_tangled_ledger
+from tests.support.workers import has_ended
 from usage_gateway.cli.main import main
 from usage_gateway.reports.line_items import making
 
@@ -43,20 +43,13 @@ def long_ledger(tmp_path_factory):
     return path
 
 
-def heed_signals():
-    """A test run in the background ignores Ctrl-C, one under nohup a hang-up, and children inherit that."""
-    for number in (signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, signal.SIG_DFL)
-
-
 @contextmanager
 def start_report(ledger, folder, *flags):
     """Starts the command as a shell would, in a process group of its own. `folder` is its TMPDIR."""
     command = [*COMMAND, "report", f"--ledger={ledger}", f"--month={MONTH}", "--format=csv", *flags]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     environment = clean_environment({"TMPDIR": str(folder)})
-    options = {"env": environment, "start_new_session": True, "preexec_fn": heed_signals}
-    with subprocess.Popen(command, **options, **pipes) as process:
+    with subprocess.Popen(command, env=environment, start_new_session=True, **pipes) as process:
         try:
             yield process
         finally:
@@ -119,7 +112,7 @@ def test_the_children_end_with_a_parent_that_is_killed(long_ledger, tmp_path):
         process.kill()
         finish(process)
     assert children
-    wait_until(lambda: all(not one.is_running() or one.status() == psutil.STATUS_ZOMBIE for one in children))
+    wait_until(lambda: all(map(has_ended, children)))
 
 
 @pytest.mark.parametrize("processes", [1, 2])

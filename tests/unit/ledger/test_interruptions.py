@@ -1,6 +1,5 @@
 import signal
 import subprocess
-from functools import partial
 
 import pytest
 
@@ -62,9 +61,7 @@ def test_a_backup_that_is_stopped_leaves_nothing_for_good(tmp_path, number):
     folder = tmp_path / "backups"
     folder.mkdir()
     command = [*COMMAND, "ledger", "backup", folder / "monday.db", "--ledger", ledger]
-    # A test run that a shell has put in the background ignores SIGINT, and its children would too.
-    heed_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
-    with subprocess.Popen(command, env=clean_environment(None), preexec_fn=heed_ctrl_c) as process:
+    with subprocess.Popen(command, env=clean_environment()) as process:
         wait_until(lambda: any(copy.stat().st_size for copy in folder.glob(".*/monday.db")))
         process.send_signal(number)
     assert process.returncode and len([*folder.iterdir()]) == (number == signal.SIGKILL)
