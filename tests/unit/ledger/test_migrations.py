@@ -9,6 +9,7 @@ from pathlib import Path
 import apsw
 import pytest
 
+from tests.support.clock import stop_clock
 from tests.support.ledgers import open_ledger, read_ledger
 from tests.support.reports import read_report
 from usage_gateway.cli.main import main
@@ -37,7 +38,8 @@ def test_todays_schema_has_its_sample():
     assert KEPT / f"version-{VERSION}.db" in RELEASED
 
 
-def test_it_opens_whole_with_its_shapes_and_routes(kept, tmp_path, capsys):
+def test_it_opens_whole_with_its_shapes_and_routes(kept, tmp_path, capsys, monkeypatch):
+    stop_clock(monkeypatch, "2027-01-16T00:00Z")  # `shapes` lists only the last week's routes
     check_whole(ledger := shutil.copy(kept, tmp_path), kept)
     with open_ledger(ledger) as database:
         assert database.read_version() == VERSION

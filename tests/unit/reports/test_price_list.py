@@ -5,6 +5,7 @@ import genai_prices
 import pytest
 from starlette.responses import JSONResponse
 
+from tests.support.clock import stop_clock
 from tests.support.ledgers import fill_ledger
 from tests.support.records import build_record
 from tests.support.reports import read_report
@@ -58,8 +59,8 @@ def test_a_list_from_over_30_days_before_the_periods_end_is_noticed(ledger, monk
     assert ("--update-prices" in str(read_report(ledger, month="2026-06")["notices"])) == is_old
 
 
-def test_dates_are_read_as_people_write_them(ledger):
+def test_dates_are_read_as_people_write_them(ledger, monkeypatch):
     months = {ReportSettings(month=text).month for text in ("2026-12", "202612", "12/2026", "2026/12")}
     assert months == {ReportSettings(since="20261201").since} == {date(2026, 12, 1)}
-    until = date.fromisoformat(read_report(ledger, month="last")["period"]["until"])
-    assert (datetime.now(UTC).date().replace(day=1) - until).days == 1
+    stop_clock(monkeypatch, "2027-03-01T00:05Z")
+    assert read_report(ledger, month="last")["period"]["until"] == "2027-02-28"

@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from tests.support.clock import stop_clock
 from tests.support.reconciling import GPT, PRICES, SONNET, call, list_causes
 from usage_gateway.config.errors import SetupError
 from usage_gateway.demo.vendor_report import simulate_reports
@@ -55,8 +56,10 @@ def test_days_beyond_the_files_are_left_out_and_idle_days_within_them_are_not(bo
     assert "2026-11-01, 2026-11-05 to 2026-11-30. The ledger has $1.23" in result["notices"][-1]
 
 
-def test_today_is_left_out(books):
-    today = datetime.now(UTC).date()
+@pytest.mark.parametrize("now", ["2026-12-01T00:05Z", "2026-12-15T12:00Z", "2026-12-31T23:59Z"])
+def test_today_is_left_out(books, monkeypatch, now):
+    stop_clock(monkeypatch, now)
+    today = datetime.fromisoformat(now).date()
     calls = [call()._replace(day=today - timedelta(days)) for days in (2, 0)]
     books.record(*calls, calls[1])
     files = books.bill(*calls)
