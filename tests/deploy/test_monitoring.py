@@ -84,7 +84,9 @@ def test_two_scrapers_each_count_a_new_tenants_only_request(upstream, simulator,
             "request_duration_seconds_count": 1,
             "time_to_first_byte_seconds_count": 1,
         }
-        sampled_at = "timestamp(usage_gateway_cost_dollars_total) and usage_gateway_cost_dollars_total > 0"
+        # A scrape during the request finds only some of the series, and those leave zero before the others.
+        have_risen = [f"usage_gateway_{series} > 0" for series in expected]
+        sampled_at = " and on() ".join(["timestamp(usage_gateway_cost_dollars_total)", *have_risen])
         for query in queries:
             [dollars] = wait_until(partial(query, sampled_at), 60)
             for series, total in expected.items():

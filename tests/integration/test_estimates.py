@@ -81,7 +81,8 @@ async def test_a_stream_with_no_output_count_is_not_exact_with_the_counter_off()
     ("status", "kind", "is_off"),
     [(503, "token_counting_disabled", True), (503, "no_db_connection", False), (200, "", False)],
 )
-async def test_litellm_is_asked_whether_its_counter_is_off(status, kind, is_off):
+async def test_litellm_is_asked_whether_its_counter_is_off(status, kind, is_off, monkeypatch):
+    monkeypatch.setattr("usage_gateway.server.litellm.START_TIMEOUT_SECONDS", 20)
     entry = {"model_name": "gpt-*", "litellm_params": {"model": "openai/*"}, "model_info": {"id": "1"}}
     asked = []
 

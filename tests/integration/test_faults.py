@@ -191,12 +191,14 @@ def test_a_client_that_leaves_closes_the_upstream_request(gateway, upstream, pat
 @endpoints
 def test_half_a_body_never_looks_whole_to_the_upstream(gateway, upstream, path):
     upstream.play(lambda call: upstream.received.append(call.rfile.read()) or upstream.closed.set())
-    lines = len(gateway.log())
-    with connect(gateway, build_request(path, chunk(b'{"model":'), framing="transfer-encoding: chunked")):
+    session = f"half a body on {path}"  # the lines of earlier tests may still be on their way to the log
+    half = chunk(b'{"model":')
+    request = build_request(path, half, f"session-id: {session}", framing="transfer-encoding: chunked")
+    with connect(gateway, request):
         if path != MESSAGES:
             wait_until(lambda: upstream.requests)
-    wait_until(lambda: any(line["status"] == 499 and not line["complete"] for line in gateway.log()[lines:]))
-    assert [line["certainty"] for line in gateway.log()[lines:] if line["status"] == 499][-1] == "free"
+    [line] = wait_until(lambda: [line for line in gateway.log() if line["session"] == session])
+    assert (line["status"], line["complete"], line["certainty"]) == (499, False, "free")
     if path == MESSAGES:
         assert not upstream.requests
     else:
@@ -311,15 +313,19 @@ def test_small_events_meet_back_pressure_too_and_stay_in_order(gateway, upstream
 
 
 @pytest.mark.slow
-def test_a_stream_that_keeps_talking_outlasts_the_read_timeout(impatient, upstream):
+def test_a_stream_that_keeps_talking_outlasts_the_read_timeout(upstream):
     def talk(call):
         for _ in range(30):
-            time.sleep(0.04)
+            time.sleep(0.15)
             call.send(chunk(wire.text("Hi")))
         call.send(chunk(wire.delta(COLD) + wire.STOP) + chunk(b""))
 
     upstream.answer(BEGUN["stream"], then=talk)
-    assert exchange(impatient, build_request()).body.endswith(wire.STOP)
+    with serve(
+        "--upstream", upstream.url, "--read-timeout=2", shapes=wire.both_modes(upstream.url)
+    ) as gateway:
+        assert exchange(gateway, build_request()).body.endswith(wire.STOP)
+        assert_clean(gateway)
 
 
 @pytest.mark.slow

@@ -84,14 +84,14 @@ def test_an_http_1_0_client_gets_no_interim_response(gateway, upstream):
 def test_an_interim_response_is_not_silence(upstream):
     def play(call):
         call.read_body()
-        for _ in range(10):
+        for _ in range(20):
             call.send(PROCESSING)
             time.sleep(0.25)
         call.send(response(b"{}"))
 
     upstream.play(play)
-    with serve("--upstream", upstream.url, "--read-timeout=1") as gateway:
-        assert httpx.post(gateway.url + MESSAGES, json=wire.request(), timeout=2).json() == {}
+    with serve("--upstream", upstream.url, "--read-timeout=2") as gateway:
+        assert httpx.post(gateway.url + MESSAGES, json=wire.request(), timeout=4).json() == {}
 
 
 @pytest.mark.parametrize("path", [GEMINI, CHAT])

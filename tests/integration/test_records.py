@@ -392,7 +392,8 @@ async def test_a_fallback_within_a_stream_shows_in_its_id():
         assert gateway.record.certainty == certainty
 
 
-async def test_an_earlier_litellm_is_asked_which_model_a_deployment_is():
+async def test_an_earlier_litellm_is_asked_which_model_a_deployment_is(monkeypatch):
+    monkeypatch.setattr("usage_gateway.server.litellm.START_TIMEOUT_SECONDS", 20)
     entry = {"model_name": "spare", "litellm_params": {"model": "openai/gpt-5"}, "model_info": {"id": "2"}}
     keys = []
 

@@ -129,21 +129,21 @@ def test_a_message_waits_for_room_in_the_buffer(vendor):
 
 
 def test_only_silence_that_somebody_waits_on_is_timed_out(vendor):
-    with start(vendor, "--read-timeout=0.5") as gateway, ExitStack() as stack:
+    with start(vendor, "--read-timeout=2") as gateway, ExitStack() as stack:
         idle, unread, silent, stalled = (
             stack.enter_context(vendor.open(gateway.url, path))
             for path in (RESPONSES, REALTIME, RESPONSES, RESPONSES)
         )
         pass_on(*idle, create())
         for message in (created("resp_1"), *[delta()] * 6, ended("resp_1")):
-            time.sleep(0.15)
+            time.sleep(0.4)
             pass_on(*idle[::-1], message)
         pass_on(*silent, create())
         begin_frame(stalled[0], 1000, is_masked=True)
         code, reason = read_close(silent[0])
         assert (code, "--read-timeout" in reason) == (1011, True)
         assert read_close(stalled[0]) == (1008, "usage-gateway: the client stalled")
-        time.sleep(1)
+        time.sleep(3)
         for ends in (idle, unread):
             pass_on(*ends, "still here")
         assert list_certainties(gateway.log(5)) == ["exact", "unknown"]
@@ -193,12 +193,12 @@ def test_draining_waits_for_all_that_may_still_come(vendor, before, after, respo
 @paths
 def test_the_drain_timeout_closes_a_socket_and_records_it(vendor, tmp_path, path):
     with (
-        start(vendor, f"--ledger={tmp_path / 'ledger.db'}", "--drain-timeout=1") as gateway,
+        start(vendor, f"--ledger={tmp_path / 'ledger.db'}", "--drain-timeout=3") as gateway,
         vendor.open(gateway.url, path) as (client, server),
     ):
         pass_on(client, server, create())
         gateway.process.terminate()
-        time.sleep(0.3)
+        wait_until(lambda: "draining open requests" in gateway.stderr)
         pass_on(server, client, created("resp_1"))
         assert read_close(client)[0] == 1012
         assert gateway.process.wait(TIMEOUT_SECONDS) == 0

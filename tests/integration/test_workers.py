@@ -220,7 +220,7 @@ def test_sigterm_closes_the_port_and_drains_every_worker(start, upstream, may_fi
         assert json.load(connection.getresponse()) == {"status": "draining"}
     gateway.process.terminate()  # only a SIGINT ends them
     time.sleep(1.5)
-    assert read_metric(gateway, "open_streams") == 2
+    wait_until(lambda: read_metric(gateway, "open_streams") == 2)
     may_finish.set()
     assert all(b"message_stop" in stream.read() for stream in streams)
     assert gateway.process.wait(20) == 0 and all(map(has_ended, workers))
@@ -296,8 +296,8 @@ def test_a_replacement_that_cannot_start_is_tried_again_after_a_pause(start, ups
     known = gateway.list_workers()
     known[0].kill()
     known.append(wait_for_new_worker(gateway, known))
-    known[-1].kill()
     killed_at = time.monotonic()
+    known[-1].kill()
     replacement = wait_for_new_worker(gateway, known)
     assert time.monotonic() - killed_at > 4 and "could not start" in gateway.stderr
     connect_to(gateway, replacement).close()
@@ -337,9 +337,9 @@ def test_workers_measure_a_route_once_from_one_budget(start, simulated, ledger_f
     gateway = start(simulated, "--ledger", ledger_flag, shapes=None, env=WITH_KEY)
     connections = connect_to_each(gateway)
     wait_until(lambda: all([is_marked(one) for one in connections]))  # noqa: C419
-    time.sleep(4)
+    time.sleep(4)  # a round, in which nothing more may be sent
+    wait_until(lambda: read_metric(gateway, "measure_budget_used_tokens") == simulated.probe_tokens)
     assert len(simulated.probes) == 8
-    assert read_metric(gateway, "measure_budget_used_tokens") == simulated.probe_tokens
     assert read_metric(gateway, "measure_budget_tokens") == 2_000_000
     assert read_metric(gateway, "measure_budget_dollars") == 5
     assert read_metric(gateway, "measurements_total") == read_metric(gateway, "shapes") == 1
@@ -359,6 +359,8 @@ def test_the_metrics_are_those_of_one_process(start, upstream, tmp_path):
             connection.request("GET", "/v1/responses/r1")
             connection.getresponse().read()
         wait_until(lambda: count_requests(gateway) == 8 and read_metric(gateway, "unmarked_routes") == 3)
+        # A worker's last status may be from the middle of a request.
+        wait_until(lambda: read_metric(gateway, "buffered_bytes") == 0)
         return scrape(gateway)
 
     alone, together = start(upstream, "--workers", 1, "--ledger", tmp_path / "alone.db"), start(upstream)

@@ -6,7 +6,7 @@ from tests.support.process import serve, wait_until
 
 from .bills import RATES, read_bill, run_report, work_out_bill
 from .documented import run_claude_code, run_codex, run_langchain
-from .user import WITH_MEASURE_KEY
+from .user import PATIENT_COMMAND, WITH_MEASURE_KEY
 
 pytestmark = pytest.mark.interop
 
@@ -25,7 +25,7 @@ def test_the_report_equals_the_backends_bill(proxies, backend, tmp_path, version
         return output
 
     flags = ("--upstream", proxies.get_url(version, is_counter_off=True), "--tenant-header=x-tenant", ledger)
-    with serve(*flags, env=WITH_MEASURE_KEY) as gateway:
+    with serve(*flags, env=WITH_MEASURE_KEY, script=PATIENT_COMMAND) as gateway:
         claude_session = run(run_claude_code, "agents")["session_id"]
         run(run_langchain, "search")
         codex_session = run(run_codex, "tools")["thread.started"]["thread_id"]

@@ -47,7 +47,7 @@ class Site:
 
     def report(self):
         """No test waits out a lifetime, so each record moves by the time that the vendor had skipped."""
-        self.gateway.log(len(self.vendor.calls))
+        self.gateway.log_charged(len(self.vendor.calls))
         records = []
         for record in map(parse_line, self.gateway.stdout.splitlines()):
             skipped = timedelta(seconds=self.vendor.skipped_by_response.get(record.response_id, 0))
@@ -95,6 +95,7 @@ def test_claude_code_loses_nothing_to_a_sub_agent_to_compaction_or_to_a_new_sess
     sent = json.dumps([call.request for call in site.vendor.calls])
     assert "cc_is_subagent=true" in sent and "This session is being continued" in sent
     assert ("previous_message_id" in sent) is has_threads
+    site.gateway.log_charged(len(site.vendor.calls))
     assert len({record["session"] for record in site.gateway.log()}) == 1
     site.run_claude_code("Start anew.", **env)
     check_is_healthy(site.report()["total"])

@@ -13,7 +13,7 @@ from usage_gateway.wire.background import run_app
 from .bills import run_report
 from .month import CHAT, COMPACT, MESSAGES, RESPONSES, Team, run_litellm
 from .test_month import has_verdict
-from .user import WITH_MEASURE_KEY
+from .user import PATIENT_COMMAND, WITH_MEASURE_KEY
 from .vendor import Vendor
 
 pytestmark = pytest.mark.interop
@@ -71,7 +71,7 @@ def test_a_stream_is_exact_only_if_it_has_the_backends_counts(site, tmp_path):
         with vendor.failing(model, fault):
             team.send(label, path, request | fields)
 
-    with serve("--upstream", url, ledger, env=WITH_MEASURE_KEY) as gateway:
+    with serve("--upstream", url, ledger, env=WITH_MEASURE_KEY, script=PATIENT_COMMAND) as gateway:
         team, claude = Team(gateway.url), "claude-opus-4-8"
         send("early-estimate", MESSAGES, "gpt-5.4", "no_usage")
         send("translated", MESSAGES, "gpt-5.4")

@@ -9,7 +9,7 @@ from usage_gateway.wire.background import run_app
 
 from .bills import run_report
 from .month import CHAT, FAULTS, HARD, MESSAGES, ORDINARY, RESPONSES, Team, run_litellm
-from .user import MODES, WITH_MEASURE_KEY
+from .user import MODES, PATIENT_COMMAND, WITH_MEASURE_KEY
 from .vendor import Vendor
 
 pytestmark = pytest.mark.interop
@@ -46,7 +46,7 @@ def test_a_month_is_mostly_exact_and_never_wrongly_so(version, tmp_path):
     with (
         run_app(vendor) as vendor_url,
         run_litellm(version, vendor_url) as url,
-        serve("--upstream", url, ledger, env=WITH_MEASURE_KEY) as gateway,
+        serve("--upstream", url, ledger, env=WITH_MEASURE_KEY, script=PATIENT_COMMAND) as gateway,
     ):
         send_month(Team(gateway.url), vendor)
         # The report settles what came before its route was measured.

@@ -18,6 +18,7 @@ from .relay import run_relay
 from .user import (
     KEY,
     MODES,
+    PATIENT_COMMAND,
     WITH_MEASURE_KEY,
     ask,
     build_prompt,
@@ -87,7 +88,7 @@ def test_claude_code_stays_billable_through_a_new_key_an_upgrade_and_a_rollback(
 
     with (
         run_relay(first) as upstream,
-        serve("--upstream", upstream.url, env=WITH_MEASURE_KEY | state) as gateway,
+        serve("--upstream", upstream.url, env=WITH_MEASURE_KEY | state, script=PATIENT_COMMAND) as gateway,
     ):
         for url, outcome in [
             (first, "no_shape"),

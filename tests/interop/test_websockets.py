@@ -87,7 +87,8 @@ def gateway(request, is_direct, vendor, trust, tmp_path):
 
 def assert_true_bill(gateway, calls, folder):
     """Every call came over a socket and is priced. Only the warm-ups are not exact."""
-    assert {record["method"] for record in gateway.log(len(calls) + 1)} == {"GET"}
+    gateway.log_charged(len(calls))
+    assert {record["method"] for record in gateway.log()} == {"GET"}
     (prices := folder / "prices.toml").write_text(
         "".join(f'[models."{name}"]\nlike = "{name}"\n' for name in RATES)
     )

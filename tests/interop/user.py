@@ -12,6 +12,14 @@ from tests.support.wire import COUNTS, MARKER_KEY
 
 KEY = f"sk-{secrets.token_hex(32)}"  # Later releases of LiteLLM don't start without a strong one.
 WITH_MEASURE_KEY = {"UGW_MEASURE_KEY": KEY}
+# A gateway whose LiteLLM is slow to list its deployments starts without them, and has fewer exact records.
+PATIENT_COMMAND = """
+import sys
+from usage_gateway.cli.main import main
+from usage_gateway.server import litellm
+litellm.START_TIMEOUT_SECONDS = 15
+sys.exit(main())
+"""
 MODES = ("json", "stream")
 CASES = [(mode, thinking) for thinking in (False, True) for mode in MODES]
 BUDGETED = {"type": "enabled", "budget_tokens": 1024}
@@ -98,7 +106,7 @@ class Site:
 @contextmanager
 def open_site(upstream, *flags, env=None):
     with (
-        serve("--upstream", upstream, *flags, env=env) as gateway,
+        serve("--upstream", upstream, *flags, env=env, script=PATIENT_COMMAND) as gateway,
         _connect(gateway.url) as client,
         _connect(upstream) as direct,
     ):

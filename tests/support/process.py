@@ -110,6 +110,11 @@ class GatewayProcess:
         wait_until(lambda: self.stdout.count("\n") >= at_least)
         return [json.loads(line) for line in self.stdout.split("\n")[:-1]]
 
+    def log_charged(self, at_least):
+        """Return the log's records that have charges. Clients also send requests that have none."""
+        wait_until(lambda: sum(bool(record["charges"]) for record in self.log()) >= at_least)
+        return [record for record in self.log() if record["charges"]]
+
     def ask_script(self, label):
         """Sends SIGUSR1, and returns what the script then writes to standard error after `label`."""
         reports = self.stderr.count(label)

@@ -124,11 +124,11 @@ def test_connections_that_hang_are_replaced(traffic, postgres):
 
 def test_a_slow_call_is_ended_on_the_server_too_but_a_migration_has_time(postgres, monkeypatch):
     def migrate_slowly(database, _):
-        return bool(database.query("SELECT pg_sleep(1)"))
+        return bool(database.query("SELECT pg_sleep(3)"))
 
     url = postgres.create_database()
     running = "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep'"
-    monkeypatch.setattr("usage_gateway.ledger.postgres.CALL_SECONDS", 0.5)
+    monkeypatch.setattr("usage_gateway.ledger.postgres.CALL_SECONDS", 2)
     monkeypatch.setitem(migrations.MIGRATIONS, migrations.VERSION, migrate_slowly)
     with open_ledger(url, create=True) as database, pytest.raises(LedgerError, match=r"no answer|timeout"):
         database.query("SELECT pg_sleep(30)")

@@ -2,7 +2,7 @@
 
 import json
 import subprocess
-import time
+import sys
 from contextlib import ExitStack
 
 import pytest
@@ -10,7 +10,7 @@ import pytest
 from tests.support import wire
 from tests.support.ledgers import open_ledger, read_ledger
 from tests.support.probed import WITH_KEY, ask, run_upstream
-from tests.support.process import COMMAND, clean_environment, run_command, serve, wait_until
+from tests.support.process import clean_environment, run_command, serve, wait_until
 from tests.support.releases import COMMITS, make_script, run_release
 from usage_gateway.demo.simulator import Simulator, fold
 
@@ -23,6 +23,13 @@ for_each_release = pytest.mark.parametrize("release", COMMITS)
 for_each_older_schema = pytest.mark.parametrize("release", ["0.2.0", "0.3.0"])
 
 REPORT = ("report", "--since", "2020-01-01", "--by", "certainty,tenant,model", "--format", "json")
+TELL_OF_EACH_PAGE = """
+import sys
+from usage_gateway.cli.main import main
+from usage_gateway.ledger.migrations import progress
+progress.NOTICE_SECONDS = 0
+sys.exit(main())
+"""
 
 
 def read_counts(report):
@@ -72,14 +79,15 @@ def test_a_killed_migration_loses_nothing_and_shows_its_progress(release, ledger
     (log := tmp_path / "log").write_text("".join(json.dumps(line | {"id": one}) + "\n" for one in ids))
     run_release(release, "ledger", "import", log, "--ledger", ledger_flag)
 
-    command = [*COMMAND, "ledger", "prune", "--before", "2020-01-01", "--ledger", ledger_flag]
+    prune = ["ledger", "prune", "--before", "2020-01-01", "--ledger", ledger_flag]
+    command = [sys.executable, "-c", TELL_OF_EACH_PAGE, *prune]
     for _ in range(2):
         with subprocess.Popen(command, env=clean_environment(), stderr=subprocess.PIPE, text=True) as process:
             assert "5,000 of" in process.stderr.readline()
-            time.sleep(0.1)
+            assert "10,000 of" in process.stderr.readline()
             process.kill()
     assert [record["id"] for record in read_ledger(ledger_flag)] == ids
-    assert "upgraded" in run_command(*command[len(COMMAND) :]).stderr
+    assert "upgraded" in run_command(*prune).stderr
     assert [record["id"] for record in read_ledger(ledger_flag)] == ids
 
 

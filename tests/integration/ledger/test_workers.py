@@ -2,8 +2,8 @@
 
 import shutil
 import time
+from http.client import HTTPConnection
 
-import httpx
 import pytest
 
 from tests.support.ledgers import fill_ledger, read_ledger
@@ -132,7 +132,8 @@ def test_damage_that_one_process_finds_stops_every_worker(traffic, ledger, tmp_p
         # A worker that can't be replaced leaves its share of the connections to the other.
         gateway.list_workers()[0].kill()
         wait_until(lambda: "could not start" in gateway.stderr)
-        assert {httpx.get(f"{gateway.url}/readyz", timeout=2).status_code for _ in range(20)} == {503}
+        fresh = [HTTPConnection(*gateway.address, timeout=2) for _ in range(20)]
+        assert set(ask_readiness(fresh)) == {503}
         stop(gateway)
     refused = run_command("serve", "--upstream", traffic.url, "--port", 0, "--ledger", ledger, "--workers", 2)
     assert (refused.returncode, "damaged" in refused.stderr) == (2, True)

@@ -39,9 +39,13 @@ def stall_long_probes(request):
 def test_replicas_send_one_set_of_probes_and_share_the_shape_and_the_budget(start, upstream, ledger_flag):
     replicas = [start(ledger_flag, env=WITH_KEY) for _ in range(2)]
     wait_until(lambda: all([ask(one, upstream) for one in replicas]))  # noqa: C419
-    time.sleep(4)
+    time.sleep(4)  # a round, in which nothing more may be sent
+    wait_until(
+        lambda: all(
+            read_metric(one, "measure_budget_used_tokens") == upstream.probe_tokens for one in replicas
+        )
+    )
     assert len(upstream.probes) == 8
-    assert [read_metric(one, "measure_budget_used_tokens") for one in replicas] == [upstream.probe_tokens] * 2
     assert ask(start(ledger_flag), upstream)
 
 

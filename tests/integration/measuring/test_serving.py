@@ -39,7 +39,7 @@ def test_a_route_is_measured_from_its_traffic_and_again_when_its_pins_change(led
 
             wait_until(lambda: read_metric(gateway, "measure_budget_used_tokens") == upstream.probe_tokens)
             assert read_metric(gateway, "measure_budget_tokens") == 2_000_000
-            assert read_metric(gateway, "measurements_total") == 2
+            wait_until(lambda: read_metric(gateway, "measurements_total") == 2)
             assert read_metric(gateway, "unmarked_routes") == 0
             records = gateway.log(len(upstream.truths))
             assert sum(one["tenant"] == "usage-gateway" for one in records) == len(upstream.probes)
@@ -110,15 +110,15 @@ def test_an_error_is_tried_again_later_and_never_shows_the_key(tmp_path):
     flags = ("--ledger", tmp_path / "ledger.db", "--metrics-port", 0)
     with run_upstream() as upstream, serve("--upstream", upstream.url, *flags, env=WITH_KEY) as gateway:
         upstream.intercept = lambda request: is_probe(request) and refuse(404, f"nothing for {KEY}")
+        asked_at = time.monotonic()
         assert not ask(gateway, upstream)
         wait_for_notice(gateway, "is tried again from")
-        failed_at = time.monotonic()
         upstream.intercept = lambda request: None
         assert read_metric(gateway, "measurement_failures_total") == 1
         assert read_metric(gateway, "unmarked_routes") == 1
         assert KEY not in gateway.stderr + gateway.stdout + run_command("shapes", *flags[:2]).stdout
         wait_for_notice(gateway, "shape added")
-        assert time.monotonic() - failed_at > 8
+        assert time.monotonic() - asked_at > 10
 
 
 def test_a_balanced_group_gets_a_shape_for_each_deployment():

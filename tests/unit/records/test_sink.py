@@ -68,16 +68,16 @@ def test_processes_that_share_a_slow_reader_take_turns_and_drop_nothing():
     script = """if True:
         from usage_gateway.records.sink import LineSink
         sink = LineSink(1)
-        for _ in range(5000):
+        for _ in range(10_000):
             sink.write(b"x" * 199 + b"\\n")
-        sink.close(1)
+        sink.close(2)
     """
     source, destination = os.pipe()
     writers = [subprocess.Popen([sys.executable, "-c", script], stdout=destination) for _ in range(2)]
     os.close(destination)
     size = 0
     with open(source, "rb") as pipe:
-        while data := pipe.read(8192):  # each writer's lines take over two seconds
+        while data := pipe.read(8192):  # each writer's lines take over four seconds
             size += len(data)
             time.sleep(0.02)
-    assert ([writer.wait() for writer in writers], size) == ([0, 0], 2 * 5000 * 200)
+    assert ([writer.wait() for writer in writers], size) == ([0, 0], 2 * 10_000 * 200)
