@@ -28,18 +28,20 @@ def test_a_signal_is_handled_in_the_middle_of_a_copy_and_of_a_check(tmp_path):
     def count_signals(work):
         """Signals that come while Python can't handle them count as one."""
         handled = []
-        usual = signal.signal(signal.SIGPROF, lambda *_: handled.append(None))
-        signal.setitimer(signal.ITIMER_PROF, 0.001, 0.001)
+        usual = signal.signal(signal.SIGALRM, lambda *_: handled.append(None))
+        # A timer of processor time fires only at the kernel's ticks, which may be 10 ms apart.
+        signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)
         try:
             work()
         finally:
-            signal.setitimer(signal.ITIMER_PROF, 0)
-            signal.signal(signal.SIGPROF, usual)
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            signal.signal(signal.SIGALRM, usual)
         return len(handled)
 
     with SqliteDatabase(make_ledger(tmp_path / "ledger.db", 300_000)) as database:
-        assert count_signals(lambda: database.copy_to(tmp_path / "copy.db")) > 2
-        assert count_signals(database.check_integrity) > 2
+        database.query("CREATE INDEX makes_the_check_long ON filler (n)")
+        assert count_signals(lambda: database.copy_to(tmp_path / "copy.db")) > 5
+        assert count_signals(database.check_integrity) > 5
 
 
 def test_a_backup_deletes_an_abandoned_copy_and_none_that_is_in_use(tmp_path):
