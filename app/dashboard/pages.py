@@ -25,6 +25,7 @@ from ..reports.formats.templates import load_templates
 from ..reports.formats.text import format_money
 from ..reports.line_items.export import list_line_items
 from ..reports.period import Period
+from ..reports.question import describe_short_memory
 from .answers import Answer, Answers
 from .files import OperatorFiles
 from .tables import make_bill_table, make_cache_table
@@ -92,6 +93,8 @@ class Pages:
         view = self._choose_grouping(visit)
         answer = self._open_table(visit.viewer, view.drop("compare"))
         report = answer.report
+        if visit.viewer.is_operator:  # the notice shows how busy the whole gateway is
+            report.basis.notices += describe_short_memory(answer.snapshot.shortest_memory)
         sheet = CacheSheet(report.question)
         table = make_cache_table(view, report, sheet)
         groupings = self._list_groupings(visit, view, report)

@@ -227,6 +227,7 @@ class Refresher:
             for day, one in priced.items():
                 one.files = made.files.get(day, [])
                 one.folder = folder
+                one.shortest_memory = made.shortest_memory
         self.store.add(edition, priced)
 
     def _end_if_stopping(self, _: float) -> None:

@@ -27,6 +27,7 @@ class PricedDay:
     checksum: Checksum  # of its rows, just before they were priced
     priced_at: datetime
     read_at: datetime  # when its rows were last seen to be the same
+    shortest_memory: timedelta = timedelta.max  # of the search for cache misses
 
 
 @dataclass
@@ -49,6 +50,10 @@ class Snapshot(NamedTuple):
     def priced_at(self) -> datetime:
         """When the oldest figures were worked out. A later fetch or import may not be in them yet."""
         return min((day.priced_at for day in self.days), default=self.read_at)
+
+    @property
+    def shortest_memory(self) -> timedelta:
+        return min((day.shortest_memory for day in self.days), default=timedelta.max)
 
 
 class LedgerDays(NamedTuple):

@@ -136,12 +136,17 @@ def ask(
                 basis, inquiry.book, priced, settings.groupings, settings.wanted, settings.top
             )
             basis.notices += question.list_notices(owners, list_first_days(database, period.zone))
-            if made.shortest_memory < LOOK_BACK:
-                basis.notices.append(
-                    "There were too many requests to compare them all. A cache miss after a pause of over"
-                    f" {count_things(made.shortest_memory // timedelta(minutes=1), 'minute')} may be missing."
-                )
+            basis.notices += describe_short_memory(made.shortest_memory)
             yield question
+
+
+def describe_short_memory(shortest_memory: timedelta) -> Iterator[str]:
+    """Yield a notice if the search for cache misses had to forget requests too soon."""
+    if shortest_memory < LOOK_BACK:
+        yield (
+            "There were too many requests to compare them all. A cache miss after a pause of over"
+            f" {count_things(shortest_memory // timedelta(minutes=1), 'minute')} may be missing."
+        )
 
 
 def _describe_rounded_keys(items: LineItems, owners: KeyOwners) -> Iterator[str]:

@@ -138,7 +138,7 @@ def test_choosing_days_sorting_paging_and_downloading(demo, page):
     assert page.get_by_label("Last day").input_value() == days[1]
     for label in ("Today", "7 days", "This month"):
         click(page, label)
-        assert "New requests are in" in page.inner_text("main")
+        assert "New requests were last read" in page.inner_text("main")
 
 
 def test_an_engineer_needs_only_the_keyboard(demo, page):
@@ -180,6 +180,13 @@ def list_too_wide(page, dashboard, query):
 
 def test_every_page_fits_a_phone(demo, page):
     assert list_too_wide(page, demo, "month=last&by=request") == []
+
+
+def test_a_phone_shows_each_requests_cost_without_scrolling(demo, page):
+    page.set_viewport_size({"width": 360, "height": 740})
+    page.goto(f"{demo.url}/sign-in?key={OPERATOR_KEY}")
+    page.goto(f"{demo.url}/table?month=last&by=request")
+    assert page.get_by_role("region", name="Details").evaluate("one => one.scrollWidth <= one.clientWidth")
 
 
 def test_awkward_names_fit_a_phone_and_can_be_clicked(dashboard, page):

@@ -19,12 +19,15 @@ from tests.support.records import build_record
 from tests.support.reports import read_report, render_report
 from tests.support.responses import PINS, record_response
 from usage_gateway.config.errors import SetupError
+from usage_gateway.dashboard import refreshing
 from usage_gateway.dashboard.refreshing import Refresher
 from usage_gateway.dashboard.store import Store
 from usage_gateway.dashboard.views import View
 from usage_gateway.ledger.pruning import prune_records
 from usage_gateway.ledger.shapes import ShapesTable
 from usage_gateway.records.clock import to_microseconds
+from usage_gateway.reports.cache import turns
+from usage_gateway.reports.line_items.processes import run_here
 from usage_gateway.shapes.model import Shape
 from usage_gateway.usage.charges import Caveat, Certainty, Charge
 
@@ -105,7 +108,7 @@ def test_the_api_gives_the_operator_the_reports_notices(dashboard, company, ques
 def test_every_answer_says_when_it_was_read(dashboard):
     read_at = datetime.fromisoformat(dashboard.read_report(month=MONTH)["read_at"])
     assert NOW - timedelta(seconds=1) <= read_at <= datetime.now(UTC)
-    assert "New requests are in up to" in dashboard.get("", OPERATOR_KEY, month=MONTH).text
+    assert "New requests were last read at" in dashboard.get("", OPERATOR_KEY, month=MONTH).text
     assert dashboard.get("waste.csv", OPERATOR_KEY, month=MONTH).headers["x-read-at"]
 
 
@@ -146,6 +149,25 @@ def test_a_table_reads_its_query_once_and_is_grouped_by_what_its_filters_leave_o
     assert read_query.call_count == 1
     [grouping] = [one["href"] for one in Page(page).elements if one.get("aria-current") == "true"]
     assert grouping.endswith("by=model")
+
+
+@pytest.mark.slow
+def test_a_requests_page_shows_a_loss_from_caching_with_the_sign_first(tmp_path):
+    fill_ledger(tmp_path / "ledger.db", [spend(0, charges=(Charge(SONNET, 0, 1_000_000, 0, 0),))])
+    with serve_here(tmp_path / "ledger.db") as dashboard:
+        page = dashboard.get_when_priced("request", **PERIOD).text
+    assert "-$0.75" in page  # a write costs $3.75, and fresh input $3
+
+
+@pytest.mark.slow
+def test_the_operator_is_told_if_there_were_too_many_requests_to_find_every_miss(tmp_path, monkeypatch):
+    monkeypatch.setattr(refreshing, "start_processes", lambda _: run_here())
+    monkeypatch.setattr(refreshing.os, "setpriority", Mock())
+    monkeypatch.setattr(turns, "REQUESTS_KEPT", 2)
+    fill_ledger(tmp_path / "ledger.db", [spend(0) for _ in range(4)])
+    with serve_here(tmp_path / "ledger.db") as dashboard:
+        assert "too many requests to compare" in dashboard.get_when_priced("waste", **PERIOD).text
+        assert "too many requests" not in dashboard.get_when_priced("waste", CALLER_KEY, **PERIOD).text
 
 
 @pytest.mark.slow

@@ -90,7 +90,7 @@ def test_naming_another_tenant_beside_ones_own_adds_nothing(dashboard, keys, vie
 def test_a_tenant_that_exists_looks_like_one_that_does_not(dashboard, keys, viewer):
     def read_page(tenant):
         page = dashboard.get("", keys[viewer], month=MONTH, where=f"tenant={tenant}").text
-        return page.replace(tenant, "").partition("New requests are in")[0]
+        return page.replace(tenant, "").partition("New requests were last read")[0]
 
     assert read_page("hidden-team") == read_page("absent-team")
 
