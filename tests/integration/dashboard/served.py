@@ -21,6 +21,11 @@ DOWNLOADS = ("costs.csv", "waste.csv", "api/report")
 ROUTES = (*SHARED_PAGES, *OPERATOR_PAGES, *DOWNLOADS)
 
 
+def wait_long_until(condition):
+    """Pricing has a low priority, so on a busy machine it gets a tenth of a core."""
+    return wait_until(condition, 180)
+
+
 def hash_key(key):
     return sha256(key.encode()).hexdigest()[:12]
 
@@ -63,7 +68,7 @@ class Dashboard:
             response = self.get(route, key or self.operator_key, **parameters)
             return response.status_code != 503 and response
 
-        return wait_until(get, 60)
+        return wait_long_until(get)
 
     def read_report(self, key=None, **parameters):
         return self.get_when_priced("api/report", key, **parameters).raise_for_status().json()
@@ -113,7 +118,7 @@ def run_process(folder, *flags, env=None):
     ):
         try:
             last_words = "listening on" if "UGW_DASHBOARD_KEY" in env else "across restarts"
-            wait_until(lambda: last_words in log.read_text() or process.poll() is not None, 60)
+            wait_long_until(lambda: last_words in log.read_text() or process.poll() is not None)
             assert process.poll() is None, log.read_text()
             url = re.search(r"listening on (\S+)", log.read_text())[1]
             key = env.get("UGW_DASHBOARD_KEY") or re.search(r"key=(\S+)", log.read_text())[1]

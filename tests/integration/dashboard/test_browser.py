@@ -3,13 +3,15 @@
 import csv
 import re
 import shutil
-from datetime import UTC, datetime
+import time
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
 import pytest
 
 from tests.support.ledgers import fill_ledger
 from usage_gateway.demo import months
+from usage_gateway.reports.period import Period
 
 from .company import AWKWARD_MONTH, AWKWARD_NAMES
 from .served import OPERATOR_KEY, OPERATOR_PAGES, SHARED_PAGES, serve_here
@@ -20,6 +22,10 @@ pytestmark = pytest.mark.interop
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
     """The demo's company. Its last month is whole on any date."""
+    now = datetime.now(UTC)
+    rest_of_month = Period.of_month(now.date(), UTC).end - now
+    if rest_of_month < timedelta(minutes=5):  # "Last month" must not change during the tests
+        time.sleep(rest_of_month.total_seconds())
     folder = tmp_path_factory.mktemp("demo")
     tenants, budgets, prices = (folder / name for name in ("tenants.csv", "budgets.csv", "prices.toml"))
     months.write_files(tenants, budgets, prices)

@@ -3,7 +3,7 @@
 import errno
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
@@ -14,7 +14,6 @@ import pytest
 from tests.support import tangled, wire
 from tests.support.core import URL
 from tests.support.ledgers import fill_ledger, open_ledger
-from tests.support.process import wait_until
 from tests.support.records import build_record
 from tests.support.reports import read_report, render_report
 from tests.support.responses import PINS, record_response
@@ -32,7 +31,7 @@ from usage_gateway.shapes.model import Shape
 from usage_gateway.usage.charges import Caveat, Certainty, Charge
 
 from .company import CALLER_KEY, MONTH, ROUNDED_HASH, SONNET
-from .served import OPERATOR_KEY, ROUTES, Page, hash_key, serve_here
+from .served import OPERATOR_KEY, ROUTES, Page, hash_key, serve_here, wait_long_until
 
 NOW = datetime.now(UTC)
 DAY = timedelta(days=1)
@@ -49,6 +48,13 @@ def spend(days_ago, **fields):
     return build_record(SONNET, NOW - days_ago * DAY, **own | fields)
 
 
+def save(path, text):
+    """Replace a file in one step, or the dashboard might read it while it is empty."""
+    draft = path.with_suffix(".draft")
+    draft.write_text(text)
+    draft.replace(path)
+
+
 def pick_figures(report):
     """Leave out the notices, which the dashboard words for its viewer, and what moves with the clock."""
     budgets = [one | {"projected_cost": None} for one in report["budgets"]]
@@ -63,7 +69,7 @@ def wait_for_agreement(dashboard, flags):
         return pick_figures(dashboard.read_report(**PERIOD, by="day,tenant"))
 
     with suppress(AssertionError):  # the comparison below says what differs
-        wait_until(lambda: read_figures() == expected)
+        wait_long_until(lambda: read_figures() == expected)
     assert read_figures() == expected
     return expected
 
@@ -245,28 +251,28 @@ def test_it_follows_the_operators_files_and_keeps_the_last_good_ones(tmp_path):
         assert wait_for_cost(dashboard, flags) == Decimal("4.5")
         link = dashboard.copy_link("search", **PERIOD)
 
-        prices.write_text("[sellers.anthropic]\nmultiplier = 2\n")
+        save(prices, "[sellers.anthropic]\nmultiplier = 2\n")
         costs = set()
-        wait_until(lambda: costs.add(dashboard.read_report(**PERIOD)["total"]["cost"]) or "18" in costs)
+        wait_long_until(lambda: costs.add(dashboard.read_report(**PERIOD)["total"]["cost"]) or "18" in costs)
         assert costs <= {"4.5", "18"}  # never some days at each price
 
-        tenants.write_text(f"key_hash,tenant\n{hash_key(CALLER_KEY)},payments\n")
+        save(tenants, f"key_hash,tenant\n{hash_key(CALLER_KEY)},payments\n")
         assert {row["tenant"] for row in wait_for_agreement(dashboard, flags)["rows"]} == {"payments"}
         assert dashboard.read_report(link, **PERIOD)["rows"] == []
-        budgets.write_text("tenant,budget\npayments,1\n")
+        save(budgets, "tenant,budget\npayments,1\n")
         assert wait_for_agreement(dashboard, flags)["budgets"][0]["budget"] == "1"
 
-        prices.write_text("[sellers.anthropic\n")
+        save(prices, "[sellers.anthropic\n")
         tenants.unlink()
-        wait_until(lambda: "own-prices.toml" in read_notices() and "tenants.csv" in read_notices())
+        wait_long_until(lambda: "own-prices.toml" in read_notices() and "tenants.csv" in read_notices())
         assert "last good version" in dashboard.get("", OPERATOR_KEY, **PERIOD).text
         assert "last good version" in read_notices(CALLER_KEY)
         assert "own-prices.toml" not in read_notices(CALLER_KEY)
         fill_ledger(flags["ledger"], [spend(0)])
-        wait_until(lambda: dashboard.read_report(**PERIOD)["total"]["cost"] == "24")
+        wait_long_until(lambda: dashboard.read_report(**PERIOD)["total"]["cost"] == "24")
 
-        prices.write_text("[sellers.anthropic]\nmultiplier = 1\n")
-        tenants.write_text(f"key_hash,tenant\n{hash_key(CALLER_KEY)},search\n")
+        save(prices, "[sellers.anthropic]\nmultiplier = 1\n")
+        save(tenants, f"key_hash,tenant\n{hash_key(CALLER_KEY)},search\n")
         assert wait_for_cost(dashboard, flags) == 12
         assert "last good version" not in read_notices()
 
@@ -280,13 +286,14 @@ def test_a_period_is_shown_whole_or_not_at_all(tmp_path, monkeypatch):
     price_latest = Refresher._price_latest
 
     def price_earlier_days(*arguments):
-        may_price.wait(20)
+        may_price.wait()
         if is_disk_full.is_set():
             raise SetupError("the disk is full")
         return price_latest(*arguments)
 
     monkeypatch.setattr(Refresher, "_price_latest", price_earlier_days)
-    with serve_here(**flags) as dashboard:
+    with serve_here(**flags) as dashboard, ExitStack() as at_end:
+        at_end.callback(may_price.set)
         assert dashboard.read_report(since=str(NOW.date()))["total"]["cost"] == "3"
         for route in {*ROUTES} - {"routes"}:
             response = dashboard.get(route, OPERATOR_KEY, **PERIOD)
@@ -296,9 +303,11 @@ def test_a_period_is_shown_whole_or_not_at_all(tmp_path, monkeypatch):
 
         is_disk_full.set()
         may_price.set()
-        wait_until(lambda: "the disk is full" in dashboard.get("api/report", OPERATOR_KEY, **PERIOD).text)
+        wait_long_until(
+            lambda: "the disk is full" in dashboard.get("api/report", OPERATOR_KEY, **PERIOD).text
+        )
         fill_ledger(flags["ledger"], [spend(0)])
-        wait_until(lambda: dashboard.read_report(since=str(NOW.date()))["total"]["cost"] == "6")
+        wait_long_until(lambda: dashboard.read_report(since=str(NOW.date()))["total"]["cost"] == "6")
         assert "the disk is full" in dashboard.get("api/report", OPERATOR_KEY, **PERIOD).text
 
         is_disk_full.clear()
@@ -306,7 +315,9 @@ def test_a_period_is_shown_whole_or_not_at_all(tmp_path, monkeypatch):
 
         is_disk_full.set()
         fill_ledger(flags["ledger"], [spend(0, **BATCHES[0], is_fetch=True)])
-        wait_until(lambda: "the disk is full" in dashboard.get("api/report", OPERATOR_KEY, **PERIOD).text)
+        wait_long_until(
+            lambda: "the disk is full" in dashboard.get("api/report", OPERATOR_KEY, **PERIOD).text
+        )
         is_disk_full.clear()
         assert wait_for_cost(dashboard, flags) == 12  # the batch's day is priced again after all
 

@@ -10,12 +10,12 @@ import psutil
 import pytest
 
 from tests.support.ledgers import fill_ledger
-from tests.support.process import COMMAND, clean_environment, wait_until
+from tests.support.process import COMMAND, clean_environment
 from tests.support.releases import run_release
 from usage_gateway.records.log import format_line
 
 from .company import CALLER_KEY
-from .served import OPERATOR_KEY, ROUTES, Dashboard, connect, run_process, serve_here
+from .served import OPERATOR_KEY, ROUTES, Dashboard, connect, run_process, serve_here, wait_long_until
 from .test_figures import PERIOD, spend, wait_for_cost
 
 pytestmark = pytest.mark.slow
@@ -36,7 +36,7 @@ def is_running(process):
 def test_a_ledger_that_is_missing_then_empty_then_used_then_away(tmp_path, caplog):
     flags = {"ledger": (ledger := tmp_path / "folder" / "ledger.db")}
     with serve_here(**flags) as dashboard:
-        wait_until(lambda: AWAY in dashboard.get("api/report", OPERATOR_KEY).text)
+        wait_long_until(lambda: AWAY in dashboard.get("api/report", OPERATOR_KEY).text)
         for route in ROUTES:
             response = dashboard.get(route, OPERATOR_KEY)
             assert (response.status_code, "no such file" in response.text) == (503, True)
@@ -54,7 +54,7 @@ def test_a_ledger_that_is_missing_then_empty_then_used_then_away(tmp_path, caplo
         assert dashboard.get_when_priced("", CALLER_KEY).status_code == 200
 
         ledger.parent.rename(tmp_path / "away")
-        wait_until(lambda: str(ledger) in read_notices(dashboard))
+        wait_long_until(lambda: str(ledger) in read_notices(dashboard))
         assert AWAY in read_notices(dashboard, CALLER_KEY)
         assert str(tmp_path) not in read_notices(dashboard, CALLER_KEY)
         assert dashboard.read_report(**PERIOD)["total"]["cost"] == "6"
@@ -62,7 +62,7 @@ def test_a_ledger_that_is_missing_then_empty_then_used_then_away(tmp_path, caplo
         (tmp_path / "away").rename(ledger.parent)
         fill_ledger(ledger, [spend(0), spend(5)])
         assert wait_for_cost(dashboard, flags) == 12
-        wait_until(lambda: AWAY not in read_notices(dashboard))
+        wait_long_until(lambda: AWAY not in read_notices(dashboard))
     assert "was killed" not in caplog.text  # one thread's failure leaves the other's process alone
 
 
@@ -80,12 +80,12 @@ def test_postgres_needs_only_select_and_may_go_away(postgres):
         assert {dashboard.get_when_priced(route, **PERIOD).status_code for route in ROUTES} == {200}
         assert dashboard.read_report(CALLER_KEY, **PERIOD)["total"]["cost"] == "6"
         postgres.stop()
-        wait_until(lambda: AWAY in read_notices(dashboard))
+        wait_long_until(lambda: AWAY in read_notices(dashboard))
         assert "only-reads" not in read_notices(dashboard)
         postgres.start()
         fill_ledger(url, [spend(0)])
         assert wait_for_cost(dashboard, {"ledger": url}) == 9
-        wait_until(lambda: AWAY not in read_notices(dashboard))
+        wait_long_until(lambda: AWAY not in read_notices(dashboard))
 
 
 def test_a_ledger_of_an_earlier_release_is_read_and_stays_as_it_is(tmp_path):
@@ -123,13 +123,13 @@ def test_it_leaves_no_key_no_process_and_no_file_behind(tmp_path, ending):
             os.killpg(process.pid, ending)  # Ctrl-C reaches the children too
         else:  # any thread may be the one that gets a signal
             os.kill(psutil.Process(process.pid).threads()[1].id, ending)
-        assert process.wait(20) == (-ending if ending == signal.SIGKILL else 0)
-        wait_until(lambda: not any(map(is_running, children)))
+        assert process.wait(60) == (-ending if ending == signal.SIGKILL else 0)
+        wait_long_until(lambda: not any(map(is_running, children)))
     if ending == signal.SIGKILL:  # the next start deletes its files
         with run_process(tmp_path, "--ledger", ledger) as (restarted, process):
             assert restarted.get("routes", dashboard.operator_key).status_code == 401  # it has a new key
             process.terminate()
-            assert process.wait(20) == 0
+            assert process.wait(60) == 0
     assert not [*(tmp_path / "tmp").iterdir()]
     assert all(line.startswith("usage-gateway: ") for line in (tmp_path / "log").read_text().splitlines())
     assert ledger.read_bytes() == before
@@ -146,8 +146,8 @@ def test_it_goes_on_after_its_pricing_processes_were_killed(tmp_path):
                 child.kill()
         fill_ledger(flags["ledger"], [spend(0)])
         assert wait_for_cost(dashboard, flags) == 6
+        wait_long_until(lambda: "was killed" in (tmp_path / "log").read_text())
     log = (tmp_path / "log").read_text()
-    assert "was killed" in log
     assert "--processes" not in log  # the dashboard has no such flag
     assert OPERATOR_KEY not in log
 
@@ -170,7 +170,7 @@ def test_the_demo_serves_it_with_no_key(tmp_path):
 
             url, body = re.search(r"curl (\S+) .*?-d '(.*?)'", output, re.DOTALL).groups()
             client.post(url, content=body).raise_for_status()
-            wait_until(lambda: dashboard.read_report(since="yesterday", where="tenant=")["rows"])
+            wait_long_until(lambda: dashboard.read_report(since="yesterday", where="tenant=")["rows"])
         finally:
             demo.terminate()
     assert (demo.returncode, [*tmp_path.iterdir()]) == (0, [])

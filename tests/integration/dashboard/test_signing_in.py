@@ -233,6 +233,7 @@ async def test_behind_a_proxy_a_wrong_key_holds_up_the_others_only_briefly(compa
     await asyncio.sleep(0)
     with pytest.raises(HTTPException):
         await entrance.admit(OPERATOR_KEY, gate.Address("proxy", "first"))
+    monkeypatch.setattr(gate, "QUEUE_SECONDS", 60)  # the next one may have to wait for the proxy's turn
     assert await entrance.admit(OPERATOR_KEY, gate.Address("proxy", "second")) == OPERATOR
     pauses.end.set()
     assert await guess is None
