@@ -16,7 +16,7 @@ def run(settings: CloseSettings) -> int:
         from ..reports.formats.bill_text import list_terminal_notices
         from ..reports.formats.text import count_things, format_money
         from ..reports.line_items.export import export_line_items
-        from ..reports.papers import CHARGEBACK, COMPANY_PAGE, check_folder, write_papers
+        from ..reports.papers import CHARGEBACK, COMPANY_PAGE, LINE_ITEMS, check_folder, write_papers
 
     [folder] = settings.folders
     check_folder(folder)
@@ -25,7 +25,7 @@ def run(settings: CloseSettings) -> int:
         if not report.total.requests:
             raise SetupError(" ".join(["there is nothing to close.", *report.basis.notices]))
         charges = share_invoices(report.sum_costs("tenant", "seller"), settings.invoice, settings.yes)
-        if settings.line_items:
+        if settings.line_items and settings.line_items.resolve() != (folder / LINE_ITEMS).resolve():
             export_line_items(report.items, settings.line_items)
         write_papers(report, charges, bool(settings.invoice), folder)
         sheet = BillSheet(report)

@@ -171,6 +171,12 @@ def test_other_files_stay_and_earlier_papers_are_never_replaced(tmp_path, close)
     assert {path: path.read_bytes() for path in folder.iterdir()} == before
 
 
+def test_line_items_that_are_asked_for_in_their_usual_place_are_no_earlier_paper(tmp_path, close):
+    (tmp_path / "papers").mkdir()
+    close(f"--line-items={tmp_path}/papers/line-items.parquet")
+    assert len([*(tmp_path / "papers").iterdir()]) == 5
+
+
 @pytest.mark.parametrize("step", ["writing", "moving"])
 @pytest.mark.parametrize(
     ("error", "status", "message"),
