@@ -1,5 +1,6 @@
 import csv
 import io
+from datetime import UTC, date
 from decimal import Decimal
 
 import pytest
@@ -9,6 +10,7 @@ from tests.support.process import run_command
 from tests.support.reports import read_report, render_report
 from usage_gateway.config.errors import SetupError
 from usage_gateway.reports.budgets import read_budgets
+from usage_gateway.reports.period import Period
 
 from .test_drilling import CUT, spend
 
@@ -109,3 +111,8 @@ def test_the_exit_status_says_whether_a_tenant_is_over(ledger, save, budget, sta
     done = run_command("report", "--ledger", ledger, *flags)
     assert (done.returncode, done.stdout.count("\n")) == (status, 5)
     assert ("Over budget: ads spent $12.00 of $11.99." in done.stderr) == bool(status)
+
+
+def test_the_dashboards_budgets_hold_a_week_against_the_month_so_far(save):
+    week = Period(date(2026, 12, 7), date(2026, 12, 13), UTC)
+    assert read_budgets(save("ads,10")).choose_period(week).title == "1 to 13 December 2026"
