@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from functools import partial
+from math import isqrt
 
 from ...prices.book import PriceBook
 from ...prices.rates import ZERO, Rates
@@ -40,6 +41,7 @@ class Difference:
     excess_tokens: int = 0
     cut_estimate: Decimal = ZERO  # the part of the difference that cancelled streams explain
     free_tokens_cost: Decimal = ZERO  # what the ledger charged for free tokens, which `rate` includes
+    cost_rows: int = 0  # as in `BilledLine`
     is_counted: bool = False  # the seller's reports have token counts by model for that day
     is_priced: bool = True
     # The tokens that both sides have, apart from free ones: as billed, and at list rates.
@@ -61,9 +63,12 @@ class Difference:
 
     @property
     def rounding(self) -> Decimal:
-        """The largest price gap that rounding can explain. A console's export is rounded to the cent."""
+        """The largest price gap that rounding can explain.
+
+        A console rounds each row of its export to the cent. Such errors grow with the root of their number.
+        """
         leeway = abs(self.shared_billed) * _SAME_PRICE
-        return leeway if self.billed % CENT else leeway + 2 * CENT
+        return leeway if self.billed % CENT else leeway + max(2, isqrt(self.cost_rows)) * CENT
 
     @property
     def is_dearer(self) -> bool:
@@ -94,7 +99,9 @@ def compare(statement: Statement, recorded: Recorded, book: PriceBook) -> Iterat
         theirs = statement.lines.get((day, model), BilledLine())
         ours = recorded.lines.get((day, model), RecordedLine())
         billed = (theirs.token_dollars + theirs.other_dollars).quantize(_FINEST)
-        row = Difference(day, model, billed, ours.token_dollars + ours.other_dollars)
+        row = Difference(
+            day, model, billed, ours.token_dollars + ours.other_dollars, cost_rows=theirs.cost_rows
+        )
         if not (billed or row.recorded or theirs.tokens or ours.tokens):
             continue
         # A day with no bill at all needs no counts.

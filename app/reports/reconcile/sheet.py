@@ -148,7 +148,7 @@ def _give_verdict(result: Reconciliation) -> str:
 def _explain_verdict(result: Reconciliation) -> str:
     """Give the totals, and the figures that the verdict follows from."""
     if not result.days:
-        return f"The files have no costs, and {format_money(result.unchecked_cost)} of usage was not checked."
+        return f"The files have no costs, and the period has {format_money(result.unchecked_cost)} of usage."
     text = (
         f"{result.vendor.name} billed {format_money(result.billed)} for {format_days(result.days)},"
         f" and the ledger has {format_money(result.recorded)}."

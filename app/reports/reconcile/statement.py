@@ -25,6 +25,7 @@ class BilledLine:
     free: Counter[TokenKind] = field(default_factory=Counter)  # a part of `counted`
     tiers: set[str] = field(default_factory=set)  # those that its costs name
     premium: Decimal = NO_PREMIUM  # the highest of its costs
+    cost_rows: int = 0  # of the cost report, each of which may be rounded
 
     @property
     def tokens(self) -> Counter[TokenKind]:
@@ -112,6 +113,8 @@ def _add_item(statement: Statement, day: date, item: BilledItem, vendor: Vendor,
         line.premium = max(line.premium, item.premium)
     if item.tier and item.token_dollars:
         line.tiers.add(item.tier)
+    if item.report is Report.COST:
+        line.cost_rows += 1
     line.token_dollars += item.token_dollars
     line.other_dollars += item.other_dollars
     if tokens:

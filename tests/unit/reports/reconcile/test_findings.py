@@ -1,5 +1,7 @@
 """The verdict, and the findings that explain a difference."""
 
+from random import Random
+
 import pytest
 
 from tests.support.reconciling import (
@@ -95,6 +97,18 @@ def test_usage_on_days_that_the_costs_lack_is_unchecked_although_the_ledger_has_
     _, usage = export(books, (1, "gateway", 10), (9, "other", 300))
     result = books.reconcile([costs, usage])
     assert not result["agrees"] and list_findings(result) == [("unchecked", "300")]
+
+
+def test_the_rounding_of_many_keys_does_not_hide_a_discount(books):
+    chance = Random(1)
+    uses = [(day, key, chance.randrange(10_000, 50_000)) for day in range(1, 21) for key in range(150)]
+    books.record(*(call(day, HAIKU, (tokens, 0, 0, 0)) for day, _, tokens in uses))
+    costs = "".join(f"2026-11-{day:02},{HAIKU},{key},input,{n * 0.85e-6:.2f},\n" for day, key, n in uses)
+    usage = "".join(f"2026-11-{day:02},{HAIKU},{key},{n},0,0,0\n" for day, key, n in uses)
+    [found] = books.reconcile([books.save(COST_HEADER + costs), books.save(USAGE_HEADER + usage)])[
+        "multipliers"
+    ]
+    assert float(found["multiplier"]) == pytest.approx(0.85, abs=0.005)
 
 
 def test_a_tier_that_no_cost_report_has_is_not_unchecked(books):
