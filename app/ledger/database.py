@@ -59,6 +59,7 @@ class Database(ExitStack, ABC):
     SORTED_TEXT_TYPE: str  # it is compared byte by byte
     AS_BYTES: str  # a text column's bytes, which can be read even if they are damaged
     NOW_US: str  # the database's own clock
+    QUICKEST_PAGE_ROWS: int  # for reading many records
 
     def __init__(self, name: str) -> None:
         super().__init__()

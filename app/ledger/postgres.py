@@ -27,6 +27,7 @@ class PostgresDatabase(Database):
     SORTED_TEXT_TYPE = 'TEXT COLLATE "C"'
     AS_BYTES = "convert_to({}, 'UTF8')"
     NOW_US = "CAST(extract(epoch FROM clock_timestamp()) * 1000000 AS BIGINT)"
+    QUICKEST_PAGE_ROWS = 500  # each page takes three round trips
 
     def __init__(self, url: PostgresUrl, *, must_write: bool) -> None:
         """Connect, without creating or upgrading tables. `opening.py` does that."""

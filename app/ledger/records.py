@@ -43,13 +43,17 @@ def store_records(database: Database, records: Collection[Record]) -> None:
 
 
 def read_pages(
-    database: Database, start: datetime = START_OF_TIME, end: datetime = END_OF_TIME, only: str = "TRUE"
+    database: Database,
+    start: datetime = START_OF_TIME,
+    end: datetime = END_OF_TIME,
+    only: str = "TRUE",
+    size: int | None = None,
 ) -> Iterator[list[Record]]:
     """Yield pages of the records that began from `start` until just before `end`, oldest first.
 
-    `only` is an SQL condition that they must meet.
+    `only` is an SQL condition that they must meet. `size` replaces the usual number of records on a page.
     """
-    rest = f"(started_at, id) > (?, ?) AND started_at < ? AND {only} {_IN_ORDER} LIMIT {PAGE_ROWS}"
+    rest = f"(started_at, id) > (?, ?) AND started_at < ? AND {only} {_IN_ORDER} LIMIT {size or PAGE_ROWS}"
     position = (format_moment(start), "")
     last = format_moment(end)
     while rows := _select(database, rest, [*position, last]):

@@ -39,6 +39,7 @@ class SqliteDatabase(Database):
     SORTED_TEXT_TYPE = "TEXT"
     AS_BYTES = "CAST({} AS BLOB)"
     NOW_US = f"CAST((julianday('now') - 2440587.5) * {DAY_US} AS INTEGER)"
+    QUICKEST_PAGE_ROWS = 100  # so few that they stay in the processor's cache
 
     def __init__(self, path: Path, *, create: bool = False) -> None:
         """Connect, without creating or upgrading tables. `opening.py` does that."""

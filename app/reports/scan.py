@@ -35,7 +35,7 @@ def scan(
     for page in read_pages(database, step_back(database, start, REPLAY_WINDOW), start):
         for record in page:
             replays.take(record)
-    for page in read_pages(database, start, end):
+    for page in read_pages(database, start, end, size=database.QUICKEST_PAGE_ROWS):
         for original, record in zip(page, charge_fetches_once(stored, page), strict=True):
             if replays.take(original) and record.charges:
                 yield structs.replace(record, certainty=Certainty.UNVERIFIED, caveat=Caveat.MAYBE_REPLAYED)

@@ -16,7 +16,7 @@ from ...ledger.scratch import make_scratch_folder
 from .item import LineItem, Rough
 
 ITEMS_FOR_A_FILE = 8192  # DuckDB holds a whole file in memory, and its items first wait on disk as JSON
-_ITEMS_FOR_A_WRITE = 1000
+_ITEMS_FOR_A_WRITE = 100  # so few that they stay in the processor's cache
 
 _SQL_TYPES: dict[object, str] = {
     str: "VARCHAR",

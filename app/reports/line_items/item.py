@@ -6,7 +6,7 @@ from decimal import Decimal
 from functools import lru_cache
 from typing import NewType
 
-from msgspec import Struct, json
+from msgspec import Struct, json, to_builtins
 
 from ...config.printable import make_printable
 from ...config.tenants import KeyOwners
@@ -95,7 +95,8 @@ def make_line_items(
     """Return a line item for each call of a request."""
     record = request.record
     costs = request.costs
-    local_time = json.encode(record.started_at.astimezone(zone))[1:20].decode()  # quicker than `isoformat`
+    # This is several times quicker than `isoformat`.
+    local_time = to_builtins(record.started_at.astimezone(zone))[:19].replace("T", " ")
     items = [_make_line_item(record, cost, local_time) for cost in costs]
     if owners.by_key:
         _add_owner(record, owners, items)
@@ -123,41 +124,34 @@ def _make_line_item(record: Record, cost: Cost, local_time: str) -> LineItem:
     """Return one call's line item, with its names, counts and cost, and why that is not exact if it isn't."""
     call = cost.call
     tariff = cost.tariff
-    source, priced_as = _list_tariff_columns(tariff)
-    if not cost.rates:
-        priced_as = None
-    item = LineItem(
-        request=record.id,
-        started_at=record.started_at,
-        local_time=local_time.replace("T", " "),
-        day=local_time[:10],
-        month=local_time[:7],
-        tenant=record.tenant,
-        user=record.key_hash,
-        model=tariff.name or None,
-        seller=tariff.seller or None,
-        deployment=record.deployment,
-        key=record.key_hash,
-        session=record.session,
-        upstream=record.upstream,
-        outcome=record.outcome,
-        certainty=record.certainty,
-        requested_model=record.model,
-        request_id=record.request_id,
-        tags=record.tags,
-        input_tokens=call.input_tokens,
-        cache_creation_input_tokens=call.cache_creation_input_tokens,
-        cache_read_input_tokens=call.cache_read_input_tokens,
-        output_tokens=call.output_tokens,
-        cache_write_1h_tokens=call.cache_write_1h_tokens,
-        cache_write_12h_tokens=call.cache_write_12h_tokens,
-        web_search_requests=call.web_search_requests,
-        cost=cost.amount,
-        cache_savings=cost.cache_savings,
-        source=source,
-        priced_as=priced_as,
-        multiplier=cost.multiplier,
-    )
+    item = LineItem(record.id, record.started_at, local_time, local_time[:10], local_time[:7])
+    # Setting fields one by one takes a third of the time that so many keyword arguments would.
+    item.tenant = record.tenant
+    item.user = record.key_hash
+    item.model = tariff.name or None
+    item.seller = tariff.seller or None
+    item.deployment = record.deployment
+    item.key = record.key_hash
+    item.session = record.session
+    item.upstream = record.upstream
+    item.outcome = record.outcome
+    item.certainty = record.certainty
+    item.requested_model = record.model
+    item.request_id = record.request_id
+    item.tags = record.tags
+    item.input_tokens = call.input_tokens
+    item.cache_creation_input_tokens = call.cache_creation_input_tokens
+    item.cache_read_input_tokens = call.cache_read_input_tokens
+    item.output_tokens = call.output_tokens
+    item.cache_write_1h_tokens = call.cache_write_1h_tokens
+    item.cache_write_12h_tokens = call.cache_write_12h_tokens
+    item.web_search_requests = call.web_search_requests
+    item.cost = cost.amount
+    item.cache_savings = cost.cache_savings
+    item.multiplier = cost.multiplier
+    item.source, priced_as = _list_tariff_columns(tariff)
+    if cost.rates:
+        item.priced_as = priced_as
     if reasons := list_reasons(record, cost):
         codes = [reason.code for reason in reasons]
         item.reasons = _join_labels(codes)

@@ -145,7 +145,7 @@ def test_days_are_those_of_the_time_zone_and_the_last_one_is_included(ledger_fla
 
 @pytest.mark.parametrize("by", ["tenant", "session"])
 def test_sums_equal_each_call_priced_by_itself(ledger_flag, monkeypatch, by):
-    monkeypatch.setattr("usage_gateway.ledger.records.PAGE_ROWS", 70)
+    monkeypatch.setattr("usage_gateway.ledger.sqlite.SqliteDatabase.QUICKEST_PAGE_ROWS", 70)
     chance, records = random.Random(2), []
     costs, exact_costs = Counter(), Counter()
     for _ in range(1500):
