@@ -71,7 +71,7 @@ class LineItem(Struct, omit_defaults=True, gc=False):
     settling_request: str | None = None  # what would fetch a batch's results
     is_incomplete: bool = False  # its usage or its price is missing, so the cost may be too low
     is_settled: bool = False  # it was stored as unverified, and a later measurement made it exact
-    has_siblings: bool = False  # its request has other line items too
+    shared_request: str | None = None  # `request` again, if that has other line items too
     has_unlisted_key: bool = False  # --tenants was given, and does not say whose its key is
 
     # These are filled only if periods are compared. The rest of the cost is fees.
@@ -105,7 +105,7 @@ def make_line_items(
             _split_cost(item, cost)
     if len(items) > 1:
         for item in items:
-            item.has_siblings = True
+            item.shared_request = record.id
     if request.unreported_cost:
         items[-1].unreported_cost = request.unreported_cost
     if record.double_counted_tokens:

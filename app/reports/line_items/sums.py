@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
-from itertools import islice
+from itertools import groupby, islice
+from operator import add, itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeAlias
 
@@ -19,7 +20,6 @@ from .sql import Breakdown, Ranking
 Figures: TypeAlias = tuple[Any, ...]
 
 _FETCHED_ROWS = 2048
-_FEW_ROWS = 1000
 _NO_BREAKDOWN = Breakdown(None)
 _BY_NAME = Ranking()
 
@@ -66,22 +66,11 @@ class LineItems:
 
         The rows are not held in memory.
         """
-        items = self
-        if tuple(by) == ("session",) and breakdown.labels and ranking.top and ranking.top <= _FEW_ROWS:
-            # Each label's figures for a million sessions don't fit in memory, so the rows are chosen first.
-            ranked = [name for name in columns if name == ranking.column]
-            sessions = [one.key[0] for one in self.add_up(by, ranked, ranking=ranking)]
-            if not sessions:
-                return
-            items = self.where("session", sessions)
-            ranking = ranking._replace(skipped=0)
-        labels = items.list_labels(breakdown.labels) if breakdown.labels else []
-        first_label = len(by) + 1 + len(columns)
-        width = 1 + len(breakdown.columns)
-        places = {label: first_label + number * width for number, label in enumerate(labels)}
-        for row in items.query(sql.count_and_sum(by, columns, breakdown, labels, ranking)):
-            by_label = {label: row[at : at + width] for label, at in places.items() if row[at]}
-            yield Sums(row[: len(by)], row[len(by) : first_label], by_label)
+        parts = self.query(sql.count_and_sum(by, columns, breakdown, ranking))
+        rows = groupby(parts, itemgetter(slice(len(by))))
+        return (
+            _join_parts(key, own, len(columns)) for key, own in islice(rows, ranking.skipped, ranking.end)
+        )
 
     def add_up_all(self, columns: Sequence[str] = (), breakdown: Breakdown = _NO_BREAKDOWN) -> Sums | None:
         """Return the total, or None if no item is selected."""
@@ -147,6 +136,22 @@ class LineItems:
         return replace(
             self, conditions=(*self.conditions, condition), parameters=(*self.parameters, *parameters)
         )
+
+
+def _join_parts(key: RowKey, parts: Iterable[tuple[Any, ...]], column_count: int) -> Sums:
+    """Add up a row's parts, which `sql.count_and_sum` describes, in all and for each label."""
+    figures: Figures = ()
+    by_label: dict[str, Figures] = {}
+    for part in parts:
+        labels, requests, *sums = part[len(key) :]
+        figures = _add(figures, (requests, *sums[:column_count]))
+        for label in {*(labels or "").split()}:
+            by_label[label] = _add(by_label.get(label), (requests, *sums[column_count:]))
+    return Sums(key, figures, dict(sorted(by_label.items())))
+
+
+def _add(figures: Figures | None, more: Figures) -> Figures:
+    return tuple(map(add, figures, more)) if figures else more
 
 
 @dataclass(frozen=True, kw_only=True)
