@@ -22,7 +22,6 @@ from ..ledger.database import Database
 from ..ledger.days import count_confirmations, find_bounds, list_days, read_checksum
 from ..ledger.opening import open_database
 from ..ledger.records import find_first_start
-from ..ledger.sqlite import SqliteDatabase
 from ..reports.line_items.files import explain_failures
 from ..reports.line_items.making import LineItemMaker, MadeItems
 from ..reports.line_items.processes import Run, start_processes
@@ -210,15 +209,13 @@ class Refresher:
         priced = {day: PricedDay([], None, read_checksum(database, day), now, now) for day in days}
         if any(one.checksum.rows for one in priced.values()):
             folder = TemporaryDirectory(dir=self._folder, ignore_cleanup_errors=True)
-            # The ledger of an earlier release has been copied and upgraded, and that is not done again.
-            ledger = database.path if isinstance(database, SqliteDatabase) else self._ledger
             maker = LineItemMaker(
-                ledger,
+                database.location,
                 edition.pricer,
                 self._settings.zone,
                 edition.owners,
                 Path(folder.name),
-                finds_misses=True,
+                misses_since=find_bounds(min(days))[0],
                 splits_costs=True,
                 file_size=FILE_SIZE,
                 keeps_days_apart=True,

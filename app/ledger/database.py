@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from typing import Any, TypeAlias
 
 from ..config.errors import SetupError
+from ..config.ledger import Location
 
 Row: TypeAlias = tuple[Any, ...]
 
@@ -61,8 +62,9 @@ class Database(ExitStack, ABC):
     NOW_US: str  # the database's own clock
     QUICKEST_PAGE_ROWS: int  # for reading many records
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, location: Location, name: str) -> None:
         super().__init__()
+        self.location = location  # for opening it again. For an older release's ledger, its upgraded copy.
         self.name = name  # safe to print
         self._damaged_rows: set[tuple[str, str]] = set()
 

@@ -31,7 +31,7 @@ class PostgresDatabase(Database):
 
     def __init__(self, url: PostgresUrl, *, must_write: bool) -> None:
         """Connect, without creating or upgrading tables. `opening.py` does that."""
-        super().__init__(url.name)
+        super().__init__(url, url.name)
         self._connection = connect(url, must_write=must_write)
         self.callback(self._connection.close)
         # PostgreSQL sums whole numbers into decimals, where SQLite keeps them whole.

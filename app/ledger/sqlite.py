@@ -43,7 +43,7 @@ class SqliteDatabase(Database):
 
     def __init__(self, path: Path, *, create: bool = False) -> None:
         """Connect, without creating or upgrading tables. `opening.py` does that."""
-        super().__init__(str(path))
+        super().__init__(path, str(path))
         self.path = path
         self._is_open = False
         try:

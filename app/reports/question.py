@@ -12,7 +12,6 @@ from msgspec import json
 from ..config.printable import NO_NAME, make_printable
 from ..config.report import GroupedSettings
 from ..config.tenants import KeyOwners, may_be_rounded, read_tenants
-from ..ledger.sqlite import SqliteDatabase
 from ..prices.book import PriceBook
 from ..prices.sources import Source
 from ..prices.tariffs import Tariff
@@ -113,18 +112,10 @@ def ask(
         database = inquiry.database
         basis = inquiry.basis
         period = basis.period
-        # The ledger of an earlier release has been copied and upgraded, and that is done only once.
-        ledger = database.path if isinstance(database, SqliteDatabase) else settings.locate_ledger()
+        # The days before the period are only compared with, so they need no search for misses.
         misses_since = period.start if finds_misses else None
         maker = LineItemMaker(
-            ledger,
-            inquiry.pricer,
-            settings.zone,
-            owners,
-            folder,
-            finds_misses,
-            splits_costs,
-            misses_since=misses_since,
+            database.location, inquiry.pricer, settings.zone, owners, folder, misses_since, splits_costs
         )
         start = min(one.start for one in (period, *also_price(period)))
         made = maker.make(database, start, period.end, settings.processes, show_progress)

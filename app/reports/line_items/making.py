@@ -53,11 +53,10 @@ class LineItemMaker:
     zone: tzinfo
     owners: KeyOwners
     folder: Path
-    finds_misses: bool = False
+    misses_since: datetime | None = None  # cache misses are looked for from this moment's day on, if at all
     splits_costs: bool = False  # by the kind of token, for comparing periods
     file_size: int = ITEMS_FOR_A_FILE  # larger files are quicker to query, and take more memory to write
     keeps_days_apart: bool = False  # in files of their own, so that one day can be replaced
-    misses_since: datetime | None = None  # the days before it are only compared with, so they need no search
 
     def make(
         self, database: Database, start: datetime, end: datetime, processes: int, show: ShowProgress | None
@@ -89,8 +88,7 @@ class LineItemMaker:
 
     def _make(self, stretch: DayRange, evidence: Evidence, show: ShowProgress | None) -> MadeItems:
         """Price these days and write their line items as Parquet files, with their cache misses if wanted."""
-        is_too_early = self.misses_since and stretch.end <= self.misses_since
-        finder = MissFinder() if self.finds_misses and not is_too_early else None
+        finder = MissFinder() if self.misses_since and self.misses_since < stretch.end else None
         with open_database(self.ledger, "read") as database:
             requests = self.pricer.price_days(database, *stretch, evidence, show, finder)
             days: Iterable[tuple[date, Iterator[PricedRequest]]] = [(stretch.start.date(), requests)]
