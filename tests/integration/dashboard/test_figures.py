@@ -36,7 +36,8 @@ from .served import OPERATOR_KEY, ROUTES, Page, hash_key, serve_here, wait_long_
 NOW = datetime.now(UTC)
 DAY = timedelta(days=1)
 # These days hold every record of this file, also if the tests run past midnight.
-PERIOD = {"since": str((NOW - 20 * DAY).date()), "until": str((NOW + DAY).date())}
+# In a period of under 28 days, the dashboard and the report would count other days against a budget.
+PERIOD = {"since": str((NOW - 30 * DAY).date()), "until": str((NOW + DAY).date())}
 
 BATCHES = [{"path": "/v1/messages/batches", "response_id": f"msgbatch_{name}"} for name in "ab"]
 UNFETCHED = {"certainty": Certainty.UNKNOWN, "caveat": Caveat.BATCH_NOT_FETCHED, "charges": ()}
