@@ -99,6 +99,7 @@ ANTHROPIC = Vendor(
     delay=timedelta(hours=1),  # it is documented as about five minutes, and at times longer
     bucket_times=("starting_at", "ending_at"),
     day_column="usage_date_utc",
+    usage_column=_CONSOLE_COUNTS["input"],
     account_flag="--workspace",
     unbilled_tier="priority",
     make_headers=lambda key: {"x-api-key": key, "anthropic-version": "2023-06-01"},

@@ -39,8 +39,9 @@ class Reconciliation:
     ratios: list[Ratio]
     billed_items: list[tuple[date, BilledItem]]
     days_left_out: list[date]
-    # The dollars of finished days that the costs lack: the ledger's, or else the usage report's.
+    # The dollars of finished days that the costs lack: the ledger's or the usage report's, if more.
     unchecked: dict[date, Decimal]
+    unchecked_without_price: set[date]  # such days that have usage with no price, which may cost any amount
     tolerance: Decimal  # in percent of the bill
 
     @property
@@ -76,6 +77,8 @@ class Reconciliation:
 
     @property
     def agrees(self) -> bool:
+        if self.unchecked_without_price:
+            return False
         return self.unexplained_difference + self.unchecked_cost <= self.allowed_difference
 
 
@@ -93,7 +96,8 @@ def reconcile(settings: ReconcileSettings, show_progress: ShowProgress | None = 
     left_out = sorted(set(list_days(period.first_day, min(period.last_day, now.date()))) - statement.days)
     notices = (*_describe_days(statement, recorded, left_out), *statement.notices, *recorded.list_notices())
     basis.notices += map(make_printable, notices)
-    used = price_billed_tokens(statement, vendor.url, inquiry.book)
+    used, unpriced_days = price_billed_tokens(statement, vendor.url, inquiry.book)
+    unchecked = {day: max(recorded.left_out[day], used[day]) for day in left_out if day <= last_whole_day}
     return Reconciliation(
         basis=basis,
         vendor=vendor,
@@ -103,7 +107,8 @@ def reconcile(settings: ReconcileSettings, show_progress: ShowProgress | None = 
         ratios=find_ratios(rows, vendor.id, inquiry.book.own_prices),
         billed_items=statement.items,
         days_left_out=left_out,
-        unchecked={day: recorded.left_out[day] or used[day] for day in left_out if day <= last_whole_day},
+        unchecked=unchecked,
+        unchecked_without_price=unchecked.keys() & (recorded.unpriced_left_out | unpriced_days),
         tolerance=settings.tolerance,
     )
 

@@ -80,14 +80,22 @@ class Difference:
         return self.price_gap < -self.rounding
 
 
-def price_billed_tokens(statement: Statement, url: str, book: PriceBook) -> dict[date, Decimal]:
-    """Return what each day's tokens in the seller's reports cost at list rates, apart from free ones."""
+def price_billed_tokens(
+    statement: Statement, url: str, book: PriceBook
+) -> tuple[dict[date, Decimal], set[date]]:
+    """Return what each day's tokens in the seller's reports cost at list rates, apart from free ones.
+
+    Also return the days on which some tokens have no price.
+    """
     dollars: dict[date, Decimal] = defaultdict(Decimal)
+    unpriced_days = set()
     for (day, model), line in statement.lines.items():
         for kind, count in (line.tokens - line.free).items():
             if rates := _find_rates(book, url, day, model, kind.tier):
                 dollars[day] += count * get_rate(rates, kind)
-    return dollars
+            else:
+                unpriced_days.add(day)
+    return dollars, unpriced_days
 
 
 def compare(statement: Statement, recorded: Recorded, book: PriceBook) -> Iterator[Difference]:
@@ -135,10 +143,14 @@ def _explain_tokens(
     shared = sum(ours.worth.values(), ZERO) - excess
     billed = theirs.token_dollars.quantize(_FINEST)
     causes = row.causes
-    causes["unrecorded"] = _share(billed, unrecorded, shared + unrecorded)
+    # The reports don't say which requests were free. Tokens that the ledger lacks are taken to be the
+    # free ones first, so that no `unrecorded` cost stands against a `free` one that only cancels it.
+    free_unrecorded = min(_weigh(theirs.free & (their_tokens - our_tokens), weights), unrecorded)
+    unrecorded -= free_unrecorded
+    free = min(_weigh(+theirs.free, weights) - free_unrecorded, shared)
+    causes["unrecorded"] = _share(billed, unrecorded, shared - free + unrecorded)
     causes["excess"] = -_share(ours.token_dollars, excess, shared + excess)
-    free = sum((count * weights[kind] for kind, count in (+theirs.free).items()), ZERO)
-    row.free_tokens_cost = _share(ours.token_dollars + causes["excess"], free, shared + unrecorded)
+    row.free_tokens_cost = _share(ours.token_dollars + causes["excess"], free, shared)
     at_our_prices = billed + row.free_tokens_cost - ours.token_dollars - causes["excess"]
     is_weighed = not unrecorded or (
         _can_weigh_tiers(theirs, ours, find_rates)
@@ -150,7 +162,7 @@ def _explain_tokens(
     row.is_priced = not ours.is_unpriced
     if row.is_priced and is_weighed:
         row.shared_billed = billed - causes["unrecorded"]
-        row.shared_listed = shared.quantize(_FINEST) - _share(shared, free, shared + unrecorded)
+        row.shared_listed = (shared - free).quantize(_FINEST)
         row.has_own_price = ours.has_own_price
         row.takes_multiplier = ours.takes_multiplier
 
@@ -180,9 +192,12 @@ def _weigh_surplus(
         if (lacking := sum(gaps.values())) > 0:
             fewer = {kind: gap for kind, gap in gaps.items() if gap > 0}
             count += lacking
-            worth_of_fewer = sum((gap * weights[kind] for kind, gap in fewer.items()), ZERO)
-            worth += worth_of_fewer * lacking / sum(fewer.values())
+            worth += _weigh(fewer, weights) * lacking / sum(fewer.values())
     return count, worth
+
+
+def _weigh(tokens: Mapping[TokenKind, int], weights: Mapping[TokenKind, Decimal]) -> Decimal:
+    return sum((count * weights[kind] for kind, count in tokens.items()), ZERO)
 
 
 def _share(dollars: Decimal, part: Decimal, whole: Decimal) -> Decimal:

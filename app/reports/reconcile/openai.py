@@ -120,6 +120,7 @@ OPENAI = Vendor(
     delay=timedelta(hours=6),  # it is not documented
     bucket_times=("start_time", "end_time"),
     day_column="start_time",
+    usage_column="input_tokens",
     account_flag="--project",
     unbilled_tier=None,
     make_headers=lambda key: {"authorization": f"Bearer {key}"},

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from ...config.user_cells import read_local_days
-from ...config.user_tables import find_table
+from ...config.user_tables import Rows, find_table
 from ..period import DAY
 from .rows import ReportRow
 from .vendor import BilledItem, Report, Vendor
@@ -34,13 +34,15 @@ class Page:
     spans: set[tuple[datetime, datetime]] = field(default_factory=set)  # the start and end of each bucket
     has_more: bool = False
     next_page: str | None = None
+    has_usage_header: bool = False
     # How often each row that is not zero stands in each bucket.
     row_counts: dict[datetime, Counter[int]] = field(default_factory=lambda: defaultdict(Counter))
 
     @property
     def reports(self) -> set[Report]:
-        """The reports that its items are from. A page of idle days stands for both."""
-        return {item.report for _, item in self.items} or set(Report)
+        """The reports that its items are from. With no items, those that its header allows."""
+        possible = {Report.USAGE} if self.has_usage_header else set(Report)
+        return {item.report for _, item in self.items} or possible
 
     def add(self, start: datetime, end: datetime, rows: list[ReportRow], vendor: Vendor) -> None:
         """Add a time bucket and the items of its rows. Raise ValueError if it is not within one UTC day."""
@@ -80,7 +82,13 @@ def fill_from_json(page: Page, document: Any, vendor: Vendor) -> Page:
 def fill_from_csv(page: Page, text: str, vendor: Vendor) -> Page:
     """Add a console export's rows to the page, and return it. A bad row raises ValueError with its line."""
     end_column = vendor.bucket_times[1]
-    rows = list(_list_rows(text, vendor))
+    if not (table := find_table(text, [vendor.day_column])):
+        raise ValueError(
+            f"it is neither JSON nor a CSV of {vendor.name}'s, with the column {vendor.day_column}"
+        )
+    header, lines = table
+    page.has_usage_header = vendor.usage_column in header
+    rows = list(_list_rows(header, lines, vendor))
     local_days = read_local_days({row.text(vendor.day_column) for _, row in rows})
     for line, row in rows:
         try:
@@ -92,13 +100,8 @@ def fill_from_csv(page: Page, text: str, vendor: Vendor) -> Page:
     return page
 
 
-def _list_rows(text: str, vendor: Vendor) -> Iterator[tuple[int, ReportRow]]:
+def _list_rows(header: list[str], rows: Rows, vendor: Vendor) -> Iterator[tuple[int, ReportRow]]:
     """Yield each row with its line number, but no comments or totals."""
-    if not (table := find_table(text, [vendor.day_column])):
-        raise ValueError(
-            f"it is neither JSON nor a CSV of {vendor.name}'s, with the column {vendor.day_column}"
-        )
-    header, rows = table
     for line, cells in rows:
         row = ReportRow(dict(zip(header, cells, strict=False)))
         # A workspace may be called "Total Rewards", but then its row has a day.

@@ -98,6 +98,7 @@ class Recorded:
     remarks: dict[Remark, Tally] = field(default_factory=lambda: defaultdict(Tally))
     # The seller's dollars on the days that its reports do not cover.
     left_out: dict[date, Decimal] = field(default_factory=lambda: defaultdict(Decimal))
+    unpriced_left_out: set[date] = field(default_factory=set)  # such days that have calls with no price
     other_sellers: set[str] = field(default_factory=set)
 
     def list_notices(self) -> Iterator[str]:
@@ -139,6 +140,8 @@ def add_up(requests: Iterable[PricedRequest], vendor: Vendor, statement: Stateme
             if day not in statement.days:
                 if seller == vendor.id and not is_unbilled:
                     recorded.left_out[day] += cost.amount
+                    if cost.doubt is Doubt.NO_PRICE and not cost.is_under_plan:
+                        recorded.unpriced_left_out.add(day)
             elif seller and seller != vendor.id:
                 recorded.other_sellers.add(seller)
             elif not seller and model:

@@ -79,9 +79,10 @@ def make_sheet(result: Reconciliation) -> Sheet:
             "multipliers": [_list_discount_fields(ratio) for ratio in result.discounts],
             "unexplained_difference": format_decimal(result.unexplained_difference),
             "unchecked": format_decimal(result.unchecked_cost),
+            "unchecked_days_without_price": sorted(map(str, result.unchecked_without_price)),
             "findings": [_list_finding_fields(finding) for finding in findings],
         },
-        explanation=_explain_verdict(result),
+        explanation=_explain_verdict(result) + _describe_unpriced_days(result),
         findings=findings,
         differing_lines=[row.line for row, one in zip(rows, result.rows, strict=True) if _differs(one)],
     )
@@ -165,6 +166,16 @@ def _explain_verdict(result: Reconciliation) -> str:
         share = format_decimal(result.tolerance)
         text += f" The tolerance is {format_money(result.allowed_difference)} ({share}% of the bill)."
     return text
+
+
+def _describe_unpriced_days(result: Reconciliation) -> str:
+    """Return sentences to add to the verdict, if usage whose cost is unknown was not checked."""
+    if not result.unchecked_without_price:
+        return ""
+    return (
+        f" Models with no price were used on {format_days(result.unchecked_without_price)}, which the cost"
+        " report lacks, so an unknown amount was not checked. Export the costs for the whole period again."
+    )
 
 
 def _describe_place(finding: BillFinding) -> str:

@@ -65,6 +65,7 @@ class Vendor(NamedTuple):
     delay: timedelta  # after its end, until a day's reports are taken to be whole
     bucket_times: tuple[str, str]  # the names of a bucket's start and end
     day_column: str
+    usage_column: str  # one that only its usage export has
     account_flag: str  # chooses a part of an account
     unbilled_tier: str | None  # one that its cost report leaves out
     make_headers: Callable[[str], dict[str, str]]

@@ -333,3 +333,64 @@ def test_a_month_of_rows_gets_a_short_answer_with_the_dearest_finding_first(book
     assert f"On 2026-11-03 to 2026-11-04, for claude-haiku-4-5, {SONNET}." in text
     assert page.index("They differ") < page.index("1. Billed $9.62") < page.index("Rows that differ")
     assert page.count("<bdi>2026-11-") == 3
+
+
+@pytest.mark.parametrize("where", ["ledger", "usage"])
+def test_they_do_not_agree_while_a_model_with_no_price_went_unchecked(books, where):
+    books.record(spend(1, 10))
+    costs, usage = export(books, (1, "gateway", 10))
+    if where == "ledger":
+        books.record(spend(9, 300, "claude-unlisted"))
+    else:
+        usage.write_text(f"{usage.read_text()}2026-11-09,claude-unlisted,other,{10**8},0,0,0\n")
+    text = " ".join(books.render([costs, usage], "table").split())
+    assert text.startswith("Not fully checked.") and "no price were used on 2026-11-09" in text
+    result = books.reconcile([costs, usage])
+    assert not result["agrees"] and result["unchecked_days_without_price"] == ["2026-11-09"]
+    assert books.reconcile([costs, usage], since="2026-11-01", until="2026-11-08")["agrees"]
+
+
+def test_a_few_cents_in_the_ledger_do_not_hide_the_rest_of_an_unchecked_day(books):
+    books.record(spend(1, 10), spend(9, 0.05))
+    costs, _ = export(books, (1, "gateway", 10))
+    _, usage = export(books, (1, "gateway", 10), (9, "other", 300))
+    result = books.reconcile([costs, usage])
+    assert not result["agrees"] and list_findings(result) == [("unchecked", "300")]
+
+
+def test_a_usage_file_with_no_rows_does_not_stand_for_costs(books):
+    books.record(spend(1, 10), spend(9, 5))
+    costs, _ = export(books, (1, "gateway", 10))
+    usage = books.save(USAGE_HEADER, "claude_api_tokens_2026_11_01_to_2026_11_30.csv")
+    assert list_findings(books.reconcile([costs, usage])) == [("unchecked", "5")]
+    with pytest.raises(SetupError, match="add Anthropic's cost report"):
+        books.reconcile([usage])
+
+
+def test_a_usage_file_of_idle_days_does_not_stand_for_costs(books):
+    books.record(call(1, GPT, (10**6, 0, 0, 0)), call(9, GPT, (10**6, 0, 0, 0)))
+    usage = books.save("start_time,model,input_tokens\n2026-11-02,,\n2026-11-30,,\n")
+    result = books.reconcile([books.save(openai_page([openai_cost(2)])), usage], seller="openai")
+    assert list_findings(result) == [("unchecked", "2")]
+
+
+@pytest.mark.parametrize(
+    ("recorded_millions", "flex", "findings"),
+    [
+        (9, 0, []),
+        (9.5, 0, [("free", "0.625")]),
+        (7, 0, [("unrecorded", "2.5")]),
+        (0, 0, [("unrecorded", "11.25")]),
+        (10, 8, [("unrecorded", "5"), ("free", "1.25")]),
+    ],
+)
+def test_free_tokens_that_went_around_the_gateway_cost_nothing(books, recorded_millions, flex, findings):
+    """Nine million tokens were billed at $1.25 a million, and one million were free. Flex is half price."""
+    books.record(call(1, "gpt-5", (int(recorded_millions * 10**6), 0, 0, 0)))
+    usage = [
+        openai_usage("gpt-5", input_tokens=millions * 10**6, service_tier=tier)
+        for tier, millions in (("default", 9), ("incentivized-tier", 1), ("flex-tier", flex))
+    ]
+    costs = [openai_cost(11.25, "gpt-5, input"), openai_cost(flex * 0.625, "flex | gpt-5, input")]
+    result = reconcile_openai(books, usage, costs)
+    assert list_findings(result) == findings and not result["multipliers"]
