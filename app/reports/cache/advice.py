@@ -11,7 +11,7 @@ from .sums import CacheRow
 _ADVICE: dict[MissCause | Detail, str] = {
     MissCause.MODEL_CHANGED: (
         "The model changed during a conversation, and each model has its own cache."
-        " Keep a conversation on one model."
+        " Keep a conversation on one model. If a side call writes a title, send it less of the history."
     ),
     MissCause.DEPLOYMENT_CHANGED: (
         "Another deployment or provider answered, and each has its own cache."

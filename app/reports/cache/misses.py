@@ -102,7 +102,7 @@ class MissFinder:
         if not prints:
             return CacheFinding(omission or Omission.NO_FINGERPRINTS)
         link = self._conversations.follow(record, prints, turn)
-        if not link and turn.start >= minimum:
+        if not link and _is_start_cacheable(turn, call, minimum):
             link = self._find_unread_start(record, prints, turn, call)
         self._starts.add(record, prints, turn)
         if omission:
@@ -127,9 +127,7 @@ class MissFinder:
             return self._starts.find(record, prints, turn)
         # It read most of the start, such as the tools before a clock. The rest was missed only if it is
         # more than the estimate's error, and differs in nothing but digits.
-        is_counted = turn.start == _count_cached(call)
-        error = 0 if is_counted else 2 * (call.prompt_tokens - turn.start)
-        if turn.start - read <= error + _SHORT_REST_TOKENS:
+        if turn.start - read <= _bound_start_error(turn, call) + _SHORT_REST_TOKENS:
             return None
         link = self._starts.find(record, prints, turn)
         return link if link and link.previous.prints.system_sketch == prints.system_sketch else None
@@ -191,6 +189,17 @@ def _measure_start(prints: Fingerprints, call: Charge, is_explicit: bool) -> int
     if is_explicit and START_BREAKPOINT in prints.flags and LATER_BREAKPOINT not in prints.flags:
         return cached
     return (cached + call.input_tokens) * prints.start_share // WHOLE
+
+
+def _bound_start_error(turn: Turn, call: Charge) -> int:
+    """Return by how many tokens a start's size may be off. An estimate is closer the less follows it."""
+    is_counted = turn.start == _count_cached(call)
+    return 0 if is_counted else 2 * (call.prompt_tokens - turn.start)
+
+
+def _is_start_cacheable(turn: Turn, call: Charge, minimum: int) -> bool:
+    """True if the start reaches the cache's minimum, even if its estimate is too high."""
+    return SURE_SHARE * turn.start >= minimum or turn.start - _bound_start_error(turn, call) >= minimum
 
 
 def _find_lifetime(record: Record, call: Charge, rules: CacheRules) -> timedelta:

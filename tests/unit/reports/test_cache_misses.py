@@ -142,6 +142,19 @@ def test_a_short_start_before_a_long_question_is_no_miss(kind):
     assert find(ask(1), ask(2)) == {}
 
 
+@pytest.mark.parametrize("fields", [GPT, {"marks": ""}, {"marks": "start end"}])
+@pytest.mark.parametrize(
+    ("start", "question", "is_miss"),
+    [(1000, 300, False), (1020, 30, False), (1100, 30, True), (1500, 900, True)],
+)
+def test_a_start_is_missed_only_if_it_surely_reaches_the_minimum(fields, start, question, is_miss):
+    """The question has fewer bytes in a token, so the start's share of the bytes overstates its tokens."""
+    size = start + question
+    counts = (0, size, 0) if fields["marks"] else (size, 0, 0)
+    records = (send(n, [str(n) * 3 * question], counts, system=RULES[: 5 * start], **fields) for n in (1, 2))
+    assert bool(find(*records)) == is_miss
+
+
 def test_a_clock_at_the_end_costs_an_automatic_cache_nothing():
     first = send(0, "one", UNCACHED, system=RULES + " 09:41", **GPT)
     assert find(first, send(9, "two", (600, 0, SIZE - 600), system=RULES + " 09:42", **GPT)) == {}
@@ -203,6 +216,13 @@ def test_a_session_that_is_rewritten_for_another_model_is_followed():
     second = {"seconds": 9, "said": "A B C", "read": 0, "size": 51_000, "model": "claude-sonnet-4-6"}
     assert find(first, talk(**second, session="one")) == {"model_changed": 50_000}
     assert find(first, talk(**second, session="one", system="You are a sub-agent.")) == {}
+
+
+def test_a_side_call_on_another_model_misses_the_history_once_and_leaves_its_conversation_alone():
+    first = talk(0, "a b", 0, 50_000)
+    title = talk(9, "a b title", 0, 50_100, model="claude-haiku-4-5")
+    assert find(first, title, talk(20, "a b c", 50_000, 51_000)) == {"model_changed": 50_000}
+    assert find(first, title, talk(900, "a b c", 0, 51_000)) == {"model_changed": 50_000, "expired": 50_000}
 
 
 def test_a_whole_history_that_follows_a_thread_is_held_against_its_last_turn():
