@@ -1,9 +1,12 @@
 """`usage-gateway close`."""
 
+import sys
+
 from ..config.errors import SetupError
 from ..config.printable import make_printable
 from ..config.report import CloseSettings
 from .printing import loading_prices, print_answer, show_progress
+from .terminal import say
 
 
 def run(settings: CloseSettings) -> int:
@@ -39,5 +42,12 @@ def run(settings: CloseSettings) -> int:
                 f" {count_things(len(charges), 'tenant')}. {folder / COMPANY_PAGE} links to their pages."
             )
         )
-        print_answer(settings.format, sheet.write, notices)
+        try:
+            print_answer(settings.format, sheet.write, notices=())
+        except SetupError as error:
+            advice = "To print the bill, run `usage-gateway report` for the same period"
+            raise SetupError(make_printable(f"{error}. The papers in {folder} are whole. {advice}")) from None
+        finally:  # the notices are about the papers, which stay
+            for notice in notices:
+                say(notice, sys.stderr)
     return 0

@@ -199,3 +199,14 @@ def test_a_failure_leaves_no_paper(tmp_path, close, monkeypatch, step, error, st
             patch.setattr(Path, "replace", move)
         assert message in close(status=status)
     assert not (tmp_path / "papers").exists()
+
+
+def test_a_bill_that_cannot_be_printed_says_that_the_papers_are_whole(tmp_path, monkeypatch, capfd):
+    fill_ledger(tmp_path / "ledger", [spend(1, started_at=DECEMBER, tenant="search")])
+    folder = tmp_path / "papers"
+    with open(os.devnull) as unwritable, monkeypatch.context() as patch:
+        patch.setattr("sys.stdout", unwritable)
+        assert main(["close", str(folder), f"--ledger={tmp_path}/ledger", "--month=2026-12"]) == 2
+    message = capfd.readouterr().err
+    assert "could not be written" in message and f"The papers in {folder} are whole" in message
+    assert "charges $1.00 to 1 tenant" in message and read_chargeback(folder)["search"][0] == "1.00"
