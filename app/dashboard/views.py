@@ -38,7 +38,10 @@ class View:
 
     @classmethod
     def read(cls, page: str, parameters: Iterable[tuple[str, str]]) -> Self:
-        """Return the view of an address. A page drops unknown parameters, or its links would repeat them."""
+        """Return the view of an address. The API refuses an unknown parameter with a 400.
+
+        A page drops it, or its links would repeat it.
+        """
         view = cls(page, tuple(parameters))
         names = (*_SINGLE, *_REPEATABLE) if page == API else (*PERIOD, *TABLE, "where")
         unknown = {name for name, _ in view.parameters} - {*names}

@@ -61,7 +61,10 @@ def run_ledger(location: Location, damage: Flag | None = None) -> Iterator[Runni
 
 @contextmanager
 def join_ledger(location: Location, file: os.stat_result, damage: Flag) -> Iterator[Writer]:
-    """Yield a worker's writer for the ledger that its supervisor runs, checkpoints and ships."""
+    """Yield a worker's writer for the ledger that its supervisor runs, checkpoints and ships.
+
+    First store the records that a dead worker rescued. During the block, watch the file for loss or damage.
+    """
     path = location if isinstance(location, Path) else locate_spool(location)
     check_not_lost(path, file, damage)  # another file would be ruined by this one's write-ahead log
     with open_file(path) as database, SqliteDatabase(path) as watched:

@@ -60,7 +60,10 @@ class TrafficCounter:
 
 
 def add_up(traffic: Iterable[RouteTraffic]) -> list[RouteTraffic]:
-    """Merge traffic, given oldest first, into one item for each route and kind. Keep the latest kinds."""
+    """Merge traffic, given oldest first, into one item for each route and kind.
+
+    Return only the latest KINDS_LIMIT items, of all routes together.
+    """
     sums: dict[tuple[Route, TrafficKind], RouteTraffic] = {}
     for one in traffic:
         if old := sums.pop((one.route, one.kind), None):

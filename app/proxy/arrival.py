@@ -104,7 +104,10 @@ def find_text(headers: dict[bytes, bytes], names: tuple[bytes, ...]) -> str | No
 
 
 def _read_tenant(headers: dict[bytes, bytes], name: bytes) -> str | None:
-    """Return the tenant header's value. The probes' tenant gets a suffix, so that no caller can use it."""
+    """Return the tenant header's value, cut to fit a record.
+
+    The probes' tenant gets a suffix, so that no caller can use it.
+    """
     tenant = clip(decode(headers, name))
     return f"{tenant} (caller)" if tenant == PROBES_TENANT else tenant
 

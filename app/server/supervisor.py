@@ -104,7 +104,7 @@ class Supervisor:
                     worker.reap()
 
     def _handle_events(self, signals: socket.socket) -> None:
-        """Wait for a signal, a worker's message or exit, or the next start that is due, and handle it."""
+        """Wait for signals and workers' messages and exits, and handle them. Return when a start is due."""
         timeout = min(self._starts_due.values()) - monotonic() if self._starts_due else None
         ready = wait([signals, *(worker.pipe for worker in self._workers)], timeout)
         if signals in ready:

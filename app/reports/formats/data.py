@@ -69,7 +69,7 @@ def list_common_cells(basis: Basis) -> dict[str, str]:
 
 
 def flatten(figures: Figures, prefix: str = "") -> Iterator[tuple[str, object]]:
-    """Yield a CSV's cells by their columns. Nested names are joined with "_"."""
+    """Yield each column's name and its cell, in which no text is a formula. "_" joins nested names."""
     for name, value in figures.items():
         if isinstance(value, dict):
             yield from flatten(value, f"{prefix}{name}_")
