@@ -1,4 +1,4 @@
-"""Times the dashboard on a ledger with N requests in the 31 days up to now, and checks what it shows.
+"""Times the dashboard on N requests in the 31 days up to now, and as many before, and checks what it shows.
 
     python -m tests.bench.dashboard --rows 1000000
     python -m tests.bench.dashboard --rows 10000000 --keep /var/tmp/ten-million
@@ -18,7 +18,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from itertools import groupby
 from operator import attrgetter
@@ -92,8 +92,10 @@ def prepare_ledger(folder, count):
         assert not ledger.exists(), f"an earlier run did not finish {ledger}; delete it"
         end = datetime.now(UTC)
         with open_ledger(ledger, create=True) as database:
-            for batch in split_into_batches(invent_recent_records(count, end)):
-                store_records(database, batch)
+            # The earlier month is what pages compare with. It ends on the day before the later one begins.
+            for month_end in (end - LENGTH - timedelta(days=1), end):
+                for batch in split_into_batches(invent_recent_records(count, month_end)):
+                    store_records(database, batch)
         end_file.write_text(end.isoformat())
     end = datetime.fromisoformat(end_file.read_text())
     with open_ledger(ledger) as database:  # an earlier run has added requests
@@ -244,10 +246,11 @@ def time_start(dashboard, today_count, operator):
         today = csv.DictReader(dashboard.wait_for("costs.csv?since=today&by=tenant").text.splitlines())
         assert sum(int(row["requests"]) for row in today) == today_count
         today_seconds = time.perf_counter() - dashboard.launched_at
-        dashboard.wait_for_report(f"{operator.period}&compare=true")
+        compared = dashboard.wait_for_report(f"{operator.period}&compare=true")
         month_seconds = time.perf_counter() - dashboard.launched_at
+        assert Decimal(compared["total"]["previous_cost"]) > 0
     yield f"From the start to today's figures ({today_count:,} requests)", f"{today_seconds:.1f} s"
-    yield "From the start to all 31 days", f"{month_seconds:.1f} s, {format_peak(memory)}"
+    yield "From the start to both months", f"{month_seconds:.1f} s, {format_peak(memory)}"
     yield "Temporary files", f"{dashboard.count_temporary_bytes() / 1e6:,.0f} MB"
 
 
