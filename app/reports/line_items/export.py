@@ -65,9 +65,9 @@ def _write_csv(items: LineItems, path: Path) -> None:
     """Write the line items as CSV with a header, so that no spreadsheet takes a cell for a formula."""
     columns = _list_columns(items)
     with path.open("w", encoding="utf-8", newline="") as out:
-        writer = csv.writer(out)
-        writer.writerow(map(defuse, columns))
-        writer.writerows(map(_format_cell, row) for row in items.query(_format_query(columns)))
+        # DuckDB learns from a file's first lines whether it has quotes, and which columns have fractions.
+        csv.writer(out, quoting=csv.QUOTE_ALL).writerow(map(defuse, columns))
+        csv.writer(out).writerows(map(_format_cell, row) for row in items.query(_format_query(columns)))
 
 
 def _list_columns(items: LineItems) -> dict[str, str]:
@@ -92,9 +92,10 @@ def _format_query(columns: dict[str, str]) -> str:
 
 
 def _format_cell(value: object) -> object:
-    """Return a value for a CSV: text that is no formula, a decimal with every digit, or an ISO time."""
+    """Return a value for a CSV: text that is no formula, every digit and a decimal point, or an ISO time."""
     if isinstance(value, str):
         return defuse(value)
     if isinstance(value, Decimal):
-        return format_decimal(value)
+        digits = format_decimal(value)
+        return digits if "." in digits else f"{digits}.0"
     return f"{value.isoformat(timespec='microseconds')}Z" if isinstance(value, datetime) else value

@@ -68,6 +68,15 @@ def test_an_empty_period_gives_a_file_with_only_its_columns(tmp_path, report, su
     assert frame.empty and "cost" in frame.columns
 
 
+def test_duckdb_reads_the_quotes_and_fractions_that_a_csvs_first_lines_lack(tmp_path, report):
+    free = [build_record(SONNET, certainty=Certainty.FREE, charges=()) for _ in range(2100)]
+    last = build_record(SONNET, tenant="search, ads", charges=(Charge(SONNET, 100_000, 0, 0, 0),))
+    fill_ledger(tmp_path / "ledger", [*free, last])
+    report("--line-items", path := tmp_path / "items.csv")
+    query = f"SELECT max(tenant), sum(cost) FROM read_csv('{path}', sample_size = 1)"  # by default 20,480
+    assert duckdb.execute(query).fetchall() == [("search, ads", 0.3)]
+
+
 def test_text_in_the_csv_is_never_a_formula(tmp_path, report):
     names = {"tenant": "=1+1", "session": "a;@b", "request_id": "+1", "tags": {"x-team": "-2"}}
     fill_ledger(tmp_path / "ledger", [build_record("=cmd", **names)])
