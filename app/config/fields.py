@@ -13,7 +13,13 @@ from .urls import clean_base_url, clean_root_url
 
 HEADER_NAME = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 KEY_HASH_LENGTH = 12  # hex digits of a key's SHA-256
-SHORT_ID_LENGTH = 12  # a deployment's id is printed with this many of its 64 hex digits, and works so too
+LONG_ID = re.compile("[0-9a-f]{64}")  # the id that LiteLLM makes up for a deployment
+SHORT_ID_LENGTH = 12  # a long id is printed with this many digits, and works so too
+
+
+def shorten_deployment(deployment: str) -> str:
+    """Return the first digits of a long id. An id that somebody chose stays whole."""
+    return deployment[:SHORT_ID_LENGTH] if LONG_ID.fullmatch(deployment) else deployment
 
 
 def _wrap_in_list(value: Any) -> list[Any]:

@@ -6,7 +6,7 @@ operator says so. `Doubt` says why it may still not be exact.
 """
 
 from datetime import datetime
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from ..records.record import Record
 from ..usage.charges import Caveat, Certainty, Charge, list_calls, make_charge
@@ -73,11 +73,13 @@ class PriceBook:
         figure = read_layers_figure(record)
         if not figure:
             return
-        costs = self._price_at_rates(record)
+        costs = self._list_book._price_at_rates(record)
         last = costs[-1]
         agrees = agrees_with_list(figure, costs)
         # Where our own cost is in doubt, a difference says nothing about the rates.
-        if agrees or (record.certainty is Certainty.EXACT and not any(cost.doubt for cost in costs)):
+        # Counts that only lack a measurement will do, since `agrees_with_list` allows for double counting.
+        has_counts = record.certainty is Certainty.EXACT or record.caveat is Caveat.NOT_MEASURED
+        if agrees or (has_counts and not any(cost.doubt for cost in costs)):
             figures.add(last.tariff.deployed_model, record.started_at, agrees)
         if record.asked is None and not has_standard_terms(last.call):
             figures.add((_CHOSE_TERMS, last.tariff.deployed_model), record.started_at, True)
@@ -86,6 +88,11 @@ class PriceBook:
         """Return the rates for a model, where there is no record to say more about it."""
         source = Source(upstream, call.model or "", prices_since=self.own_prices.find_last_change(moment))
         return self.find_tariff(*source).get_rates(call, moment)
+
+    @cached_property
+    def _list_book(self) -> "PriceBook":
+        """The prices of requests that have no entry. A figure that equals an entry must not confirm those."""
+        return PriceBook(self.own_prices.keep_only_sellers(), self.price_list)
 
     def _price_at_rates(self, record: Record) -> list[Cost]:
         """Return each call's cost at its tariff's rates, before any plan, stated cost or multiplier.

@@ -2,14 +2,14 @@
 
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from decimal import Decimal
 from typing import TypeAlias
 
 from genai_prices.types import ClauseEquals, ModelInfo, ModelPrice
 
-from ..config.fields import SHORT_ID_LENGTH
+from ..config.fields import shorten_deployment
 from ..config.printable import is_hidden
 from ..records.clock import EPOCH
 from .names import find_common_name
@@ -70,17 +70,27 @@ class OwnPrices:
         return self._changes[bisect_right(self._changes, moment, 1) - 1]
 
     def get(self, section: str, name: str | None, moment: datetime) -> PriceEntry | None:
-        """Return a heading's entry that is in force at `moment`, or None if there is none or it is empty.
-
-        A deployment is also found under its short id.
-        """
-        heading = (section, name or "")
-        if section == "deployments" and heading not in self.entries:
-            heading = (section, heading[1][:SHORT_ID_LENGTH])
-        for entry in reversed(self.entries.get(heading, ())):
-            if entry.since <= moment:
-                return None if entry.is_empty else entry
+        """Return a heading's entry that is in force at `moment`, or None if there is none or it is empty."""
+        for heading in self.list_headings(section, name or ""):
+            entry = next((one for one in reversed(self.entries[heading]) if one.since <= moment), None)
+            if entry and not entry.is_empty:
+                return entry
         return None
+
+    def list_headings(self, section: str, name: str) -> list[Heading]:
+        """Return the file's headings for a name. A deployment's whole id comes before its short one."""
+        names = [name, shorten_deployment(name)] if section == "deployments" else [name]
+        return [(section, one) for one in names if (section, one) in self.entries]
+
+    def keep_only_sellers(self) -> "OwnPrices":
+        """Return who the sellers are and their multipliers, without any model's or deployment's own price."""
+        entries = {}
+        for (section, name), schedule in self.entries.items():
+            if section == "deployments":
+                entries[section, name] = [replace(one, like=None, multiplier=None) for one in schedule]
+            elif section != "models":
+                entries[section, name] = [*schedule]
+        return OwnPrices(entries)
 
     def find_model_entry(
         self, model: str, alias: str | None, listing: Listing | None, moment: datetime

@@ -191,6 +191,8 @@ def _fill(entry: PriceEntry, table: TomlTable, models: dict[str, Schedule], pric
         entry.rates = {_RATE_KEYS[key]: _read_rate(key, value) for key, value in table.items()}
     elif "like" in table or like:
         entry.like = _find_chosen(like, price_list, entry.seller)
+        if not entry.like and not table and any(models[like].values()):
+            return  # the other entry has not begun, or has ended
         if not entry.like:
             hint = f"; did you mean {guess.name}?" if (guess := price_list.guess(like)) else ""
             raise ValueError(f"neither this file nor {price_list.source} has rates for {like!r:.80}{hint}")

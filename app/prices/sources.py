@@ -64,7 +64,7 @@ def _find_seller(
         is_evident = source.has_real_name and bool(at_host or (seller and not source.api_host))
         seller = at_host or seller
     if of_deployment:
-        name = name.partition("/")[2] if not seller and source.alias else name
+        name = name.split("/", 1)[-1] if not seller and source.alias else name
     elif not of_upstream or (seller and seller.id != of_upstream):
         return seller, name, is_evident
     named = get_seller(of_deployment or of_upstream or "")

@@ -80,6 +80,6 @@ class Suggestions:
     def _format(self, heading: Heading, *settings: str) -> str:
         """Return a heading with its settings commented out, or a pointer to the entry if the file has it."""
         first_line = format_heading(*heading)
-        if heading in self._own_prices.entries:
-            first_line = f"# In your entry {first_line}:"
+        if in_file := self._own_prices.list_headings(*heading):
+            first_line = f"# In your entry {format_heading(*in_file[0])}:"
         return "\n# ".join([first_line, *settings])

@@ -1,10 +1,9 @@
 """How figures and users' text are written for people."""
 
-import re
 from collections.abc import Sequence
 from decimal import ROUND_DOWN, ROUND_HALF_UP, Decimal
 
-from ...config.fields import SHORT_ID_LENGTH
+from ...config.fields import shorten_deployment
 from ...config.printable import NO_NAME, make_printable
 
 CENT = Decimal("0.01")
@@ -17,9 +16,7 @@ def show_name(name: str) -> str:
 
 def shorten_value(name: str, value: str) -> str:
     """Return a value of --by as people are shown it. LiteLLM's long id for a deployment is cut short."""
-    if name == "deployment" and re.fullmatch("[0-9a-f]{64}", value):
-        return value[:SHORT_ID_LENGTH]
-    return value
+    return shorten_deployment(value) if name == "deployment" else value
 
 
 def format_heading(name: str) -> str:

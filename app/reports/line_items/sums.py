@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self, TypeAlias
 
 from duckdb import DuckDBPyConnection
 
-from ...config.fields import SHORT_ID_LENGTH
+from ...config.fields import LONG_ID, SHORT_ID_LENGTH
 from ...config.questions import RowKey
 from ..period import Period
 from . import sql
@@ -47,8 +47,9 @@ class LineItems:
         column = sql.read_name(name)
         marks = ", ".join("?" * len(values))
         if name == "deployment":
-            condition = f"({column} IN ({marks}) OR left({column}, {SHORT_ID_LENGTH}) IN ({marks}))"
-            return self._filter(condition, *values, *values)
+            is_long = f"regexp_full_match({column}, {sql.quote_text(LONG_ID.pattern)})"
+            has_short_id = f"left({column}, {SHORT_ID_LENGTH}) IN ({marks}) AND {is_long}"
+            return self._filter(f"({column} IN ({marks}) OR ({has_short_id}))", *values, *values)
         return self._filter(f"{column} IN ({marks})", *values)
 
     def having(self, column: str) -> Self:

@@ -7,6 +7,7 @@ import pytest
 
 from usage_gateway.prices.doubts import Doubt
 from usage_gateway.prices.timeline import REACH, Timelines
+from usage_gateway.usage.charges import Caveat, Certainty
 
 from .requests import DAY, SONNET, START, price, through_litellm
 
@@ -69,3 +70,30 @@ def test_a_timeline_that_was_thinned_and_joined_answers_as_the_whole_list_would(
             before = [None, *(answer for at, answer in seen if moment - REACH <= at <= moment)]
             after = [*(answer for at, answer in seen if moment < at <= moment + REACH), None]
             assert joined.find_nearest("d", moment) == (before[-1], after[0])
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        f"[models.'anthropic/{SONNET}']\nsince = 2026-12-16\ninput = 6\noutput = 30",
+        "[deployments.d]\nsince = 2026-12-16\nmultiplier = 2",
+        f"[models.other]\nlike = '{SONNET}'\nmultiplier = 2",
+    ],
+)
+@pytest.mark.parametrize(("figure", "doubt"), [(DOUBLE, Doubt.DEPLOYMENT_DIFFERS), (LIST, None)])
+def test_a_figure_is_held_against_the_list_though_its_request_has_an_entry(open_book, entry, figure, doubt):
+    book = open_book(entry)
+    stating = through_litellm(figure, START + DAY, terms={"alias": "other"}, **UNKNOWN_HOST)
+    assert price(book, stating) == ("0.6", None)
+    assert price(book, through_litellm(**UNKNOWN_HOST), [stating]) == ("0.3", doubt)
+
+
+@pytest.mark.parametrize(
+    ("caveat", "doubt"), [(Caveat.NOT_MEASURED, Doubt.DEPLOYMENT_DIFFERS), (Caveat.HIDDEN_CALLS, None)]
+)
+def test_a_figure_that_differs_counts_though_its_route_was_not_measured(open_book, caveat, doubt):
+    others = [
+        through_litellm(LIST, START - 2 * DAY),
+        through_litellm(DOUBLE, START - DAY, certainty=Certainty.UNVERIFIED, caveat=caveat),
+    ]
+    assert price(open_book(), through_litellm(), others) == ("0.3", doubt)

@@ -63,6 +63,20 @@ def test_an_entry_that_is_like_another_changes_with_it(open_book):
     assert list_costs(book, "15T12:00", "16T12:00", model="house") == ["0.2", "0.1"]
 
 
+def test_an_entry_that_is_like_another_has_no_price_before_that_begins_or_after_it_ends(open_book):
+    book = open_book("""
+        [models.house]
+        like = "base"
+        [[models.base]]
+        since = 2026-12-10
+        input = 1
+        output = 5
+        [[models.base]]
+        since = 2026-12-20
+    """)
+    assert list_costs(book, "09T12:00", "10T12:00", "20T12:00", model="house") == ["0", "0.1", "0"]
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [

@@ -60,6 +60,18 @@ def test_lines_that_are_printed_for_two_reasons_can_both_be_pasted(tmp_path, rep
         assert report_with(DISCOUNTS + "\n".join(lines))["total"]["exact_cost"] == "0.51"  # 2 * 0.30 * 0.85
 
 
+def test_the_lines_for_a_deployment_point_to_the_entry_of_its_short_id(tmp_path, report_with):
+    deployment = "ab12" * 16
+    stream = through_litellm(model=SONNET, deployment=deployment)
+    differing = through_litellm(0.9, START + 9 * DAY, SONNET, deployment=deployment)
+    fill_ledger(tmp_path / "ledger", [stream, differing, build_request()])
+    prices = f"[deployments.{deployment[:12]}]\nseller = 'google'\n[sellers.google]\nmultiplier = 0.7\n"
+    before = report_with(prices)
+    assert list_exact_costs(before)[stream.id] == "0.21"  # 0.30 * 0.7
+    [lines] = list_suggestions(before)
+    assert lines.startswith(f'# In your entry [deployments."{deployment[:12]}"]:')
+
+
 def invent_request(chance, book):
     """A few names, bought in many ways, so that one entry could reach several prices."""
     model = chance.choice([SONNET, SONNET, "claude-opus-4-8", "gpt-4.1", "gpt-5.2-pro", "house"])
