@@ -1,9 +1,10 @@
 """`usage-gateway close`."""
 
+import re
 import sys
 
 from ..config.errors import SetupError
-from ..config.printable import make_printable
+from ..config.printable import NO_NAME, make_printable
 from ..config.report import CloseSettings
 from .printing import loading_prices, print_answer, show_progress
 from .terminal import say
@@ -20,9 +21,18 @@ def run(settings: CloseSettings) -> int:
         from ..reports.formats.text import count_things, format_money
         from ..reports.line_items.export import export_line_items
         from ..reports.papers import CHARGEBACK, COMPANY_PAGE, LINE_ITEMS, check_folder, write_papers
+        from ..reports.period import choose_period
 
     [folder] = settings.folders
     check_folder(folder)
+    # "close 2026-11" reads as if it chose the month.
+    if settings.month == "last" and re.fullmatch(r"\d{4}-(0[1-9]|1[0-2])", folder.name):
+        last_month = choose_period(settings, None)
+        if folder.name != f"{last_month.first_day:%Y-%m}":
+            raise SetupError(
+                f"the folder is named {folder.name}, but last month is {last_month.title}."
+                f" Add --month {folder.name} to close that month, or name another folder"
+            )
     with show_progress() as progress, open_report(settings, progress, for_pages=True) as report:
         period = report.basis.period
         if not report.total.requests:
@@ -35,6 +45,11 @@ def run(settings: CloseSettings) -> int:
         notices = list_terminal_notices(report, sheet.basis.notices, settings.format)
         if period.last_day >= period.today:
             notices.append(f"{period.title} has not ended, so these papers have only a part of it.")
+        if nobodys := sum((one.amount for one in charges if not one.tenant), ZERO):
+            notices.append(
+                f"{format_money(nobodys)} is charged to {NO_NAME}, because its requests have no tenant."
+                " To charge it to teams, say whose each key is with --tenants."
+            )
         charged = format_money(sum((one.amount for one in charges), ZERO))
         notices.append(
             make_printable(

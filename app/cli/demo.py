@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import secrets
+import shlex
 import tempfile
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
@@ -185,7 +186,7 @@ def _add_up(usage: Usage) -> int:
 
 
 def _start_dashboard(stack: ExitStack) -> Path:
-    """Serve the dashboard over a made-up company's ledger, and return that ledger."""
+    """Serve the dashboard over a made-up company's ledger, print how to see it, and return that ledger."""
     folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
     ledger, tenants, budgets, prices = (
         folder / name for name in ("ledger.db", "tenants.csv", "budgets.csv", "prices.toml")
@@ -199,7 +200,12 @@ def _start_dashboard(stack: ExitStack) -> Path:
     key = secrets.token_urlsafe(24)
     url = stack.enter_context(serve_dashboard(settings, key))
     engineers_key = months.make_key(months.TEAMS[0], 1)
-    say("The dashboard has two months of a made-up company. Open it as the operator:\n")
+    flags = f'--ledger "$D/{ledger.name}" --tenants "$D/{tenants.name}" --prices "$D/{prices.name}"'
+    say("While the demo runs, you can ask about a made-up company in another terminal:\n")
+    say(f"D={shlex.quote(str(folder))}")
+    for command in ("report --compare --by tenant", "cache --by tenant", "close demo-papers"):
+        say(f"usage-gateway {command} {flags}")
+    say("\nThe dashboard has two months of that company. Open it as the operator:\n")
     say(f"{url}/sign-in?key={key}\n")
     say(f"To see what one engineer sees, sign out, and sign in with the key {engineers_key}\n")
     return ledger

@@ -18,7 +18,7 @@ SUGGESTIONS_SHOWN = 5
 def format_causes(change: Change) -> Iterator[str]:
     """Yield the lines of "Why the total changed", with each cause of at least half a cent."""
     causes = sentences.list_causes(change)
-    if causes:
+    if causes and change.previous_cost:
         yield from ("", "Why the total changed:")
         width = max(len(format_difference(amount)) for _, amount in causes)
         yield from (f"  {format_difference(amount):>{width}}  {cause}" for cause, amount in causes)

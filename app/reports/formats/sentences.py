@@ -78,6 +78,8 @@ def describe_main_cause(change: Change) -> str:
     """Return the main cause of a change in words, or "" if the change is under half a cent."""
     if abs(change.amount) < CENT / 2:
         return ""
+    if not change.previous_cost and change.causes[ChangeCause.REQUESTS] == change.amount:
+        return "new in this period"
     return _rank_causes(change)[0][0]
 
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import signal
 import subprocess
 from contextlib import suppress
@@ -152,7 +153,7 @@ def test_it_goes_on_after_its_pricing_processes_were_killed(tmp_path):
     assert OPERATOR_KEY not in log
 
 
-def test_the_demo_serves_it_with_no_key(tmp_path):
+def test_the_demo_serves_it_with_no_key(tmp_path, tmp_path_factory):
     env = clean_environment({"TMPDIR": str(tmp_path)})
     command = [*COMMAND, "demo", "--keep"]
     with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as demo, connect() as client:
@@ -167,6 +168,12 @@ def test_the_demo_serves_it_with_no_key(tmp_path):
             engineers_key = re.search(r"sign in with the key (\S+)", output)[1]
             own = dashboard.read_report(engineers_key, month="last", by="user")
             assert [row["user"] for row in own["rows"]] == ["payments-dev-1"]
+
+            commands = re.search(r"^D=.*\n(usage-gateway .*\n){3}", output, re.MULTILINE)[0]
+            script = commands.replace("usage-gateway ", f"{shlex.join(COMMAND)} ")
+            here = tmp_path_factory.mktemp("terminal")
+            subprocess.run(["sh", "-ec", script], env=env, cwd=here, check=True)
+            assert "payments" in (here / "demo-papers/chargeback.csv").read_text()
 
             url, body = re.search(r"curl (\S+) .*?-d '(.*?)'", output, re.DOTALL).groups()
             client.post(url, content=body).raise_for_status()

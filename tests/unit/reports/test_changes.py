@@ -194,3 +194,10 @@ def test_a_row_that_has_gone_is_in_every_format_and_counts_for_top(tmp_path):
     assert left["change_causes_requests"] == left["change"] == "-0.500025"
     report = read_report(tmp_path / "ledger", top=1, **flags)
     assert ([row["tenant"] for row in report["rows"]], report["rows_left_out"]) == (["new"], 1)
+
+
+def test_what_had_no_cost_before_is_called_new_and_gets_no_causes(tmp_path):
+    fill_ledger(tmp_path / "ledger", [build_record(SONNET, DECEMBER, tenant="ads")])
+    table = render_report(tmp_path / "ledger", "table", month="2026-12", compare=True, by="tenant")
+    assert "new in this period" in table
+    assert "more requests" not in table

@@ -125,6 +125,19 @@ def close(tmp_path, capfd, monkeypatch):
     return close
 
 
+def test_a_folder_named_after_another_month_needs_that_month_said(tmp_path, close):
+    assert "Add --month 2026-11" in close(folder="2026-11", status=2)
+    assert not (tmp_path / "2026-11").exists()
+    assert "papers for December 2026" in close(folder="2026-12")
+    assert "papers for December 2026" in close("--month=2026-12", folder="2027-01")
+
+
+def test_it_says_what_is_charged_to_nobody(tmp_path, close):
+    assert "(none)" not in close()
+    fill_ledger(tmp_path / "ledger", [spend(7, None, started_at=DECEMBER)])
+    assert "$7.00 is charged to (none)" in close(folder="again")
+
+
 def test_last_months_invoice_is_shared_although_a_tenant_is_over_budget(tmp_path, close):
     (tmp_path / "budgets").write_text("tenant,budget\nads,1")
     errors = close("--invoice=Anthropic=41.00", f"--budgets={tmp_path}/budgets", "--format=csv")
