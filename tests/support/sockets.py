@@ -69,10 +69,11 @@ class Call(socketserver.StreamRequestHandler):
         return b"".join(self.read_pieces())
 
     def wait_for_close(self):
+        closed = self.server.closed  # the connection may outlast its test, and must not signal to the next
         with suppress(ConnectionError):
             while self.rfile.read1(1 << 16):
                 pass
-        self.server.closed.set()
+        closed.set()
 
 
 class ScriptedUpstream(socketserver.ThreadingTCPServer):
