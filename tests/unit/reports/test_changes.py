@@ -19,7 +19,7 @@ from tests.support.reports import pick, read_report, render_report
 from usage_gateway.config.questions import GROUPINGS
 from usage_gateway.usage.charges import Certainty, Charge
 
-from .test_drilling import CUT, OPUS, SONNET
+from .test_drilling import CUT, OPUS, SONNET, spend
 
 HAIKU, GPT = "claude-haiku-4-5", "gpt-5.4"
 HOSTS = {GPT: "https://api.openai.com"}
@@ -197,7 +197,7 @@ def test_a_row_that_has_gone_is_in_every_format_and_counts_for_top(tmp_path):
 
 
 def test_what_had_no_cost_before_is_called_new_and_gets_no_causes(tmp_path):
-    fill_ledger(tmp_path / "ledger", [build_record(SONNET, DECEMBER, tenant="ads")])
+    fill_ledger(tmp_path / "ledger", [spend(5, "ads", started_at=DECEMBER)])
     table = render_report(tmp_path / "ledger", "table", month="2026-12", compare=True, by="tenant")
     assert "new in this period" in table
     assert "more requests" not in table
