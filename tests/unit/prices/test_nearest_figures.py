@@ -97,3 +97,9 @@ def test_a_figure_that_differs_counts_though_its_route_was_not_measured(open_boo
         through_litellm(DOUBLE, START - DAY, certainty=Certainty.UNVERIFIED, caveat=caveat),
     ]
     assert price(open_book(), through_litellm(), others) == ("0.3", doubt)
+
+
+@pytest.mark.parametrize(("tier", "doubt"), [(None, Doubt.DEPLOYMENT_DIFFERS), ("standard", None)])
+def test_where_a_deployment_chooses_terms_unasked_an_answer_must_name_its_own(open_book, tier, doubt):
+    stating = through_litellm(0.33, terms={"inference_geo": "us"})  # 0.30 * 1.1
+    assert price(open_book(), through_litellm(terms={"service_tier": tier}), [stating]) == ("0.3", doubt)

@@ -121,3 +121,26 @@ def test_the_default_window_and_payer_are_exact_though_earlier_releases_stored_t
     open_book, asked, expected
 ):
     assert price(open_book(), build_request(asked=asked)) == expected
+
+
+@pytest.mark.parametrize(("window", "cost"), [("2h", "0.21"), ("8h", "0.18")])  # 0.30 * 0.7, and * 0.6
+def test_a_longer_completion_window_is_an_estimated_discount(open_book, window, cost):
+    record = build_request(asked=Asked(completion_window=window))
+    assert price(open_book(), record) == (cost, Doubt.AS_ASKED)
+
+
+def test_what_openrouter_reckons_for_a_callers_own_key_is_an_estimate(open_book):
+    usage = {"cost": 0.02, "is_byok": True, "cost_details": {"upstream_inference_cost": 0.4}}
+    [cost] = open_book().price(build_request(upstream="https://openrouter.ai/api", upstream_usage=usage))
+    assert (cost.amount, cost.doubt, cost.is_sellers_charge) == (Decimal("0.42"), Doubt.FIGURE_ALONE, False)
+
+
+def test_a_cost_in_litellms_usage_is_not_the_sellers_charge(open_book):
+    record = through_litellm(model="openrouter/anthropic/claude-sonnet-4.6", upstream_usage={"cost": 0.9})
+    assert price(open_book(), record) == ("0.9", Doubt.FIGURE_DIFFERS)
+
+
+def test_a_figure_is_shared_among_the_calls_as_the_list_would(open_book):
+    calls = (Charge(SONNET, 100_000, 0, 0, 0), Charge(SONNET, 0, 0, 0, 10_000))  # $0.30 and $0.15
+    record = through_litellm(0.9, charges=(Charge(SONNET, 100_000, 0, 0, 10_000, calls=calls),))
+    assert [cost.amount for cost in open_book().price(record)] == [Decimal("0.6"), Decimal("0.3")]
