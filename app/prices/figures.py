@@ -30,8 +30,8 @@ def read_layers_figure(record: Record) -> Decimal | None:
 def agrees_with_list(figure: Decimal, costs: list[Cost]) -> bool:
     """True if a layer's figure is the list price of these calls, with or without their multiplier.
 
-    Some releases of LiteLLM leave out the searches or the cache writes, or charge the cached tokens as input
-    too. Such a figure still shows that the rates are the list's.
+    Some releases of LiteLLM leave out the searches or the cache writes, or charge the cache's writes, its
+    reads or both as input too. Such a figure still shows that the rates are the list's.
     """
     listed = ZERO
     for cost in costs:
@@ -42,7 +42,7 @@ def agrees_with_list(figure: Decimal, costs: list[Cost]) -> bool:
     if abs(figure - listed) <= tolerance:
         return True
 
-    searches = writes = cached_as_input = ZERO
+    searches = writes = writes_as_input = reads_as_input = ZERO
     for cost in costs:
         call = cost.call
         rates = cost.rates
@@ -52,12 +52,14 @@ def agrees_with_list(figure: Decimal, costs: list[Cost]) -> bool:
             call, input_tokens=0, cache_read_input_tokens=0, output_tokens=0, web_search_requests=0
         )
         writes += rates.apply(only_writes).amount
-        cached_as_input += (call.cache_creation_input_tokens + call.cache_read_input_tokens) * rates.input
-    known_errors = (ZERO, -searches, -writes, -searches - writes, cached_as_input)
+        writes_as_input += call.cache_creation_input_tokens * rates.input
+        reads_as_input += call.cache_read_input_tokens * rates.input
+    left_out = (ZERO, -searches, -writes, -searches - writes)
+    counted_twice = (writes_as_input, reads_as_input, writes_as_input + reads_as_input)
     return any(
         abs(figure - (listed + error) * factor) <= tolerance
         for factor in (1, costs[-1].tariff.multiplier)
-        for error in known_errors
+        for error in (*left_out, *counted_twice)
     )
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from usage_gateway.prices.doubts import Doubt
 from usage_gateway.prices.timeline import REACH, Timelines
-from usage_gateway.usage.charges import Caveat, Certainty
+from usage_gateway.usage.charges import Caveat, Certainty, Charge
 
 from .requests import DAY, SONNET, START, price, through_litellm
 
@@ -103,3 +103,13 @@ def test_a_figure_that_differs_counts_though_its_route_was_not_measured(open_boo
 def test_where_a_deployment_chooses_terms_unasked_an_answer_must_name_its_own(open_book, tier, doubt):
     stating = through_litellm(0.33, terms={"inference_geo": "us"})  # 0.30 * 1.1
     assert price(open_book(), through_litellm(terms={"service_tier": tier}), [stating]) == ("0.3", doubt)
+
+
+@pytest.mark.parametrize("true_input", [300, 300 + 500, 300 + 1000, 300 + 500 + 1000])
+def test_an_unmeasured_routes_figure_agrees_under_any_reading_of_its_counts(open_book, true_input):
+    """The record has the lowest reading, which takes cached tokens out of the input where it can."""
+    figure = (true_input * 3 + 500 * 3.75 + 1000 * 0.3) / 10**6
+    lowest = Charge(f"anthropic/{SONNET}", 300, 500, 1000, 0)
+    doubted = {"certainty": Certainty.UNVERIFIED, "caveat": Caveat.NOT_MEASURED, "charges": (lowest,)}
+    unmeasured = through_litellm(figure, START - DAY, **doubted, **UNKNOWN_HOST)
+    assert price(open_book(), through_litellm(**UNKNOWN_HOST), [unmeasured]) == ("0.3", None)
