@@ -9,7 +9,7 @@ from typing_extensions import override
 
 from ...config.cache import CacheSettings
 from ...config.questions import RowKey
-from ..formats.data import Figures
+from ..formats.data import Fields
 from ..formats.grid import Line
 from ..formats.sheet import Headline, Repeatable, Sheet
 from ..formats.templates import render_page
@@ -81,7 +81,7 @@ class ShownCacheRow(NamedTuple):
         return Line(row.key, (f"{counted.requests:,}", _format_hit_rate(row), *amounts), _explain(row))
 
     @property
-    def figures(self) -> Figures:
+    def figures(self) -> Fields:
         """The row's fields in CSV and JSON."""
         row = self.sums
         counted = self.sums.counted

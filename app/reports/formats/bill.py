@@ -14,11 +14,11 @@ from ..bill import BillReport, BillRow
 from ..changes import Change
 from . import bill_text, sentences
 from .budgets import BUDGET_COLUMNS, describe_budget_period, format_budget_grid, list_budget_fields
-from .data import Figures, defuse, flatten, list_period_fields
+from .data import Fields, defuse, flatten, list_period_fields
 from .grid import Line, wrap_text
 from .overview import Overview
 from .sheet import Repeatable, Row, Sheet
-from .templates import Link, render_page
+from .templates import MakeHref, render_page
 from .text import format_decimal, format_difference, format_money, shorten_value
 
 _HEADINGS = ("requests", "input", "cache write", "cache read", "output", "cost")
@@ -64,7 +64,7 @@ class ShownBillRow(NamedTuple):
         return Line(row.key, [*counts, self.cost], note)
 
     @property
-    def figures(self) -> Figures:
+    def figures(self) -> Fields:
         not_exact = {str(reason): requests for reason, requests in self.sums.list_reasons()}
         return _list_row_fields(self.sums) | {"not_exact": not_exact} | _list_change_fields(self.change)
 
@@ -92,7 +92,7 @@ class BillSheet(Sheet):
     def write_page(self, out: TextIO) -> None:
         self.write_overview(Overview(self.report), out)
 
-    def write_overview(self, overview: Overview, out: TextIO, link: Link | None = None) -> None:
+    def write_overview(self, overview: Overview, out: TextIO, link: MakeHref | None = None) -> None:
         values = {"sheet": self, "overview": overview, "lines": self._add_subtotals(), "link": link}
         render_page("bill.html", overview.title, self.basis, out, **values)
 
@@ -192,7 +192,7 @@ def _list_change_fields(change: Change | None) -> dict[str, object]:
     }
 
 
-def _list_report_fields(report: BillReport) -> Figures:
+def _list_report_fields(report: BillReport) -> Fields:
     """Return the JSON's fields beside its rows: the filters, the total, the budgets and what is not exact."""
     question = report.question
     totals = report.totals

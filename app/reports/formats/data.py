@@ -11,7 +11,7 @@ from ...config.questions import RowKey
 from ..inquiry import Basis
 from ..period import Period
 
-Figures: TypeAlias = Mapping[str, Any]  # money is a string with every digit, so that rows add up to the total
+Fields: TypeAlias = Mapping[str, Any]  # money is a string with every digit, so that rows add up to the total
 
 # Where a spreadsheet could take text for a formula. In many countries it splits cells at a semicolon.
 _FORMULA = re.compile(r"(^|;)(?=[\s\"]*[-=+@\uff0d\uff1d\uff0b\uff20])")
@@ -19,7 +19,7 @@ _is_number = re.compile(r"-?[\d.]+").fullmatch
 
 
 def write_json_rows(
-    basis: Basis, by: Sequence[str], head: Figures, rows: Iterable[tuple[RowKey, Figures]], out: TextIO
+    basis: Basis, by: Sequence[str], head: Fields, rows: Iterable[tuple[RowKey, Fields]], out: TextIO
 ) -> None:
     """Write one JSON object: the period, the prices and the notices, then `head`, and then the rows."""
     common = {
@@ -40,7 +40,7 @@ def write_json_rows(
     out.write("\n  ]\n}\n")
 
 
-def list_period_fields(period: Period) -> Figures:
+def list_period_fields(period: Period) -> Fields:
     """Return a period's days, time zone, start and end as JSON fields."""
     return {
         "since": str(period.first_day),
@@ -68,7 +68,7 @@ def list_common_cells(basis: Basis) -> dict[str, str]:
     return days | {"timezone": str(period.zone), "prices": prices}
 
 
-def flatten(figures: Figures, prefix: str = "") -> Iterator[tuple[str, object]]:
+def flatten(figures: Fields, prefix: str = "") -> Iterator[tuple[str, object]]:
     """Yield each column's name and its cell, in which no text is a formula. "_" joins nested names."""
     for name, value in figures.items():
         if isinstance(value, dict):

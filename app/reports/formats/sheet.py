@@ -9,7 +9,7 @@ from typing import Generic, NamedTuple, Protocol, TextIO, TypeVar
 from ...config.printable import make_printable
 from ...config.questions import RowKey
 from ..inquiry import Basis
-from .data import Figures, flatten, list_common_cells, write_csv_rows, write_json_rows
+from .data import Fields, flatten, list_common_cells, write_csv_rows, write_json_rows
 from .grid import Line, format_grid, wrap_text
 from .text import shorten_value
 
@@ -32,7 +32,7 @@ class Row(Protocol):
         """The row for people."""
 
     @property
-    def figures(self) -> Figures:
+    def figures(self) -> Fields:
         """The row for programs. A CSV joins nested names with "_"."""
 
 
@@ -40,7 +40,7 @@ class SheetRow(NamedTuple):
     """A row that is worked out beforehand."""
 
     line: Line
-    figures: Figures
+    figures: Fields
 
     @property
     def key(self) -> RowKey:
@@ -72,7 +72,7 @@ class Sheet(ABC):
     total: Row
     headlines: Sequence[Headline] = ()
     notes: Sequence[str] = ()  # below the table; one of several lines is shown as it is, to be copied
-    extras: Figures = field(default_factory=dict)  # further members of the JSON
+    extras: Fields = field(default_factory=dict)  # further members of the JSON
 
     def write(self, format: str, out: TextIO) -> None:
         writers = {"json": self.write_json, "csv": self.write_csv, "html": self.write_page}

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     import jinja2
     from markupsafe import Markup
 
-Link: TypeAlias = Callable[[str, str], str | None]  # from a name and its value to the address of its page
+MakeHref: TypeAlias = Callable[[str, str], str | None]  # from a name and its value to the address of its page
 
 
 def render_page(template: str, title: str, basis: Basis, out: TextIO, **values: object) -> None:

@@ -15,7 +15,7 @@ from ...config.user_files import list_json_documents
 from ...measuring.probes.sender import read_retry_after
 from ..period import DAY, Period
 from .pages import Page, fill_from_json
-from .vendor import Query, Vendor
+from .vendor import ApiQuery, Vendor
 
 RETRIES = 5
 LONGEST_WAIT_SECONDS = 120
@@ -51,7 +51,7 @@ def fetch_pages(settings: ReconcileSettings, vendor: Vendor, period: Period) -> 
     return [*pages, Page(root, datetime.now(UTC), spans=asked)]
 
 
-def _fetch_report(client: httpx.Client, url: str, query: Query, vendor: Vendor) -> Iterator[Page]:
+def _fetch_report(client: httpx.Client, url: str, query: ApiQuery, vendor: Vendor) -> Iterator[Page]:
     """Yield every page of one report, following its cursor. Raise ValueError if the pages never end."""
     cursors: set[str] = set()
     while True:
@@ -65,7 +65,7 @@ def _fetch_report(client: httpx.Client, url: str, query: Query, vendor: Vendor) 
         query = query | {"page": page.next_page}
 
 
-def _get(client: httpx.Client, url: str, query: Query) -> httpx.Response:
+def _get(client: httpx.Client, url: str, query: ApiQuery) -> httpx.Response:
     """Fetch one page, and retry if the seller is busy or limits the rate."""
     response = client.get(url, params=query)
     for attempt in range(RETRIES):

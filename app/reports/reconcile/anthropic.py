@@ -8,8 +8,8 @@ from ..period import Period
 from .rows import ReportRow
 from .vendor import (
     NO_MODEL,
+    ApiQuery,
     BilledItem,
-    Query,
     Report,
     TokenKind,
     Vendor,
@@ -34,9 +34,13 @@ _CONSOLE_COUNTS = {
 }
 
 
-def _list_queries(period: Period, settings: ReconcileSettings) -> Iterator[tuple[str, Query]]:
+def _list_queries(period: Period, settings: ReconcileSettings) -> Iterator[tuple[str, ApiQuery]]:
     """Yield the path and the query of the cost report, and then of the usage report."""
-    days: Query = {"starting_at": f"{period.start:%FT%TZ}", "ending_at": f"{period.end:%FT%TZ}", "limit": 31}
+    days: ApiQuery = {
+        "starting_at": f"{period.start:%FT%TZ}",
+        "ending_at": f"{period.end:%FT%TZ}",
+        "limit": 31,
+    }
     # Costs have no filter, and the default workspace has no id to filter by.
     owner = ["workspace_id"] if settings.workspace else []
     yield "/v1/organizations/cost_report", days | {"group_by[]": ["description", *owner]}

@@ -9,8 +9,8 @@ from ..period import Period
 from .rows import ReportRow
 from .vendor import (
     NO_MODEL,
+    ApiQuery,
     BilledItem,
-    Query,
     Report,
     TokenKind,
     Vendor,
@@ -32,9 +32,9 @@ _UNITS = {
 _TOKENS_IN = {"tokens": 1, "1000_tokens": 1000}
 
 
-def _list_queries(period: Period, settings: ReconcileSettings) -> Iterator[tuple[str, Query]]:
+def _list_queries(period: Period, settings: ReconcileSettings) -> Iterator[tuple[str, ApiQuery]]:
     """Yield the path and the query of the cost report, and then of the usage report."""
-    common: Query = {
+    common: ApiQuery = {
         "start_time": int(period.start.timestamp()),
         "end_time": int(period.end.timestamp()),
         "bucket_width": "1d",

@@ -18,7 +18,7 @@ from ...records.clock import EPOCH
 from ..formats.text import format_decimal
 from .compare import Difference
 
-Schedule: TypeAlias = dict[datetime, Decimal | None]  # each multiplier by its `since`; None ends one
+RatioSteps: TypeAlias = dict[datetime, Decimal | None]  # each multiplier by its `since`; None ends one
 
 _FINEST = Decimal("0.001")
 _MOST_STRETCHES = 3  # a ratio that changes more often follows the traffic, and no contract
@@ -116,7 +116,7 @@ def _split(rows: Sequence[Difference]) -> list[RatioStretch]:
 
 def _plan_entries(
     heading: Heading, stretches: Sequence[RatioStretch], own_prices: OwnPrices, has_contract: bool
-) -> Schedule:
+) -> RatioSteps:
     """Return the heading's multipliers as they should be, with those of the operator's that stay in force."""
     if not any(stretch.is_cheaper for stretch in stretches):
         return {}
@@ -138,7 +138,7 @@ def _plan_entries(
     return schedule
 
 
-def _format_entries(heading: Heading, schedule: Schedule) -> str:
+def _format_entries(heading: Heading, schedule: RatioSteps) -> str:
     """Return the TOML for --prices that gives a heading these multipliers, each from its `since` on."""
     title = format_heading(*heading)
     if [*schedule] != [EPOCH]:

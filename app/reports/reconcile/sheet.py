@@ -10,7 +10,7 @@ from typing_extensions import override
 
 from ...config.printable import make_printable
 from ...prices.rates import ZERO
-from ..formats.data import Figures
+from ..formats.data import Fields
 from ..formats.grid import Line, wrap_text
 from ..formats.sheet import Headline, Sheet, SheetRow
 from ..formats.templates import render_page
@@ -191,7 +191,7 @@ def _describe_place(finding: BillFinding) -> str:
     return f"On {days}, for {models}."
 
 
-def _list_discount_fields(ratio: Ratio) -> Figures:
+def _list_discount_fields(ratio: Ratio) -> Fields:
     """Return a discount's JSON fields: its seller or model, its latest multiplier, and lines for --prices."""
     last = [stretch for stretch in ratio.stretches if stretch.is_cheaper][-1]
     return {
@@ -201,7 +201,7 @@ def _list_discount_fields(ratio: Ratio) -> Figures:
     }
 
 
-def _list_finding_fields(finding: BillFinding) -> Figures:
+def _list_finding_fields(finding: BillFinding) -> Fields:
     """Return a finding's JSON fields."""
     return asdict(finding) | {
         "dollars": format_decimal(finding.dollars),

@@ -22,7 +22,7 @@ NO_PREMIUM = Decimal(1)
 # The most that each of these multiplies a rate by. The usage reports don't count such tokens apart.
 _PREMIUMS = {"long context": Decimal(2), "fast": Decimal(6), "us": Decimal("1.1")}
 LineKey: TypeAlias = tuple[date, str]  # the day and the model
-Query: TypeAlias = dict[str, str | int | list[str]]
+ApiQuery: TypeAlias = dict[str, str | int | list[str]]
 
 
 class Report(StrEnum):
@@ -69,7 +69,7 @@ class Vendor(NamedTuple):
     account_flag: str  # chooses a part of an account
     unbilled_tier: str | None  # one that its cost report leaves out
     make_headers: Callable[[str], dict[str, str]]
-    list_queries: Callable[[Period, ReconcileSettings], Iterator[tuple[str, Query]]]  # with their paths
+    list_queries: Callable[[Period, ReconcileSettings], Iterator[tuple[str, ApiQuery]]]  # with their paths
     filters_by_itself: bool  # whether those queries do the narrowing
     read_item: Callable[[ReportRow], BilledItem | None]  # None for a row that stands for an idle day
 
