@@ -16,19 +16,20 @@ _OR_RATES = ("or, in dollars for a million tokens:", "input =", "output =")
 
 class Suggestions:
     def __init__(self, own_prices: OwnPrices, tariffs: Iterable[Tariff]) -> None:
-        """Note which names price what. Give all of the period's tariffs, also those that are filtered out."""
+        """Note which names price what. Give every tariff with usage in the period, also if filtered out."""
         self._own_prices = own_prices
         self._sellers: dict[str, set[str]] = defaultdict(set)  # and makers, by upstream
-        self._reached: dict[Heading, list[Tariff]] = defaultdict(list)  # the priced ones, by each name
+        self._reached: dict[Heading, list[Tariff]] = defaultdict(list)  # by each of their names
         for tariff in tariffs:
             source = tariff.source
             if tariff.listing:
                 provider = tariff.listing.provider
                 self._sellers[source.upstream] |= {provider, tariff.seller or provider}
-            if tariff.priced_as:
-                self._reached["deployments", source.deployment or ""].append(tariff)
-                for name in {source.model, find_common_name(source.model), source.alias or ""}:
-                    self._reached["models", name].append(tariff)
+            elif tariff.priced_as:  # a seller's listing would change the rates that its entry leaves out
+                self._sellers[source.upstream].add("--prices")
+            self._reached["deployments", source.deployment or ""].append(tariff)
+            for name in {source.model, find_common_name(source.model), source.alias or ""}:
+                self._reached["models", name].append(tariff)
 
     def confirm_list_price(self, tariff: Tariff) -> str:
         """Suggest saying that a model's listing is what its seller charges."""
@@ -57,22 +58,28 @@ class Suggestions:
         """Suggest an entry for the model, or else for its deployment, if it would reprice nothing else."""
         source = tariff.source
         like = f"like = {quote_toml(listing)}"
-        if not self._would_reprice(("models", source.model), listing):
+        if not self._would_reprice(("models", source.model), listing, tariff):
             return self._format(("models", source.model), like, *other_settings)
-        if source.deployment and not self._would_reprice(("deployments", source.deployment), listing):
-            return self._format(("deployments", source.deployment), like)
+        of_deployment = ("deployments", source.deployment or "")
+        if source.deployment and not self._would_reprice(of_deployment, listing, tariff):
+            return self._format(of_deployment, like)
         return f"# {quote_toml(source.model)} has several prices here, and an entry would replace them all."
 
-    def _would_reprice(self, heading: Heading, listing: str) -> bool:
-        """True if a new entry that is `like` this listing would change a price that the period has."""
+    def _would_reprice(self, heading: Heading, listing: str, tariff: Tariff) -> bool:
+        """True if an entry for `tariff` that is `like` this listing would give others a new price too."""
         section, name = heading
         is_renamed = ("models", listing) in self._own_prices.entries  # then `like` means that entry
         for other in self._reached[heading]:
             if other.entry and other.entry.section == "deployments":  # it wins over a model's entry
                 continue
+            # Unpriced requests with one name are taken for one model, but never for a listed one.
+            is_namesake = section == "models" or other.source.model == tariff.source.model
+            if is_namesake and not other.priced_as and not tariff.priced_as:
+                continue
             has_listing = other.listing and other.listing.name == listing
             # Under its common name or its alias, an entry leaves another listed model alone.
             is_reached = section == "deployments" or other.source.model == name or has_listing
+            is_reached = is_reached or (not other.priced_as and other.source.alias == name)
             if is_reached and (other.entry or is_renamed or not has_listing):
                 return True
         return False

@@ -266,7 +266,8 @@ class BillReport:
 
     @cached_property
     def _suggestions(self) -> Suggestions:
-        return Suggestions(self.question.book.own_prices, self.question.list_tariffs(self.question.all_items))
+        with_usage = self.question.all_items.having(*COUNTS, "web_search_requests")
+        return Suggestions(self.question.book.own_prices, self.question.list_tariffs(with_usage))
 
     def suggest(self, reason: Reason) -> list[str]:
         """Return what a reason's remedy speaks of: lines for --prices, or requests to send."""

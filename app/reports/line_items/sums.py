@@ -52,9 +52,9 @@ class LineItems:
             return self._filter(f"({column} IN ({marks}) OR ({has_short_id}))", *values, *values)
         return self._filter(f"{column} IN ({marks})", *values)
 
-    def having(self, column: str) -> Self:
-        """Select the items in which a column was set."""
-        return self._filter(f"{sql.read_column(column)} IS NOT NULL")
+    def having(self, *columns: str) -> Self:
+        """Select the items in which any of these columns was set."""
+        return self._filter(f"coalesce({', '.join(map(sql.read_column, columns))}) IS NOT NULL")
 
     def add_up(
         self,

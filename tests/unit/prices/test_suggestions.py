@@ -9,7 +9,7 @@ import pytest
 from tests.support.ledgers import fill_ledger
 from tests.support.reports import read_report
 from usage_gateway.prices.price_list import BUNDLED
-from usage_gateway.usage.charges import Charge
+from usage_gateway.usage.charges import Certainty, Charge
 
 from .requests import DAY, SONNET, START, build_request, through_litellm
 
@@ -116,3 +116,34 @@ def test_the_name_of_every_listing_works_as_like(open_book, every):
     names = [f"{one.id}/{model.id}" for one in BUNDLED.providers.values() for model in one.models][::every]
     own = open_book("".join(f"[models.m{at}]\nlike = '{name}'\n" for at, name in enumerate(names))).own_prices
     assert [entry.like.name for (entry,) in own.entries.values()] == names
+
+
+@pytest.mark.parametrize("deployment", ["d", "its-own"])
+def test_confirming_a_price_does_not_price_another_model(tmp_path, report_with, deployment):
+    """A local model answers under Sonnet's name, in a deployment of its own or in the same wildcard route."""
+    local = through_litellm(model="hosted_vllm/llama", terms={"alias": SONNET}, deployment=deployment)
+    sonnet = through_litellm(model=SONNET)
+    fill_ledger(tmp_path / "ledger", [sonnet, local])
+    after = report_with(DISCOUNTS + "\n".join(map(uncomment, list_suggestions(report_with(DISCOUNTS)))))
+    assert list_exact_costs(after) == ({} if deployment == "d" else {sonnet.id: "0.255"})
+    assert after["total"]["unpriced_requests"] == 1
+
+
+def test_confirming_a_price_leaves_the_same_name_at_another_seller_unpriced(tmp_path, report_with):
+    sonnet = through_litellm(model=SONNET)
+    failed = through_litellm(model="team", charges=(), certainty=Certainty.FREE)  # it is no other model
+    elsewhere = build_request(upstream="https://api.deepseek.com")
+    fill_ledger(tmp_path / "ledger", [sonnet, failed, elsewhere])
+    [reason] = [one for one in report_with(DISCOUNTS)["not_exact"] if one["reason"].startswith("estimated")]
+    after = report_with(DISCOUNTS + uncomment(*reason["suggestions"]))
+    assert list_exact_costs(after) == {sonnet.id: "0.255", failed.id: "0"}
+
+
+def test_no_seller_is_suggested_for_an_upstream_with_a_model_at_its_own_rates(tmp_path, report_with):
+    call = Charge("gpt-oss-120b", 50_000, 0, 50_000, 0)
+    own = build_request(upstream="http://relay", charges=(call,))
+    listed = build_request("gpt-4.1", upstream="http://relay")
+    fill_ledger(tmp_path / "ledger", [own, listed])
+    prices = "[models.gpt-oss-120b]\ninput = 1\noutput = 3\n"
+    [lines] = list_suggestions(report_with(prices))
+    assert list_exact_costs(report_with(prices + uncomment(lines))) == {own.id: "0.1", listed.id: "0.18"}
