@@ -61,7 +61,7 @@ _POSTS = {
     "/v1/files": RequestKind.FREE,
 }
 _BY_PATTERN = {
-    re.compile(r"GET .{0,200}/responses/[^/]+|POST .{0,200}/responses/[^/]+/cancel"): RequestKind.FETCH,
+    re.compile(r"(GET .{0,200}/responses/[^/]+|POST .{0,200}/responses/[^/]+/cancel)/?"): RequestKind.FETCH,
     re.compile(r"GET /v1/batches(/[^/]+)?|POST /v1/batches/[^/]+/cancel"): RequestKind.BATCH_STATUS,
     re.compile(r"GET /v1/(messages/batches/[^/]+/results|files/[^/]+/content)"): RequestKind.BATCH_RESULTS,
     re.compile(r"POST /v1/messages/batches/[^/]+/cancel"): RequestKind.FREE,
@@ -112,7 +112,7 @@ def find_operation(method: str, path: str) -> Operation:
     endpoint = twin if method == "POST" and twin in ENDPOINTS else OTHER
     section = twin.removeprefix("/v1/").partition("/")[0]
     kind = classify(method, twin)
-    if kind in FETCHES:  # reports match the id in such a path
+    if kind in FETCHES or "/completions/" in path:  # the id in such a path is matched with an answer's
         path = shorten("/".join(map(shorten_id, path.split("/"))), _FETCH_PATH_LIMIT)
     else:
         path = shorten(path, TEXT_LIMIT)
@@ -121,7 +121,7 @@ def find_operation(method: str, path: str) -> Operation:
 
 def read_stored_id(path: str) -> str:
     """Return the id of the response, batch or file that a fetch's path names."""
-    *_, before, last = path.split("/")
+    *_, before, last = path.removesuffix("/").split("/")
     return before if last in ("cancel", "content", "results") else last
 
 

@@ -11,7 +11,7 @@ from msgspec import Raw, structs
 
 from .buckets import Unreadable
 from .charges import FREE, UNCOUNTED
-from .documents import ABSENT, Room, is_set, read_fields, read_string
+from .documents import ABSENT, Room, is_set, read_fields, read_string, shorten_id
 from .filters import BodyCopy, BodyFilter, Ending, LastStep, Reading, Step
 from .openai import OpenAIJsonFilter, OpenAIStreamFilter
 from .verdicts import Mode, Outcome, Verdict
@@ -99,7 +99,8 @@ class AnyApiFilter:
     def _correct(self, reading: Reading) -> Reading:
         """Return the reading with the outcome `passthrough`, and free if it only updated metadata."""
         metered = reading.metered
-        if self._path.endswith(f"/completions/{reading.reported.id}"):
+        answer_id = reading.reported.id
+        if answer_id and self._path.removesuffix("/").endswith(f"/completions/{shorten_id(answer_id)}"):
             metered = FREE  # the request changed a stored completion's metadata, and got its old usage back
         verdict = structs.replace(reading.verdict, outcome=Outcome.PASSTHROUGH)
         return structs.replace(reading, verdict=verdict, metered=metered)

@@ -57,7 +57,15 @@ async def test_an_answer_on_an_unknown_path_is_billed_and_never_marked(api, mode
         ("POST", "/v1/rerank", {"usage": CHAT["usage"]}, "unknown"),
         ("POST", "/v1/rerank", [CHAT], "unknown"),
         ("POST", "/v1/chat/completions/c1", CHAT, "free"),
+        ("POST", "/v1/chat/completions/c1/", CHAT, "free"),
+        *(
+            pytest.param(
+                "POST", "/v1/chat/completions/" + "c" * size, CHAT | {"id": "c" * size}, "free", id=f"{size}"
+            )
+            for size in (400, 3000)
+        ),
         ("GET", "/v1/chat/completions/c1", CHAT, "free"),
+        ("POST", "/v1/responses/r1/cancel/", RESPONSE | {"background": False}, "free"),
         ("GET", "/v1/azure/responses/r1", RESPONSE | {"background": False}, "free"),
         ("POST", "/v1/azure/responses/r1/cancel", RESPONSE | {"background": False}, "free"),
         ("POST", "/v1/traces", {}, "free"),
