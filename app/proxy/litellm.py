@@ -76,7 +76,7 @@ def correct_metering(
         return metered
     if is_repeat():
         return MeteredUsage(Certainty.UNVERIFIED, Caveat.MAYBE_REPLAYED, metered.calls)
-    if answer.mode == "stream" and _may_be_estimate(reading, answer):
+    if answer.mode != "json" and _may_be_estimate(reading, answer):
         return MeteredUsage(Certainty.UNVERIFIED, Caveat.MAYBE_ESTIMATED, metered.calls)
     if metered.certainty is not Certainty.EXACT:
         return metered
@@ -196,5 +196,5 @@ def _find_caveat(
     if kind is RequestKind.EMBEDDING and API_BASE not in answer.headers:
         return Caveat.MAYBE_REPLAYED
     # If its backend reported only the input, LiteLLM ends an OpenAI-style stream with zero output tokens.
-    is_openai_stream = answer.mode == "stream" and reading.reported.start_usage is None
+    is_openai_stream = answer.mode != "json" and reading.reported.start_usage is None
     return Caveat.DOUBTED if is_openai_stream and not reading.metered.calls[0].output_tokens else None

@@ -157,3 +157,11 @@ async def test_a_relay_must_show_the_writes_that_claude_was_asked_for(
     gateway, request = MockedGateway(), {"model": model, "messages": [{"content": [marked, rest]}]}
     await gateway.relay(CHAT, request, json.dumps({"usage": counts}).encode())
     assert gateway.record.certainty == certainty
+
+
+async def test_a_stream_with_no_media_type_may_be_an_estimate_too():
+    gateway = MockedGateway()
+    path, body = stream_chat(CHAT_COUNTS)
+    gateway.router.route().respond(content=body, headers=LITELLM)
+    await gateway.call(path, json.dumps(wire.request()).encode())
+    assert (gateway.record.mode, gateway.record.caveat) == (None, "maybe_estimated")
