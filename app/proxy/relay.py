@@ -17,6 +17,7 @@ from ..usage.message import MessageFilter
 from ..usage.stream import StreamFilter
 from ..usage.verdicts import Mode, Outcome, Reported, Verdict
 from ..wire.shortcut import open_shortcut
+from ..wire.transport import ResponseBody
 from . import headers
 from .apis import MESSAGES, choose_outcome
 from .arrival import Arrival
@@ -64,9 +65,11 @@ class Relay:
         is_stream = self._answer.mode == "stream"
         self._gateway.open_streams += is_stream
         try:
-            # Delay the headers if they have a length or a digest, or if the body is buffered:
-            # a rewritten body changes those, and a buffered one may still fail with a 502.
-            if not self._may_hold_body and headers.BODY_HEADERS.isdisjoint(self._answer.headers):
+            # Delay the headers if they have a length or a digest, since a rewritten body changes those.
+            # Also delay them if a buffered body has begun to arrive, since it may still fail with a 502.
+            if headers.BODY_HEADERS.isdisjoint(self._answer.headers) and (
+                not self._may_hold_body or _is_body_late(response)
+            ):
                 await self._reply.send_head()
             await self._pass_body(scope, response)
             await self._end_body()
@@ -167,6 +170,11 @@ class Relay:
         return record_answer(
             self._arrival, self._answer, reading, self._reply.first_byte_at, self._gateway.replays
         )
+
+
+def _is_body_late(response: httpx.Response) -> bool:
+    """Return whether the upstream sent its headers ahead of the body, as it may to keep a client waiting."""
+    return isinstance(response.stream, ResponseBody) and response.stream.connection.is_awaiting_body
 
 
 def _judge_other_path(reported: Reported, counts: Counts) -> Verdict:

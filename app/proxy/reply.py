@@ -31,7 +31,7 @@ class JsonEnd:
     def may_be_in(self, chunk: bytes) -> bool:
         """Return whether the object may end in this chunk. Call it with each chunk in turn."""
         self._first_byte = self._first_byte or chunk.lstrip()[:1]
-        if self._first_byte == b"[":  # a list, such as Gemini's stream, does not end in a brace
+        if self._first_byte != b"{":  # a stream that is typed as JSON: Gemini's list, or events
             return False
         if not self._has_usage:
             seam = self._tail + chunk[: len(USAGE_KEY)]

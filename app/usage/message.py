@@ -22,7 +22,7 @@ from .verdicts import SIDE_ITERATIONS, Judge, Outcome, Reported, Verdict, assess
 class MessageFilter:
     """Reads a JSON Message, and rewrites its usage with exclusive counts and the marker if `judge` allows.
 
-    The body is held back until its end only if `may_mark`.
+    The body is held back until its end only if `may_mark`, and if it starts as an object.
     """
 
     def __init__(self, judge: Judge, *, may_mark: bool = True, has_room: Room = fits_size_limit) -> None:
@@ -39,10 +39,13 @@ class MessageFilter:
 
         A body that may be marked is held back, except for leading white space, until it outgrows its room.
         """
-        if self._may_mark and not self._has_begun and not chunk.lstrip(b" \t\r\n"):
-            # Upstreams send white space to keep the client from timing out. It can precede a marked body too.
-            return Step(chunk, is_verbatim=False)
-        self._has_begun = True
+        if self._may_mark and not self._has_begun:
+            first_byte = chunk.lstrip(b" \t\r\n")[:1]
+            if not first_byte:
+                # Upstreams send white space to keep the client from timing out, also before a marked body.
+                return Step(chunk, is_verbatim=False)
+            self._has_begun = True
+            self._may_mark = first_byte == b"{"  # anything else is no Message, and may be a stream
         given_up = self._copy.add(chunk)
         output = given_up if self._may_mark else chunk
         return Step(output)

@@ -90,6 +90,11 @@ class UpstreamConnection(asyncio.Protocol):
         if self._fault and not self.status:
             raise self._fault()
 
+    @property
+    def is_awaiting_body(self) -> bool:
+        """True if the response's head has come, and `read_chunk` would have to wait."""
+        return not self._pieces and self.state is ConnectionState.IN_BODY
+
     async def read_chunk(self) -> bytes:
         """Return the body's bytes that have come, waiting for some. Raises StopAsyncIteration at its end."""
         while not self._pieces and self.state is ConnectionState.IN_BODY:

@@ -61,6 +61,16 @@ def test_white_space_before_json_passes_at_once(gateway, upstream, has_length, b
         assert rest == body
 
 
+def test_headers_that_come_before_a_marked_body_pass_at_once(gateway, upstream):
+    send = dictate(upstream)
+    with connect(gateway, build_request()) as connection:
+        send(head())
+        answer = begin(connection)
+        send(chunk(COLD) + chunk(b""))
+        send(None)
+        assert json.loads(answer.read())["usage"][wire.MARKER_KEY] == wire.MARKER
+
+
 def test_interim_responses_pass_at_once(gateway, upstream):
     send, hints = dictate(upstream), b"HTTP/1.1 103 Early Hints\r\nlink: </a>\r\n\r\n"
     with connect(gateway, build_request()) as connection:
@@ -120,3 +130,18 @@ def test_the_end_of_an_object_with_counts_is_seen_in_chunks_of_any_size(size):
     body = b' {"a": {}, "usage": {"b": 1}, "c": 2}'
     assert list_held(body)[-1]
     assert not any(list_held(b" [" + body) + list_held(body.replace(b"usage", b"other")))
+
+
+@pytest.mark.parametrize("path", [MESSAGES, CHAT, GEMINI])
+def test_events_that_are_typed_as_json_pass_at_once(gateway, upstream, path):
+    send = dictate(upstream)
+    event = b'data: {"choices": [], "usage": null}\n\n'
+    with connect(gateway, build_request(path)) as connection:
+        send(head() + chunk(event))
+        answer = begin(connection)
+        assert read_until(answer, event) == event
+        send(chunk(event))
+        assert read_until(answer, event) == event
+        send(chunk(b""))
+        send(None)
+        assert answer.read() == b""
