@@ -109,7 +109,8 @@ class PriceBook:
     def _find_call_tariff(self, record: Record, call: Charge) -> Tariff:
         """Return the tariff for a call's model, upstream and deployment, as of the record's start."""
         # A layer hands the paths under a vendor's name to that vendor as they are.
-        has_real_name = bool(record.is_from_litellm and call.alias) or record.path.startswith("/anthropic/")
+        # Rows of early releases lack LiteLLM's version, and so `api_host`: their seller may be anyone.
+        has_real_name = bool(record.litellm_version and call.alias) or record.path.startswith("/anthropic/")
         return self.find_tariff(
             record.upstream or "",
             call.model or "",

@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.ledgers import fill_ledger
 from tests.support.reports import read_report
+from usage_gateway.prices.doubts import Doubt
 
 from .requests import DAY, SONNET, START, price, through_litellm
 
@@ -40,3 +41,11 @@ def test_the_entry_of_a_short_id_holds_while_the_whole_id_has_none(open_book):
 def test_a_deployments_seller_prices_its_model_with_or_without_a_prefix(open_book, prefix):
     record = through_litellm(model=prefix + SONNET, api_host="relay.internal")
     assert price(open_book("[deployments.d]\nseller = 'anthropic'"), record) == ("0.3", None)
+
+
+def test_a_row_of_an_early_release_does_not_show_its_seller(open_book):
+    """Before 0.4.0 no row said where LiteLLM sent it, so "openai/" may have been any compatible server."""
+    book = open_book()
+    assert price(book, through_litellm(model="openai/gpt-4.1")) == ("0.18", None)
+    early = through_litellm(model="openai/gpt-4.1", litellm_version=None)
+    assert price(book, early) == ("0.18", Doubt.SELLER_UNKNOWN)
