@@ -27,6 +27,7 @@ class PriceEntry:
     name: str
     since: datetime = EPOCH
     like: Listing | None = None
+    like_name: str = ""  # as the file spells it. An entry of that name would take the listing's place.
     rates: dict[str, Decimal] = field(default_factory=dict)  # as in `Rates`
     multiplier: Decimal | None = None
     seller: str | None = None

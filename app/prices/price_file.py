@@ -190,6 +190,7 @@ def _fill(entry: PriceEntry, table: TomlTable, models: dict[str, Schedule], pric
     if "input" in table:
         entry.rates = {_RATE_KEYS[key]: _read_rate(key, value) for key, value in table.items()}
     elif "like" in table or like:
+        entry.like_name = like
         entry.like = _find_chosen(like, price_list, entry.seller)
         if not entry.like and not table and any(models[like].values()):
             return  # the other entry has not begun, or has ended

@@ -5,6 +5,7 @@ None of them states a multiplier, so the seller's stays in force, and none chang
 
 from collections import defaultdict
 from collections.abc import Iterable
+from itertools import chain
 
 from .names import find_common_name
 from .own_prices import Heading, OwnPrices, format_heading, quote_toml
@@ -20,6 +21,10 @@ class Suggestions:
         self._own_prices = own_prices
         self._sellers: dict[str, set[str]] = defaultdict(set)  # and makers, by upstream
         self._reached: dict[Heading, list[Tariff]] = defaultdict(list)  # by each of their names
+        self._meanings: dict[Heading, set[str]] = defaultdict(set)  # the listings that a `like` stands for
+        for entry in chain.from_iterable(own_prices.entries.values()):
+            if entry.like:
+                self._meanings["models", entry.like_name].add(entry.like.name)
         for tariff in tariffs:
             source = tariff.source
             if tariff.listing:
@@ -67,6 +72,8 @@ class Suggestions:
 
     def _would_reprice(self, heading: Heading, listing: str, tariff: Tariff) -> bool:
         """True if an entry for `tariff` that is `like` this listing would give others a new price too."""
+        if self._meanings[heading] - {listing}:
+            return True
         section, name = heading
         is_renamed = ("models", listing) in self._own_prices.entries  # then `like` means that entry
         for other in self._reached[heading]:

@@ -147,3 +147,12 @@ def test_no_seller_is_suggested_for_an_upstream_with_a_model_at_its_own_rates(tm
     prices = "[models.gpt-oss-120b]\ninput = 1\noutput = 3\n"
     [lines] = list_suggestions(report_with(prices))
     assert list_exact_costs(report_with(prices + uncomment(lines))) == {own.id: "0.1", listed.id: "0.18"}
+
+
+def test_no_entry_is_suggested_under_a_name_that_another_entry_is_like(tmp_path, report_with):
+    house = build_request("house", upstream="http://relay")
+    at_aws = build_request(upstream="https://bedrock-runtime.us-east-1.amazonaws.com")
+    fill_ledger(tmp_path / "ledger", [house, at_aws])
+    prices = f"{DISCOUNTS}[models.house]\nlike = '{SONNET}'\n"
+    [lines] = list_suggestions(report_with(prices))
+    assert list_exact_costs(report_with(prices + uncomment(lines))) == {house.id: "0.255"}  # 0.30 * 0.85
