@@ -10,6 +10,7 @@ from itertools import chain
 from msgspec import json
 
 from ..config.printable import NO_NAME, make_printable
+from ..config.questions import TAG
 from ..config.report import GroupedSettings
 from ..config.tenants import KeyOwners, may_be_rounded, read_tenants
 from ..prices.book import PriceBook
@@ -20,6 +21,7 @@ from .formats.text import count_things
 from .inquiry import Basis, describe_price_problems, open_inquiry
 from .line_items.files import connect, make_folder
 from .line_items.making import LineItemMaker
+from .line_items.sql import MANY_VALUED
 from .line_items.sums import LineItems
 from .period import Period, explain_emptiness, list_first_days
 from .pricing import ShowProgress
@@ -121,7 +123,7 @@ def ask(
         made = maker.make(database, start, period.end, settings.processes, show_progress)
         if show_progress:
             show_progress(1)
-        with connect(folder, settings.processes, QUERY_MEMORY_MB) as connection:
+        with connect(folder, _choose_query_threads(settings), QUERY_MEMORY_MB) as connection:
             priced = LineItems(connection, [*chain.from_iterable(made.files.values())])
             question = Question(
                 basis, inquiry.book, priced, settings.groupings, settings.wanted, settings.top
@@ -129,6 +131,16 @@ def ask(
             basis.notices += question.list_notices(owners, list_first_days(database, period.zone))
             basis.notices += describe_short_memory(made.shortest_memory)
             yield question
+
+
+def _choose_query_threads(settings: GroupedSettings) -> int:
+    """Return how many threads add up the line items. More than two would not fit in DuckDB's memory.
+
+    Even two run out of it now and then while they sort a million rows, so such a question gets one.
+    """
+    if any(name in MANY_VALUED or name.startswith(TAG) for name in settings.groupings):
+        return 1
+    return min(settings.processes, 2)
 
 
 def describe_short_memory(shortest_memory: timedelta) -> Iterator[str]:

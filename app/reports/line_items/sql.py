@@ -12,7 +12,7 @@ _RESPELLED = {
     "week": "strftime(date_trunc('week', day::DATE), '%Y-%m-%d')",
 }
 # Names that can have millions of values. Each grouping by them is slow, and takes most of DuckDB's memory.
-_MANY_VALUED = frozenset({"session", "request", "request_id"})
+MANY_VALUED = frozenset({"session", "request", "request_id"})
 _FEW_ROWS = 10_000  # it pays to choose so few of these rows first, and then to add up only their items
 
 
@@ -50,7 +50,7 @@ def count_and_sum(by: Sequence[str], columns: Sequence[str], breakdown: Breakdow
         lines = _count_requests(by, columns, breakdown)
         return f"SELECT {selected} FROM ({lines}) {_order(by, ranking, 'coalesce({}, 0)')} {_limit(ranking)}"
     only = None
-    if _MANY_VALUED.intersection(by) and ranking.end and ranking.end <= _FEW_ROWS:
+    if MANY_VALUED.intersection(by) and ranking.end and ranking.end <= _FEW_ROWS:
         only = _is_in_first_rows(by, ranking)
     selected = ", ".join([*keys, "labels", *(f"coalesce(sum({name}), 0)" for name in names)])
     lines = _count_requests(by, columns, breakdown, only)
@@ -137,7 +137,7 @@ def _count_requests(
         f"{read_column(breakdown.labels) if breakdown.labels else 'NULL::VARCHAR'} AS labels",
         "shared_request",
     ]
-    if _MANY_VALUED.intersection(by) and not only:
+    if MANY_VALUED.intersection(by) and not only:
         lines = f"NOT MATERIALIZED (SELECT {', '.join([*common, '1 AS requests', *names])} FROM items)"
     else:
         selected = ", ".join([*common, "count(*) AS requests", *sums])

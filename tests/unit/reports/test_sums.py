@@ -7,13 +7,16 @@ from decimal import Decimal
 
 import pytest
 
+from tests.support.ledgers import fill_ledger
+from tests.support.records import build_record
+from usage_gateway.config.report import ReportSettings
 from usage_gateway.reports.cache.causes import MissCause
 from usage_gateway.reports.cache.sums import MOST_LOST_FIRST, list_cache_rows
 from usage_gateway.reports.line_items.files import connect, write_files
 from usage_gateway.reports.line_items.item import LineItem
 from usage_gateway.reports.line_items.sql import Breakdown, Ranking
 from usage_gateway.reports.line_items.sums import LineItems
-from usage_gateway.reports.question import QUERY_MEMORY_MB
+from usage_gateway.reports.question import QUERY_MEMORY_MB, ask
 
 START = datetime(2027, 1, 15, tzinfo=UTC)
 
@@ -81,6 +84,18 @@ def test_every_ranking_gives_the_plain_sums(items, by):
             ] == expected
 
 
+@pytest.mark.parametrize(
+    ("by", "threads"), [("tenant", 2), ("request", 1), ("day,session", 1), ("tag:x-run", 1)]
+)
+def test_more_processes_bring_no_more_threads_than_fit_in_memory(tmp_path, by, threads):
+    """Eight threads fail to sort a million rows within the limit, and two fail now and then."""
+    fill_ledger(tmp_path / "ledger", [build_record()])
+    with ask(
+        ReportSettings(ledger=str(tmp_path / "ledger"), month="2027-01", by=by, processes=8)
+    ) as question:
+        assert [*question.items.query("SELECT current_setting('threads')")] == [(threads,)]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("by", "top"), [(("session",), None), (("session",), 400_000), (("tenant", "session"), 20)]
@@ -98,6 +113,6 @@ def test_half_a_million_sessions_fit_in_the_memory_limit(tmp_path, by, top):
         for number in range(sessions)
     )
     files = write_files(invented, tmp_path, "all")
-    with connect(tmp_path, 2, QUERY_MEMORY_MB) as connection:
+    with connect(tmp_path, 1, QUERY_MEMORY_MB) as connection:
         rows = list_cache_rows(LineItems(connection, files), by, MOST_LOST_FIRST._replace(top=top))
         assert [row.lost_cost for row in rows] == [*reversed(range(sessions))][:top]
